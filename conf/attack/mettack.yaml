@@ -1,0 +1,8 @@
+# A-Meta-Self.
+name: mettack
+_target_: lfr.attacks.Mettack
+rate: 0.1  # flips, as a share of the edges
+steps: 100  # of inner training, for each flip
+lr: 0.01
+degree_test: false
+engine: native  # or deeprobust

@@ -1,0 +1,6 @@
+name: nettack_multi
+_target_: lfr.attacks.Nettack
+budget: degree  # flips per target: a number, or degree
+targets: 40
+degree_test: true
+engine: native  # or deeprobust

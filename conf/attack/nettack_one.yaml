@@ -1,0 +1,6 @@
+name: nettack_one
+_target_: lfr.attacks.Nettack
+budget: 1  # flips per target: a number, or degree
+targets: 40
+degree_test: true
+engine: native  # or deeprobust

@@ -1,0 +1,3 @@
+name: precomputed
+_target_: lfr.attacks.Precomputed
+path: null  # an .npz adjacency over the same nodes

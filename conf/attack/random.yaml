@@ -1,0 +1,3 @@
+name: random
+_target_: lfr.attacks.RandomFlips
+rate: 0.1  # flips, as a share of the edges

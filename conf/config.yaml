@@ -1,0 +1,48 @@
+defaults:
+  - group_keys  # every key of every built-in choice, unset; see lfr/cli.py
+  - _self_
+  - dataset: demo
+  - backbone: gcn
+  - attack: none
+  - defense: none
+  - protocol: paper
+  - optional tuned: ${defense}_${dataset}
+  - experiment: null
+  - override hydra/sweeper: resuming
+  - override hydra/help: lfr
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+seed: 0        # the training repeat
+split_seed: 0  # the split, and the attack made for it
+measure: accuracy  # or statistics, spectrum_time, spectrum_shift: Tables 7 and 10, Figure 1
+
+task: run      # run, status, report or clear
+rerun: failed  # what runs again besides missing cells: failed, skipped, cells or all
+clear: [spectra]  # what task=clear deletes: any of spectra, attacks and progress
+
+device: auto   # auto, cpu, cuda or cuda:N
+threads: auto
+stack: auto    # targets trained as one model: 1 on a CPU, as many as fit on a GPU
+checkpoint_seconds: 60
+
+packing:       # for joblib and SLURM
+  max_jobs: 1000  # at most the cluster's job-array cap
+  cells_per_job: 1
+
+paths:
+  out: outputs
+  data: data
+  mirror: ${oc.env:LFR_DATA_MIRROR,null}
+  reference: null  # another output folder, whose rows and flips are reused
+
+hydra:
+  job:
+    name: lfr
+    chdir: false
+  output_subdir: null
+  run:
+    dir: .
+  sweep:
+    dir: ${paths.out}/logs/sweeps/${now:%Y-%m-%d_%H-%M-%S}
+    subdir: ""

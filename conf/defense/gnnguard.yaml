@@ -1,0 +1,5 @@
+name: gnnguard
+_target_: lfr.defenses.GNNGuard
+variant: released  # or paper
+cut: ${protocol.cut}  # a cosine, or auto; for the released variant
+weight_decay: 0.0  # replaces the backbone's

@@ -1,0 +1,3 @@
+name: jaccard
+_target_: lfr.defenses.Jaccard
+threshold: ${protocol.threshold}  # a similarity, or auto

@@ -1,0 +1,8 @@
+name: lfr
+_target_: lfr.defenses.LFR
+d: ${protocol.d}  # the percentage of frequencies, or auto
+alpha: 0.5  # the chance that an epoch trains the low-frequency channel
+training: alternating  # or joint
+share: true
+band: low  # or high, random, all
+filter: learned  # or fixed

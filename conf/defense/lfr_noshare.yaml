@@ -1,0 +1,6 @@
+defaults:
+  - lfr
+  - _self_
+
+name: lfr_noshare
+share: false

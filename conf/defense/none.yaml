@@ -1,0 +1,2 @@
+name: none
+_target_: lfr.defenses.NoDefense

@@ -1,0 +1,12 @@
+# conf/tuned/ has its authors' settings for Cora, Citeseer and Pubmed.
+name: prognn
+_target_: lfr.defenses.ProGNN
+sparsity: 5e-4     # α
+nuclear: 1.5       # β
+task_weight: 1.0   # γ
+smoothness: 0.0    # λ
+structure_lr: 0.01 # η
+momentum: 0.9
+backbone_lr: 0.01  # replaces the backbone's
+epochs: 400        # replaces the backbone's
+inner: 2

@@ -1,0 +1,12 @@
+defaults:
+  - submitit_slurm
+
+partition: null
+account: null
+gpus_per_node: null  # 1 to train on a GPU
+cpus_per_task: 2
+mem_gb: 3              # enough for the small graphs; see docs/cluster.md for the large ones
+timeout_min: 240
+array_parallelism: 64  # jobs that run at once
+max_num_timeout: 20    # requeues after a time-out; each goes on from the saved progress
+signal_delay_s: 30     # comes off the time limit

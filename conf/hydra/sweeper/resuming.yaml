@@ -1,0 +1,2 @@
+_target_: hydra_plugins.lfr_sweeper.ResumingSweeper
+params: {}

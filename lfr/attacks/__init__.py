@@ -1,0 +1,19 @@
+"""Attacks: each chooses edges to flip."""
+
+from lfr.attacks.base import Attack, GlobalAttack, NoAttack, Scene, TargetedAttack
+from lfr.attacks.mettack import Mettack
+from lfr.attacks.nettack import Nettack
+from lfr.attacks.precomputed import Precomputed
+from lfr.attacks.random import RandomFlips
+
+__all__ = [
+    "Attack",
+    "GlobalAttack",
+    "Mettack",
+    "Nettack",
+    "NoAttack",
+    "Precomputed",
+    "RandomFlips",
+    "Scene",
+    "TargetedAttack",
+]

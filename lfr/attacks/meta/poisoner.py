@@ -1,0 +1,78 @@
+"""One Mettack step after another."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+from lfr.attacks.degree_test import DegreeTest
+from lfr.attacks.meta.gradient import MetaGradient
+from lfr.attacks.meta.search import best_flip
+from lfr.attacks.surrogate import HIDDEN
+from lfr.graph import Flips, Graph, PairTest
+from lfr.randomness import generator
+
+
+def initial_weights(graph: Graph, seed: int, flip: int) -> tuple[np.ndarray, np.ndarray]:
+    """W₁ and W₂ from ±1/√fan_out. They depend on the flip's number, which makes resuming exact."""
+    rng = generator(seed, "mettack", flip)
+    first = rng.uniform(-1, 1, (graph.num_features, HIDDEN)) / np.sqrt(HIDDEN)
+    second = rng.uniform(-1, 1, (HIDDEN, graph.num_classes)) / np.sqrt(graph.num_classes)
+    return first, second
+
+
+class Poisoner:
+    def __init__(
+        self,
+        graph: Graph,
+        train: np.ndarray,
+        pseudo_labels: np.ndarray,
+        *,
+        steps: int,
+        lr: float,
+        degree_test: bool,
+        seed: int,
+        device: torch.device,
+        insertable: PairTest | None = None,
+    ) -> None:
+        # Renumbering so that neighbours lie close in memory speeds up every product with Â.
+        self._original = reverse_cuthill_mckee(graph.adjacency, symmetric_mode=True).astype("i8")
+        self._position = np.argsort(self._original)
+        self._clean = graph.subgraph(self._original)
+        self._gradient = MetaGradient(
+            self._clean, self._position[train], pseudo_labels[self._original], steps, device
+        )
+        self._lr, self._degree_test, self._seed = lr, degree_test, seed
+        self._insertable = insertable
+
+    def flips(self, done: Sequence[Sequence[int]] = ()) -> Iterator[tuple[int, int]]:
+        """The flips that follow `done`, for as long as any is allowed."""
+        made = Flips.of(done)
+        graph, count = self._clean.flip(Flips(self._position[made.pairs])), len(made)
+        while pair := self._next(graph, count):
+            yield int(self._original[pair[0]]), int(self._original[pair[1]])
+            graph, count = graph.flip(Flips.of(pair)), count + 1
+
+    def _next(self, graph: Graph, count: int) -> tuple[int, int] | None:
+        degrees = graph.degrees
+        test = DegreeTest(self._clean.degrees, degrees) if self._degree_test else None
+
+        def unnoticed(u: np.ndarray, v: np.ndarray, change: int) -> np.ndarray | bool:
+            return not test or test.passes(degrees[u], degrees[v], change)
+
+        # No pair is flipped twice, so insertions are new pairs and deletions are clean edges.
+        def may_insert(u: np.ndarray, v: np.ndarray) -> np.ndarray:
+            pairs = np.column_stack([u, v])
+            allowed = (u != v) & ~graph.has_edges(pairs) & ~self._clean.has_edges(pairs)
+            if self._insertable:
+                allowed &= self._insertable(self._original[u], self._original[v])
+            return allowed & unnoticed(u, v, 1)
+
+        def may_delete(u: np.ndarray, v: np.ndarray) -> np.ndarray:
+            present = graph.has_edges(np.column_stack([u, v]))
+            return present & (degrees[u] > 1) & (degrees[v] > 1) & unnoticed(u, v, -1)
+
+        weights = initial_weights(graph, self._seed, count)
+        factors = self._gradient(graph.adjacency, *weights, self._lr)
+        return best_flip(factors, self._clean.edges, may_insert, may_delete)

@@ -1,0 +1,125 @@
+"""The exact best flip, without scoring every pair.
+
+A pair whose upper bound is below a score already found cannot win. Two bounds on
+grad_ij − r_i − r_j, both from Cauchy-Schwarz, leave a few dozen nodes to be scored in full:
+
+    coarse: norms_i · partner(norms_j)
+    fine:   trend_i · partner(trend_j) ± rest_i · partner(rest_j)
+
+Deletions pass through both. Insertions are too many for that, so the fine bound is first taken
+between a node and a whole group of similar nodes.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lfr.attacks.meta.gradient import Factors, partner
+from lfr.graph import PairTest
+
+LEADERS = 96
+GROUP_SIZE = 400
+SCORED_AT_ONCE = 32
+#: Widens the coarse bound by more than float32 sums can be off.
+ROUNDING_MARGIN = 1.001
+
+
+def _similar_groups(nodes: Tensor, points: Tensor) -> Tensor:
+    """[groups, size]: the leaves of a k-d tree over `points`. A few nodes repeat to fill them."""
+    depth = (len(nodes) // GROUP_SIZE).bit_length()
+    padded = -(-len(nodes) // 2**depth) * 2**depth
+    groups = torch.cat([nodes, nodes[: padded - len(nodes)]])[None]
+    for _ in range(depth):
+        widest = points[groups[:, :: max(1, groups.shape[1] // 64)]].var(1).argmax(1, keepdim=True)
+        groups = groups.gather(1, points[groups, widest].argsort(1)).view(2 * len(groups), -1)
+    return groups
+
+
+class _Search:
+    def __init__(self, factors: Factors) -> None:
+        self._factors = factors
+        self.score = -np.inf
+        self.pair: tuple[int, int] | None = None
+
+    def _offer(self, scores: Tensor, first: Tensor, second: Tensor, allowed: PairTest) -> None:
+        """`first` and `second` broadcast to the shape of `scores`."""
+        ahead = scores > self.score
+        values = scores[ahead].cpu().numpy()
+        u, v = (nodes.expand_as(scores)[ahead].cpu().numpy() for nodes in (first, second))
+        permitted = np.flatnonzero(allowed(u, v)) if len(values) else []
+        if len(permitted):
+            winner = permitted[values[permitted].argmax()]
+            self.score, self.pair = float(values[winner]), (int(u[winner]), int(v[winner]))
+
+    def _hopeful(self, bounds: Tensor) -> Tensor:
+        return (bounds > self.score).nonzero()[:, 0]
+
+    def insertions(self, allowed: PairTest) -> None:
+        factors = self._factors
+        parts, r = (factors.trend, factors.rest), factors.r[:, None]
+        # The bound of the pair (i, j) is left_i · right_j.
+        left = torch.cat([*parts, r, torch.ones_like(r)], 1)
+        right = torch.cat([*map(partner, parts), torch.ones_like(r), r], 1)
+        # The few longest rows meet every node: that finds a high score early and tightens boxes.
+        order = (factors.norms @ partner(factors.norms).amax(0) + factors.r).argsort(
+            descending=True
+        )
+        for rows in order[:LEADERS].split(SCORED_AT_ONCE):
+            self._score_block(rows, torch.arange(len(r)).to(order), left[rows] @ right.T, allowed)
+        if len(order) <= LEADERS:
+            return
+        groups = _similar_groups(order[LEADERS:], right * left.square().mean(0).sqrt())
+        nodes = groups.flatten()
+        left, right = left.index_select(0, nodes), right.index_select(0, nodes)
+        right = right.unflatten(0, groups.shape)
+        # [groups, nodes]: the most that a node reaches with any point in a group's bounding box.
+        reach = right.amax(1) @ left.clamp(min=0).T + right.amin(1) @ left.clamp(max=0).T
+        for index, group in enumerate(groups):
+            others = self._hopeful(reach[index, : (index + 1) * len(group)])
+            bounds = left.index_select(0, others) @ right[index].T
+            self._score_block(nodes[others], group, bounds, allowed)
+
+    def _score_block(
+        self, rows: Tensor, columns: Tensor, bounds: Tensor, allowed: PairTest
+    ) -> None:
+        hopeful = self._hopeful(bounds.amax(1))
+        if not len(hopeful):
+            return
+        rows, bounds = rows[hopeful], bounds[hopeful]
+        hope = bounds.amax(0)
+        order = self._hopeful(hope)
+        for batch in order[hope[order].argsort(descending=True)].split(SCORED_AT_ONCE):
+            if hope[batch[0]] <= self.score:
+                return
+            batch = batch[self._hopeful(hope[batch])]
+            first, second = rows[self._hopeful(bounds[:, batch].amax(1))], columns[batch]
+            self._offer(self._factors.between(first, second), first[:, None], second, allowed)
+
+    def deletions(self, edges: np.ndarray, allowed: PairTest) -> None:
+        factors = self._factors
+        ends = torch.as_tensor(edges.T.copy(), device=factors.r.device)
+
+        def along(part: Tensor, ends: Tensor) -> Tensor:
+            products = part.index_select(0, ends[0]).mul_(partner(part).index_select(0, ends[1]))
+            return products @ part.new_ones(part.shape[1])
+
+        offset = factors.r.take(ends).sum(0)
+        left = self._hopeful(along(factors.norms, ends) * ROUNDING_MARGIN - offset)
+        ends, offset = ends[:, left], offset[left]
+        hope = along(factors.rest, ends) - along(factors.trend, ends) - offset
+        left = self._hopeful(hope)
+        for batch in left[hope[left].argsort(descending=True)].split(SCORED_AT_ONCE):
+            if not len(batch) or hope[batch[0]] <= self.score:
+                return
+            u, v = ends[:, batch]
+            self._offer(-factors.between(u, v).diagonal(), u, v, allowed)
+
+
+def best_flip(
+    factors: Factors, edges: np.ndarray, may_insert: PairTest, may_delete: PairTest
+) -> tuple[int, int] | None:
+    """The allowed pair with the largest grad · (1 − 2A), or None if none is allowed."""
+    search = _Search(factors)
+    search.insertions(may_insert)
+    search.deletions(edges, may_delete)
+    return search.pair

@@ -1,0 +1,124 @@
+"""Nettack (Zügner et al., 2018): direct, on the structure only."""
+
+from collections.abc import Callable
+from typing import Literal
+
+import numpy as np
+
+from lfr.attacks import deeprobust_engine
+from lfr.attacks.base import Engine, Scene, TargetedAttack
+from lfr.attacks.degree_test import DegreeTest
+from lfr.attacks.surrogate import Surrogate
+from lfr.graph import Flips, Graph, PairTest
+from lfr.settings import Count
+
+
+class FlipScorer:
+    """The target's exact surrogate logits [Â′² Z]_u after flipping (u, v), for every v at once.
+
+    With d = degree + 1, Y = D^-½ Z and P = (A + I) Y, they are d_u^-½ Σ P_k / d_k over u and its
+    neighbours k. A flip changes only d_u, d_v, Y_u, Y_v and whether v is such a k.
+    """
+
+    def __init__(self, graph: Graph, z: np.ndarray) -> None:
+        self._graph = graph
+        self._adjacency = graph.adjacency.astype(np.float64)
+        self._z = z.astype(np.float64)  # [N, C]
+
+    def logits(self, target: int, flipped: np.ndarray) -> np.ndarray:
+        """[C, N]. `flipped` [N] is +1 where an edge to the target was added, −1 where removed."""
+        u, z = target, self._z
+        linked = flipped.copy()
+        linked[self._graph.neighbours(u)] += 1
+        near, changed = np.flatnonzero(linked), np.flatnonzero(flipped)
+        d = self._graph.degrees + 1 + flipped
+        d[u] += flipped.sum()
+        y = z * (d**-0.5)[:, None]
+        p = self._adjacency @ y + y
+        p[changed] += np.outer(flipped[changed], y[u])
+        p[u] += flipped[changed] @ y[changed]
+        shared = (1 / d[near]) @ self._adjacency[near]  # Σ 1/d_k over common neighbours of u and v
+        total, weight = (1 / d[near]) @ p[near], (1 / d[near]).sum()
+
+        # Insertions. Every term is a multiple of Y_v, of P_v, of Y′_u, or the same for all v.
+        d_u, after = d[u] + 1, 1 / (d + 1)
+        y_u = z[u] / np.sqrt(d_u)
+        growth = np.sqrt(d * after)  # Y′_v / Y_v
+        result = y.T * ((growth - 1) * (shared + after) + growth / d_u)
+        result += (p + y_u).T * after
+        result += (total + (y_u - y[u]) * weight + (p[u] + y_u - y[u]) / d_u)[:, None]
+        result /= np.sqrt(d_u)
+
+        if len(near):  # Deletions.
+            d_u, d_v = d[u] - 1, d[near, None]
+            move_u, move_v = z[u] / np.sqrt(d_u) - y[u], z[near] / np.sqrt(d_v - 1) - y[near]
+            others = total - p[near] / d_v + move_u * (weight - 1 / d_v)
+            own = (p[u] + move_u - y[near]) / d_u
+            result[:, near] = (others + move_v * shared[near, None] + own).T / np.sqrt(d_u)
+        return result
+
+
+def greedy_flips(
+    graph: Graph,
+    scorer: FlipScorer,
+    target: int,
+    budget: int,
+    *,
+    degree_test: bool = True,
+    insertable: PairTest | None = None,
+) -> Flips:
+    """Up to `budget` times, make the allowed flip that leaves the target the lowest margin."""
+    size, label, neighbours = graph.num_nodes, graph.labels[target], graph.neighbours(target)
+    degrees, flipped = graph.degrees, np.zeros(size)
+    free = insertable(np.full(size, target), np.arange(size)) if insertable else np.ones(size, bool)
+    free[neighbours], free[target] = True, False
+    chosen = []
+    for _ in range(budget):
+        allowed = free.copy()
+        allowed[neighbours] &= (degrees[neighbours] > 1) & (degrees[target] > 1)
+        if degree_test:  # It depends on a partner's degree alone, so a table serves all of them.
+            test, own = DegreeTest(graph.degrees, degrees), degrees[[target]]
+            passes = test.passes(own, np.arange(degrees.max() + 1), 1)[degrees]
+            passes[neighbours] = test.passes(own, degrees[neighbours], -1)
+            allowed &= passes
+        if not allowed.any():
+            break
+        logits = scorer.logits(target, flipped)
+        true = logits[label].copy()
+        logits[label] = -np.inf
+        partner = int(np.where(allowed, true - logits.max(0), np.inf).argmin())
+        flipped[partner] = change = -1 if partner in neighbours else 1
+        degrees[[target, partner]] += change
+        free[partner] = False
+        chosen.append((target, partner))
+    return Flips.of(chosen)
+
+
+class Nettack(TargetedAttack):
+    """`budget` is a number of flips for each target, or `degree` for max(1, its degree)."""
+
+    budget: Count | Literal["degree"] = 1
+    degree_test: bool = True
+    engine: Engine = "native"
+
+    def check(self, graph: Graph) -> None:
+        if self.engine == "deeprobust":
+            deeprobust_engine.require()
+
+    def budget_for(self, graph: Graph, target: int) -> int:
+        return max(1, len(graph.neighbours(target))) if self.budget == "degree" else self.budget
+
+    def attacker(self, scene: Scene) -> Callable[[int], Flips]:
+        graph = scene.graph
+        surrogate = Surrogate(graph, scene.split, scene.seed, scene.device)
+        scorer = FlipScorer(graph, surrogate.unpropagated(graph))
+
+        def attack(target: int) -> Flips:
+            budget, test = self.budget_for(graph, target), self.degree_test
+            if self.engine == "deeprobust":
+                return deeprobust_engine.nettack(graph, surrogate, target, budget, degree_test=test)
+            return greedy_flips(
+                graph, scorer, target, budget, degree_test=test, insertable=scene.insertable
+            )
+
+        return attack

@@ -1,0 +1,34 @@
+"""The `lfr` command."""
+
+import sys
+
+import hydra
+from hydra.core.config_store import ConfigStore
+from omegaconf import DictConfig
+
+from lfr.command.sweep import plain_errors
+from lfr.errors import InputError
+from lfr.experiment.schema import CONF, GROUPS, built_in_keys
+
+_INFORMATION_FLAGS = ("-c", "--cfg", "-i", "--info", "-sc", "--shell-completion", "-r", "--run")
+
+
+def register_schema() -> None:
+    """Declare every built-in key in each group, so `defense=none,lfr defense.d=10` composes."""
+    keys = {group: dict.fromkeys(sorted(built_in_keys(group))) for group in GROUPS}
+    ConfigStore.instance().store("group_keys", keys, package="_global_")
+
+
+def _without_our_sweeper(config: DictConfig) -> None:
+    with plain_errors():
+        raise InputError("lfr plans its own cells. Leave hydra/sweeper and hydra.mode as they are.")
+
+
+def main() -> None:
+    register_schema()
+    # A single cell is a sweep of one, so that it too is resumed, launched and reported.
+    flags = {argument.partition("=")[0] for argument in sys.argv[1:]}
+    if flags.isdisjoint({*_INFORMATION_FLAGS, "-m", "--multirun"}):
+        sys.argv.insert(1, "--multirun")
+    with plain_errors():
+        hydra.main(str(CONF), "config", version_base="1.3")(_without_our_sweeper)()

@@ -1,0 +1,111 @@
+"""From overrides to cells. Every cell is checked before the first one runs."""
+
+import copy
+import functools
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, cast
+
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra.core.config_loader import ConfigLoader
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
+from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf.errors import OmegaConfBaseException
+
+from lfr.errors import InputError
+from lfr.experiment.cell import Cell, forget_data
+from lfr.experiment.grid import Axes, narrowed, points
+from lfr.experiment.schema import Experiment, validated
+from lfr.progress import bar
+
+
+def plugin_folders(config: DictConfig) -> list[str]:
+    """Where a `_target_` may live besides the installed packages: in or beside a --config-dir."""
+    sources = config.hydra.runtime.config_sources
+    folders = [Path(source.path) for source in sources if source.provider == "command-line"]
+    return [str(path) for folder in folders for path in (folder, folder.parent)]
+
+
+def make_importable(folders: Sequence[str]) -> None:
+    sys.path.extend(folder for folder in folders if folder not in sys.path)
+
+
+def plain(config: DictConfig) -> dict[str, Any]:
+    try:
+        return cast("dict[str, Any]", OmegaConf.to_container(config, resolve=True))
+    except OmegaConfBaseException as error:
+        raise InputError(f"{error.full_key}: {str(error).splitlines()[0]}. Correct it.") from error
+
+
+class Planner:
+    def __init__(self, loader: ConfigLoader, master: DictConfig) -> None:
+        self._loader, self._master = loader, master
+        self._parser = OverridesParser.create(config_loader=loader)
+        self._parse = functools.cache(self._parser.parse_override)
+        self._is_group = functools.cache(lambda key: bool(loader.get_group_options(key)))
+        self._choose = functools.cache(self._compose)
+
+    def _axes(self, arguments: Sequence[str]) -> dict[str, list[str]]:
+        def values(override: Override) -> list[str]:
+            if not override.is_sweep_override():
+                return [override.get_value_element_as_str()]
+            if not override.is_discrete_sweep():
+                raise InputError(f"{override.input_line} is endless. List values, or use range().")
+            return list(override.sweep_string_iterator())
+
+        return {
+            o.get_key_element(): values(o) for o in self._parser.parse_overrides(list(arguments))
+        }
+
+    def _compose(self, choices: tuple[str, ...]) -> DictConfig:
+        config = self._loader.load_sweep_config(self._master, list(choices))
+        with open_dict(config):
+            del config["hydra"]
+        return config
+
+    def _config(self, point: dict[str, str]) -> dict[str, Any]:
+        """Composing is slow, so it is done once per choice of groups; values go on top, as in Hydra."""
+        overrides = {
+            f"{key}={value}": self._parse(f"{key}={value}") for key, value in point.items()
+        }
+        choices = [
+            line
+            for line, override in overrides.items()
+            if self._is_group(override.key_or_group) and not isinstance(override.value(), dict)
+        ]
+        config = copy.deepcopy(self._choose(tuple(sorted(choices))))
+        values = [override for line, override in overrides.items() if line not in choices]
+        ConfigLoaderImpl._apply_overrides_to_config(values, config)
+        return plain(config)
+
+    def _grids(self, experiment: str) -> list[Axes]:
+        node = self._choose((f"experiment={experiment}",)).experiment
+        grids = validated(Experiment, plain(node), "experiment").grids
+        return [
+            self._axes([f"experiment={experiment}", *(f"{k}={v}" for k, v in grid.items())])
+            for grid in grids
+        ]
+
+    def cells(self, arguments: Sequence[str]) -> list[Cell]:
+        """The cells that the command names, possibly with repeats."""
+        forget_data()
+        asked = self._axes(arguments)
+        experiments = [self._grids(name) for name in asked.pop("experiment", [])] or [[{}]]
+        wanted = [point for grids in experiments for point in points(narrowed(grids, asked))]
+        if not wanted:
+            raise InputError("No cell of this experiment has all those values. Drop an override.")
+        return [Cell.of(self._config(point)) for point in bar(wanted, "planning")]
+
+
+def distinct(cells: Sequence[Cell]) -> list[Cell]:
+    """Without repeats, and with each cell's data read and found to suit its attack."""
+    unique: dict[tuple[Path, str], Cell] = {}
+    checked = set()
+    for cell in cells:
+        unique.setdefault((cell.options.paths.out, cell.key), cell)
+        if (pair := (cell.graph.digest, repr(cell.attack))) not in checked:
+            cell.attack.check(cell.graph)
+            checked.add(pair)
+    return list(unique.values())

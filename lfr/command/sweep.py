@@ -1,0 +1,81 @@
+"""One command from start to end: plan, do the task, write the tables, set the exit status."""
+
+import logging
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from hydra.types import HydraContext
+from omegaconf import DictConfig
+
+from lfr.command.launching import Launch
+from lfr.command.planning import Planner, distinct, make_importable, plugin_folders
+from lfr.command.worker import show_log
+from lfr.errors import InputError
+from lfr.experiment.cell import Cell
+from lfr.experiment.runner import log_path
+from lfr.experiment.status import describe_size, describe_status
+from lfr.experiment.store import Store
+from lfr.report import summary, write_report
+
+log = logging.getLogger(__name__)
+
+FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(BAD_INPUT)
+    except OSError as error:
+        advice = "Finished results are safe. Free some space or correct the path, and run again."
+        print(f"Error: {error}. {advice}", file=sys.stderr)
+        sys.exit(FAILED)
+    except KeyboardInterrupt:
+        print("Interrupted. Repeat the command to go on from here.", file=sys.stderr)
+        sys.exit(INTERRUPTED)
+
+
+def _report(cells: Sequence[Cell], *, pages: bool) -> None:
+    for out in dict.fromkeys(cell.options.paths.out for cell in cells):
+        print("\n".join(f"Wrote {path}" for path in write_report(out, pages=pages)))
+
+
+def _run(context: HydraContext, config: DictConfig, cells: Sequence[Cell]) -> None:
+    launch = Launch(context, config, cells)
+    log.info("%d cells: %d stored, %d to run", len(cells), len(launch.rows), len(launch.waiting))
+    try:
+        launch.run()
+    except KeyboardInterrupt:
+        _report(cells, pages=False)
+        raise
+    print(summary([launch.rows[cell] for cell in cells]))
+    if any(cell.names["dataset"] == "demo" for cell in cells):
+        print("demo is a synthetic graph: its numbers say nothing about real data.")
+    failed = {cell: row for cell, row in launch.rows.items() if row["status"] == "failed"}
+    for cell, row in failed.items():
+        print(f"Failed: {cell}: {row['reason']} (log: {log_path(cell)})", file=sys.stderr)
+    _report(cells, pages=any(cell.options.experiment for cell in cells))
+    if failed:
+        sys.exit(FAILED)
+
+
+def sweep(context: HydraContext, config: DictConfig, arguments: Sequence[str]) -> None:
+    show_log()
+    make_importable(plugin_folders(config))
+    with plain_errors():
+        cells = Planner(context.config_loader, config).cells(arguments)
+        options = cells[0].options
+        store = Store(options.paths.out)
+        if options.task == "run":
+            _run(context, config, distinct(cells))
+        elif options.task == "status":
+            print(describe_status(distinct(cells)))
+        elif options.task == "report":
+            _report(cells, pages=True)
+        else:
+            store.clear(options.clear)
+            print(describe_size(store))

@@ -1,0 +1,121 @@
+"""The paper's seven datasets, through PyG's loaders."""
+
+import contextlib
+import io
+import logging
+import shutil
+import tempfile
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from filelock import FileLock
+
+from lfr.data.base import Dataset
+from lfr.data.cleaning import from_pyg
+from lfr.data.matrices import read_graph, write_graph
+from lfr.errors import InputError
+from lfr.files import atomic, content_digest
+from lfr.graph import Graph
+
+log = logging.getLogger(__name__)
+
+CACHE_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Source:
+    loader: str  # a class of torch_geometric.datasets
+    name: str
+    folder: str  # where that class keeps its raw files, below its root
+    files: list[str]
+
+    def is_in(self, root: Path) -> bool:
+        return all((root / self.folder / name).is_file() for name in self.files)
+
+
+def _planetoid(name: str) -> Source:
+    parts = ("x", "tx", "allx", "y", "ty", "ally", "graph", "test.index")
+    return Source("Planetoid", name, f"{name}/raw", [f"ind.{name.lower()}.{p}" for p in parts])
+
+
+def _geom_gcn(loader: str, name: str, folder: str) -> Source:
+    splits = [f"{name}_split_0.6_0.2_{index}.npz" for index in range(10)]
+    tables = ["out1_node_feature_label.txt", "out1_graph_edges.txt"]
+    return Source(loader, name, folder, tables + splits)
+
+
+SOURCES = {
+    "cora": _planetoid("Cora"),
+    "citeseer": _planetoid("CiteSeer"),
+    "pubmed": _planetoid("PubMed"),
+    "coauthor_cs": Source("Coauthor", "CS", "CS/raw", ["ms_academic_cs.npz"]),
+    "amazon_photo": Source("Amazon", "Photo", "Photo/raw", ["amazon_electronics_photo.npz"]),
+    "wisconsin": _geom_gcn("WebKB", "wisconsin", "wisconsin/raw"),
+    "chameleon": _geom_gcn("WikipediaNetwork", "chameleon", "chameleon/geom_gcn/raw"),
+}
+
+
+def _through_pyg(source: Source, origin: Path | None, cache: Path) -> Graph:
+    """Load in a scratch folder, so that only whole, readable raw files ever reach `cache`."""
+    with warnings.catch_warnings(action="ignore"):
+        from torch_geometric import datasets  # noqa: PLC0415  It takes seconds to import.
+    loader = getattr(datasets, source.loader)
+    with tempfile.TemporaryDirectory(dir=cache, prefix=".loading-") as scratch:
+        raw = Path(scratch, source.folder)
+        raw.mkdir(parents=True)
+        for name in source.files if origin else []:
+            shutil.copyfile(Path(origin or "", source.folder, name), raw / name)
+        try:
+            with (
+                contextlib.redirect_stderr(io.StringIO()),
+                warnings.catch_warnings(action="ignore"),
+            ):
+                data = loader(scratch, source.name)[0]
+        except Exception as error:
+            if origin:
+                raise InputError(
+                    f"The files in {origin / source.folder} are damaged ({error!r}). "
+                    "Replace or delete them."
+                ) from error
+            raise InputError(
+                f"Could not download {source.name} ({error!r}). Fetch {', '.join(source.files)} "
+                f"from {loader.url} and put them in {cache / source.folder}, or set paths.mirror "
+                f"to a folder that has them under {source.folder}."
+            ) from error
+        if not source.is_in(cache):
+            (cache / source.folder).mkdir(parents=True, exist_ok=True)
+            for name in source.files:
+                (raw / name).replace(cache / source.folder / name)
+    return from_pyg(data, source.name)
+
+
+class Catalogued(Dataset):
+    source: Literal[
+        "cora", "citeseer", "pubmed", "coauthor_cs", "amazon_photo", "wisconsin", "chameleon"
+    ]
+
+    def read(self, cache: Path, mirror: Path | None) -> Graph:
+        source = SOURCES[self.source]
+        if mirror and not mirror.is_dir():
+            raise InputError(f"paths.mirror {mirror} is not a folder. Correct or unset it.")
+
+        def cleaned(root: Path) -> Path:
+            raw = content_digest(*(root / source.folder / name for name in source.files))
+            return cache / "cleaned" / f"{self.source}-{raw}-v{CACHE_FORMAT}.npz"
+
+        cache.mkdir(parents=True, exist_ok=True)
+        with FileLock(cache / f".{self.source}.lock"):
+            origin = next((root for root in (mirror, cache) if root and source.is_in(root)), None)
+            if origin and (path := cleaned(origin)).exists():
+                try:
+                    return read_graph(path, source.name)
+                except InputError:
+                    log.warning("%s is damaged and will be made again", path)
+            if not origin:
+                log.info("Downloading %s", source.name)
+            graph = _through_pyg(source, origin, cache)
+            with atomic(cleaned(origin or cache)) as file:
+                write_graph(graph, file)
+            return graph

@@ -1,0 +1,10 @@
+"""Defenses: each trains any backbone on a graph that may be poisoned."""
+
+from lfr.defenses.base import Defense, NoDefense
+from lfr.defenses.gnnguard import GNNGuard
+from lfr.defenses.jaccard import Jaccard
+from lfr.defenses.lfr import LFR
+from lfr.defenses.prognn import ProGNN
+from lfr.defenses.svd import SVD
+
+__all__ = ["LFR", "SVD", "Defense", "GNNGuard", "Jaccard", "NoDefense", "ProGNN"]

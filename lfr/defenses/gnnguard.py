@@ -1,0 +1,145 @@
+"""GNNGuard (Zhang and Zitnik, 2020), as released and as in its paper."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor, nn
+
+from lfr.defenses.base import Defense
+from lfr.graph import Graph, row_indices
+from lfr.models.layers import Features
+from lfr.models.propagation import Adjacency, Propagation, SparseAdjacency, inverse_sqrt
+from lfr.settings import Auto, Fraction, NonNegative
+from lfr.similarity import cosine
+from lfr.sparse import SparseMatrix, block_diagonal
+from lfr.training import Fit, Task
+
+
+class _Guard(Propagation):
+    """Weighs the entries of A + I, of all replicas in one vector, by their ends' similarity."""
+
+    def __init__(self, graphs: Sequence[Graph], device: torch.device) -> None:
+        super().__init__()
+        self._graphs, self._size = graphs, graphs[0].num_nodes
+        identity = sp.eye_array(self._size, format="csr")
+        self._entries = block_diagonal([graph.adjacency + identity for graph in graphs])
+        self._matrix = SparseMatrix(self._entries, device)
+        self._pattern = self._matrix.pattern
+        self._loops = (self._pattern.rows == self._pattern.columns).float()
+        self._edges = 1 - self._loops
+        # By hop, of the latest pass.
+        self._weights: dict[int, Tensor] = {}
+        self._alive: dict[int, Tensor] = {}
+
+    @cached_property
+    def _feature_cosine(self) -> Tensor:
+        u, v = row_indices(self._entries) % self._size, self._entries.indices % self._size
+        return torch.as_tensor(cosine(self._graphs[0].features, u, v)).to(self._loops)
+
+    def _cosine(self, layer_input: Tensor | Features) -> Tensor:
+        if isinstance(layer_input, Features):
+            return self._feature_cosine
+        unit = nn.functional.normalize(layer_input.detach(), dim=2)
+        return self._pattern.sample(unit, unit)
+
+    def _row_total(self, values: Tensor) -> Tensor:
+        """For each entry, the sum of `values` over its row."""
+        return self._pattern.row_sums(values).index_select(0, self._pattern.rows)
+
+    @abstractmethod
+    def _weigh(self, similarity: Tensor, hop: int) -> Tensor:
+        """Record this hop's weights and survivors; return the values to propagate with."""
+
+    def forward(self, h: Tensor, hop: int, layer_input: Tensor | Features) -> Tensor:
+        return self._matrix.with_values(self._weigh(self._cosine(layer_input), hop)) @ h
+
+    def adjacency(self) -> Adjacency:
+        weights = self._matrix.with_values(self._weights[0] * self._edges)
+        return SparseAdjacency(weights, len(self._graphs))
+
+    def kept_edges(self) -> Sequence[np.ndarray] | None:
+        if not self._alive:
+            return None
+        alive = self._alive[max(self._alive)].detach() > 0
+        either_way = alive | alive[self._pattern.transpose[1]]
+        kept = either_way[self._pattern.rows < self._pattern.columns].cpu().numpy()
+        return np.split(kept, np.cumsum([graph.num_edges for graph in self._graphs])[:-1])
+
+
+class ReleasedGuard(_Guard):
+    """N(w) with w = exp(a), a_ij = s_ij / Σ_j s_ij over survivors and a_ii = 1 / (survivors + 1)."""
+
+    def __init__(self, graphs: Sequence[Graph], device: torch.device, cut: float) -> None:
+        super().__init__(graphs, device)
+        self._cut = cut
+
+    def _survivors(self, similarity: Tensor, hop: int) -> Tensor:
+        passes = (similarity >= self._cut) & (similarity > 0)
+        return passes * (self._alive[hop - 1] if hop else self._edges)
+
+    def _weigh(self, similarity: Tensor, hop: int) -> Tensor:
+        alive = self._alive[hop] = self._survivors(similarity, hop)
+        similarity = similarity * alive
+        shares = similarity / self._row_total(similarity).clamp(min=1e-12)
+        attention = shares + self._loops / (self._row_total(alive) + 1)
+        weights = self._weights[hop] = attention.exp() * (alive + self._loops)
+        scale, pattern = inverse_sqrt(self._pattern.row_sums(weights)), self._pattern
+        return (
+            weights * scale.index_select(0, pattern.rows) * scale.index_select(0, pattern.columns)
+        )
+
+
+class PaperGuard(_Guard):
+    """ω_l = β ω_{l−1} + (1 − β) a_l, where a learned gate on (a_ij, a_ji) has pruned a_l."""
+
+    def __init__(self, graphs: Sequence[Graph], device: torch.device) -> None:
+        super().__init__(graphs, device)
+        self.gate = nn.Parameter(torch.ones(len(graphs), 2))  # starts open for every edge
+        self.memory_logit = nn.Parameter(torch.zeros(len(graphs)))  # β = ½
+        self._replica = self._pattern.rows // self._size
+
+    def _weigh(self, similarity: Tensor, hop: int) -> Tensor:
+        similarity = similarity.clamp(min=0) * self._edges
+        neighbours = self._row_total((similarity > 0).float())
+        shares = similarity / self._row_total(similarity).clamp(min=1e-12)
+        attention = (shares * neighbours + self._loops) / (neighbours + 1)
+        both_ways = torch.stack([attention, attention[self._pattern.transpose[1]]], 1)
+        odds = (both_ways * self.gate.index_select(0, self._replica)).sum(1).sigmoid()
+        # The paper's threshold has no gradient, so the gate learns through the sigmoid behind it.
+        passes = (odds >= 0.5).float() + (odds - odds.detach())
+        weights = attention * (passes * self._edges + self._loops)
+        if hop:
+            memory = self.memory_logit.sigmoid().index_select(0, self._replica)
+            weights = weights.lerp(self._weights[hop - 1], memory)
+        self._weights[hop] = self._alive[hop] = weights
+        return weights
+
+
+class GNNGuard(Defense):
+    """Before each propagation, weigh edges by the cosine of their ends' layer inputs."""
+
+    variant: Literal["released", "paper"] = "released"
+    cut: Fraction | Auto = "auto"
+    weight_decay: NonNegative = 0.0  # replaces the backbone's
+
+    grid: ClassVar[dict[str, Any]] = {"cut": (0.025, 0.05, 0.1, 0.15, 0.2)}
+    needs_features = True
+    stackable = True
+
+    def effective(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude={"cut"} if self.variant == "paper" else None)
+
+    def propagation(self, task: Task) -> Propagation:
+        if self.variant == "paper":
+            return PaperGuard(task.graphs, task.device)
+        return ReleasedGuard(task.graphs, task.device, float(self.cut))
+
+    def fit(self, task: Task) -> Fit:
+        backbone = task.backbone.model_copy(update={"weight_decay": self.weight_decay})
+        return super().fit(replace(task, backbone=backbone))

@@ -1,0 +1,30 @@
+"""GCN-Jaccard (Wu et al., 2019)."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from lfr.defenses.base import Defense
+from lfr.graph import Graph
+from lfr.models.propagation import Propagation, PrunedPropagation
+from lfr.settings import Auto, Fraction
+from lfr.similarity import cosine, is_binary, jaccard
+from lfr.training import Task
+
+
+class Jaccard(Defense):
+    """Drop edges between nodes with a similarity below `threshold`: cosine, if not binary."""
+
+    threshold: Fraction | Auto = "auto"
+
+    grid: ClassVar[dict[str, Any]] = {"threshold": (0.01, 0.02, 0.03, 0.05, 0.1)}
+    needs_features = True
+    stackable = True
+
+    def keeps(self, graph: Graph, u: np.ndarray, v: np.ndarray) -> np.ndarray:
+        measure = jaccard if is_binary(graph.features) else cosine
+        return measure(graph.features, u, v) >= float(self.threshold)
+
+    def propagation(self, task: Task) -> Propagation:
+        kept = [self.keeps(graph, *graph.edges.T) for graph in task.graphs]
+        return PrunedPropagation(task.graphs, kept, task.device, task.backbone.self_loops)

@@ -1,0 +1,170 @@
+"""Pro-GNN (Jin et al., 2020)."""
+
+from dataclasses import replace
+from typing import Annotated, Any
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from lfr.defenses.base import Defense
+from lfr.defenses.svd import KEPT_WEIGHT
+from lfr.graph import Graph
+from lfr.models.layers import Features
+from lfr.models.propagation import Adjacency, DenseAdjacency, Propagation, inverse_sqrt
+from lfr.progress import bar
+from lfr.resources import require_memory
+from lfr.settings import Count, NonNegative, Positive
+from lfr.training import Channel, Fit, Task, Trainer
+
+#: A, S, momentum, XXᵀ, two gradients, and the vectors and work space of `eigh`.
+DENSE_MATRICES = 10
+DEGREE_FLOOR = 1e-3
+
+
+class LearnedPropagation(Propagation):
+    """N(S + sI) h for a dense S [N, N]."""
+
+    def __init__(self, structure: Tensor, self_loops: float) -> None:
+        super().__init__()
+        self._self_loops = self_loops
+        self.use(structure)
+
+    def use(self, structure: Tensor) -> None:
+        self._structure = structure
+        self._scale = inverse_sqrt(structure.sum(1, keepdim=True) + self._self_loops)
+        self._adjacency: Adjacency | None = None
+
+    def forward(self, h: Tensor, hop: int, layer_input: Tensor | Features) -> Tensor:
+        h = h[0] * self._scale
+        return (torch.addmm(h, self._structure, h, beta=self._self_loops) * self._scale)[None]
+
+    def adjacency(self) -> Adjacency:
+        if not torch.is_grad_enabled() and self._structure.requires_grad:
+            return DenseAdjacency(self._structure[None])  # not kept: it has no gradient
+        self._adjacency = self._adjacency or DenseAdjacency(self._structure[None])
+        return self._adjacency
+
+
+class Structure:
+    """The learned adjacency S, and its proximal gradient step."""
+
+    def __init__(self, settings: "ProGNN", graph: Graph, device: torch.device) -> None:
+        self._settings = settings
+        self._given = torch.as_tensor(graph.adjacency.toarray(), device=device)
+        self.matrix, self.velocity = self._given.clone(), torch.zeros_like(self._given)
+        if settings.smoothness:
+            gram = graph.features @ graph.features.T.toarray()
+            self._gram = torch.as_tensor(gram, device=device)  # K = XXᵀ
+
+    def step(self, task_gradient: Tensor) -> None:
+        """`task_gradient` is that of the training loss in S. It is overwritten."""
+        settings, matrix = self._settings, self.matrix
+        gradient = task_gradient.mul_(settings.task_weight)
+        if settings.smoothness:
+            self._add_smoothness(gradient)
+        # S stays symmetric, as the paper requires, so both halves take the mean gradient.
+        self.velocity.mul_(settings.momentum).add_(gradient, alpha=0.5).add_(gradient.T, alpha=0.5)
+        distance = torch.sub(matrix, self._given, out=gradient)
+        self.velocity.addcdiv_(distance, distance.square().sum().sqrt().clamp(min=1e-30))
+        matrix.sub_(self.velocity, alpha=settings.structure_lr)
+        if settings.nuclear:
+            self._shrink_singular_values(settings.structure_lr * settings.nuclear)
+        # Soft-thresholding and then clamping to [0, 1] is a shift and the clamp.
+        matrix.sub_(settings.structure_lr * settings.sparsity).clamp_(0, 1)
+
+    def _add_smoothness(self, gradient: Tensor) -> None:
+        """Of tr(XᵀL̂X) = Σ_i K_ii d_i s_i² − sᵀ(S ∘ K)s, with s = (d + ε)^-½."""
+        weight, gram = self._settings.smoothness, self._gram
+        scale = (self.matrix.sum(1) + DEGREE_FLOOR).rsqrt()
+        scaled = gram * scale
+        pull = torch.linalg.vecdot(self.matrix, scaled)
+        through_degree = DEGREE_FLOOR * gram.diagonal() * scale**4 + pull * scale**3
+        gradient.addcmul_(scaled, scale[:, None], value=-weight)
+        gradient.add_(through_degree[:, None], alpha=weight)
+
+    def _shrink_singular_values(self, amount: float) -> None:
+        """S − V clip(Λ, ±τ) Vᵀ = S − τI + V (τ − clip(Λ)) Vᵀ, in which only λ < τ count."""
+        values, vectors = torch.linalg.eigh(self.matrix)
+        low = values < amount
+        half = vectors[:, : int(low.sum())] * (amount - values[low].clamp(min=-amount)).sqrt()
+        self.matrix.addmm_(half, half.T).diagonal().sub_(amount)
+
+
+class ProGNN(Defense):
+    """Learn a low-rank, sparse, feature-smooth adjacency close to A, in turn with the backbone."""
+
+    sparsity: NonNegative = 5e-4  # α
+    nuclear: NonNegative = 1.5  # β
+    task_weight: NonNegative = 1.0  # γ
+    smoothness: NonNegative = 0.0  # λ
+    structure_lr: Positive = 0.01  # η
+    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
+    backbone_lr: Positive = 0.01  # replaces the backbone's
+    epochs: Count = 400  # replaces the backbone's
+    inner: Count = 2
+
+    def check(self, graph: Graph, device: torch.device) -> None:
+        needed = DENSE_MATRICES * 4 * graph.num_nodes**2
+        require_memory(needed, device, f"Pro-GNN on {graph.num_nodes} nodes")
+
+    def fit(self, task: Task) -> Fit:
+        run = ProGNNRun(self, task)
+        checkpoint = task.checkpoint.child("prognn")
+        done = run.resume(state) if (state := checkpoint.load()) else 0
+        for epoch in bar(range(done, self.epochs), "Pro-GNN", done=done, total=self.epochs):
+            run.epoch(epoch)
+            if checkpoint.due():
+                checkpoint.save(run.snapshot(epoch + 1))
+        return run.finish()
+
+
+class ProGNNRun:
+    """One training in progress."""
+
+    def __init__(self, settings: ProGNN, task: Task) -> None:
+        (graph,) = task.graphs
+        task = replace(task, backbone=task.backbone.model_copy(update={"lr": settings.backbone_lr}))
+        self.structure = Structure(settings, graph, task.device)
+        self._propagation = LearnedPropagation(self.structure.matrix, task.backbone.self_loops)
+        self.channel = Channel(task.network(), self._propagation)
+        self._trainer = Trainer(task, [self.channel])
+        self._inner = settings.inner
+        self._ends = tuple(torch.as_tensor(graph.edges.T.copy(), device=task.device))
+        self._best_edge_weights = self.structure.matrix[self._ends]
+
+    def _validated_stem(self) -> Tensor:
+        stem = self.channel.stem(self._trainer.x)
+        better = self._trainer.validate(stem)
+        current = self.structure.matrix[self._ends]
+        self._best_edge_weights = torch.where(better, current, self._best_edge_weights)
+        return stem
+
+    def epoch(self, number: int) -> None:
+        trainer = self._trainer
+        trainer.seed_dropout(number)
+        leaf = self.structure.matrix.detach().requires_grad_()
+        self._propagation.use(leaf)
+        loss = trainer.loss(self.channel.head(self._validated_stem()))
+        self.structure.step(torch.autograd.grad(loss, leaf, materialize_grads=True)[0].contiguous())
+        self._propagation.use(self.structure.matrix)
+        for _ in range(self._inner):
+            trainer.step([trainer.loss(self.channel.head(self._validated_stem(), trainer.drop))])
+
+    def snapshot(self, done: int) -> dict[str, Any]:
+        tensors = [self.structure.matrix, self.structure.velocity, self._best_edge_weights]
+        return {"done": done, "trainer": self._trainer.snapshot(), "tensors": tensors}
+
+    def resume(self, snapshot: dict[str, Any]) -> int:
+        self._trainer.resume(snapshot["trainer"])
+        ours = [self.structure.matrix, self.structure.velocity, self._best_edge_weights]
+        for tensor, saved in zip(ours, snapshot["tensors"], strict=True):
+            tensor.copy_(saved)
+        self._propagation.use(self.structure.matrix)
+        return int(snapshot["done"])
+
+    def finish(self) -> Fit:
+        with torch.no_grad():
+            self._validated_stem()
+        kept = (self._best_edge_weights >= KEPT_WEIGHT).cpu().numpy()
+        return replace(self._trainer.finish(), kept_edges=[kept])

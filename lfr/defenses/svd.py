@@ -1,0 +1,95 @@
+"""GCN-SVD (Entezari et al., 2020)."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from scipy.sparse.linalg import eigsh
+from torch import Tensor
+
+from lfr.defenses.base import Defense
+from lfr.graph import Graph
+from lfr.models.layers import Features
+from lfr.models.propagation import Adjacency, Propagation, inverse_sqrt
+from lfr.randomness import generator
+from lfr.settings import Auto, Count
+from lfr.training import Task
+
+#: An edge counts as kept if its weight in a reconstructed adjacency is at least this.
+KEPT_WEIGHT = 0.5
+#: Row sums below this are rounding noise around zero.
+EMPTY_ROW = 1e-6
+
+
+def truncate(adjacency: sp.csr_array, rank: int) -> tuple[np.ndarray, np.ndarray]:
+    """A_k = U diag(w) Uᵀ. For a symmetric A these are the eigenpairs of largest magnitude."""
+    size, matrix = adjacency.shape[0], adjacency.astype(np.float64)
+    if not matrix.nnz:
+        return np.zeros(min(rank, size)), np.eye(size, min(rank, size))
+    if 5 * rank < size:
+        return eigsh(matrix, rank, v0=generator(0, "svd").standard_normal(size), tol=1e-8)
+    values, vectors = np.linalg.eigh(matrix.toarray())
+    largest = np.argsort(-np.abs(values), kind="stable")[:rank]
+    return values[largest], vectors[:, largest]
+
+
+class LowRankAdjacency(Adjacency):
+    """U diag(w) Uᵀ without its diagonal, for U [B, N, k] and w [B, k, 1]."""
+
+    def __init__(self, vectors: Tensor, values: Tensor) -> None:
+        self._vectors, self._values = vectors, values
+        self._diagonal = vectors.square() @ values
+        self._round_trips = vectors.square() @ values.square() - self._diagonal.square()
+
+    def __matmul__(self, h: Tensor) -> Tensor:
+        return self._vectors @ (self._values * (self._vectors.mT @ h)) - self._diagonal * h
+
+    def round_trips(self) -> Tensor:
+        return self._round_trips
+
+
+class LowRankPropagation(Propagation):
+    """N(A_k + sI) h, in factors. A node whose row sum is not positive sends and receives nothing."""
+
+    def __init__(
+        self, graphs: Sequence[Graph], rank: int, device: torch.device, self_loops: float = 1.0
+    ) -> None:
+        super().__init__()
+        self._graphs = graphs
+        self._factors = [truncate(graph.adjacency, rank) for graph in graphs]
+        values, vectors = (torch.as_tensor(np.stack(x)) for x in zip(*self._factors, strict=True))
+        values = values[..., None]
+        degree = vectors @ (values * vectors.sum(1)[..., None]) + self_loops
+        scale = inverse_sqrt(degree * (degree > EMPTY_ROW))
+        self._values, self._scaled, self._loops, unscaled = (
+            part.to(device, torch.float32).contiguous()
+            for part in (values, vectors * scale, self_loops * scale.square(), vectors)
+        )
+        self._adjacency = LowRankAdjacency(unscaled, self._values)
+
+    def forward(self, h: Tensor, hop: int, layer_input: Tensor | Features) -> Tensor:
+        return torch.baddbmm(self._loops * h, self._scaled, self._values * (self._scaled.mT @ h))
+
+    def adjacency(self) -> Adjacency:
+        return self._adjacency
+
+    def kept_edges(self) -> Sequence[np.ndarray]:
+        return [
+            (vectors[graph.edges[:, 0]] * vectors[graph.edges[:, 1]]) @ values >= KEPT_WEIGHT
+            for graph, (values, vectors) in zip(self._graphs, self._factors, strict=True)
+        ]
+
+
+class SVD(Defense):
+    """Propagate with the rank-`rank` approximation of A, negative entries and diagonal included."""
+
+    rank: Count | Auto = "auto"
+
+    grid: ClassVar[dict[str, Any]] = {"rank": (10, 15, 50, 100, 200)}
+    stackable = True
+
+    def propagation(self, task: Task) -> Propagation:
+        loops = task.backbone.self_loops
+        return LowRankPropagation(task.graphs, int(self.rank), task.device, loops)

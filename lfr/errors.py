@@ -1,0 +1,9 @@
+"""Errors whose message is all that a user needs: they are shown without a traceback."""
+
+
+class InputError(ValueError):
+    """A setting or a file is wrong. The message names the cause and the fix."""
+
+
+class Skipped(Exception):  # noqa: N818
+    """The work cannot be done on this graph or this machine. The message says why."""

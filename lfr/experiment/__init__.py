@@ -1,0 +1,1 @@
+"""Cells: their configuration, how each is run, and where results are kept."""

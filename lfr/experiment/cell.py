@@ -1,0 +1,169 @@
+"""One dataset × backbone × attack × defense × protocol × seed, and what its result depends on."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from lfr.attacks import Attack, TargetedAttack
+from lfr.data import Dataset
+from lfr.defenses import Defense
+from lfr.experiment.schema import GROUPS, Options, component, validated
+from lfr.experiment.store import Row, Store, key_of
+from lfr.graph import Graph, Split
+from lfr.models import Backbone
+from lfr.protocol import Protocol
+from lfr.settings import Settings
+
+#: Raise it when training or scoring starts to give other results for every method.
+PIPELINE_VERSION = 1
+#: The groups that each kind of measurement reads, besides the dataset.
+READS = {
+    "accuracy": ("backbone", "attack", "defense", "protocol"),
+    "statistics": (),
+    "spectrum_time": ("defense",),
+    "spectrum_shift": ("backbone", "attack"),
+}
+STALE = {
+    "cells": ("rows", "measurements"),
+    "all": ("rows", "measurements", "attacks", "spectra", "progress"),
+}
+
+
+@functools.lru_cache(maxsize=8)
+def _graph(dataset: Dataset, cache: Path, mirror: Path | None) -> Graph:
+    return dataset.load(cache, mirror)
+
+
+@functools.lru_cache(maxsize=64)
+def _split(dataset: Dataset, graph: Graph, seed: int) -> Split:
+    return dataset.divide(graph, seed)
+
+
+def forget_data() -> None:
+    """Files may change between two commands in one process."""
+    _graph.cache_clear()
+    _split.cache_clear()
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    config: Mapping[str, Any]
+    options: Options
+    dataset: Dataset
+    backbone: Backbone
+    attack: Attack
+    defense: Defense
+    protocol: Protocol
+
+    @classmethod
+    def of(cls, config: Mapping[str, Any]) -> "Cell":
+        rest = {key: value for key, value in config.items() if key not in GROUPS}
+        options = validated(Options, rest)
+        parts: dict[str, Any] = {
+            group: component(group, config.get(group) or {}) for group in GROUPS
+        }
+        return cls(config, options, **parts)
+
+    @property
+    def graph(self) -> Graph:
+        return _graph(self.dataset, self.options.paths.data, self.options.paths.mirror)
+
+    @property
+    def split(self) -> Split:
+        return _split(self.dataset, self.graph, self.options.split_seed)
+
+    @property
+    def targeted(self) -> bool:
+        return isinstance(self.attack, TargetedAttack)
+
+    @property
+    def kind(self) -> str:
+        return "rows" if self.options.measure == "accuracy" else "measurements"
+
+    @property
+    def names(self) -> dict[str, str]:
+        groups = ("dataset", *READS[self.options.measure])
+        return {group: str(self.config[group]["name"]) for group in groups}
+
+    def __str__(self) -> str:
+        words = [*self.names.values(), f"seed {self.options.seed}"]
+        return " ".join(words if self.kind == "rows" else [self.options.measure, *words])
+
+    def store(self, since: float) -> Store:
+        """`since` is when the command began: `rerun` discards only what is older."""
+        paths = self.options.paths
+        return Store(paths.out, paths.reference, STALE.get(self.options.rerun, ()), since)
+
+    def _switches(self) -> dict[str, Any]:
+        """The protocol's switches that can change this cell."""
+        read = ["scored", "decayed", *self.defense.switches]
+        read += ["warm_start", "target_pool"] if self.targeted else []
+        return {name: getattr(self.protocol, name) for name in read}
+
+    @cached_property
+    def attack_identity(self) -> dict[str, Any]:
+        identity = {"graph": self.graph.digest, "attack": self.attack.identity()}
+        if self.attack.seeded:
+            identity |= {"split": self.split.digest, "seed": self.options.split_seed}
+        if self.targeted:
+            identity |= {"backbone": self.backbone.identity(), "pool": self.protocol.target_pool}
+        return identity
+
+    @cached_property
+    def key(self) -> str:
+        """It leaves out paths, the device, the launcher, and settings of other methods."""
+        options, reads = self.options, READS[self.options.measure]
+        identity: dict[str, Any] = {
+            "pipeline": PIPELINE_VERSION,
+            "measure": options.measure,
+            "names": self.names,
+            "graph": self.graph.digest,
+        }
+        if "attack" in reads:
+            identity["attack"] = self.attack_identity
+        if "defense" in reads:
+            identity |= {"defense": self.defense.identity(), "seed": options.seed}
+        if "protocol" in reads:
+            identity |= {
+                "backbone": self.backbone.identity(),
+                "protocol": self._switches(),
+                "split": self.split.digest,
+            }
+        return key_of(identity)
+
+    def header(self) -> Row:
+        """The part of a row that is known before the cell runs."""
+        settings: dict[str, Any] = {}
+        customised: dict[str, Any] = {}
+        methods = {"pipeline": PIPELINE_VERSION}
+        for group in self.names:
+            part: Settings = getattr(self, group)
+            methods[group] = part.version
+            for name, value in (
+                self._switches() if group == "protocol" else part.effective()
+            ).items():
+                settings[f"{group}.{name}"] = value
+                if getattr(part, name) != type(part).model_fields[name].default:
+                    customised[f"{group}.{name}"] = value
+        config = {
+            key: {k: v for k, v in node.items() if v is not None} if key in GROUPS else node
+            for key, node in self.config.items()
+            if key != "experiment"
+        }
+        return {
+            "key": self.key,
+            "measure": self.options.measure,
+            **self.names,
+            "seed": self.options.seed,
+            "split_seed": self.options.split_seed,
+            "data": self.graph.digest[:12],
+            "split": self.split.digest[:12],
+            "attack_key": key_of(self.attack_identity),
+            "settings": settings,
+            "customised": customised,
+            "method_versions": methods,
+            "config": config,
+        }

@@ -1,0 +1,165 @@
+"""Train the defended backbone on the poisoned graphs, and score it."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from lfr.attacks import GlobalAttack, TargetedAttack
+from lfr.attacks.targets import margins
+from lfr.defenses import Defense
+from lfr.experiment.cell import Cell
+from lfr.experiment.poisoning import Poisoning, poisoning
+from lfr.experiment.store import Row, Store
+from lfr.graph import Flips, Graph
+from lfr.progress import bar
+from lfr.resources import memory_of
+from lfr.spectrum.source import Spectra
+from lfr.training import Fit, Task
+
+
+def _edge_counts(clean: Graph, poisoned: Graph, fit: Fit, replica: int) -> dict[str, int]:
+    """Counted here because the defense may not know which edges are the attacker's."""
+    adversarial = ~clean.has_edges(poisoned.edges)
+    counts = {"edges": poisoned.num_edges, "inserted": int(adversarial.sum())}
+    kept = fit.kept_edges[replica] if fit.kept_edges else np.ones(poisoned.num_edges, bool)
+    return counts | {"kept": int(kept.sum()), "removed": int((adversarial & ~kept).sum())}
+
+
+def _edge_summary(counts: Sequence[dict[str, Any]]) -> Row:
+    total = {
+        name: sum(c[name] for c in counts) for name in ("edges", "inserted", "kept", "removed")
+    }
+    return {
+        "edges": total["edges"] / len(counts),
+        "edges_kept": total["kept"] / len(counts),
+        "adversarial_removed": total["removed"] / total["inserted"] if total["inserted"] else None,
+    }
+
+
+def _chosen(asked: Defense, tuned: Defense) -> dict[str, Any]:
+    return {name: getattr(tuned, name) for name in asked.undecided()}
+
+
+def stack_size(cell: Cell, device: torch.device) -> int:
+    """How many targets train as one model. On a CPU, one at a time is the fastest."""
+    if cell.protocol.warm_start or not (cell.defense.stackable and cell.backbone.stackable):
+        return 1
+    if cell.options.stack != "auto":
+        return cell.options.stack
+    if device.type == "cpu":
+        return 1
+    graph, backbone = cell.graph, cell.backbone
+    activations = 12 * backbone.layers * backbone.hidden * (graph.num_nodes + graph.num_features)
+    # The last term is for a basis of half the spectrum, held twice while it is stacked.
+    floats = activations + 8 * graph.features.nnz + 40 * graph.num_edges + graph.num_nodes**2
+    return max(1, memory_of(device) // 2 // (4 * floats))
+
+
+def _score_global(cell: Cell, task: Task, flips: Flips) -> Row:
+    graph, test = cell.graph, cell.split.test
+    poisoned = task.graphs[0].flip(flips)
+    tuned, fit = cell.defense.tune(replace(task, graphs=[poisoned]))
+    return {
+        "accuracy": float((fit.predictions[0, test] == graph.labels[test]).mean()),
+        "val_accuracy": fit.val_accuracy[0],
+        "chosen": _chosen(cell.defense, tuned),
+        **_edge_summary([_edge_counts(graph, poisoned, fit, 0)]),
+    }
+
+
+def _score_targets(cell: Cell, task: Task, attacked: Poisoning) -> Row:
+    """One poisoned graph and one training per target; progress is kept after each."""
+    graph, count, checkpoint = cell.graph, len(attacked.targets), task.checkpoint
+
+    def task_for(indices: Sequence[int], start: dict[str, Any] | None = None) -> Task:
+        graphs = [task.graphs[0].flip(attacked.flips[index]) for index in indices]
+        part = checkpoint.child(f"target{indices[0]}")
+        return replace(task, graphs=graphs, checkpoint=part, start=start)
+
+    state = checkpoint.load() or {"outcomes": [], "chosen": {}, "start": None}
+    outcomes: list[Row] = state["outcomes"]
+    if cell.defense.undecided() and not state["chosen"]:
+        state["chosen"] = _chosen(cell.defense, cell.defense.tune(task_for([0]))[0])
+        checkpoint.save(state)
+    defense = cell.defense.model_copy(update=state["chosen"])
+    if cell.protocol.warm_start and state["start"] is None:
+        state["start"] = defense.fit(task).state
+
+    size = stack_size(cell, task.device)
+    for first in bar(range(len(outcomes), count, size), "targets"):
+        indices = range(first, min(first + size, count))
+        stacked = task_for(indices, state["start"])
+        fit = defense.fit(stacked)
+        for replica, index in enumerate(indices):
+            node, flips = attacked.targets[index], attacked.flips[index]
+            outcomes.append(
+                {
+                    "node": node,
+                    "degree": int(graph.degrees[node]),
+                    "flips": flips.pairs.tolist(),
+                    "margin": float(margins(fit.logits[replica, [node]], graph.labels[[node]])[0]),
+                    "correct": bool(fit.logits[replica, node].argmax() == graph.labels[node]),
+                    "val_accuracy": fit.val_accuracy[replica],
+                    **_edge_counts(graph, stacked.graphs[replica], fit, replica),
+                }
+            )
+        if cell.protocol.warm_start:
+            state["start"] = fit.state
+        checkpoint.save(state)
+        stacked.checkpoint.discard()
+    kept_keys = ("node", "degree", "flips", "margin", "correct")
+    return {
+        "accuracy": float(np.mean([outcome["correct"] for outcome in outcomes])),
+        "val_accuracy": float(np.mean([outcome["val_accuracy"] for outcome in outcomes])),
+        "chosen": state["chosen"],
+        **_edge_summary(outcomes),
+        "targets": [{key: outcome[key] for key in kept_keys} for outcome in outcomes],
+    }
+
+
+def _shortfalls(cell: Cell, attacked: Poisoning) -> list[str]:
+    """Where the attack could not do all that its settings ask."""
+    attack, graph, notes = cell.attack, cell.graph, []
+    if isinstance(attack, TargetedAttack):
+        targets = attacked.targets
+        if len(targets) < attack.targets:
+            notes.append(f"only {len(targets)} correct test nodes for {attack.targets} targets")
+        if isolated := int((graph.degrees[targets] == 0).sum()):
+            notes.append(f"{isolated} target(s) of degree 0")
+        made = zip(targets, attacked.flips, strict=True)
+        if short := sum(len(flips) < attack.budget_for(graph, node) for node, flips in made):
+            notes.append(f"no allowed flip left for {short} target(s)")
+    elif isinstance(attack, GlobalAttack) and len(attacked.flips[0]) < (attack.budget(graph) or 0):
+        notes.append(f"only {len(attacked.flips[0])} of {attack.budget(graph)} flips were made")
+    return notes
+
+
+def evaluate(cell: Cell, store: Store, device: torch.device) -> Row:
+    cell.defense.check(cell.graph, device)
+    attacked = poisoning(cell, store, device)
+    spectra = Spectra(device, store.arrays, near=cell.graph if cell.targeted else None)
+    task = Task.of(
+        [cell.graph],
+        cell.split,
+        cell.backbone,
+        protocol=cell.protocol,
+        seed=cell.options.seed,
+        device=device,
+        spectra=spectra,
+        checkpoint=store.checkpoint(cell.key, cell.options.checkpoint_seconds),
+    )
+    started = time.perf_counter()
+    if cell.targeted:
+        result = _score_targets(cell, task, attacked)
+    else:
+        result = _score_global(cell, task, attacked.flips[0])
+    training = time.perf_counter() - started - spectra.seconds
+    return result | {
+        "flips": sum(map(len, attacked.flips)),
+        "reason": "; ".join(_shortfalls(cell, attacked)),
+        "timings": {"attack": attacked.seconds, "spectrum": spectra.seconds, "training": training},
+    }

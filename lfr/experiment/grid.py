@@ -1,0 +1,27 @@
+"""An experiment's grids, narrowed by the command line."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+
+#: Each key with the values that it runs through, all spelled as in an override.
+Axes = Mapping[str, Sequence[str]]
+
+
+def narrowed(grids: Sequence[Axes], asked: Axes) -> list[Axes]:
+    """A value that the experiment has selects the cells that have it; any other goes everywhere."""
+    result = []
+    for grid in grids:
+        axes = dict(grid)
+        for key, values in asked.items():
+            known = {value for other in grids for value in other.get(key, ())}
+            axes[key] = [v for v in values if v not in known or v in grid.get(key, known)]
+        result.append(axes)
+    return result
+
+
+def points(grids: Sequence[Axes]) -> list[dict[str, str]]:
+    return [
+        dict(zip(grid, values, strict=True))
+        for grid in grids
+        for values in itertools.product(*grid.values())
+    ]

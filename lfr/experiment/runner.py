@@ -1,0 +1,119 @@
+"""Run cells one after another, turning whatever happens to each into a stored row."""
+
+import functools
+import importlib.metadata
+import logging
+import platform
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from filelock import Timeout
+
+import lfr
+from lfr.errors import InputError, Skipped
+from lfr.experiment.cell import Cell
+from lfr.experiment.evaluation import evaluate
+from lfr.experiment.store import Row, Store
+from lfr.files import content_digest
+from lfr.resources import select_device
+
+log = logging.getLogger(__name__)
+
+LIBRARIES = ("torch", "torch-geometric", "numpy", "scipy", "numba", "hydra-core", "deeprobust")
+#: Below this, more threads are no faster, and one makes results the same under every launcher.
+SMALL_GRAPH = 1000
+MEASURES: dict[str, Callable[[Cell, Store, torch.device], Row]] = {"accuracy": evaluate}
+
+
+@functools.cache
+def versions() -> dict[str, str]:
+    sources = sorted(Path(lfr.__file__).parent.rglob("*.py"))
+    found = {"lfr": lfr.__version__, "code": content_digest(*sources)[:12]}
+    for name in LIBRARIES:
+        found |= {name: package.version for package in importlib.metadata.distributions(name=name)}
+    return found | {"python": platform.python_version()}
+
+
+def is_settled(cell: Cell, row: Row | None) -> bool:
+    """Whether this stored row makes running the cell unnecessary."""
+    settled = ("ok",) if cell.options.rerun == "skipped" else ("ok", "skipped")
+    return row is not None and row["status"] in settled
+
+
+def log_path(cell: Cell) -> Path:
+    return cell.options.paths.out / "logs" / "cells" / f"{cell.key}.log"
+
+
+def failure(cell: Cell, reason: str) -> Row:
+    return cell.header() | {"status": "failed", "reason": reason, "seconds": 0.0}
+
+
+@contextmanager
+def _logging_to(path: Path) -> Iterator[None]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    handler, logger = logging.FileHandler(path, encoding="utf-8"), logging.getLogger("lfr")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        handler.close()
+
+
+@dataclass(frozen=True)
+class Runner:
+    since: float  # when the command began, by the clock of the file system
+    threads: int  # this worker's share of the cores
+    worker: int = 0
+    on_start: Callable[[Cell], None] = lambda cell: None
+
+    def _attempt(self, cell: Cell, store: Store) -> Row:
+        options, started = cell.options, time.perf_counter()
+        automatic = 1 if cell.graph.num_nodes < SMALL_GRAPH else self.threads
+        torch.set_num_threads(automatic if options.threads == "auto" else options.threads)
+        row = cell.header() | {"versions": versions(), "threads": torch.get_num_threads()}
+        log.debug("Starting %s with %s", cell, row["config"])
+        try:
+            device = select_device(options.device, self.worker)
+            row["device"] = "cpu" if device.type == "cpu" else torch.cuda.get_device_name(device)
+            row |= {"status": "ok", "reason": ""} | MEASURES[options.measure](cell, store, device)
+        except Skipped as error:
+            row |= {"status": "skipped", "reason": str(error)}
+        except Exception as error:
+            log.debug("%s raised", cell, exc_info=True)
+            kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
+            row |= {"status": "failed", "reason": kind + str(error).partition("\n")[0]}
+        return row | {"seconds": time.perf_counter() - started}
+
+    def _run(self, cell: Cell, *, wait: bool) -> Row:
+        store = cell.store(self.since)
+        with store.lock(cell.kind, cell.key).acquire(blocking=wait):
+            if (row := store.row(cell.kind, cell.key)) and is_settled(cell, row):
+                return row
+            self.on_start(cell)
+            with _logging_to(log_path(cell)):
+                row = self._attempt(cell, store)
+                store.write_row(cell.kind, row)
+                if row["status"] == "ok":
+                    store.drop_progress(cell.key)
+                outcome = f"{row['accuracy']:.3f}" if "accuracy" in row else row["status"]
+                note = f"; {row['reason']}" if row["reason"] else ""
+                log.info("Finished %s: %s in %.1f s%s", cell, outcome, row["seconds"], note)
+        return row
+
+    def run(self, cells: Sequence[Cell]) -> Iterator[Row]:
+        """Cells that another process is working on are left until last."""
+        queue = [(cell, False) for cell in cells]
+        for cell, wait in queue:
+            try:
+                yield self._run(cell, wait=wait)
+            except Timeout:
+                queue.append((cell, True))
+            except OSError as error:  # The store cannot be written, so not even this row is kept.
+                log.error("Could not store %s: %s", cell, error)
+                yield failure(cell, f"could not write to {cell.options.paths.out}: {error}")

@@ -1,0 +1,160 @@
+"""From a composed configuration to checked, typed settings."""
+
+import difflib
+import functools
+import inspect
+import pkgutil
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import yaml
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError, create_model
+
+from lfr.attacks import Attack
+from lfr.data import Dataset
+from lfr.defenses import Defense
+from lfr.errors import InputError
+from lfr.models import Backbone
+from lfr.protocol import Protocol
+from lfr.resources import DEVICE_PATTERN
+from lfr.settings import Auto, Count, NonNegative, Seed, Settings
+
+_PACKAGE = Path(__file__).parents[1]
+#: Inside the package when installed from a wheel, beside it in a checkout.
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+
+GROUPS: dict[str, type[Settings]] = {
+    "dataset": Dataset,
+    "backbone": Backbone,
+    "attack": Attack,
+    "defense": Defense,
+    "protocol": Protocol,
+}
+#: Keys of a group's YAML that its class does not take: other keys interpolate from them.
+CARRIED = {"dataset": {"released_adjacency"}, "protocol": {"d", "threshold", "rank", "cut"}}
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def _absolute(value: Any) -> Any:
+    return None if value in (None, "") else Path(str(value)).expanduser().absolute()
+
+
+Folder = Annotated[Path, BeforeValidator(_absolute)]
+OptionalFolder = Annotated[Path | None, BeforeValidator(_absolute)]
+
+
+class Paths(Settings):
+    out: Folder
+    data: Folder
+    mirror: OptionalFolder = None
+    reference: OptionalFolder = None
+
+
+class Packing(Settings):
+    max_jobs: Count
+    cells_per_job: Count
+
+
+class Experiment(Settings):
+    name: str
+    grids: list[dict[str, Any]]
+
+
+class Options(Settings):
+    """The keys outside the five groups."""
+
+    seed: Seed
+    split_seed: Seed
+    measure: Literal["accuracy", "statistics", "spectrum_time", "spectrum_shift"]
+    task: Literal["run", "status", "report", "clear"]
+    device: Annotated[str, Field(pattern=DEVICE_PATTERN)]
+    threads: Count | Auto
+    stack: Count | Auto
+    rerun: Literal["failed", "skipped", "cells", "all"]
+    clear: list[Literal["attacks", "spectra", "progress"]]
+    checkpoint_seconds: NonNegative
+    paths: Paths
+    packing: Packing
+    experiment: Experiment | None = None
+
+
+def _unknown_key(key: str, known: Iterable[str]) -> str:
+    prefix, dot, name = key.rpartition(".")
+    close = difflib.get_close_matches(name, list(known), 1)
+    advice = f"Did you mean {prefix}{dot}{close[0]}?" if close else "See --help for the settings."
+    return f"{key} is not a setting. {advice}"
+
+
+def _explain(error: ValidationError, prefix: str, kind: type[BaseModel]) -> str:
+    first, *others = error.errors()
+    location = [str(part) for part in first["loc"]]
+    nested = kind.model_fields[location[0]].annotation if location[1:] else None
+    holder = nested if inspect.isclass(nested) and issubclass(nested, BaseModel) else kind
+    depth = 1 if holder is kind else 2
+    key = ".".join(filter(None, [prefix, *location[:depth]]))
+    if first["type"] == "extra_forbidden":
+        return _unknown_key(key, [*holder.model_fields, *([] if prefix else GROUPS)])
+    if first["type"] == "missing":
+        return f"{key} is required. Add {key}=... to the command."
+    if first["type"] == "string_pattern_mismatch":
+        return f"{key}={first['input']} is unknown. Use auto, cpu, cuda or cuda:N."
+    if not location:
+        return f"{key}: {first['msg'].removeprefix('Value error, ')}."
+    alternatives = [first, *(e for e in others if e["loc"][:depth] == first["loc"][:depth])]
+    wanted = ", or ".join(e["msg"].removeprefix("Input should be ") for e in alternatives)
+    return f"{key}={first['input']} is not valid: it should be {wanted}."
+
+
+def validated(kind: type[Model], values: Mapping[str, Any], prefix: str = "") -> Model:
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        raise InputError(_explain(error, prefix, kind)) from error
+
+
+def _class_named(group: str, target: Any) -> type[Settings]:
+    base = GROUPS[group]
+    try:
+        kind = pkgutil.resolve_name(str(target))
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(
+            f"Cannot import {group}._target_ '{target}' ({error}). Name a class as module.Class, "
+            "with the module installed or in the --config-dir folder."
+        ) from error
+    if not (inspect.isclass(kind) and issubclass(kind, base)) or inspect.isabstract(kind):
+        raise InputError(
+            f"{group}._target_ '{target}' must be a complete subclass of "
+            f"{base.__module__}.{base.__name__}."
+        )
+    return kind
+
+
+@functools.cache
+def built_in_keys(group: str) -> dict[str, type[Settings]]:
+    """Every key that some built-in choice of this group takes, with a class that takes it."""
+    files = sorted((CONF / group).glob("*.yaml"))
+    targets = [yaml.safe_load(path.read_bytes()).get("_target_") for path in files]
+    kinds = [_class_named(group, target) for target in targets if target]
+    return {key: kind for kind in kinds for key in kind.model_fields}
+
+
+@functools.cache
+def _one_field(kind: type[Settings], key: str) -> type[Settings]:
+    field = kind.model_fields[key]
+    fields: dict[str, Any] = {key: (field.annotation, field)}
+    return create_model(kind.__name__, __base__=Settings, **fields)
+
+
+def component(group: str, node: Mapping[str, Any]) -> Settings:
+    """A key that belongs to another choice is checked and then ignored, so one sweep can mix them."""
+    given = {key: value for key, value in node.items() if value is not None}
+    if "name" not in given or "_target_" not in given:
+        raise InputError(f"The YAML file of this {group} needs the keys `name` and `_target_`.")
+    kind, others = _class_named(group, given.pop("_target_")), built_in_keys(group)
+    for key in given.keys() - kind.model_fields.keys() - {"name"} - CARRIED.get(group, set()):
+        if key not in others:
+            raise InputError(_unknown_key(f"{group}.{key}", [*kind.model_fields, *others]))
+        validated(_one_field(others[key], key), {key: given[key]}, group)
+    return validated(kind, {key: given[key] for key in kind.model_fields if key in given}, group)

@@ -1,0 +1,172 @@
+"""Graphs, splits and flips: immutable values."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.csgraph import connected_components
+
+from lfr.errors import InputError
+
+UNLABELLED = -1
+
+#: Takes two equally long arrays of nodes, and says yes or no for each pair.
+PairTest = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+
+def digest(*arrays: np.ndarray) -> str:
+    hasher = hashlib.sha256()
+    for array in arrays:
+        canonical = np.ascontiguousarray(array, "<f4" if array.dtype.kind == "f" else "<i8")
+        hasher.update(str(canonical.shape).encode())
+        hasher.update(canonical.tobytes())
+    return hasher.hexdigest()[:24]
+
+
+def adjacency_of(pairs: np.ndarray, num_nodes: int) -> sp.csr_array:
+    """The symmetric 0/1 matrix of `pairs` [P, 2], which lists each pair once."""
+    ends = np.concatenate([pairs, pairs[:, ::-1]]).astype(np.int32)
+    ones = np.ones(len(ends), np.float32)
+    return sp.csr_array((ones, (ends[:, 0], ends[:, 1])), shape=(num_nodes, num_nodes))
+
+
+def row_indices(matrix: sp.csr_array) -> np.ndarray:
+    """The row of each stored entry."""
+    return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+
+
+def normalize(matrix: sp.csr_array, self_loops: float = 0.0) -> sp.csr_array:
+    """N(M + sI) in float64, where N(M) = D^-½ M D^-½ and D^-½ is 0 for an empty row."""
+    result = matrix.astype(np.float64)
+    if self_loops:
+        result = result + self_loops * sp.eye_array(matrix.shape[0], format="csr")
+    degree = result.sum(axis=1)
+    scale = np.divide(1, np.sqrt(degree), out=np.zeros_like(degree), where=degree > 0)
+    result.data *= scale[row_indices(result)] * scale[result.indices]
+    return result
+
+
+@dataclass(frozen=True, eq=False)
+class Flips:
+    """Distinct node pairs whose edge is inserted or deleted, in the order they were chosen."""
+
+    pairs: np.ndarray  # [P, 2], the smaller index first
+
+    def __post_init__(self) -> None:
+        pairs = np.sort(np.asarray(self.pairs, np.int64).reshape(-1, 2), axis=1)
+        if (pairs[:, 0] == pairs[:, 1]).any() or len(np.unique(pairs, axis=0)) < len(pairs):
+            raise InputError("Flips must be distinct pairs of two different nodes.")
+        object.__setattr__(self, "pairs", pairs)
+
+    @classmethod
+    def of(cls, pairs: object = ()) -> "Flips":
+        return cls(np.asarray(pairs))
+
+    @classmethod
+    def between(cls, before: sp.csr_array, after: sp.csr_array) -> "Flips":
+        return cls(np.column_stack(sp.triu(before != after, 1).nonzero()))
+
+    def __len__(self) -> int:
+        return len(self.pairs)
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    train: np.ndarray
+    val: np.ndarray
+    test: np.ndarray
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(self.train, self.val, self.test)
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """An undirected, simple, unweighted graph. `lfr.data.cleaning.clean` makes one from raw parts."""
+
+    adjacency: sp.csr_array  # [N, N] float32, symmetric, 0/1, empty diagonal, sorted indices
+    features: sp.csr_array  # [N, F] float32; the identity when the source has none
+    labels: np.ndarray  # [N] int64 in [0, C), or UNLABELLED
+    class_names: np.ndarray  # [C] str
+    node_ids: np.ndarray  # [N] str: what the source calls each node
+    has_features: bool = True
+
+    @property
+    def num_nodes(self) -> int:
+        return len(self.labels)
+
+    @property
+    def num_edges(self) -> int:
+        return int(self.adjacency.nnz // 2)
+
+    @property
+    def num_classes(self) -> int:
+        return len(self.class_names)
+
+    @property
+    def num_features(self) -> int:
+        return int(self.features.shape[1])
+
+    @property
+    def degrees(self) -> np.ndarray:
+        return np.diff(self.adjacency.indptr)
+
+    @cached_property
+    def edges(self) -> np.ndarray:
+        """[E, 2], each edge once, the smaller index first."""
+        rows, columns = row_indices(self.adjacency), self.adjacency.indices
+        return np.column_stack([rows, columns])[rows < columns]
+
+    @cached_property
+    def structure_digest(self) -> str:
+        return digest(self.adjacency.indptr, self.adjacency.indices)
+
+    @cached_property
+    def digest(self) -> str:
+        x = self.features
+        sizes = np.array([self.num_features, self.num_classes, self.has_features])
+        structure = self.adjacency.indptr, self.adjacency.indices
+        return digest(*structure, x.indptr, x.indices, x.data, self.labels, sizes)
+
+    def neighbours(self, node: int) -> np.ndarray:
+        start, stop = self.adjacency.indptr[node : node + 2]
+        return self.adjacency.indices[start:stop]
+
+    def has_edges(self, pairs: np.ndarray) -> np.ndarray:
+        """[P] bool for `pairs` [P, 2]."""
+        if not len(pairs):
+            return np.zeros(0, bool)
+        return self.adjacency[pairs[:, 0], pairs[:, 1]] != 0
+
+    def flip(self, flips: Flips) -> "Graph":
+        if not len(flips):
+            return self
+        toggled = self.adjacency != adjacency_of(flips.pairs, self.num_nodes)
+        return replace(self, adjacency=toggled.astype(np.float32))
+
+    def with_labels_of(self, nodes: np.ndarray) -> "Graph":
+        """The same graph with every other label hidden."""
+        labels = np.full_like(self.labels, UNLABELLED)
+        labels[nodes] = self.labels[nodes]
+        return replace(self, labels=labels)
+
+    def subgraph(self, nodes: np.ndarray) -> "Graph":
+        """The graph on `nodes`, renumbered in their order."""
+        return replace(
+            self,
+            adjacency=self.adjacency[nodes][:, nodes].sorted_indices(),
+            features=self.features[nodes],
+            labels=self.labels[nodes],
+            node_ids=self.node_ids[nodes],
+        )
+
+    def largest_component(self) -> "Graph":
+        _, component = connected_components(self.adjacency, directed=False)
+        graph = self.subgraph(np.flatnonzero(component == np.bincount(component).argmax()))
+        if self.has_features:
+            return graph
+        return replace(graph, features=sp.eye_array(graph.num_nodes, dtype="f4", format="csr"))

@@ -1,0 +1,67 @@
+"""What a backbone is: its settings, and the network they build."""
+
+from abc import ABC, abstractmethod
+from itertools import pairwise
+from typing import Annotated, ClassVar
+
+from pydantic import Field
+from torch import Tensor, nn
+
+from lfr.models.layers import Drop, Features, Initializer, Linear, Rule, no_dropout
+from lfr.models.propagation import Propagation
+from lfr.settings import Count, NonNegative, Positive, Settings
+
+DropoutRate = Annotated[float, Field(ge=0, lt=1)]
+
+
+class Network(nn.Module, ABC):
+    """A pass is cut in two at its first dropout, so validation and training share the first part.
+
+    The first module that a network registers is its first layer.
+    """
+
+    @abstractmethod
+    def stem(self, x: Features, propagate: Propagation) -> Tensor:
+        """Everything before the first dropout: [B, N, ·]."""
+
+    @abstractmethod
+    def head(self, h: Tensor, propagate: Propagation, drop: Drop) -> Tensor:
+        """The rest: logits [B, N, C]."""
+
+    def forward(self, x: Features, propagate: Propagation, drop: Drop = no_dropout) -> Tensor:
+        return self.head(self.stem(x, propagate), propagate, drop)
+
+    def first_layer(self) -> list[nn.Parameter]:
+        owners = (list(module.parameters(recurse=False)) for module in self.modules())
+        return next(parameters for parameters in owners if parameters)
+
+
+class Backbone(Settings, ABC):
+    layers: Count = 2
+    hidden: Count = 128
+    dropout: DropoutRate = 0.5
+    lr: Positive = 0.01
+    weight_decay: NonNegative = 5e-4
+    epochs: Count = 200
+
+    #: The weight of the self-loops that are added before normalising.
+    self_loops: ClassVar[float] = 1.0
+    #: Whether several replicas can train as one stacked model.
+    stackable: ClassVar[bool] = True
+
+    @property
+    def hops(self) -> int:
+        """How often one pass calls the propagation operator."""
+        return self.layers
+
+    @abstractmethod
+    def build(self, features: int, classes: int, init: Initializer) -> Network: ...
+
+
+def convolve(layer: Linear, h: Tensor | Features, propagate: Propagation, hop: int) -> Tensor:
+    """Â h W + b."""
+    return propagate(h @ layer.weight, hop, h) + layer.bias
+
+
+def layer_stack(sizes: list[int], init: Initializer, rule: Rule = "glorot") -> list[Linear]:
+    return [Linear(inputs, outputs, init, rule) for inputs, outputs in pairwise(sizes)]

@@ -1,0 +1,44 @@
+"""GCNII (Chen et al., 2020)."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from lfr.models.base import Backbone, Network
+from lfr.models.layers import Drop, Features, Initializer, Linear
+from lfr.models.propagation import Propagation
+from lfr.settings import Fraction, Positive
+
+
+class GCNIINetwork(Network):
+    def __init__(self, settings: "GCNII", features: int, classes: int, init: Initializer) -> None:
+        super().__init__()
+        hidden = settings.hidden
+        self.embed = Linear(features, hidden, init, "fan_in")
+        self._convs = [Linear(hidden, hidden, init, bias=False) for _ in range(settings.layers)]
+        self.convs = nn.ModuleList(self._convs)
+        self.out = Linear(hidden, classes, init, "fan_in")
+        self._alpha, self._theta = settings.alpha, settings.theta
+
+    def stem(self, x: Features, propagate: Propagation) -> Tensor:
+        return self.embed(x).relu_()
+
+    def head(self, h: Tensor, propagate: Propagation, drop: Drop) -> Tensor:
+        initial = h
+        for hop, conv in enumerate(self._convs):
+            beta = math.log(1 + self._theta / (hop + 1))
+            h = drop(h)
+            h = propagate(h, hop, h).lerp(initial, self._alpha)
+            h = torch.baddbmm(h, h, conv.weight, beta=1 - beta, alpha=beta).relu_()
+        return self.out(drop(h))
+
+
+class GCNII(Backbone):
+    """H′ = ReLU[((1 − α) Â H + α H₀)((1 − β_l) I + β_l W)], β_l = ln(1 + θ/l); linear in and out."""
+
+    alpha: Fraction = 0.1
+    theta: Positive = 0.5
+
+    def build(self, features: int, classes: int, init: Initializer) -> Network:
+        return GCNIINetwork(self, features, classes, init)

@@ -1,0 +1,101 @@
+"""Graph-U-Net (Gao and Ji, 2019).
+
+A pooled level keeps all N rows and zeroes those it dropped. Its adjacency is then two products with
+the level above, so (A + I)² is never formed and any operator's weights can be pooled.
+"""
+
+import math
+from typing import Annotated, Any, ClassVar
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from lfr.models.base import Backbone, Network, convolve, layer_stack
+from lfr.models.layers import Drop, Features, Initializer, Linear
+from lfr.models.propagation import Adjacency, DenseAdjacency, Propagation, inverse_sqrt
+from lfr.settings import Count
+
+SELF_LOOPS = 2.0
+
+
+class PooledLevel(Adjacency):
+    """(M + I)² without its diagonal, on the nodes where `kept` [B, N, 1] is 1."""
+
+    def __init__(self, finer: Adjacency, kept: Tensor) -> None:
+        self._finer, self.kept = finer, kept
+        self._round_trips = finer.round_trips()
+        self._scale = inverse_sqrt(self @ kept + SELF_LOOPS) * kept
+
+    def _product(self, h: Tensor) -> Tensor:
+        """Right on the kept rows, for `h` that is zero on the others."""
+        # (M + I)² − I − diag(M²) = M (M + 2I) − diag(M²)
+        return (self._finer @ (self._finer @ h).add(h, alpha=2)).addcmul(
+            self._round_trips, h, value=-1
+        )
+
+    def __matmul__(self, h: Tensor) -> Tensor:
+        return self._product(h * self.kept) * self.kept
+
+    def round_trips(self) -> Tensor:
+        replicas, size, _ = self.kept.shape
+        identity = torch.eye(size, device=self.kept.device).expand(replicas, -1, -1)
+        return DenseAdjacency(self @ identity).round_trips()
+
+    def convolve(self, layer: Linear, h: Tensor) -> Tensor:
+        h = (h @ layer.weight) * self._scale
+        return layer.bias.addcmul(self._product(h).add(h, alpha=SELF_LOOPS), self._scale).relu_()
+
+
+class UNetwork(Network):
+    def __init__(
+        self, settings: "GraphUNet", features: int, classes: int, init: Initializer
+    ) -> None:
+        super().__init__()
+        hidden, depth = settings.hidden, settings.depth
+        self._down = layer_stack([features, *[hidden] * (depth + 1)], init)
+        self._up = layer_stack([*[hidden] * depth, classes], init)
+        self.down, self.up = nn.ModuleList(self._down), nn.ModuleList(self._up)
+        limit = 1 / math.sqrt(hidden)
+        self.pools = nn.ParameterList(init.uniform(-limit, limit, hidden, 1) for _ in range(depth))
+        self._ratio = settings.pool_ratio
+
+    def stem(self, x: Features, propagate: Propagation) -> Tensor:
+        return convolve(self._down[0], x, propagate, 0).relu_()
+
+    def head(self, h: Tensor, propagate: Propagation, drop: Drop) -> Tensor:
+        h = drop(h)
+        adjacency, kept, count = propagate.adjacency(), torch.ones_like(h[..., :1]), h.shape[1]
+        path: list[tuple[Tensor, PooledLevel]] = []  # each level with the skip that passes over it
+        for direction, conv in zip(self.pools, self._down[1:], strict=True):
+            score = (h @ (direction / direction.norm(dim=1, keepdim=True))).tanh()
+            count = math.ceil(self._ratio * count)
+            top = score.detach().masked_fill(kept == 0, -torch.inf).topk(count, 1, sorted=False)
+            kept = torch.zeros_like(kept).scatter_(1, top.indices, 1.0)
+            adjacency = level = PooledLevel(adjacency, kept)
+            path.append((h, level))
+            h = level.convolve(conv, h * score)
+        for conv in self._up[:-1]:
+            skip, level = path.pop()
+            h = path[-1][1].convolve(conv, skip.addcmul(h, level.kept))
+        skip, level = path.pop()
+        return convolve(self._up[-1], drop(skip.addcmul(h, level.kept)), propagate, 1)
+
+
+class GraphUNet(Backbone):
+    """`depth` top-k poolings down and as many unpoolings up. The two full-size layers propagate."""
+
+    depth: Count = 1
+    pool_ratio: Annotated[float, Field(gt=0, le=1)] = 0.5
+
+    self_loops: ClassVar[float] = SELF_LOOPS
+
+    @property
+    def hops(self) -> int:
+        return 2
+
+    def effective(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude={"layers"})
+
+    def build(self, features: int, classes: int, init: Initializer) -> Network:
+        return UNetwork(self, features, classes, init)

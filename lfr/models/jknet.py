@@ -1,0 +1,32 @@
+"""JK-Net (Xu et al., 2018)."""
+
+import torch
+from torch import Tensor, nn
+
+from lfr.models.base import Backbone, Network, convolve, layer_stack
+from lfr.models.layers import Drop, Features, Initializer, Linear
+from lfr.models.propagation import Propagation
+
+
+class JKNetwork(Network):
+    def __init__(self, sizes: list[int], classes: int, init: Initializer) -> None:
+        super().__init__()
+        self._convs = layer_stack(sizes, init)
+        self.convs = nn.ModuleList(self._convs)
+        self.out = Linear(sum(sizes[1:]), classes, init, "fan_in")
+
+    def stem(self, x: Features, propagate: Propagation) -> Tensor:
+        return convolve(self._convs[0], x, propagate, 0).relu_()
+
+    def head(self, h: Tensor, propagate: Propagation, drop: Drop) -> Tensor:
+        outputs = [drop(h)]
+        for hop, conv in enumerate(self._convs[1:], 1):
+            outputs.append(drop(convolve(conv, outputs[-1], propagate, hop).relu_()))
+        return self.out(torch.cat(outputs, 2))
+
+
+class JKNet(Backbone):
+    """GCN layers whose outputs are concatenated and fed to a linear head."""
+
+    def build(self, features: int, classes: int, init: Initializer) -> Network:
+        return JKNetwork([features, *[self.hidden] * self.layers], classes, init)

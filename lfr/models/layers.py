@@ -1,0 +1,99 @@
+"""Building blocks. Every tensor has a leading axis of B replicas that train side by side."""
+
+import math
+from collections.abc import Callable
+from typing import Literal
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor, nn
+
+from lfr.sparse import DENSE_ABOVE, SparseMatrix, block_diagonal, density
+
+Drop = Callable[[Tensor], Tensor]
+Rule = Literal["glorot", "fan_in"]
+
+
+class Features:
+    """The node features X [N, F], shared by all replicas. Sparse features stay sparse."""
+
+    def __init__(self, matrix: sp.csr_array, replicas: int, device: torch.device) -> None:
+        self.matrix = matrix
+        self._x: Tensor | SparseMatrix
+        if density(matrix) > DENSE_ABOVE:
+            self._x = torch.as_tensor(matrix.toarray(), device=device).expand(replicas, -1, -1)
+        else:
+            self._x = SparseMatrix(block_diagonal([matrix] * replicas), device)
+
+    def __matmul__(self, weight: Tensor) -> Tensor:
+        """[B, F, H] → [B, N, H]."""
+        return self._x @ weight
+
+
+class Initializer:
+    """Draws parameters. Replicas start equal, so each trains as it would alone."""
+
+    def __init__(self, rng: np.random.Generator, replicas: int, *, fan_out: bool = False) -> None:
+        self.rng = rng
+        self.replicas = replicas
+        self.fan_out = fan_out  # the authors' ±1/√fan_out, in place of each layer's own rule
+
+    def uniform(self, low: float, high: float, *shape: int) -> nn.Parameter:
+        values = torch.as_tensor(self.rng.uniform(low, high, shape), dtype=torch.float32)
+        return nn.Parameter(values.expand(self.replicas, *shape).clone())
+
+
+class Linear(nn.Module):
+    """`layer(h)` is hW + b; a convolution is `propagate(h @ layer.weight) + layer.bias`."""
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        init: Initializer,
+        rule: Rule = "glorot",
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__()
+        if init.fan_out:
+            limit = bias_limit = 1 / math.sqrt(outputs)
+        elif rule == "glorot":  # GCNConv
+            limit, bias_limit = math.sqrt(6 / (inputs + outputs)), 0.0
+        else:  # torch.nn.Linear
+            limit = bias_limit = 1 / math.sqrt(inputs)
+        self.weight = init.uniform(-limit, limit, inputs, outputs)
+        if bias:
+            self.bias = init.uniform(-bias_limit, bias_limit, 1, outputs)
+
+    def forward(self, h: Tensor | Features) -> Tensor:
+        return (h @ self.weight).add_(self.bias)
+
+
+class Dropout:
+    """Dropout from its own generator, with one mask for all replicas."""
+
+    def __init__(self, probability: float, rng: np.random.Generator, device: torch.device) -> None:
+        self._probability = probability
+        self._rng = rng
+        self._on_gpu = None
+        if device.type == "cuda":
+            self._on_gpu = torch.Generator(device).manual_seed(int(rng.integers(2**31)))
+
+    def __call__(self, h: Tensor) -> Tensor:
+        if not self._probability:
+            return h
+        shape = h.shape[-2:]
+        if self._on_gpu:
+            kept = torch.rand(shape, generator=self._on_gpu, device=h.device) >= self._probability
+            return h * (kept / (1 - self._probability))
+        # Sixteen raw bits per entry cost a tenth of torch's Bernoulli sampler.
+        bits = self._rng.bit_generator.random_raw(-(-shape.numel() // 4)).view(np.uint16)
+        mask = (bits[: shape.numel()] >= int(self._probability * 2**16)).astype(np.float32)
+        mask *= 1 / (1 - self._probability)
+        return h * torch.from_numpy(mask).view(shape)
+
+
+def no_dropout(h: Tensor) -> Tensor:
+    return h

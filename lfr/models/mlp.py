@@ -1,0 +1,32 @@
+"""The floor: a model that ignores edges."""
+
+from torch import Tensor, nn
+
+from lfr.models.base import Backbone, Network, layer_stack
+from lfr.models.layers import Drop, Features, Initializer
+from lfr.models.propagation import Propagation
+
+
+class MLPNetwork(Network):
+    def __init__(self, sizes: list[int], init: Initializer) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(layer_stack(sizes, init, "fan_in"))
+
+    def stem(self, x: Features, propagate: Propagation) -> Tensor:
+        return self.layers[0](x)
+
+    def head(self, h: Tensor, propagate: Propagation, drop: Drop) -> Tensor:
+        for layer in list(self.layers)[1:]:
+            h = layer(drop(h.relu()))
+        return h
+
+
+class MLP(Backbone):
+    """H′ = H W + b, with ReLU and dropout between layers."""
+
+    @property
+    def hops(self) -> int:
+        return 0
+
+    def build(self, features: int, classes: int, init: Initializer) -> Network:
+        return MLPNetwork([features, *[self.hidden] * (self.layers - 1), classes], init)

@@ -1,0 +1,127 @@
+"""Propagation operators: what a backbone calls in place of owning a graph."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor, nn
+
+from lfr.graph import Graph, adjacency_of, normalize
+from lfr.models.layers import Features
+from lfr.sparse import SparseMatrix, block_diagonal
+
+
+def inverse_sqrt(degree: Tensor) -> Tensor:
+    """degree^-½, and 0 with a finite gradient where the degree is not positive."""
+    positive = degree > 0
+    return torch.where(positive, degree, 1.0).rsqrt() * positive
+
+
+class Adjacency(ABC):
+    """Edge weights M [B, N, N] with an empty diagonal, known through products. Pooling uses it."""
+
+    @abstractmethod
+    def __matmul__(self, h: Tensor) -> Tensor:
+        """[B, N, H] → [B, N, H]."""
+
+    @abstractmethod
+    def round_trips(self) -> Tensor:
+        """The diagonal of M², as [B, N, 1]."""
+
+
+class SparseAdjacency(Adjacency):
+    def __init__(self, matrix: SparseMatrix, replicas: int) -> None:
+        self._matrix = matrix
+        self._replicas = replicas
+
+    def __matmul__(self, h: Tensor) -> Tensor:
+        return self._matrix @ h
+
+    def round_trips(self) -> Tensor:
+        pattern, values = self._matrix.pattern, self._matrix.values
+        return pattern.row_sums(values * values[pattern.transpose[1]]).view(self._replicas, -1, 1)
+
+
+class DenseAdjacency(Adjacency):
+    def __init__(self, matrix: Tensor) -> None:
+        self._matrix = matrix - torch.diag_embed(matrix.diagonal(dim1=1, dim2=2))
+
+    def __matmul__(self, h: Tensor) -> Tensor:
+        return self._matrix @ h
+
+    def round_trips(self) -> Tensor:
+        return (self._matrix * self._matrix.mT).sum(2, keepdim=True)
+
+
+class Propagation(nn.Module, ABC):
+    """Mixes each node's vector with others'. Its parameters, if any, train with the backbone."""
+
+    @abstractmethod
+    def forward(self, h: Tensor, hop: int, layer_input: Tensor | Features) -> Tensor:
+        """[B, N, H] → [B, N, H].
+
+        `hop` counts the propagations of one pass from 0. `layer_input` is what the layer received
+        before its weights, for operators that attend to it.
+        """
+
+    @abstractmethod
+    def adjacency(self) -> Adjacency:
+        """The weights before normalisation."""
+
+    def first_layer(self) -> list[nn.Parameter]:
+        """The parameters that belong to the backbone's first layer."""
+        return []
+
+    def kept_edges(self) -> Sequence[np.ndarray] | None:
+        """Per replica, a mask of the `graph.edges` that survive, if this operator removes any."""
+        return None
+
+
+class SparsePropagation(Propagation):
+    """N(A + sI) h for one weighted, symmetric A per replica; plain A h if not `normalized`."""
+
+    def __init__(
+        self,
+        adjacencies: Sequence[sp.csr_array],
+        device: torch.device,
+        self_loops: float = 1.0,
+        *,
+        normalized: bool = True,
+    ) -> None:
+        super().__init__()
+        self._replicas = len(adjacencies)
+        self._raw = block_diagonal(list(adjacencies))
+        matrix = normalize(self._raw, self_loops) if normalized else self._raw
+        self._matrix = SparseMatrix(matrix, device, symmetric=True)
+
+    def forward(self, h: Tensor, hop: int, layer_input: Tensor | Features) -> Tensor:
+        return self._matrix @ h
+
+    @cached_property
+    def _adjacency(self) -> Adjacency:
+        matrix = SparseMatrix(self._raw, self._matrix.pattern.device, symmetric=True)
+        return SparseAdjacency(matrix, self._replicas)
+
+    def adjacency(self) -> Adjacency:
+        return self._adjacency
+
+
+class PrunedPropagation(SparsePropagation):
+    """The usual operator on the edges in `kept`, one mask over `graph.edges` per replica."""
+
+    def __init__(
+        self,
+        graphs: Sequence[Graph],
+        kept: Sequence[np.ndarray],
+        device: torch.device,
+        self_loops: float = 1.0,
+    ) -> None:
+        pruned = [adjacency_of(g.edges[m], g.num_nodes) for g, m in zip(graphs, kept, strict=True)]
+        super().__init__(pruned, device, self_loops)
+        self._kept = kept
+
+    def kept_edges(self) -> Sequence[np.ndarray]:
+        return self._kept

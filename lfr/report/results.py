@@ -1,0 +1,79 @@
+"""Rows as flat tables: `results.csv`, `targets.csv` and the closing summary."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from lfr.experiment.store import Row
+
+CELL = ["dataset", "backbone", "attack", "defense", "protocol"]
+LEADING = [*CELL, "seed", "split_seed", "status", "accuracy", "seconds", "reason"]
+DETAILS = [
+    "val_accuracy",
+    "flips",
+    "edges",
+    "edges_kept",
+    "adversarial_removed",
+    "device",
+    "data",
+    "key",
+]
+TARGET_DETAILS = ["node", "degree", "flips", "margin", "correct"]
+
+
+def _settings(rows: Sequence[Row]) -> pd.DataFrame:
+    versions = [{f"{g}.version": v for g, v in row["method_versions"].items()} for row in rows]
+    return pd.DataFrame(
+        [row["settings"] | v for row, v in zip(rows, versions, strict=True)], dtype=object
+    )
+
+
+def results_table(rows: Sequence[Row]) -> pd.DataFrame:
+    """With a column for each setting that differs among the rows."""
+    table = pd.DataFrame(rows, columns=[*LEADING, *DETAILS]).astype({"flips": "Int64"})
+    settings = _settings(rows)
+    differing = sorted(
+        name for name in settings if settings[name].astype(str).nunique(dropna=False) > 1
+    )
+    chosen = pd.DataFrame([row.get("chosen", {}) for row in rows]).add_prefix("chosen.")
+    timings = pd.DataFrame([row.get("timings", {}) for row in rows]).add_suffix("_seconds")
+    parts = [table[LEADING], settings[differing], chosen, timings, table[DETAILS]]
+    return pd.concat(parts, axis=1).sort_values([*CELL, "split_seed", "seed", "key"])
+
+
+def targets_table(rows: Sequence[Row]) -> pd.DataFrame:
+    names = [*CELL, "seed", "split_seed", "key"]
+    records = [
+        {name: row[name] for name in names} | target | {"flips": len(target["flips"])}
+        for row in rows
+        for target in row.get("targets", ())
+    ]
+    return pd.DataFrame(records, columns=[*names, *TARGET_DETAILS])
+
+
+def summary(rows: Sequence[Row]) -> str:
+    """One line for each cell of a command, with its seeds pooled."""
+    measured = sum(row["measure"] != "accuracy" and row["status"] == "ok" for row in rows)
+    lines = [f"{measured} measurement(s) of the data are stored."] if measured else []
+    rows = [row for row in rows if row["measure"] == "accuracy"]
+    if not rows:
+        return "\n".join(lines)
+    table = pd.DataFrame(rows, columns=LEADING)
+    settings = _settings(rows)
+    # A setting is shown only if the names of the choices do not already imply it.
+    swept = [
+        name
+        for name in settings
+        if settings[name].astype(str).groupby([table[key] for key in CELL]).nunique().max() > 1
+    ]
+    table[swept] = settings[swept].fillna("").astype(str)
+    pooled = table.groupby([*CELL, *swept, "status"], sort=False, as_index=False).agg(
+        accuracy=("accuracy", "mean"),
+        std=("accuracy", "std"),
+        runs=("seed", "size"),
+        seconds=("seconds", "sum"),
+    )
+    formats = {"accuracy": "{:.3f}".format, "std": "{:.3f}".format, "seconds": "{:.1f}".format}
+    return "\n".join(
+        ["", pooled.to_string(index=False, formatters=formats, na_rep="-"), *lines, ""]
+    )

@@ -1,0 +1,137 @@
+"""Sparse matrices on a torch device, with products that autograd can follow."""
+
+import copy
+import math
+import warnings
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+
+from lfr.graph import row_indices
+
+warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+
+#: Above this share of non-zeros a dense product is the faster one.
+DENSE_ABOVE = 0.25
+
+
+def density(matrix: sp.csr_array) -> float:
+    return float(matrix.nnz / (matrix.shape[0] * matrix.shape[1]))
+
+
+class Pattern:
+    """Where a CSR matrix has entries. Matrices that differ only in their values share one."""
+
+    def __init__(self, matrix: sp.csr_array, device: torch.device) -> None:
+        self._matrix = matrix
+        self.device = device
+        self.shape: tuple[int, int] = matrix.shape
+        self._starts = self._tensor(matrix.indptr, torch.int32)
+        self._indices = self._tensor(matrix.indices, torch.int32)
+
+    def _tensor(self, array: np.ndarray, dtype: torch.dtype = torch.int64) -> Tensor:
+        return torch.as_tensor(array, dtype=dtype, device=self.device)
+
+    @cached_property
+    def rows(self) -> Tensor:
+        return self._tensor(row_indices(self._matrix))
+
+    @cached_property
+    def columns(self) -> Tensor:
+        return self._indices.long()
+
+    @cached_property
+    def transpose(self) -> tuple["Pattern", Tensor]:
+        """The transposed pattern, and the entry of this one that each of its entries holds."""
+        matrix = self._matrix
+        order = sp.csr_array((np.arange(matrix.nnz), matrix.indices, matrix.indptr), self.shape)
+        transposed = order.T.tocsr()
+        return Pattern(transposed, self.device), self._tensor(transposed.data)
+
+    def filled(self, values: Tensor) -> Tensor:
+        return torch.sparse_csr_tensor(
+            self._starts, self._indices, values, self.shape, check_invariants=False
+        )
+
+    def sample(self, left: Tensor, right: Tensor) -> Tensor:
+        """left_i · right_j at each entry (i, j), without forming the dense product."""
+        zeros = self.filled(left.new_zeros(len(self._indices)))
+        left, right = left.flatten(0, -2), right.flatten(0, -2)
+        return torch.sparse.sampled_addmm(zeros, left, right.T, beta=0).values()
+
+    def row_sums(self, values: Tensor) -> Tensor:
+        return values.new_zeros(self.shape[0]).index_add(0, self.rows, values)
+
+
+class SparseMatrix:
+    """`matrix @ dense` is differentiable in `dense` and in `matrix.values`."""
+
+    def __init__(
+        self,
+        matrix: sp.csr_array,
+        device: torch.device,
+        dtype: torch.dtype = torch.float32,
+        *,
+        symmetric: bool = False,
+    ) -> None:
+        self.pattern = Pattern(matrix, device)
+        self.values = torch.as_tensor(matrix.data, dtype=dtype, device=device)
+        self.symmetric = symmetric
+
+    def with_values(self, values: Tensor, *, symmetric: bool = False) -> "SparseMatrix":
+        other = copy.copy(self)
+        other.__dict__ = {"pattern": self.pattern, "values": values, "symmetric": symmetric}
+        return other
+
+    @cached_property
+    def csr(self) -> Tensor:
+        return self.pattern.filled(self.values.detach())
+
+    @cached_property
+    def transposed_csr(self) -> Tensor:
+        if self.symmetric:
+            return self.csr
+        pattern, order = self.pattern.transpose
+        return pattern.filled(self.values.detach()[order])
+
+    def __matmul__(self, dense: Tensor) -> Tensor:
+        """[K, H] → [M, H]; for B diagonal blocks, [B, K/B, H] → [B, M/B, H]."""
+        return _Product.apply(self, self.values, dense)
+
+
+def block_diagonal(blocks: list[sp.csr_array]) -> sp.csr_array:
+    return blocks[0] if len(blocks) == 1 else sp.block_diag(blocks, format="csr")
+
+
+def multiply(csr: Tensor, dense: Tensor) -> Tensor:
+    # `csr @ dense` would first fill its result with zeros and then copy it.
+    *stack, _, width = dense.shape
+    result = dense.new_empty(*stack, csr.shape[0] // math.prod(stack), width)
+    flat = result.view(-1, width)
+    torch.addmm(flat, csr, dense.contiguous().view(-1, width), beta=0, out=flat)
+    return result
+
+
+class _Product(torch.autograd.Function):
+    """Torch's own backward transposes the matrix on every call, and densifies its gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, matrix: SparseMatrix, values: Tensor, dense: Tensor) -> Tensor:
+        ctx.matrix = matrix
+        if ctx.needs_input_grad[1]:
+            ctx.save_for_backward(dense)
+        return multiply(matrix.csr, dense)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[None, Tensor | None, Tensor | None]:
+        grad = grads[0].contiguous()
+        _, for_values, for_dense = ctx.needs_input_grad
+        return (
+            None,
+            ctx.matrix.pattern.sample(grad, ctx.saved_tensors[0]) if for_values else None,
+            multiply(ctx.matrix.transposed_csr, grad) if for_dense else None,
+        )

@@ -1,0 +1,1 @@
+"""Low-frequency bases, their updates, and the perturbation theory."""

@@ -1,0 +1,47 @@
+"""The lowest eigenpairs of a graph, one connected component at a time."""
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
+
+from lfr.resources import CPU, require_memory
+from lfr.spectrum.basis import Basis, laplacian
+from lfr.spectrum.chebyshev import lowest_by_filtering
+
+#: Up to this size a full decomposition takes seconds, and then serves every d.
+ALWAYS_DENSE = 4000
+#: Filtering beats a full decomposition while it is asked for less than this share.
+FILTERED_SHARE = 0.15
+
+
+def _solve_component(operator: sp.csr_array, count: int, device: torch.device) -> Basis:
+    size = operator.shape[0]
+    what = f"The spectrum of a component of {size} nodes"
+    if size > ALWAYS_DENSE and count < FILTERED_SHARE * size:
+        require_memory(7 * 4 * size * count, device, what)
+        if basis := lowest_by_filtering(operator, count, device):
+            return basis
+    if size > ALWAYS_DENSE:
+        require_memory(5 * 4 * size**2, device, what)  # matrix, vectors, and LAPACK's work space
+    dense = torch.as_tensor(operator.astype(np.float32).toarray())
+    return Basis(*torch.linalg.eigh(dense.to(device if size > 256 else CPU))).take(slice(count))
+
+
+def lowest_eigenpairs(adjacency: sp.csr_array, count: int, device: torch.device = CPU) -> Basis:
+    """The `count` lowest eigenpairs of L, on the CPU. Each vector lives on one component."""
+    _, component = connected_components(adjacency, directed=False)
+    nearby = reverse_cuthill_mckee(adjacency, symmetric_mode=True).astype(np.int64)
+    order = nearby[np.argsort(component[nearby], kind="stable")]
+    operator = laplacian(adjacency)[order][:, order].sorted_indices()
+    stops = np.cumsum(np.bincount(component))
+    spans = list(map(slice, [0, *stops[:-1]], stops))
+    parts = [_solve_component(operator[span, span], count, device).to(CPU) for span in spans]
+
+    values = torch.cat([part.values for part in parts])
+    ranks = values.argsort(stable=True).argsort().split([len(part.values) for part in parts])
+    vectors = torch.zeros(len(order), count)
+    for span, part, rank in zip(spans, parts, ranks, strict=True):
+        wanted = rank[rank < count]
+        vectors[torch.as_tensor(order[span])[:, None], wanted] = part.vectors[:, : len(wanted)]
+    return Basis(values.sort().values[:count], vectors)

@@ -1,0 +1,65 @@
+"""Hands out spectra, decomposing each graph once."""
+
+import time
+
+import torch
+
+from lfr.cache import Arrays, Cache, no_cache
+from lfr.graph import Graph
+from lfr.resources import CPU
+from lfr.spectrum.basis import Basis, component_count
+from lfr.spectrum.solve import ALWAYS_DENSE, lowest_eigenpairs
+from lfr.spectrum.update import updated_eigenpairs
+
+VERSION = 1
+#: The percentages in which a large graph is decomposed. A request gets the smallest that covers
+#: it, never a larger one that happens to be stored: repeated eigenvalues leave the basis to the
+#: solver, and a result must not depend on what ran before.
+TIERS = (5, 8, 13, 65, 100)
+#: An update needs this many times the components that it returns.
+UPDATE_MARGIN = 1.25
+
+
+def _tier(num_nodes: int, count: float) -> int:
+    sizes = [component_count(num_nodes, percent) for percent in TIERS]
+    covering = [size for size in sizes if size >= count and num_nodes > ALWAYS_DENSE]
+    return min(covering, default=num_nodes)
+
+
+class Spectra:
+    """With `near`, graphs are a few flips from that one: they are updated from it, and not kept."""
+
+    def __init__(
+        self, device: torch.device = CPU, cache: Cache = no_cache, near: Graph | None = None
+    ) -> None:
+        self._device, self._cache, self._near = device, cache, near
+        self._latest: tuple[tuple[str, int], Basis] | None = None
+        self.seconds = 0.0
+
+    def lowest(self, graph: Graph, count: int) -> Basis:
+        started = time.perf_counter()
+        if self._near is None:
+            basis = self._decomposition(graph, count).take(slice(count))
+        else:
+            old = self._decomposition(self._near, UPDATE_MARGIN * count)
+            updated = updated_eigenpairs(old, self._near.adjacency, graph.adjacency, count)
+            basis = updated or lowest_eigenpairs(graph.adjacency, count, self._device)
+        self.seconds += time.perf_counter() - started
+        return basis.to(self._device)
+
+    def _decomposition(self, graph: Graph, needed: float) -> Basis:
+        count = _tier(graph.num_nodes, needed)
+
+        def compute() -> Arrays:
+            basis = lowest_eigenpairs(graph.adjacency, count, self._device)
+            return {"values": basis.values.numpy(), "vectors": basis.vectors.numpy()}
+
+        key = (graph.structure_digest, count)
+        if not self._latest or self._latest[0] != key:
+            self._latest = None
+            arrays = self._cache(
+                "spectra", {"graph": key[0], "count": count, "v": VERSION}, compute
+            )
+            basis = Basis(torch.as_tensor(arrays["values"]), torch.as_tensor(arrays["vectors"]))
+            self._latest = key, basis.to(self._device)
+        return self._latest[1]

@@ -1,0 +1,219 @@
+"""The one training loop."""
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor, nn
+
+from lfr.graph import Graph, Split
+from lfr.models.base import Backbone, Network
+from lfr.models.layers import Drop, Dropout, Features, Initializer, no_dropout
+from lfr.models.propagation import Propagation, SparsePropagation
+from lfr.progress import Checkpoint, bar
+from lfr.protocol import Protocol, Weights
+from lfr.randomness import generator
+from lfr.resources import CPU
+from lfr.spectrum.source import Spectra
+
+
+@dataclass(frozen=True)
+class Task:
+    """All that a defense may see. Build one with `Task.of`, which hides the other labels."""
+
+    graphs: Sequence[Graph]  # one per replica; they differ in their edges only
+    train: np.ndarray
+    val: np.ndarray
+    backbone: Backbone
+    protocol: Protocol = field(default_factory=Protocol)
+    seed: int = 0
+    device: torch.device = CPU
+    spectra: Spectra = field(default_factory=Spectra)
+    checkpoint: Checkpoint = field(default_factory=Checkpoint)
+    start: dict[str, Any] | None = None  # an earlier `Fit.state`, to carry on from
+    keep_best_weights: bool = False  # leave the scored weights in `Fit.channel`
+
+    @classmethod
+    def of(
+        cls, graphs: Sequence[Graph], split: Split, backbone: Backbone, **options: Any
+    ) -> "Task":
+        known = np.concatenate([split.train, split.val])
+        hidden = [graph.with_labels_of(known) for graph in graphs]
+        return cls(hidden, split.train, split.val, backbone, **options)
+
+    def initializer(self, stage: str, *, fan_out: bool = False) -> Initializer:
+        return Initializer(generator(self.seed, stage), len(self.graphs), fan_out=fan_out)
+
+    def network(self, stage: str = "weights", *, fan_out: bool = False) -> Network:
+        graph, init = self.graphs[0], self.initializer(stage, fan_out=fan_out)
+        return self.backbone.build(graph.num_features, graph.num_classes, init).to(self.device)
+
+    def propagation(
+        self, adjacencies: Sequence[sp.csr_array] | None = None, weights: Weights = "normalized"
+    ) -> SparsePropagation:
+        """The backbone's usual operator, on the task's graphs or on `adjacencies`."""
+        return SparsePropagation(
+            adjacencies or [graph.adjacency for graph in self.graphs],
+            self.device,
+            self.backbone.self_loops,
+            normalized=weights == "normalized",
+        )
+
+
+class Channel(nn.Module):
+    """A network together with the operator it propagates with."""
+
+    def __init__(self, network: Network, propagation: Propagation) -> None:
+        super().__init__()
+        self.network = network
+        self.propagation = propagation
+
+    def stem(self, x: Features) -> Tensor:
+        return self.network.stem(x, self.propagation)
+
+    def head(self, h: Tensor, drop: Drop = no_dropout) -> Tensor:
+        return self.network.head(h, self.propagation, drop)
+
+    def forward(self, x: Features, drop: Drop = no_dropout) -> Tensor:
+        return self.head(self.stem(x), drop)
+
+
+@dataclass(frozen=True)
+class Fit:
+    logits: Tensor  # [B, N, C], on the CPU, of the weights that the protocol scores
+    val_accuracy: list[float]  # [B]
+    channel: Channel
+    state: dict[str, Any]  # the last epoch's parameters and optimiser
+    kept_edges: Sequence[np.ndarray] | None = None  # per replica, a mask over `graph.edges`
+
+    @property
+    def predictions(self) -> np.ndarray:
+        return self.logits.argmax(2).numpy()
+
+
+class Trainer:
+    """Adam on the training labels, remembering each replica's best epoch on the validation labels.
+
+    Nothing in an epoch reads a value back from the device. The first channel is the one scored.
+    """
+
+    def __init__(self, task: Task, channels: Sequence[Channel]) -> None:
+        self._task = task
+        self._main = channels[0]
+        self._parameters = list(nn.ModuleList(channels).to(task.device).parameters())
+        self._optimizer = self._adam(channels)
+        graph, replicas, device = task.graphs[0], len(task.graphs), task.device
+        self.x = Features(graph.features, replicas, device)
+        self._train = torch.as_tensor(task.train, device=device)
+        self._val = torch.as_tensor(task.val, device=device)
+        labels = torch.as_tensor(graph.labels, device=device)
+        self._train_labels = labels[self._train].expand(replicas, -1)
+        self._val_labels = labels[self._val]
+        self._best_correct = torch.full((replicas,), -1, device=device)
+        self._best_logits = torch.zeros(replicas, graph.num_nodes, graph.num_classes, device=device)
+        self._best_weights = [
+            p.detach().clone() for p in self._parameters if task.keep_best_weights
+        ]
+        self.seed_dropout(0)
+        if task.start:
+            self._load(task.start)
+
+    def _adam(self, channels: Sequence[Channel]) -> torch.optim.Adam:
+        backbone = self._task.backbone
+        decayed = set(self._parameters)
+        if self._task.protocol.decayed == "first_layer":
+            decayed = {
+                p for c in channels for p in c.network.first_layer() + c.propagation.first_layer()
+            }
+        groups = [
+            {"params": [p for p in self._parameters if (p in decayed) == on], "weight_decay": decay}
+            for on, decay in ((True, backbone.weight_decay), (False, 0.0))
+        ]
+        return torch.optim.Adam([g for g in groups if g["params"]], backbone.lr, fused=True)
+
+    def seed_dropout(self, epoch: int) -> None:
+        """Draw masks as a function of `epoch`, so that a resumed run draws the same ones."""
+        task = self._task
+        rng = generator(task.seed, "dropout", epoch)
+        self.drop = Dropout(task.backbone.dropout, rng, task.device)
+
+    def loss(self, logits: Tensor) -> Tensor:
+        """Each replica's mean cross-entropy, summed: replicas share no parameter."""
+        by_class = logits.index_select(1, self._train).mT  # [B, C, train]
+        total = nn.functional.cross_entropy(by_class, self._train_labels, reduction="sum")
+        return total / len(self._train)
+
+    def step(self, losses: Sequence[Tensor]) -> None:
+        for parameter in self._parameters:
+            parameter.grad = None
+        torch.autograd.backward(losses)
+        self._optimizer.step()
+
+    @torch.no_grad()
+    def validate(self, stem: Tensor) -> Tensor:
+        """Score the main channel from its stem. Returns [B] bool: whether each replica improved."""
+        logits = self._main.head(stem)
+        correct = (logits.index_select(1, self._val).argmax(2) == self._val_labels).sum(1)
+        better = (correct > self._best_correct) | (self._task.protocol.scored == "last")
+        self._best_correct = torch.where(better, correct, self._best_correct)
+        self._best_logits = torch.where(better[:, None, None], logits, self._best_logits)
+        for best, current in zip(self._best_weights, self._parameters, strict=False):
+            best.copy_(torch.where(better.view(-1, *[1] * (best.ndim - 1)), current, best))
+        return better
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "parameters": [parameter.detach().clone() for parameter in self._parameters],
+            "optimizer": self._optimizer.state_dict(),
+        }
+
+    def snapshot(self) -> dict[str, Any]:
+        """`state` and the best epoch so far: all that `resume` needs."""
+        return {**self.state(), "best": [self._best_correct, self._best_logits, self._best_weights]}
+
+    def resume(self, snapshot: dict[str, Any]) -> None:
+        self._load(snapshot)
+        correct, logits, weights = snapshot["best"]
+        device = self._task.device
+        self._best_correct, self._best_logits = correct.to(device), logits.to(device)
+        self._best_weights = [weight.to(device) for weight in weights]
+
+    def _load(self, state: dict[str, Any]) -> None:
+        self._assign(state["parameters"])
+        self._optimizer.load_state_dict(copy.deepcopy(state["optimizer"]))
+
+    @torch.no_grad()
+    def _assign(self, values: Sequence[Tensor]) -> None:
+        for parameter, value in zip(self._parameters, values, strict=False):
+            parameter.copy_(value)
+
+    def finish(self) -> Fit:
+        state = self.state()
+        self._assign(self._best_weights)
+        accuracy = [correct / len(self._val) for correct in self._best_correct.tolist()]
+        kept = self._main.propagation.kept_edges()
+        return Fit(self._best_logits.cpu(), accuracy, self._main, state, kept)
+
+
+def train(
+    task: Task,
+    channels: Sequence[Channel],
+    schedule: Callable[[int], Sequence[Channel]] | None = None,
+) -> Fit:
+    """Train `channels`, or in each epoch those that `schedule(epoch)` names; score the first."""
+    trainer, main = Trainer(task, channels), channels[0]
+    for epoch in bar(range(task.backbone.epochs), "training"):
+        active = schedule(epoch) if schedule else channels
+        stems = {channel: channel.stem(trainer.x) for channel in active}
+        # The previous epoch is validated here, where its stem is at hand for nothing.
+        if epoch and task.protocol.scored == "best":
+            with torch.no_grad():
+                trainer.validate(stems[main] if main in stems else main.stem(trainer.x))
+        trainer.step([trainer.loss(c.head(stem, trainer.drop)) for c, stem in stems.items()])
+    with torch.no_grad():
+        trainer.validate(main.stem(trainer.x))
+    return trainer.finish()

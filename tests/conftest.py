@@ -1,0 +1,37 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+from lfr.data import Catalogued
+from tests.helpers import random_graph
+
+torch.set_num_threads(1)
+
+
+@pytest.fixture
+def graph():
+    return random_graph(0)
+
+
+@pytest.fixture(scope="session")
+def mirror():
+    folder = os.environ.get("LFR_DATA_MIRROR")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("real data: set LFR_DATA_MIRROR to a folder of the raw files in PyG's layout")
+    return Path(folder).absolute()
+
+
+@pytest.fixture(scope="session")
+def beside_mirror(mirror):
+    """The folder that holds `npz/` and `poisoned/` next to the mirror."""
+    if not (mirror.parent / "poisoned").is_dir():
+        pytest.skip("published graphs: npz/ and poisoned/ are not beside LFR_DATA_MIRROR")
+    return mirror.parent
+
+
+@pytest.fixture(scope="session")
+def real(mirror, tmp_path_factory):
+    cache = tmp_path_factory.mktemp("data")
+    return lambda name, **options: Catalogued(source=name, **options).load(cache, mirror)

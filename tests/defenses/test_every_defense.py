@@ -1,0 +1,86 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+import torch
+
+from lfr.defenses import LFR, SVD, GNNGuard, Jaccard, NoDefense, ProGNN
+from lfr.errors import Skipped
+from lfr.experiment.store import Store
+from lfr.models import GCN
+from lfr.resources import CPU
+from tests.helpers import BACKBONES, random_graph, split_of, task_of
+
+DEFENSES = [
+    NoDefense(),
+    Jaccard(threshold=0.01),
+    SVD(rank=20),
+    GNNGuard(cut=0.1),
+    GNNGuard(variant="paper"),
+    ProGNN(epochs=20, smoothness=1e-3),
+    LFR(d=30),
+    LFR(d=30, share=False),
+    LFR(d=30, training="joint"),
+]
+TUNED = [Jaccard(), SVD(), GNNGuard(), LFR()]
+
+
+@pytest.mark.parametrize("defense", DEFENSES, ids=repr)
+@pytest.mark.parametrize("backbone", BACKBONES)
+def test_every_defense_trains_every_backbone(backbone, defense):
+    graph = random_graph(0, nodes=90, features=60, isolated=2)
+    fit = defense.fit(task_of(graph, backbone(hidden=16, epochs=40, lr=0.03)))
+    test = split_of(graph).test
+    assert (fit.predictions[0, test] == graph.labels[test]).mean() > 0.6  # chance is a third
+
+
+@pytest.mark.parametrize("defense", [*DEFENSES, Jaccard(threshold=1), GNNGuard(cut=1)], ids=repr)
+@pytest.mark.parametrize("edges", [True, False], ids=["edges", "no_edges"])
+def test_zero_rows_and_fully_pruned_graphs_stay_finite(defense, edges):
+    graph = random_graph(1, isolated=3)
+    x = graph.features.toarray()
+    x[::2] = 0
+    graph = replace(graph, features=sp.csr_array(x))
+    if not edges:
+        graph = replace(graph, adjacency=sp.csr_array((60, 60), dtype=np.float32))
+    for backbone in BACKBONES:
+        assert defense.fit(task_of(graph, backbone(hidden=4, epochs=3))).logits.isfinite().all()
+
+
+@pytest.mark.parametrize("defense", DEFENSES + TUNED, ids=repr)
+def test_test_labels_change_no_prediction(graph, defense):
+    task, labels = task_of(graph), graph.labels.copy()
+    split = split_of(graph)
+    labels[split.test] = (labels[split.test] + 1) % 3
+    relabelled = type(task).of([replace(graph, labels=labels)], split, task.backbone)
+    assert torch.equal(defense.tune(task)[1].logits, defense.tune(relabelled)[1].logits)
+
+
+@pytest.mark.parametrize("defense", TUNED, ids=repr)
+def test_auto_takes_the_first_best_validation_accuracy(defense, tmp_path):
+    graph = random_graph(0, nodes=200, features=60)
+    task = task_of(
+        graph, GCN(hidden=8, epochs=15), checkpoint=Store(tmp_path).checkpoint("cell", 0)
+    )
+    scores = [candidate.fit(task).val_accuracy[0] for candidate in defense.candidates()]
+    assert len(set(scores)) > 1
+    for _ in ("afresh", "from the saved scores"):
+        chosen, fit = defense.tune(task)
+        assert chosen == defense.candidates()[np.argmax(scores)]
+        assert fit.val_accuracy == [max(scores)]
+
+
+def test_a_defense_that_cannot_run_says_why(graph):
+    with pytest.raises(Skipped, match="features"):
+        Jaccard().check(replace(graph, has_features=False), CPU)
+    with pytest.raises(Skipped, match=r"1000000 nodes needs about 37\d+\.\d GB"):
+        ProGNN().check(replace(graph, labels=np.zeros(10**6)), CPU)
+
+
+def test_prognn_resumes_to_the_same_result(graph, tmp_path):
+    task = task_of(graph, GCN(hidden=8))
+    saving = replace(task, checkpoint=Store(tmp_path).checkpoint("cell", 0))
+    ProGNN(epochs=4).fit(saving)
+    assert saving.checkpoint.child("prognn").load()["done"] == 4
+    assert torch.equal(ProGNN(epochs=12).fit(saving).logits, ProGNN(epochs=12).fit(task).logits)

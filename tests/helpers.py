@@ -1,0 +1,117 @@
+import contextlib
+import io
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+import torch
+
+from lfr.cli import main
+from lfr.data.cleaning import clean
+from lfr.data.splits import stratified_split
+from lfr.graph import Flips
+from lfr.models import GCN, GCNII, MLP, SGC, GraphUNet, JKNet
+from lfr.training import Task
+
+ROOT = Path(__file__).parents[1]
+BACKBONES = [GCN, JKNet, SGC, GraphUNet, GCNII, MLP]
+#: Overrides that make a cell take a fraction of a second.
+TINY = ["dataset.nodes=120", "backbone.epochs=8", "backbone.hidden=8", "attack.targets=4"]
+TINY += ["attack.steps=4", "attack.rate=0.03", "defense.epochs=3"]
+
+
+def random_graph(seed, nodes=60, classes=3, features=30, degree=4, isolated=0, density=0.15):
+    """Homophilous, with informative binary features; the last `isolated` nodes have no edge."""
+    rng = np.random.default_rng(seed)
+    labels = np.arange(nodes) % classes
+    chance = np.where(labels[:, None] == labels, 2.0, 0.5) * degree / nodes
+    linked = np.triu(rng.random((nodes, nodes)) < chance, 1)
+    linked[np.arange(nodes - classes), np.arange(classes, nodes)] = True
+    linked[:, nodes - isolated :] = False
+    on_topic = labels[:, None] == np.arange(features) % classes
+    x = rng.random((nodes, features)) < np.where(on_topic, 2, 0.5) * density
+    x[np.arange(nodes), rng.integers(features, size=nodes)] = True
+    return clean(sp.coo_array(linked), x, labels, source="test")
+
+
+def split_of(graph):
+    return stratified_split(graph, 0, 0.2, 0.2)
+
+
+def task_of(graphs, backbone=None, **options):
+    graphs = graphs if isinstance(graphs, list) else [graphs]
+    return Task.of(graphs, split_of(graphs[0]), backbone or GCN(hidden=8, epochs=10), **options)
+
+
+def star_flips(graph, centre, count, seed=0):
+    others = np.delete(np.arange(graph.num_nodes), centre)
+    partners = np.random.default_rng(seed).choice(others, count, replace=False)
+    return Flips.of([(centre, partner) for partner in partners])
+
+
+def dense_normalized(matrix, self_loops=1.0):
+    matrix = matrix + self_loops * torch.eye(len(matrix), dtype=matrix.dtype)
+    degree = matrix.sum(1)
+    scale = torch.where(degree > 0, degree.clamp(min=1e-30) ** -0.5, 0)
+    return scale[:, None] * matrix * scale
+
+
+def dense(matrix, dtype=torch.float32):
+    return torch.as_tensor(matrix.toarray(), dtype=dtype)
+
+
+@dataclass
+class Outcome:
+    status: int
+    text: str
+    out: Path
+
+    @property
+    def results(self):
+        return pd.read_csv(self.out / "results.csv")
+
+
+def arguments(out, *overrides):
+    flags = [item for item in overrides if item.startswith("-")]
+    rest = [item for item in overrides if item not in flags]
+    return [*flags, f"paths.out='{out}'", f"paths.data='{out.parent / 'data'}'", *rest]
+
+
+def run(out, *overrides):
+    """The command, in this process."""
+    text, status = io.StringIO(), 0
+    with (
+        mock.patch.object(sys, "argv", ["run.py", *arguments(out, *overrides)]),
+        contextlib.redirect_stdout(text),
+        contextlib.redirect_stderr(text),
+    ):
+        try:
+            main()
+        except SystemExit as stop:
+            status = stop.code
+    torch.set_num_threads(1)
+    return Outcome(status, text.getvalue(), out)
+
+
+def start(out, *overrides, prefix=(), env=None):
+    """The command, as a process group of its own."""
+    command = [*prefix, sys.executable, str(ROOT / "run.py"), *arguments(out, *overrides)]
+    return subprocess.Popen(
+        command,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
+        env=os.environ | (env or {}),
+    )
+
+
+def finish(process, out):
+    text, _ = process.communicate(timeout=400)
+    return Outcome(process.returncode, text, out)
