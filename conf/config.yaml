@@ -25,6 +25,7 @@ device: auto   # auto, cpu, cuda or cuda:N
 threads: auto
 stack: auto    # targets trained as one model: 1 on a CPU, as many as fit on a GPU
 checkpoint_seconds: 60
+export: auto   # write predictions, flips and the poisoned graph; auto: for dataset=files
 
 packing:       # for joblib and SLURM
   max_jobs: 1000  # at most the cluster's job-array cap

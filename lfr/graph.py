@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
+import torch
 from scipy.sparse.csgraph import connected_components
 
 from lfr.errors import InputError
@@ -86,7 +87,7 @@ class Split:
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """An undirected, simple, unweighted graph. `lfr.data.cleaning.clean` makes one from raw parts."""
+    """Undirected, simple and unweighted. `lfr.data.cleaning.clean` makes one from raw parts."""
 
     adjacency: sp.csr_array  # [N, N] float32, symmetric, 0/1, empty diagonal, sorted indices
     features: sp.csr_array  # [N, F] float32; the identity when the source has none
@@ -131,6 +132,10 @@ class Graph:
         sizes = np.array([self.num_features, self.num_classes, self.has_features])
         structure = self.adjacency.indptr, self.adjacency.indices
         return digest(*structure, x.indptr, x.indices, x.data, self.labels, sizes)
+
+    def edge_index(self) -> torch.Tensor:
+        """[2, 2E]: PyG's form, with both directions."""
+        return torch.as_tensor(np.stack(self.adjacency.nonzero()), dtype=torch.int64)
 
     def neighbours(self, node: int) -> np.ndarray:
         start, stop = self.adjacency.indptr[node : node + 2]

@@ -18,10 +18,15 @@ def is_binary(features: sp.csr_array) -> bool:
     return bool((features.data == 1).all())
 
 
+def overlap(matrix: sp.csr_array, u: np.ndarray, v: np.ndarray) -> np.ndarray:
+    """In how many columns both rows are non-zero."""
+    return _dots(matrix.astype(bool), u, v)
+
+
 def jaccard(features: sp.csr_array, u: np.ndarray, v: np.ndarray) -> np.ndarray:
     """|x_u ∩ x_v| / |x_u ∪ x_v| over the non-zero features."""
     sizes = np.diff(features.indptr)
-    shared = _dots(features.astype(bool), u, v)
+    shared = overlap(features, u, v)
     return shared / np.maximum(sizes[u] + sizes[v] - shared, 1)
 
 

@@ -1,15 +1,15 @@
 """The one training loop."""
 
-import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
 import torch
 from torch import Tensor, nn
 
+from lfr.adam import Adam
 from lfr.graph import Graph, Split
 from lfr.models.base import Backbone, Network
 from lfr.models.layers import Drop, Dropout, Features, Initializer, no_dropout
@@ -19,6 +19,8 @@ from lfr.protocol import Protocol, Weights
 from lfr.randomness import generator
 from lfr.resources import CPU
 from lfr.spectrum.source import Spectra
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Task:
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
     start: dict[str, Any] | None = None  # an earlier `Fit.state`, to carry on from
     keep_best_weights: bool = False  # leave the scored weights in `Fit.channel`
+    _memory: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def of(
@@ -44,6 +47,12 @@ class Task:
         known = np.concatenate([split.train, split.val])
         hidden = [graph.with_labels_of(known) for graph in graphs]
         return cls(hidden, split.train, split.val, backbone, **options)
+
+    def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """For work that all the candidates of a tuning share. It lasts as long as this task."""
+        if key not in self._memory:
+            self._memory[key] = compute()
+        return self._memory[key]
 
     def initializer(self, stage: str, *, fan_out: bool = False) -> Initializer:
         return Initializer(generator(self.seed, stage), len(self.graphs), fan_out=fan_out)
@@ -104,7 +113,9 @@ class Trainer:
     def __init__(self, task: Task, channels: Sequence[Channel]) -> None:
         self._task = task
         self._main = channels[0]
-        self._parameters = list(nn.ModuleList(channels).to(task.device).parameters())
+        modules = nn.ModuleList(channels).to(task.device)
+        self._parameters = list(modules.parameters())
+        self._weights = [*self._parameters, *modules.buffers()]  # with running means, if any
         self._optimizer = self._adam(channels)
         graph, replicas, device = task.graphs[0], len(task.graphs), task.device
         self.x = Features(graph.features, replicas, device)
@@ -115,25 +126,20 @@ class Trainer:
         self._val_labels = labels[self._val]
         self._best_correct = torch.full((replicas,), -1, device=device)
         self._best_logits = torch.zeros(replicas, graph.num_nodes, graph.num_classes, device=device)
-        self._best_weights = [
-            p.detach().clone() for p in self._parameters if task.keep_best_weights
-        ]
+        self._best_weights = [w.detach().clone() for w in self._weights if task.keep_best_weights]
         self.seed_dropout(0)
         if task.start:
             self._load(task.start)
 
-    def _adam(self, channels: Sequence[Channel]) -> torch.optim.Adam:
+    def _adam(self, channels: Sequence[Channel]) -> Adam:
         backbone = self._task.backbone
         decayed = set(self._parameters)
         if self._task.protocol.decayed == "first_layer":
             decayed = {
                 p for c in channels for p in c.network.first_layer() + c.propagation.first_layer()
             }
-        groups = [
-            {"params": [p for p in self._parameters if (p in decayed) == on], "weight_decay": decay}
-            for on, decay in ((True, backbone.weight_decay), (False, 0.0))
-        ]
-        return torch.optim.Adam([g for g in groups if g["params"]], backbone.lr, fused=True)
+        decays = [backbone.weight_decay * (p in decayed) for p in self._parameters]
+        return Adam(self._parameters, backbone.lr, decays)
 
     def seed_dropout(self, epoch: int) -> None:
         """Draw masks as a function of `epoch`, so that a resumed run draws the same ones."""
@@ -161,14 +167,14 @@ class Trainer:
         better = (correct > self._best_correct) | (self._task.protocol.scored == "last")
         self._best_correct = torch.where(better, correct, self._best_correct)
         self._best_logits = torch.where(better[:, None, None], logits, self._best_logits)
-        for best, current in zip(self._best_weights, self._parameters, strict=False):
-            best.copy_(torch.where(better.view(-1, *[1] * (best.ndim - 1)), current, best))
+        for best, current in zip(self._best_weights, self._weights, strict=False):
+            best.copy_(torch.where(better.view([-1, *[1] * best.ndim][: best.ndim]), current, best))
         return better
 
     def state(self) -> dict[str, Any]:
         return {
             "parameters": [parameter.detach().clone() for parameter in self._parameters],
-            "optimizer": self._optimizer.state_dict(),
+            "optimizer": self._optimizer.moments,
         }
 
     def snapshot(self) -> dict[str, Any]:
@@ -184,11 +190,12 @@ class Trainer:
 
     def _load(self, state: dict[str, Any]) -> None:
         self._assign(state["parameters"])
-        self._optimizer.load_state_dict(copy.deepcopy(state["optimizer"]))
+        device = self._task.device
+        self._optimizer.moments = [[t.to(device, copy=True) for t in m] for m in state["optimizer"]]
 
     @torch.no_grad()
     def _assign(self, values: Sequence[Tensor]) -> None:
-        for parameter, value in zip(self._parameters, values, strict=False):
+        for parameter, value in zip(self._weights, values, strict=False):
             parameter.copy_(value)
 
     def finish(self) -> Fit:

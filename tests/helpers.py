@@ -1,6 +1,7 @@
 import contextlib
 import io
 import os
+import signal
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ BACKBONES = [GCN, JKNet, SGC, GraphUNet, GCNII, MLP]
 #: Overrides that make a cell take a fraction of a second.
 TINY = ["dataset.nodes=120", "backbone.epochs=8", "backbone.hidden=8", "attack.targets=4"]
 TINY += ["attack.steps=4", "attack.rate=0.03", "defense.epochs=3"]
+TINY += ["attack.epochs=3", "attack.block_size=300"]
 
 
 def random_graph(seed, nodes=60, classes=3, features=30, degree=4, isolated=0, density=0.15):
@@ -108,6 +110,8 @@ def start(out, *overrides, prefix=(), env=None):
         stderr=subprocess.STDOUT,
         text=True,
         start_new_session=True,
+        # A shell leaves Ctrl-C ignored in what it starts in the background.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         env=os.environ | (env or {}),
     )
 

@@ -1,10 +1,11 @@
 import numpy as np
+import pytest
 import scipy.sparse as sp
 import torch
 
 from lfr.models.layers import Dropout
 from lfr.resources import CPU
-from lfr.sparse import SparseMatrix
+from lfr.sparse import SparseMatrix, block_diagonal
 
 
 def test_product_and_both_gradients_match_finite_differences():
@@ -16,7 +17,19 @@ def test_product_and_both_gradients_match_finite_differences():
     assert torch.autograd.gradcheck(lambda v, h: matrix.with_values(v) @ h, (values, h))
 
 
-def test_dropout_keeps_the_mean_and_drops_its_share():
-    dropped = Dropout(0.3, np.random.default_rng(0), CPU)(torch.ones(1, 501, 199))
-    assert abs((dropped == 0).float().mean() - 0.3) < 0.01
+def test_wide_products_of_a_stack_match_dense_ones():
+    blocks = [sp.random_array((7, 5), density=0.3, format="csr", rng=seed) for seed in (0, 1)]
+    h = torch.randn(2, 5, 80, requires_grad=True)
+    ours = SparseMatrix(block_diagonal(blocks), CPU) @ h
+    expected = torch.tensor(np.stack([block.toarray() for block in blocks])).float() @ h
+    torch.testing.assert_close(ours, expected)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(y.square().sum(), h) for y in (ours, expected))
+    )
+
+
+@pytest.mark.parametrize("rate", [0.3, 0.5])
+def test_dropout_keeps_the_mean_and_drops_its_share(rate):
+    dropped = Dropout(rate, np.random.default_rng(0), CPU)(torch.ones(1, 501, 199))
+    assert abs((dropped == 0).float().mean() - rate) < 0.01
     assert abs(dropped.mean() - 1) < 0.01

@@ -5,7 +5,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch_geometric import nn as pyg
 
-from lfr.defenses import LFR, SVD, GNNGuard, Jaccard, NoDefense
+from lfr.defenses import LFR, SVD, GNNGuard, Jaccard, LFRScreen, NoDefense
 from lfr.models import GCN
 from lfr.models.layers import Features
 from lfr.protocol import Protocol
@@ -19,6 +19,7 @@ STACKABLE = [
     GNNGuard(cut=0.1),
     GNNGuard(variant="paper"),
     LFR(d=30),
+    LFRScreen(min_score=0.1, neighbour_weight=0.25),
 ]
 
 

@@ -6,3 +6,4 @@ steps: 100  # of inner training, for each flip
 lr: 0.01
 degree_test: false
 engine: native  # or deeprobust
+evade: none  # or middle, strictest: insert only what that setting of the defense would keep

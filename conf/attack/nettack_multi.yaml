@@ -4,3 +4,4 @@ budget: degree  # flips per target: a number, or degree
 targets: 40
 degree_test: true
 engine: native  # or deeprobust
+evade: none  # or middle, strictest: insert only what that setting of the defense would keep

@@ -3,17 +3,23 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Annotated, ClassVar, Literal
+from importlib.util import find_spec
+from typing import Annotated, Any, ClassVar, Literal
 
 import torch
 from pydantic import Field
 
+from lfr.errors import InputError
 from lfr.graph import Flips, Graph, PairTest, Split
 from lfr.progress import Checkpoint
 from lfr.resources import CPU
 from lfr.settings import Count, Settings
 
 Engine = Literal["native", "deeprobust"]
+#: Which of a filtering defense's candidate settings inserted edges must get past.
+Evade = Literal["none", "middle", "strictest"]
+#: (edge_index, edge_weight) → logits [N, C], differentiable in the weights.
+Victim = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 Rate = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -27,14 +33,45 @@ class Scene:
     device: torch.device = CPU
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
     insertable: PairTest | None = None  # narrows the edges that Nettack and Mettack may add
+    victim: Victim | None = None
 
 
 class Attack(Settings):
     #: Whether the flips depend on the seed.
     seeded: ClassVar[bool] = True
 
+    @property
+    def victim(self) -> Literal["defended", "undefended"] | None:
+        """The trained model that this attack needs in its scene."""
+        return None
+
+    @property
+    def evasion(self) -> bool:
+        """Whether the flips meet a model that was trained on the clean graph."""
+        return False
+
     def check(self, graph: Graph) -> None:
         """Raise `InputError` if these settings do not suit this graph or this installation."""
+
+
+class SurrogateAttack(Attack):
+    """What Nettack and Mettack have in common."""
+
+    engine: Engine = "native"
+    evade: Evade = "none"
+
+    def identity(self) -> dict[str, Any]:
+        """`evade` acts only through the scene's `insertable`, which is identified by itself."""
+        return {key: value for key, value in super().identity().items() if key != "evade"}
+
+    def check(self, graph: Graph) -> None:
+        if self.engine == "deeprobust" and self.evade != "none":
+            raise InputError("DeepRobust cannot evade a filter. Use attack.engine=native.")
+        if self.engine == "deeprobust" and not find_spec("deeprobust"):
+            raise InputError(
+                "attack.engine=deeprobust needs DeepRobust. Install it with "
+                "`pip install deeprobust`, or use attack.engine=native."
+            )
 
 
 class GlobalAttack(Attack, ABC):

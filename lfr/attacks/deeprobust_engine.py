@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import importlib
-import importlib.util
 import io
 import sys
 from pathlib import Path
@@ -17,24 +16,12 @@ import torch
 from lfr.attacks.base import Scene
 from lfr.attacks.degree_test import THRESHOLD
 from lfr.attacks.surrogate import HIDDEN, Surrogate
-from lfr.errors import InputError
 from lfr.graph import Flips, Graph
 from lfr.randomness import seeded_torch
 from lfr.resources import CPU
 
 #: The module whose names each package's other modules import from the package itself.
 _BASE_MODULES = {"targeted_attack": "base_attack", "global_attack": "base_attack", "defense": "gcn"}
-
-
-def require() -> Path:
-    """DeepRobust's folder."""
-    spec = importlib.util.find_spec("deeprobust")
-    if spec is None or spec.origin is None:
-        raise InputError(
-            "attack.engine=deeprobust needs DeepRobust. Install it with `pip install deeprobust`, "
-            "or use attack.engine=native."
-        )
-    return Path(spec.origin).parent
 
 
 @functools.cache
@@ -48,7 +35,9 @@ def load(package: str, module: str) -> Any:
         return importlib.import_module(f"{name}.{module}")
     stand_in = sys.modules[name] = ModuleType(name)
     try:
-        stand_in.__path__ = [str(require() / "graph" / package)]
+        stand_in.__path__ = [
+            str(Path(importlib.import_module("deeprobust").__path__[0], "graph", package))
+        ]
         base = vars(importlib.import_module(f"{name}.{_BASE_MODULES[package]}"))
         vars(stand_in).update({key: base[key] for key in base if not key.startswith("_")})
         return importlib.import_module(f"{name}.{module}")

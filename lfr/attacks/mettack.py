@@ -5,25 +5,20 @@ from itertools import islice
 import torch
 
 from lfr.attacks import deeprobust_engine
-from lfr.attacks.base import Engine, RatedAttack, Scene
+from lfr.attacks.base import RatedAttack, Scene, SurrogateAttack
 from lfr.attacks.surrogate import Surrogate
-from lfr.graph import Flips, Graph
+from lfr.graph import Flips
 from lfr.progress import bar
 from lfr.resources import require_memory
 from lfr.settings import Count, Positive
 
 
-class Mettack(RatedAttack):
+class Mettack(SurrogateAttack, RatedAttack):
     """Flip, one by one, the pair whose gradient summed over `steps` of training hurts the most."""
 
     steps: Count = 100
     lr: Positive = 0.01
     degree_test: bool = False
-    engine: Engine = "native"
-
-    def check(self, graph: Graph) -> None:
-        if self.engine == "deeprobust":
-            deeprobust_engine.require()
 
     def perturb(self, scene: Scene) -> Flips:
         graph, budget = scene.graph, self.budget(scene.graph)

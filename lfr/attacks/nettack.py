@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from lfr.attacks import deeprobust_engine
-from lfr.attacks.base import Engine, Scene, TargetedAttack
+from lfr.attacks.base import Scene, SurrogateAttack, TargetedAttack
 from lfr.attacks.degree_test import DegreeTest
 from lfr.attacks.surrogate import Surrogate
 from lfr.graph import Flips, Graph, PairTest
@@ -94,16 +94,11 @@ def greedy_flips(
     return Flips.of(chosen)
 
 
-class Nettack(TargetedAttack):
+class Nettack(SurrogateAttack, TargetedAttack):
     """`budget` is a number of flips for each target, or `degree` for max(1, its degree)."""
 
     budget: Count | Literal["degree"] = 1
     degree_test: bool = True
-    engine: Engine = "native"
-
-    def check(self, graph: Graph) -> None:
-        if self.engine == "deeprobust":
-            deeprobust_engine.require()
 
     def budget_for(self, graph: Graph, target: int) -> int:
         return max(1, len(graph.neighbours(target))) if self.budget == "degree" else self.budget

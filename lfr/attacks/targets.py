@@ -24,7 +24,7 @@ def homophilous(graph: Graph) -> np.ndarray:
 
 
 def choose_targets(pool: np.ndarray, margin: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """Of the correct nodes in `pool`: a quarter each by largest and smallest margin, half at random.
+    """Correct nodes of `pool`: a quarter each by largest and smallest margin, half at random.
 
     All of them, if there are no more than `count`.
     """

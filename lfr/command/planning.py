@@ -66,7 +66,7 @@ class Planner:
         return config
 
     def _config(self, point: dict[str, str]) -> dict[str, Any]:
-        """Composing is slow, so it is done once per choice of groups; values go on top, as in Hydra."""
+        """Composing is slow, so it is done once per choice of groups; values go on top."""
         overrides = {
             f"{key}={value}": self._parse(f"{key}={value}") for key, value in point.items()
         }

@@ -13,6 +13,7 @@ from lfr.command.planning import Planner, distinct, make_importable, plugin_fold
 from lfr.command.worker import show_log
 from lfr.errors import InputError
 from lfr.experiment.cell import Cell
+from lfr.experiment.exports import export_folder
 from lfr.experiment.runner import log_path
 from lfr.experiment.status import describe_size, describe_status
 from lfr.experiment.store import Store
@@ -59,6 +60,8 @@ def _run(context: HydraContext, config: DictConfig, cells: Sequence[Cell]) -> No
     for cell, row in failed.items():
         print(f"Failed: {cell}: {row['reason']} (log: {log_path(cell)})", file=sys.stderr)
     _report(cells, pages=any(cell.options.experiment for cell in cells))
+    if exports := {folder.parent for folder in map(export_folder, cells) if folder}:
+        print(f"Predictions and flips: {min(exports)}/<key>/, by the key in results.csv")
     if failed:
         sys.exit(FAILED)
 

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import scipy.sparse as sp
@@ -81,5 +81,9 @@ def write_graph(graph: Graph, file: BinaryIO) -> None:
     """In the format that `read_graph` and DeepRobust's `Dataset.load_npz` read."""
     matrices = {"adj": graph.adjacency} | ({"attr": graph.features} if graph.has_features else {})
     parts = {f"{name}_{part}": getattr(m, part) for name, m in matrices.items() for part in _PARTS}
-    names = {"labels": graph.labels, "node_ids": graph.node_ids, "class_names": graph.class_names}
+    names: dict[str, Any] = {
+        "labels": graph.labels,
+        "node_ids": graph.node_ids,
+        "class_names": graph.class_names,
+    }
     np.savez_compressed(file, **parts, **names)

@@ -5,6 +5,7 @@ from lfr.defenses.gnnguard import GNNGuard
 from lfr.defenses.jaccard import Jaccard
 from lfr.defenses.lfr import LFR
 from lfr.defenses.prognn import ProGNN
+from lfr.defenses.screen import LFRScreen
 from lfr.defenses.svd import SVD
 
-__all__ = ["LFR", "SVD", "Defense", "GNNGuard", "Jaccard", "NoDefense", "ProGNN"]
+__all__ = ["LFR", "SVD", "Defense", "GNNGuard", "Jaccard", "LFRScreen", "NoDefense", "ProGNN"]

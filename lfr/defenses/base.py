@@ -1,23 +1,36 @@
 """What a defense is, and the one way in which all of them are tuned."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import torch
 
 from lfr.errors import Skipped
-from lfr.graph import Graph
-from lfr.models.propagation import Propagation
+from lfr.graph import Graph, PairTest
+from lfr.models.layers import Features
+from lfr.models.propagation import Adjacency, Propagation
+from lfr.models.weighted import AdjacencyPropagation, WeightedGraph
 from lfr.progress import bar
+from lfr.protocol import Weights
 from lfr.settings import Settings
 from lfr.training import Channel, Fit, Task, train
+
+Relaxation = Callable[[WeightedGraph], Propagation]
+
+
+def relaxed(task: Task, matrix: Adjacency, weights: Weights = "normalized") -> Propagation:
+    ones = torch.ones(1, task.graphs[0].num_nodes, 1, device=task.device)
+    loops = task.backbone.self_loops
+    return AdjacencyPropagation(matrix, ones, loops, normalized=weights == "normalized")
 
 
 class Defense(Settings):
     """Override `propagation` to change what the backbone sees, or `fit` to change its training."""
 
-    #: For each setting that may be `auto`, the values to choose among. The first wins a tie.
+    #: For each setting that may be `auto`, the values to choose among, mildest first.
+    #: The first wins a tie.
     grid: ClassVar[dict[str, Sequence[Any]]] = {}
     #: The switches of `Protocol` that this defense reads and others do not.
     switches: ClassVar[tuple[str, ...]] = ()
@@ -37,6 +50,24 @@ class Defense(Settings):
         """Train with these settings, of which none is `auto`."""
         return train(task, [Channel(task.network(), self.propagation(task))])
 
+    def edge_filter(self, task: Task) -> PairTest | None:
+        """Which new edges would get through, for an attacker who knows. None: all of them."""
+        return None
+
+    def relaxation(self, task: Task, fit: Fit) -> Relaxation:
+        """This defense's operator as a function of edge weights that has a gradient."""
+        test = self.edge_filter(task)
+        return lambda graph: relaxed(task, (graph.where(test) if test else graph).adjacency())
+
+    def transfer(self, fit: Fit, task: Task) -> Fit:
+        """Apply a trained model, unchanged, to the task's graph."""
+        propagation = self.propagation(task).to(task.device)
+        propagation.load_state_dict(fit.channel.propagation.state_dict())
+        with torch.no_grad():
+            x = Features(task.graphs[0].features, 1, task.device)
+            logits = fit.channel.network(x, propagation).cpu()
+        return replace(fit, logits=logits, kept_edges=propagation.kept_edges())
+
     def undecided(self) -> list[str]:
         return [name for name in self.grid if self.effective().get(name) == "auto"]
 
@@ -44,6 +75,10 @@ class Defense(Settings):
         names = self.undecided()
         choices = itertools.product(*(self.grid[name] for name in names))
         return [self.model_copy(update=dict(zip(names, values, strict=True))) for values in choices]
+
+    def merit(self, val_accuracy: float) -> float:
+        """What `tune` maximises."""
+        return val_accuracy
 
     def tune(self, task: Task) -> tuple[Self, Fit]:
         """Settle each `auto` by validation accuracy on a task of one graph, and train with that."""
@@ -55,9 +90,10 @@ class Defense(Settings):
         best = None
         for candidate in bar(candidates[len(scores) :], "tuning"):
             fit = candidate.fit(task)
-            if fit.val_accuracy[0] > max(scores, default=-1.0):
+            score = candidate.merit(fit.val_accuracy[0])
+            if score > max(scores, default=-1.0):
                 best = fit
-            scores.append(fit.val_accuracy[0])
+            scores.append(score)
             if checkpoint.due():
                 checkpoint.save({"scores": scores})
         winner = candidates[scores.index(max(scores))]
@@ -72,3 +108,6 @@ class NoDefense(Defense):
 
     def propagation(self, task: Task) -> Propagation:
         return task.propagation(weights=task.protocol.adjacency)
+
+    def relaxation(self, task: Task, fit: Fit) -> Relaxation:
+        return lambda graph: relaxed(task, graph.adjacency(), task.protocol.adjacency)

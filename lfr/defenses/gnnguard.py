@@ -11,10 +11,11 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor, nn
 
-from lfr.defenses.base import Defense
-from lfr.graph import Graph, row_indices
+from lfr.defenses.base import Defense, Relaxation
+from lfr.graph import Graph, PairTest, row_indices
 from lfr.models.layers import Features
 from lfr.models.propagation import Adjacency, Propagation, SparseAdjacency, inverse_sqrt
+from lfr.models.weighted import WeightedGraph
 from lfr.settings import Auto, Fraction, NonNegative
 from lfr.similarity import cosine
 from lfr.sparse import SparseMatrix, block_diagonal
@@ -24,15 +25,22 @@ from lfr.training import Fit, Task
 class _Guard(Propagation):
     """Weighs the entries of A + I, of all replicas in one vector, by their ends' similarity."""
 
-    def __init__(self, graphs: Sequence[Graph], device: torch.device) -> None:
+    def __init__(
+        self, graphs: Sequence[Graph], device: torch.device, weighted: WeightedGraph | None
+    ) -> None:
+        """`weighted` replaces the edges of a single graph."""
         super().__init__()
         self._graphs, self._size = graphs, graphs[0].num_nodes
         identity = sp.eye_array(self._size, format="csr")
-        self._entries = block_diagonal([graph.adjacency + identity for graph in graphs])
+        self._entries = (
+            weighted.entries
+            if weighted
+            else block_diagonal([graph.adjacency + identity for graph in graphs])
+        )
         self._matrix = SparseMatrix(self._entries, device)
         self._pattern = self._matrix.pattern
         self._loops = (self._pattern.rows == self._pattern.columns).float()
-        self._edges = 1 - self._loops
+        self._edges = weighted.matrix.values if weighted else 1 - self._loops
         # By hop, of the latest pass.
         self._weights: dict[int, Tensor] = {}
         self._alive: dict[int, Tensor] = {}
@@ -60,7 +68,7 @@ class _Guard(Propagation):
         return self._matrix.with_values(self._weigh(self._cosine(layer_input), hop)) @ h
 
     def adjacency(self) -> Adjacency:
-        weights = self._matrix.with_values(self._weights[0] * self._edges)
+        weights = self._matrix.with_values(self._weights[0] * (1 - self._loops))
         return SparseAdjacency(weights, len(self._graphs))
 
     def kept_edges(self) -> Sequence[np.ndarray] | None:
@@ -73,10 +81,16 @@ class _Guard(Propagation):
 
 
 class ReleasedGuard(_Guard):
-    """N(w) with w = exp(a), a_ij = s_ij / Σ_j s_ij over survivors and a_ii = 1 / (survivors + 1)."""
+    """N(exp(a)), with a_ij = s_ij / Σ_j s_ij over survivors and a_ii = 1 / (survivors + 1)."""
 
-    def __init__(self, graphs: Sequence[Graph], device: torch.device, cut: float) -> None:
-        super().__init__(graphs, device)
+    def __init__(
+        self,
+        graphs: Sequence[Graph],
+        device: torch.device,
+        weighted: WeightedGraph | None,
+        cut: float,
+    ) -> None:
+        super().__init__(graphs, device, weighted)
         self._cut = cut
 
     def _survivors(self, similarity: Tensor, hop: int) -> Tensor:
@@ -98,22 +112,24 @@ class ReleasedGuard(_Guard):
 class PaperGuard(_Guard):
     """ω_l = β ω_{l−1} + (1 − β) a_l, where a learned gate on (a_ij, a_ji) has pruned a_l."""
 
-    def __init__(self, graphs: Sequence[Graph], device: torch.device) -> None:
-        super().__init__(graphs, device)
+    def __init__(
+        self, graphs: Sequence[Graph], device: torch.device, weighted: WeightedGraph | None
+    ) -> None:
+        super().__init__(graphs, device, weighted)
         self.gate = nn.Parameter(torch.ones(len(graphs), 2))  # starts open for every edge
         self.memory_logit = nn.Parameter(torch.zeros(len(graphs)))  # β = ½
         self._replica = self._pattern.rows // self._size
 
     def _weigh(self, similarity: Tensor, hop: int) -> Tensor:
+        neighbours = self._row_total((similarity > 0) * self._edges)
         similarity = similarity.clamp(min=0) * self._edges
-        neighbours = self._row_total((similarity > 0).float())
         shares = similarity / self._row_total(similarity).clamp(min=1e-12)
         attention = (shares * neighbours + self._loops) / (neighbours + 1)
         both_ways = torch.stack([attention, attention[self._pattern.transpose[1]]], 1)
         odds = (both_ways * self.gate.index_select(0, self._replica)).sum(1).sigmoid()
         # The paper's threshold has no gradient, so the gate learns through the sigmoid behind it.
         passes = (odds >= 0.5).float() + (odds - odds.detach())
-        weights = attention * (passes * self._edges + self._loops)
+        weights = attention * passes.lerp(torch.ones_like(passes), self._loops)
         if hop:
             memory = self.memory_logit.sigmoid().index_select(0, self._replica)
             weights = weights.lerp(self._weights[hop - 1], memory)
@@ -135,10 +151,23 @@ class GNNGuard(Defense):
     def effective(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude={"cut"} if self.variant == "paper" else None)
 
-    def propagation(self, task: Task) -> Propagation:
+    def propagation(self, task: Task, weighted: WeightedGraph | None = None) -> Propagation:
         if self.variant == "paper":
-            return PaperGuard(task.graphs, task.device)
-        return ReleasedGuard(task.graphs, task.device, float(self.cut))
+            return PaperGuard(task.graphs, task.device, weighted)
+        return ReleasedGuard(task.graphs, task.device, weighted, float(self.cut))
+
+    def edge_filter(self, task: Task) -> PairTest:
+        """That of the first layer."""
+        cut = 0.0 if self.variant == "paper" else float(self.cut)
+        return lambda u, v: cosine(task.graphs[0].features, u, v) >= max(cut, 1e-12)
+
+    def relaxation(self, task: Task, fit: Fit) -> Relaxation:
+        def relax(graph: WeightedGraph) -> Propagation:
+            guard = self.propagation(task, graph).to(task.device)
+            guard.load_state_dict(fit.channel.propagation.state_dict())
+            return guard
+
+        return relax
 
     def fit(self, task: Task) -> Fit:
         backbone = task.backbone.model_copy(update={"weight_decay": self.weight_decay})

@@ -2,10 +2,8 @@
 
 from typing import Any, ClassVar
 
-import numpy as np
-
 from lfr.defenses.base import Defense
-from lfr.graph import Graph
+from lfr.graph import PairTest
 from lfr.models.propagation import Propagation, PrunedPropagation
 from lfr.settings import Auto, Fraction
 from lfr.similarity import cosine, is_binary, jaccard
@@ -21,10 +19,11 @@ class Jaccard(Defense):
     needs_features = True
     stackable = True
 
-    def keeps(self, graph: Graph, u: np.ndarray, v: np.ndarray) -> np.ndarray:
-        measure = jaccard if is_binary(graph.features) else cosine
-        return measure(graph.features, u, v) >= float(self.threshold)
+    def edge_filter(self, task: Task) -> PairTest:
+        features = task.graphs[0].features
+        measure = jaccard if is_binary(features) else cosine
+        return lambda u, v: measure(features, u, v) >= float(self.threshold)
 
     def propagation(self, task: Task) -> Propagation:
-        kept = [self.keeps(graph, *graph.edges.T) for graph in task.graphs]
+        kept = [self.edge_filter(task)(*graph.edges.T) for graph in task.graphs]
         return PrunedPropagation(task.graphs, kept, task.device, task.backbone.self_loops)

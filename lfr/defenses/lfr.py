@@ -6,7 +6,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from lfr.defenses.base import Defense
+from lfr.defenses.base import Defense, Relaxation, relaxed
 from lfr.graph import Graph
 from lfr.models.base import Network
 from lfr.models.layers import Features, Initializer
@@ -79,6 +79,9 @@ class LFR(Defense):
 
     def propagation(self, task: Task) -> Propagation:
         return task.propagation(weights=task.protocol.lfr_adjacency)
+
+    def relaxation(self, task: Task, fit: Fit) -> Relaxation:
+        return lambda graph: relaxed(task, graph.adjacency(), task.protocol.lfr_adjacency)
 
     def fit(self, task: Task) -> Fit:
         fan_out = task.protocol.lfr_init == "fan_out"

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from lfr.defenses.base import Defense
 from lfr.defenses.svd import KEPT_WEIGHT
+from lfr.errors import Skipped
 from lfr.graph import Graph
 from lfr.models.layers import Features
 from lfr.models.propagation import Adjacency, DenseAdjacency, Propagation, inverse_sqrt
@@ -107,6 +108,9 @@ class ProGNN(Defense):
     def check(self, graph: Graph, device: torch.device) -> None:
         needed = DENSE_MATRICES * 4 * graph.num_nodes**2
         require_memory(needed, device, f"Pro-GNN on {graph.num_nodes} nodes")
+
+    def transfer(self, fit: Fit, task: Task) -> Fit:
+        raise Skipped("Pro-GNN predicts on the graph that it learned, so evasion does not apply")
 
     def fit(self, task: Task) -> Fit:
         run = ProGNNRun(self, task)

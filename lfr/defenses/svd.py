@@ -9,13 +9,13 @@ import torch
 from scipy.sparse.linalg import eigsh
 from torch import Tensor
 
-from lfr.defenses.base import Defense
+from lfr.defenses.base import Defense, Relaxation, relaxed
 from lfr.graph import Graph
 from lfr.models.layers import Features
 from lfr.models.propagation import Adjacency, Propagation, inverse_sqrt
 from lfr.randomness import generator
 from lfr.settings import Auto, Count
-from lfr.training import Task
+from lfr.training import Fit, Task
 
 #: An edge counts as kept if its weight in a reconstructed adjacency is at least this.
 KEPT_WEIGHT = 0.5
@@ -51,7 +51,7 @@ class LowRankAdjacency(Adjacency):
 
 
 class LowRankPropagation(Propagation):
-    """N(A_k + sI) h, in factors. A node whose row sum is not positive sends and receives nothing."""
+    """N(A_k + sI) h, in factors. A node whose row sum is not positive is cut off."""
 
     def __init__(
         self, graphs: Sequence[Graph], rank: int, device: torch.device, self_loops: float = 1.0
@@ -82,6 +82,21 @@ class LowRankPropagation(Propagation):
         ]
 
 
+class _FirstOrderTruncation(Adjacency):
+    """PM + MP − PMP with P = UUᵀ of the clean graph: A_k there, and to first order nearby."""
+
+    def __init__(self, vectors: Tensor, matrix: Adjacency) -> None:
+        image = matrix @ vectors
+        half = image - vectors @ (vectors.mT @ image) / 2
+        self._left, self._right = torch.cat([vectors, half], 2), torch.cat([half, vectors], 2)
+
+    def __matmul__(self, h: Tensor) -> Tensor:
+        return self._left @ (self._right.mT @ h)
+
+    def round_trips(self) -> Tensor:
+        return (self._left @ (self._right.mT @ self._left) * self._right).sum(2, keepdim=True)
+
+
 class SVD(Defense):
     """Propagate with the rank-`rank` approximation of A, negative entries and diagonal included."""
 
@@ -93,3 +108,8 @@ class SVD(Defense):
     def propagation(self, task: Task) -> Propagation:
         loops = task.backbone.self_loops
         return LowRankPropagation(task.graphs, int(self.rank), task.device, loops)
+
+    def relaxation(self, task: Task, fit: Fit) -> Relaxation:
+        vectors = truncate(task.graphs[0].adjacency, int(self.rank))[1]
+        basis = torch.as_tensor(vectors[None].copy(), dtype=torch.float32, device=task.device)
+        return lambda graph: relaxed(task, _FirstOrderTruncation(basis, graph.adjacency()))

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from lfr.attacks import Attack, TargetedAttack
+from lfr.attacks.base import SurrogateAttack
 from lfr.data import Dataset
-from lfr.defenses import Defense
+from lfr.defenses import Defense, NoDefense
 from lfr.experiment.schema import GROUPS, Options, component, validated
 from lfr.experiment.store import Row, Store, key_of
 from lfr.graph import Graph, Split
@@ -97,19 +98,42 @@ class Cell:
         paths = self.options.paths
         return Store(paths.out, paths.reference, STALE.get(self.options.rerun, ()), since)
 
-    def _switches(self) -> dict[str, Any]:
-        """The protocol's switches that can change this cell."""
-        read = ["scored", "decayed", *self.defense.switches]
+    @cached_property
+    def evaded(self) -> Defense | None:
+        """The defense whose filter the attack's insertions must pass."""
+        evade = self.attack.evade if isinstance(self.attack, SurrogateAttack) else "none"
+        if evade == "none" or type(self.defense).edge_filter is Defense.edge_filter:
+            return None
+        candidates = self.defense.candidates()
+        return candidates[-1 if evade == "strictest" else len(candidates) // 2]
+
+    @property
+    def victim(self) -> Defense | None:
+        """The defense of the trained model that the attack works against."""
+        return {"defended": self.defense, "undefended": NoDefense(), None: None}[self.attack.victim]
+
+    def _switches(self, defense: Defense) -> dict[str, Any]:
+        """The protocol's switches that can change a training under this defense."""
+        read = ["scored", "decayed", *defense.switches]
         read += ["warm_start", "target_pool"] if self.targeted else []
         return {name: getattr(self.protocol, name) for name in read}
 
     @cached_property
     def attack_identity(self) -> dict[str, Any]:
-        identity = {"graph": self.graph.digest, "attack": self.attack.identity()}
+        identity: dict[str, Any] = {"graph": self.graph.digest, "attack": self.attack.identity()}
         if self.attack.seeded:
             identity |= {"split": self.split.digest, "seed": self.options.split_seed}
         if self.targeted:
             identity |= {"backbone": self.backbone.identity(), "pool": self.protocol.target_pool}
+        if self.evaded:
+            identity["evaded"] = self.evaded.identity()
+        if self.victim:
+            identity["victim"] = [
+                self.backbone.identity(),
+                self.victim.identity(),
+                self._switches(self.victim),
+                self.options.seed,
+            ]
         return identity
 
     @cached_property
@@ -124,12 +148,14 @@ class Cell:
         }
         if "attack" in reads:
             identity["attack"] = self.attack_identity
+        if self.attack.evasion:
+            identity["evasion"] = True
         if "defense" in reads:
             identity |= {"defense": self.defense.identity(), "seed": options.seed}
         if "protocol" in reads:
             identity |= {
                 "backbone": self.backbone.identity(),
-                "protocol": self._switches(),
+                "protocol": self._switches(self.defense),
                 "split": self.split.digest,
             }
         return key_of(identity)
@@ -137,17 +163,14 @@ class Cell:
     def header(self) -> Row:
         """The part of a row that is known before the cell runs."""
         settings: dict[str, Any] = {}
-        customised: dict[str, Any] = {}
         methods = {"pipeline": PIPELINE_VERSION}
         for group in self.names:
             part: Settings = getattr(self, group)
             methods[group] = part.version
-            for name, value in (
-                self._switches() if group == "protocol" else part.effective()
-            ).items():
-                settings[f"{group}.{name}"] = value
-                if getattr(part, name) != type(part).model_fields[name].default:
-                    customised[f"{group}.{name}"] = value
+            values = self._switches(self.defense) if group == "protocol" else part.effective()
+            settings |= {f"{group}.{name}": value for name, value in values.items()}
+        if "attack.evade" in settings and not self.evaded:
+            settings["attack.evade"] = "none"  # with no filter to evade, it is the plain attack
         config = {
             key: {k: v for k, v in node.items() if v is not None} if key in GROUPS else node
             for key, node in self.config.items()
@@ -163,7 +186,6 @@ class Cell:
             "split": self.split.digest[:12],
             "attack_key": key_of(self.attack_identity),
             "settings": settings,
-            "customised": customised,
             "method_versions": methods,
             "config": config,
         }

@@ -12,12 +12,13 @@ from lfr.attacks import GlobalAttack, TargetedAttack
 from lfr.attacks.targets import margins
 from lfr.defenses import Defense
 from lfr.experiment.cell import Cell
+from lfr.experiment.exports import export_global, export_targets
 from lfr.experiment.poisoning import Poisoning, poisoning
 from lfr.experiment.store import Row, Store
+from lfr.experiment.victims import clean_task, trained_victim
 from lfr.graph import Flips, Graph
 from lfr.progress import bar
 from lfr.resources import memory_of
-from lfr.spectrum.source import Spectra
 from lfr.training import Fit, Task
 
 
@@ -62,7 +63,12 @@ def stack_size(cell: Cell, device: torch.device) -> int:
 def _score_global(cell: Cell, task: Task, flips: Flips) -> Row:
     graph, test = cell.graph, cell.split.test
     poisoned = task.graphs[0].flip(flips)
-    tuned, fit = cell.defense.tune(replace(task, graphs=[poisoned]))
+    if cell.attack.evasion:
+        tuned, fit = trained_victim(cell.defense, task)
+        fit = tuned.transfer(fit, replace(task, graphs=[poisoned]))
+    else:
+        tuned, fit = cell.defense.tune(replace(task, graphs=[poisoned]))
+    export_global(cell, flips, fit.logits[0])
     return {
         "accuracy": float((fit.predictions[0, test] == graph.labels[test]).mean()),
         "val_accuracy": fit.val_accuracy[0],
@@ -103,6 +109,7 @@ def _score_targets(cell: Cell, task: Task, attacked: Poisoning) -> Row:
                     "flips": flips.pairs.tolist(),
                     "margin": float(margins(fit.logits[replica, [node]], graph.labels[[node]])[0]),
                     "correct": bool(fit.logits[replica, node].argmax() == graph.labels[node]),
+                    "logits": fit.logits[replica, node].tolist(),
                     "val_accuracy": fit.val_accuracy[replica],
                     **_edge_counts(graph, stacked.graphs[replica], fit, replica),
                 }
@@ -111,6 +118,8 @@ def _score_targets(cell: Cell, task: Task, attacked: Poisoning) -> Row:
             state["start"] = fit.state
         checkpoint.save(state)
         stacked.checkpoint.discard()
+    logits = torch.tensor([outcome["logits"] for outcome in outcomes])
+    export_targets(cell, attacked.targets, attacked.flips, logits)
     kept_keys = ("node", "degree", "flips", "margin", "correct")
     return {
         "accuracy": float(np.mean([outcome["correct"] for outcome in outcomes])),
@@ -141,17 +150,9 @@ def _shortfalls(cell: Cell, attacked: Poisoning) -> list[str]:
 def evaluate(cell: Cell, store: Store, device: torch.device) -> Row:
     cell.defense.check(cell.graph, device)
     attacked = poisoning(cell, store, device)
-    spectra = Spectra(device, store.arrays, near=cell.graph if cell.targeted else None)
-    task = Task.of(
-        [cell.graph],
-        cell.split,
-        cell.backbone,
-        protocol=cell.protocol,
-        seed=cell.options.seed,
-        device=device,
-        spectra=spectra,
-        checkpoint=store.checkpoint(cell.key, cell.options.checkpoint_seconds),
-    )
+    checkpoint = store.checkpoint(cell.key, cell.options.checkpoint_seconds)
+    task = replace(clean_task(cell, store, device), checkpoint=checkpoint)
+    spectra = task.spectra
     started = time.perf_counter()
     if cell.targeted:
         result = _score_targets(cell, task, attacked)

@@ -9,7 +9,7 @@ Axes = Mapping[str, Sequence[str]]
 
 def narrowed(grids: Sequence[Axes], asked: Axes) -> list[Axes]:
     """A value that the experiment has selects the cells that have it; any other goes everywhere."""
-    result = []
+    result: list[Axes] = []
     for grid in grids:
         axes = dict(grid)
         for key, values in asked.items():

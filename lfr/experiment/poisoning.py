@@ -1,7 +1,7 @@
 """A cell's attack: its targets and flips, computed once for all cells that share them."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from lfr.defenses import NoDefense
 from lfr.errors import InputError, Skipped
 from lfr.experiment.cell import Cell
 from lfr.experiment.store import Store, key_of
+from lfr.experiment.victims import clean_task, differentiable
 from lfr.graph import Flips
 from lfr.progress import bar
 from lfr.training import Task
@@ -67,5 +68,11 @@ def poisoning(cell: Cell, store: Store, device: torch.device) -> Poisoning:
     options = cell.options
     checkpoint = store.checkpoint(key_of(cell.attack_identity), options.checkpoint_seconds)
     scene = Scene(cell.graph, cell.split, options.split_seed, device, checkpoint)
-    arrays = store.arrays("attacks", cell.attack_identity, lambda: _attack(cell, scene).as_arrays())
-    return Poisoning.from_arrays(arrays)
+
+    def compute() -> Arrays:
+        task = clean_task(cell, store, device)
+        insertable = cell.evaded.edge_filter(task) if cell.evaded else None
+        victim = differentiable(cell.victim, task) if cell.victim else None
+        return _attack(cell, replace(scene, insertable=insertable, victim=victim)).as_arrays()
+
+    return Poisoning.from_arrays(store.arrays("attacks", cell.attack_identity, compute))

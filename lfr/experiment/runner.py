@@ -6,7 +6,7 @@ import logging
 import platform
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from filelock import Timeout
 
 import lfr
 from lfr.errors import InputError, Skipped
+from lfr.experiment import measurements
 from lfr.experiment.cell import Cell
 from lfr.experiment.evaluation import evaluate
 from lfr.experiment.store import Row, Store
@@ -26,7 +27,12 @@ log = logging.getLogger(__name__)
 LIBRARIES = ("torch", "torch-geometric", "numpy", "scipy", "numba", "hydra-core", "deeprobust")
 #: Below this, more threads are no faster, and one makes results the same under every launcher.
 SMALL_GRAPH = 1000
-MEASURES: dict[str, Callable[[Cell, Store, torch.device], Row]] = {"accuracy": evaluate}
+MEASURES: dict[str, Callable[[Cell, Store, torch.device], Row]] = {
+    "accuracy": evaluate,
+    "statistics": measurements.statistics,
+    "spectrum_time": measurements.spectrum_time,
+    "spectrum_shift": measurements.spectrum_shift,
+}
 
 
 @functools.cache
@@ -34,7 +40,8 @@ def versions() -> dict[str, str]:
     sources = sorted(Path(lfr.__file__).parent.rglob("*.py"))
     found = {"lfr": lfr.__version__, "code": content_digest(*sources)[:12]}
     for name in LIBRARIES:
-        found |= {name: package.version for package in importlib.metadata.distributions(name=name)}
+        with suppress(importlib.metadata.PackageNotFoundError):  # DeepRobust is optional
+            found[name] = importlib.metadata.version(name)
     return found | {"python": platform.python_version()}
 
 

@@ -72,6 +72,7 @@ class Options(Settings):
     device: Annotated[str, Field(pattern=DEVICE_PATTERN)]
     threads: Count | Auto
     stack: Count | Auto
+    export: bool | Auto
     rerun: Literal["failed", "skipped", "cells", "all"]
     clear: list[Literal["attacks", "spectra", "progress"]]
     checkpoint_seconds: NonNegative
@@ -148,7 +149,7 @@ def _one_field(kind: type[Settings], key: str) -> type[Settings]:
 
 
 def component(group: str, node: Mapping[str, Any]) -> Settings:
-    """A key that belongs to another choice is checked and then ignored, so one sweep can mix them."""
+    """A key of another choice is checked and then ignored, so that one sweep can mix choices."""
     given = {key: value for key, value in node.items() if value is not None}
     if "name" not in given or "_target_" not in given:
         raise InputError(f"The YAML file of this {group} needs the keys `name` and `_target_`.")

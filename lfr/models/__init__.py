@@ -6,6 +6,7 @@ from lfr.models.gcnii import GCNII
 from lfr.models.graph_unet import GraphUNet
 from lfr.models.jknet import JKNet
 from lfr.models.mlp import MLP
+from lfr.models.pyg import PyGBackbone
 from lfr.models.sgc import SGC
 
-__all__ = ["GCN", "GCNII", "MLP", "SGC", "Backbone", "GraphUNet", "JKNet", "Network"]
+__all__ = ["GCN", "GCNII", "MLP", "SGC", "Backbone", "GraphUNet", "JKNet", "Network", "PyGBackbone"]

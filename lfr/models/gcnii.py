@@ -35,7 +35,7 @@ class GCNIINetwork(Network):
 
 
 class GCNII(Backbone):
-    """H′ = ReLU[((1 − α) Â H + α H₀)((1 − β_l) I + β_l W)], β_l = ln(1 + θ/l); linear in and out."""
+    """H′ = ReLU[((1 − α) Â H + α H₀)((1 − β_l) I + β_l W)] with β_l = ln(1 + θ/l)."""
 
     alpha: Fraction = 0.1
     theta: Positive = 0.5

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -19,12 +20,17 @@ class Features:
     """The node features X [N, F], shared by all replicas. Sparse features stay sparse."""
 
     def __init__(self, matrix: sp.csr_array, replicas: int, device: torch.device) -> None:
-        self.matrix = matrix
+        self._matrix, self._device = matrix, device
         self._x: Tensor | SparseMatrix
         if density(matrix) > DENSE_ABOVE:
             self._x = torch.as_tensor(matrix.toarray(), device=device).expand(replicas, -1, -1)
         else:
             self._x = SparseMatrix(block_diagonal([matrix] * replicas), device)
+
+    @cached_property
+    def dense(self) -> Tensor:
+        """[N, F], for models that take nothing else."""
+        return torch.as_tensor(self._matrix.toarray(), device=self._device)
 
     def __matmul__(self, weight: Tensor) -> Tensor:
         """[B, F, H] → [B, N, H]."""
@@ -88,11 +94,16 @@ class Dropout:
         if self._on_gpu:
             kept = torch.rand(shape, generator=self._on_gpu, device=h.device) >= self._probability
             return h * (kept / (1 - self._probability))
-        # Sixteen raw bits per entry cost a tenth of torch's Bernoulli sampler.
-        bits = self._rng.bit_generator.random_raw(-(-shape.numel() // 4)).view(np.uint16)
-        mask = (bits[: shape.numel()] >= int(self._probability * 2**16)).astype(np.float32)
-        mask *= 1 / (1 - self._probability)
-        return h * torch.from_numpy(mask).view(shape)
+        return h * torch.from_numpy(self._mask(shape.numel())).view(shape)
+
+    def _mask(self, size: int) -> np.ndarray:
+        """From raw random bits, which cost a small part of torch's Bernoulli sampler."""
+        draw = self._rng.bit_generator.random_raw
+        if self._probability == 0.5:
+            bits = np.unpackbits(draw(-(-size // 64)).view(np.uint8), count=size)
+            return (bits + bits).astype(np.float32)
+        kept = draw(-(-size // 4)).view(np.uint16)[:size] >= int(self._probability * 2**16)
+        return kept * np.float32(1 / (1 - self._probability))
 
 
 def no_dropout(h: Tensor) -> Tensor:

@@ -61,7 +61,7 @@ class Propagation(nn.Module, ABC):
 
     @abstractmethod
     def forward(self, h: Tensor, hop: int, layer_input: Tensor | Features) -> Tensor:
-        """[B, N, H] → [B, N, H].
+        """[B, N, H] → [B, N, H], as a tensor that the caller may change in place.
 
         `hop` counts the propagations of one pass from 0. `layer_input` is what the layer received
         before its weights, for operators that attend to it.
@@ -96,6 +96,14 @@ class SparsePropagation(Propagation):
         self._raw = block_diagonal(list(adjacencies))
         matrix = normalize(self._raw, self_loops) if normalized else self._raw
         self._matrix = SparseMatrix(matrix, device, symmetric=True)
+        self._plain = normalized and bool((self._raw.data == 1).all())
+
+    def edge_index(self) -> Tensor | None:
+        """The graph in PyG's form, unless this operator weighs its edges in some other way."""
+        if not self._plain:
+            return None
+        edges = np.stack(self._raw.nonzero())
+        return torch.as_tensor(edges, dtype=torch.int64, device=self._matrix.pattern.device)
 
     def forward(self, h: Tensor, hop: int, layer_input: Tensor | Features) -> Tensor:
         return self._matrix @ h
@@ -110,7 +118,10 @@ class SparsePropagation(Propagation):
 
 
 class PrunedPropagation(SparsePropagation):
-    """The usual operator on the edges in `kept`, one mask over `graph.edges` per replica."""
+    """The usual operator on the edges in `kept`, one mask over `graph.edges` per replica.
+
+    `added` holds further weighted edges, one matrix per replica.
+    """
 
     def __init__(
         self,
@@ -118,8 +129,11 @@ class PrunedPropagation(SparsePropagation):
         kept: Sequence[np.ndarray],
         device: torch.device,
         self_loops: float = 1.0,
+        added: Sequence[sp.csr_array] = (),
     ) -> None:
         pruned = [adjacency_of(g.edges[m], g.num_nodes) for g, m in zip(graphs, kept, strict=True)]
+        if added:
+            pruned = [matrix + more for matrix, more in zip(pruned, added, strict=True)]
         super().__init__(pruned, device, self_loops)
         self._kept = kept
 

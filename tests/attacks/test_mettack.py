@@ -37,7 +37,7 @@ def autograd_scores(graph, train, pseudo_labels, weights, steps):
 
 
 def all_scores(factors):
-    nodes = torch.arange(len(factors.r))
+    nodes = torch.arange(len(factors.r), device=factors.r.device)
     return factors.between(nodes, nodes)
 
 

@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 import torch
 
-from lfr.defenses import LFR, SVD, GNNGuard, Jaccard, NoDefense, ProGNN
+from lfr.defenses import LFR, SVD, GNNGuard, Jaccard, LFRScreen, NoDefense, ProGNN
 from lfr.errors import Skipped
 from lfr.experiment.store import Store
 from lfr.models import GCN
@@ -19,11 +19,12 @@ DEFENSES = [
     GNNGuard(cut=0.1),
     GNNGuard(variant="paper"),
     ProGNN(epochs=20, smoothness=1e-3),
+    LFRScreen(min_score=0.1, neighbour_weight=0.25),
     LFR(d=30),
     LFR(d=30, share=False),
     LFR(d=30, training="joint"),
 ]
-TUNED = [Jaccard(), SVD(), GNNGuard(), LFR()]
+TUNED = [Jaccard(), SVD(), GNNGuard(), LFR(), LFRScreen(benefit_of_doubt=0)]
 
 
 @pytest.mark.parametrize("defense", DEFENSES, ids=repr)

@@ -6,8 +6,8 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
 
+from lfr.adam import Adam
 from lfr.attacks.meta.lanes import LANES
 from lfr.attacks.meta.narrow import NarrowProduct, buffer
 from lfr.graph import Graph, row_indices
@@ -55,10 +55,10 @@ class InnerTraining(ABC):
         z = self._z
         # One flat tensor for both matrices halves the optimiser's overhead.
         flat = torch.as_tensor(np.concatenate([first.ravel(), second.ravel()])).to(z)
-        gradient, mean, square = (torch.zeros_like(flat) for _ in range(3))
+        flat.grad = gradient = torch.zeros_like(flat)
         w1, w2 = flat[: first.size].view(first.shape), flat[first.size :].view(second.shape)
         g1, g2 = gradient[: first.size].view_as(w1), gradient[first.size :].view_as(w2)
-        count = torch.zeros((), device=z.device)
+        optimizer = Adam([flat], lr, [0.0])
         for step in range(self._layout.steps):
             block, lanes = self._layout.place(step)
             torch.mm(w1, w2 - w2.mean(1, keepdim=True), out=self._weights[block, :, lanes])
@@ -66,10 +66,7 @@ class InnerTraining(ABC):
             combined = self._backward(error.div_(len(self._train)))
             torch.mm(combined, w2.T, out=g1)
             torch.mm(w1.T, combined, out=g2)
-            adam(
-                [flat], [gradient], [mean], [square], [], [count], fused=True, amsgrad=False,
-                beta1=0.9, beta2=0.999, lr=lr, weight_decay=0.0, eps=1e-8, maximize=False,
-            )  # fmt: skip
+            optimizer.step()
 
 
 class _ThroughSparseFactors(InnerTraining):

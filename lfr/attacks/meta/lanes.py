@@ -131,8 +131,11 @@ def _define(symbol: Callable[..., Any], instruction: str) -> None:
         return _lanes(left, right), emit
 
     @overload(symbol)
-    def on_lanes(left, right):  # type: ignore[no-untyped-def]  # Numba compares the signatures
-        return (lambda left, right: apply(left, right)) if left == right == _lanes else None
+    def on_lanes(left: Any, right: Any) -> Any:
+        def implementation(left: Any, right: Any) -> Any:
+            return apply(left, right)
+
+        return implementation if left == right == _lanes else None
 
 
 _define(operator.add, "fadd")

@@ -46,8 +46,7 @@ class _Search:
         ahead = scores > self.score
         values = scores[ahead].cpu().numpy()
         u, v = (nodes.expand_as(scores)[ahead].cpu().numpy() for nodes in (first, second))
-        permitted = np.flatnonzero(allowed(u, v)) if len(values) else []
-        if len(permitted):
+        if len(values) and len(permitted := np.flatnonzero(allowed(u, v))):
             winner = permitted[values[permitted].argmax()]
             self.score, self.pair = float(values[winner]), (int(u[winner]), int(v[winner]))
 

@@ -1,0 +1,9 @@
+name: prbcd
+_target_: lfr.attacks.PRBCD
+rate: 0.1  # the most flips, as a share of the edges
+mode: poisoning  # or evasion
+adaptive: true  # false attacks the undefended backbone, and transfers the flips
+block_size: 50000
+epochs: 100
+step_size: 1000.0
+loss: tanh_margin  # or prob_margin, margin, masked

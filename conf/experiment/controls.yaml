@@ -1,0 +1,15 @@
+# Which part of the authors' script gives its gain.
+name: controls
+grids:
+  - dataset: cora,citeseer
+    attack: nettack_one,nettack_multi
+    split_seed: 0,1,2
+    protocol: paper
+    defense: none,lfr
+  - dataset: cora,citeseer
+    attack: nettack_one,nettack_multi
+    split_seed: 0,1,2
+    protocol: released
+    defense: none,lfr
+    protocol.warm_start: true,false
+    protocol.adjacency: normalized,raw

@@ -1,0 +1,74 @@
+"""PyG's PRBCD (Geisler et al., 2021), against the defended model itself."""
+
+import warnings
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from lfr.attacks.base import RatedAttack, Scene, Victim
+from lfr.errors import InputError
+from lfr.graph import Flips, adjacency_of
+from lfr.randomness import seeded_torch
+from lfr.settings import Count, Positive
+
+
+class _AsPyGModel(nn.Module):
+    def __init__(self, victim: Victim) -> None:
+        super().__init__()
+        self._victim = victim
+
+    def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor) -> Tensor:
+        return self._victim(edge_index, edge_weight)
+
+
+class PRBCD(RatedAttack):
+    """Gradient ascent on the test nodes' loss, over a changing random block of pairs.
+
+    The victim is the defended model, trained on the clean graph. Under `evasion` that model is
+    scored on the perturbed graph; under `poisoning` the defense trains afresh on the same flips.
+    """
+
+    mode: Literal["evasion", "poisoning"] = "poisoning"
+    adaptive: bool = True  # false attacks the undefended backbone, and transfers the flips
+    block_size: Count = 50_000
+    epochs: Count = 100
+    step_size: Positive = 1000.0
+    loss: Literal["tanh_margin", "prob_margin", "margin", "masked"] = "tanh_margin"
+
+    @property
+    def victim(self) -> Literal["defended", "undefended"]:
+        return "defended" if self.adaptive else "undefended"
+
+    @property
+    def evasion(self) -> bool:
+        return self.mode == "evasion"
+
+    def identity(self) -> dict[str, Any]:
+        return super().identity() | {"mode": None}  # both modes use the same flips
+
+    def perturb(self, scene: Scene) -> Flips:
+        with warnings.catch_warnings(action="ignore"):
+            from torch_geometric.contrib.nn import PRBCDAttack  # noqa: PLC0415  It is slow to import.
+        graph, budget, device = scene.graph, self.budget(scene.graph), scene.device
+        if scene.victim is None:
+            raise InputError("PRBCD needs a trained victim. Run it as attack=prbcd in a sweep.")
+        if not budget:
+            return Flips.of()
+        edges = graph.edge_index().to(device)
+        labels, test = (torch.as_tensor(a, device=device) for a in (graph.labels, scene.split.test))
+        attack = PRBCDAttack(
+            _AsPyGModel(scene.victim),
+            max(self.block_size, 4 * budget),
+            epochs=self.epochs,
+            epochs_resampling=max(1, 4 * self.epochs // 5),
+            loss=self.loss,
+            lr=self.step_size,
+            log=False,
+        )
+        with seeded_torch(scene.seed, "prbcd", device):
+            perturbed, _ = attack.attack(
+                torch.empty(graph.num_nodes, 0, device=device), edges, labels, budget, test
+            )
+        pairs = perturbed[:, perturbed[0] < perturbed[1]].T.cpu().numpy()
+        return Flips.between(graph.adjacency, adjacency_of(pairs, graph.num_nodes))

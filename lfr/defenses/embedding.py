@@ -1,0 +1,63 @@
+"""Node embeddings from features alone, low-pass filters on them, and their nearest neighbours."""
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from lfr.models.weighted import WeightedGraph
+from lfr.randomness import seeded_torch
+from lfr.resources import CPU
+
+DIMENSIONS = 128
+TELEPORT, STEPS = 0.15, 10
+SIMILARITIES_AT_ONCE = 2**22
+
+
+def centred(h: Tensor) -> Tensor:
+    """Unit rows around the mean. A zero row, which knows nothing, stays zero."""
+    return normalize(h - h.mean(0), dim=1) * h.any(1, keepdim=True)
+
+
+def embed(features: sp.csr_array) -> Tensor:
+    """[N, ≤ 128]: TF-IDF, a truncated SVD, and `centred`."""
+    size, width = features.shape
+    rarity = np.log((1 + size) / (1 + np.bincount(features.indices, minlength=width))) + 1
+    weighted = sp.csr_array(features * rarity)
+    lengths = np.sqrt(weighted.power(2).sum(axis=1)).clip(min=1e-30)
+    entries = sp.coo_array(weighted / lengths[:, None], dtype=np.float32)
+    matrix = torch.sparse_coo_tensor(
+        torch.as_tensor(np.stack(entries.coords)),
+        torch.as_tensor(entries.data),
+        entries.shape,
+        check_invariants=False,
+    ).coalesce()
+    with seeded_torch(0, "embedding", CPU):
+        directions = torch.svd_lowrank(matrix, min(DIMENSIONS + 10, size, width), niter=3)[2]
+    return centred(matrix @ directions[:, :DIMENSIONS])
+
+
+@torch.no_grad()
+def nearest_neighbours(embedding: Tensor, count: int) -> WeightedGraph:
+    """Each node joined, both ways, to its `count` most similar nodes; a few rows at a time."""
+    size, pairs = len(embedding), []
+    for rows in torch.arange(size, device=embedding.device).split(
+        max(1, SIMILARITIES_AT_ONCE // size)
+    ):
+        similarity = (embedding[rows] @ embedding.T).scatter_(1, rows[:, None], -1.0)
+        values, columns = similarity.topk(min(count, size), 1)
+        pairs.append(torch.stack([rows[:, None].expand_as(columns), columns])[:, values > 0])
+    edges = torch.cat(pairs, 1)
+    codes = torch.cat([edges[0] * size + edges[1], edges[1] * size + edges[0]]).unique()
+    return WeightedGraph.of(
+        torch.stack([codes // size, codes % size]), embedding.new_ones(len(codes)), size
+    )
+
+
+def low_pass(graph: WeightedGraph, embedding: Tensor) -> Tensor:
+    """Personalised PageRank, which damps the high frequencies without computing any."""
+    operator, h = graph.normalized(), embedding
+    for _ in range(STEPS):
+        h = (operator @ h).lerp(embedding, TELEPORT)
+    return centred(h)

@@ -1,0 +1,149 @@
+"""`lfr_screen`: this project's own defense. It is not in the paper.
+
+An attacker joins nodes that differ, and they differ most clearly once their features are low-passed
+over edges that can be trusted. So: score each edge in such an embedding, trust it by that score,
+filter again, and finally keep the edges that pass. Nearest neighbours make up for those lost.
+"""
+
+import functools
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn.functional import normalize, one_hot
+
+from lfr.defenses.base import Defense, Relaxation, relaxed
+from lfr.defenses.embedding import embed, low_pass, nearest_neighbours
+from lfr.graph import Graph, PairTest, digest, row_indices
+from lfr.models.propagation import Propagation, PrunedPropagation
+from lfr.models.weighted import WeightedGraph
+from lfr.settings import Auto, Fraction, NonNegative
+from lfr.similarity import overlap
+from lfr.training import Fit, Task
+
+ROUNDS = 2
+NEIGHBOURS, FIRST_NEIGHBOURS = 5, 10
+GUIDE_WEIGHT = 0.1  # of the feature neighbours, while filtering
+FEATURE_SHARE = 0.6  # their weight in the final graph, against that of the filtered neighbours
+TRIANGLE_BONUS = 0.15
+KEEP_ALL = -1.0
+#: How sharply the relaxed screen switches at its threshold.
+SOFTNESS = 0.05
+
+
+class _Guides:
+    """All that depends on the features alone. Equal features give equal keys, for the cache."""
+
+    def __init__(self, features: sp.csr_array, device: torch.device) -> None:
+        self._features, self._device = features, device
+        self._key = digest(features.indptr, features.indices, features.data), device
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Guides) and self._key == other._key
+
+    @functools.lru_cache(maxsize=1)  # noqa: B019  Every target of a cell has the same features.
+    def compute(self) -> tuple[Tensor, WeightedGraph, Tensor]:
+        """The embedding, its neighbours, and its first filtering, which trusts no edge."""
+        embedding = embed(self._features).to(self._device)
+        first = low_pass(nearest_neighbours(embedding, FIRST_NEIGHBOURS), embedding)
+        return embedding, nearest_neighbours(embedding, NEIGHBOURS), first
+
+
+@dataclass(frozen=True)
+class Screening:
+    views: Tensor  # [N, ·]: an edge's score is the product of its ends' rows, plus the bonus
+    scores: Tensor  # for each entry of the graph that was screened
+    extra: WeightedGraph  # the nearest neighbours to add
+
+
+def _views(h: Tensor, task: Task) -> Tensor:
+    """Half the cosine in `h`, and half that between a ridge classifier's outputs on `h`."""
+    graph = task.graphs[0]
+    classes = one_hot(torch.as_tensor(graph.labels[task.train]), graph.num_classes).to(h)
+    seen = h[task.train]
+    gram = seen.T @ seen + torch.eye(h.shape[1], device=h.device)
+    outputs = h @ torch.linalg.solve(gram, seen.T @ (classes - classes.mean(0)))
+    return torch.cat([h, normalize(outputs, dim=1)], 1) * 0.5**0.5
+
+
+def screen(graph: WeightedGraph, task: Task) -> Screening:
+    """Differentiable in the graph's weights, but for the triangles and the neighbours."""
+    embedding, neighbours, h = _Guides(task.graphs[0].features, task.device).compute()
+    present = graph.as_matrix() > 0.5
+    closes_triangle = overlap(present, row_indices(graph.entries), graph.entries.indices) > 0
+    bonus = TRIANGLE_BONUS * torch.as_tensor(closes_triangle).to(h)
+    guide = neighbours.scaled(GUIDE_WEIGHT)
+    for remaining in range(ROUNDS, -1, -1):
+        views = _views(h, task)
+        scores = graph.products(views) + bonus
+        if remaining:
+            h = low_pass(graph.scaled(scores.clamp(0, 1)) + guide, embedding)
+    extra = neighbours.scaled(FEATURE_SHARE) + nearest_neighbours(h, NEIGHBOURS)
+    return Screening(views, scores, extra)
+
+
+class LFRScreen(Defense):
+    """Keep the edges that score above `min_score`; add nearest neighbours at `neighbour_weight`.
+
+    A score of −1 with a weight of 0 is the plain graph, and `auto` always tries it.
+    """
+
+    min_score: Annotated[float, Field(ge=-1, le=1)] | Auto = "auto"
+    neighbour_weight: NonNegative | Auto = "auto"
+    #: The validation accuracy that screening may lose and still be chosen. An attack on a few
+    #: nodes does not show in validation, so a near tie should go to the safer setting.
+    benefit_of_doubt: Fraction = 0.005
+
+    grid: ClassVar[dict[str, Any]] = {
+        "min_score": (KEEP_ALL, 0.1, 0.25, 0.4),
+        "neighbour_weight": (0.0, 0.25),
+    }
+    needs_features = True
+    stackable = True
+
+    def merit(self, val_accuracy: float) -> float:
+        return val_accuracy + self.benefit_of_doubt * (self.min_score != KEEP_ALL)
+
+    def _cut(self) -> float:
+        return -np.inf if self.min_score == KEEP_ALL else float(self.min_score)
+
+    def _screened(self, graph: Graph, task: Task) -> tuple[WeightedGraph, Screening]:
+        weighted = WeightedGraph.whole(graph, task.device)
+        return weighted, task.remember(("screening", graph), lambda: screen(weighted, task))
+
+    def propagation(self, task: Task) -> Propagation:
+        kept, extras = [], []
+        for graph in task.graphs:
+            weighted, screening = self._screened(graph, task)
+            upper = row_indices(weighted.entries) < weighted.entries.indices
+            kept.append(screening.scores.cpu().numpy()[upper] > self._cut())
+            extras.append(screening.extra.as_matrix() * float(self.neighbour_weight))
+        return PrunedPropagation(task.graphs, kept, task.device, task.backbone.self_loops, extras)
+
+    def edge_filter(self, task: Task) -> PairTest:
+        """By the clean graph's embedding, which the attack will then move."""
+        graph = task.graphs[0]
+        views = self._screened(graph, task)[1].views.cpu().numpy()
+
+        def passes(u: np.ndarray, v: np.ndarray) -> np.ndarray:
+            bonus = TRIANGLE_BONUS * (overlap(graph.adjacency, u, v) > 0)
+            return np.einsum("ij,ij->i", views[u], views[v]) + bonus > self._cut()
+
+        return passes
+
+    def relaxation(self, task: Task, fit: Fit) -> Relaxation:
+        def relax(graph: WeightedGraph) -> Propagation:
+            if self.min_score != KEEP_ALL or self.neighbour_weight:
+                screening = screen(graph, task)
+                passes = ((screening.scores - max(self._cut(), -9)) / SOFTNESS).sigmoid()
+                graph = graph.scaled(passes) + screening.extra.scaled(float(self.neighbour_weight))
+            return relaxed(task, graph.adjacency())
+
+        return relax

@@ -1,0 +1,66 @@
+"""A cell's predictions, flips and poisoned graph, in the user's own ids."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from lfr.data import Files
+from lfr.data.matrices import write_graph
+from lfr.experiment.cell import Cell
+from lfr.files import atomic, write_csv
+from lfr.graph import Flips, Graph
+
+
+def export_folder(cell: Cell) -> Path | None:
+    """None if this cell exports nothing."""
+    wanted = (
+        isinstance(cell.dataset, Files) if cell.options.export == "auto" else cell.options.export
+    )
+    return cell.options.paths.out / "cells" / cell.key if wanted and cell.kind == "rows" else None
+
+
+def _flip_table(graph: Graph, flips: Flips) -> pd.DataFrame:
+    change = np.where(graph.has_edges(flips.pairs), "delete", "insert")
+    source, target = graph.node_ids[flips.pairs.T]
+    return pd.DataFrame({"source": source, "target": target, "change": change})
+
+
+def _prediction_table(cell: Cell, nodes: np.ndarray, logits: Tensor) -> pd.DataFrame:
+    graph, parts = cell.graph, np.full(cell.graph.num_nodes, "", object)
+    for name in ("train", "val", "test"):
+        parts[getattr(cell.split, name)] = name
+    confidence, predicted = logits.softmax(1).max(1)
+    return pd.DataFrame(
+        {
+            "id": graph.node_ids[nodes],
+            "split": parts[nodes],
+            "label": np.append(graph.class_names, "")[graph.labels[nodes]],
+            "prediction": graph.class_names[predicted.numpy()],
+            "confidence": confidence.double().numpy().round(4),
+        }
+    )
+
+
+def export_global(cell: Cell, flips: Flips, logits: Tensor) -> None:
+    if folder := export_folder(cell):
+        graph = cell.graph
+        write_csv(
+            folder / "predictions.csv", _prediction_table(cell, np.arange(len(logits)), logits)
+        )
+        write_csv(folder / "flips.csv", _flip_table(graph, flips))
+        with atomic(folder / "poisoned.npz") as file:
+            write_graph(graph.flip(flips), file)
+
+
+def export_targets(cell: Cell, targets: list[int], flips: list[Flips], logits: Tensor) -> None:
+    """Each target's prediction is made on its own poisoned graph."""
+    if folder := export_folder(cell):
+        graph = cell.graph
+        write_csv(folder / "predictions.csv", _prediction_table(cell, np.array(targets), logits))
+        tables = [
+            _flip_table(graph, own).assign(attacked=graph.node_ids[node])
+            for node, own in zip(targets, flips, strict=True)
+        ]
+        write_csv(folder / "flips.csv", pd.concat(tables))

@@ -1,0 +1,108 @@
+"""A graph whose edges are partly there, so that an attacker can follow gradients into them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+
+from lfr.graph import Graph, PairTest, row_indices
+from lfr.models.layers import Features
+from lfr.models.propagation import Adjacency, Propagation, SparseAdjacency, inverse_sqrt
+from lfr.sparse import SparseMatrix
+
+
+class _Products(torch.autograd.Function):
+    """Gathering both ends' rows for autograd would take entries × width of memory."""
+
+    @staticmethod
+    def forward(ctx: Any, matrix: SparseMatrix, h: Tensor) -> Tensor:
+        ctx.matrix = matrix
+        ctx.save_for_backward(h)
+        return matrix.pattern.sample(h, h).clone()
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[None, Tensor]:
+        both_ways = grads[0] + grads[0][ctx.matrix.pattern.transpose[1]]
+        return None, ctx.matrix.with_values(both_ways) @ ctx.saved_tensors[0]
+
+
+@dataclass(frozen=True)
+class WeightedGraph:
+    entries: sp.csr_array  # a symmetric pattern that includes the diagonal
+    matrix: SparseMatrix  # the weights on that pattern; 0 on the diagonal
+
+    @classmethod
+    def of(cls, edge_index: Tensor, edge_weight: Tensor, size: int) -> "WeightedGraph":
+        """From PyG's form, with both directions of each pair. Repeated pairs add up."""
+        nodes = torch.arange(size, device=edge_index.device)
+        codes = torch.cat([edge_index[0] * size + edge_index[1], nodes * (size + 1)])
+        unique, position = codes.unique(return_inverse=True)
+        values = edge_weight.new_zeros(len(unique)).index_add(0, position[:-size], edge_weight)
+        rows, columns = np.divmod(unique.cpu().numpy(), size)
+        starts = np.searchsorted(rows, np.arange(size + 1))
+        entries = sp.csr_array((np.ones(len(rows), np.float32), columns, starts), (size, size))
+        return cls(
+            entries, SparseMatrix(entries, values.device).with_values(values, symmetric=True)
+        )
+
+    @classmethod
+    def whole(cls, graph: Graph, device: torch.device) -> "WeightedGraph":
+        edges = graph.edge_index().to(device)
+        return cls.of(edges, torch.ones(edges.shape[1], device=device), graph.num_nodes)
+
+    def __add__(self, other: "WeightedGraph") -> "WeightedGraph":
+        both = self.matrix, other.matrix
+        edges = torch.cat([torch.stack([m.pattern.rows, m.pattern.columns]) for m in both], 1)
+        return self.of(edges, torch.cat([m.values for m in both]), self.entries.shape[0])
+
+    def as_matrix(self) -> sp.csr_array:
+        matrix = self.entries.copy()
+        matrix.data[:] = self.matrix.values.detach().cpu().numpy()
+        matrix.eliminate_zeros()
+        return matrix
+
+    def products(self, h: Tensor) -> Tensor:
+        """h_i · h_j at each entry, with a gradient."""
+        return _Products.apply(self.matrix, h)
+
+    def normalized(self) -> SparseMatrix:
+        """N(M + I)."""
+        pattern = self.matrix.pattern
+        values = self.matrix.values + (pattern.rows == pattern.columns)
+        scale = pattern.row_sums(values).rsqrt()
+        values = values * scale[pattern.rows] * scale[pattern.columns]
+        return self.matrix.with_values(values, symmetric=True)
+
+    def scaled(self, factors: Tensor | float) -> "WeightedGraph":
+        values = self.matrix.values * factors
+        return WeightedGraph(self.entries, self.matrix.with_values(values, symmetric=True))
+
+    def where(self, test: PairTest) -> "WeightedGraph":
+        passes = test(row_indices(self.entries), self.entries.indices)
+        return self.scaled(torch.as_tensor(passes).to(self.matrix.values))
+
+    def adjacency(self) -> Adjacency:
+        return SparseAdjacency(self.matrix, 1)
+
+
+class AdjacencyPropagation(Propagation):
+    """N(M + sI) h for any M that can multiply; plain M h if not `normalized`."""
+
+    def __init__(
+        self, matrix: Adjacency, ones: Tensor, self_loops: float, *, normalized: bool = True
+    ) -> None:
+        """`ones` is [1, N, 1], on the device."""
+        super().__init__()
+        self._matrix = matrix
+        self._self_loops = self_loops if normalized else 0.0
+        self._scale = inverse_sqrt(matrix @ ones + self_loops) if normalized else ones
+
+    def forward(self, h: Tensor, hop: int, layer_input: Tensor | Features) -> Tensor:
+        h = h * self._scale
+        return (self._matrix @ h).add(h, alpha=self._self_loops) * self._scale
+
+    def adjacency(self) -> Adjacency:
+        return self._matrix

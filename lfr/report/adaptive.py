@@ -1,0 +1,101 @@
+"""Each defense's worst accuracy over all the attacks of one budget."""
+
+from collections import defaultdict
+from operator import itemgetter
+
+from lfr.report import paper
+from lfr.report.table import Entry, Table, summarise
+from lfr.report.variants import Results, Variant, label, preferred, spelled
+
+DEFENSES = ("none", "jaccard", "svd", "gnnguard", "lfr", paper.OWN_DEFENSE)
+FLOOR = "MLP (no edges)"
+#: The settings that make one attack another, at the same budget.
+STYLES = ("attack.evade", "attack.mode", "attack.adaptive")
+#: A dataset appears once one of these has been run on it.
+ADAPTIVE = ("prbcd",)
+
+Budget = tuple[float, str]  # its place in the order, and its name
+
+
+def _budget(variant: Variant) -> Budget | None:
+    if variant.name("attack") == "none":
+        return 0.0, "none"
+    if rate := variant.settings.get("attack.rate"):
+        return rate, f"{100 * rate:g} % of the edges"
+    flips = variant.settings.get("attack.budget")
+    if flips == "degree":
+        return float("inf"), "degree flips per target"
+    return (1 + flips, f"{flips} flip(s) per target") if flips else None
+
+
+def _style(variant: Variant) -> str:
+    styles = {key: value for key, value in variant.overrides.items() if key in STYLES}
+    return f"{variant.name('attack')} {spelled(styles)}".strip()
+
+
+def _first_split(variants: list[Variant]) -> list[Variant]:
+    firsts = (
+        variant.by_split().get(0) for variant in variants if variant.matches(paper.AS_PUBLISHED)
+    )
+    return preferred(first for first in firsts if first)
+
+
+def _worst(line: dict[str, str], column: str, variants: list[Variant], rate: float) -> list[Entry]:
+    """One entry for each set-up of the defense and the backbone; the most attacked comes first."""
+    setups: dict[str, dict[str, Variant]] = defaultdict(dict)
+    for variant in variants:
+        own = {
+            key: value for key, value in variant.settings.items() if not key.startswith("attack.")
+        }
+        own = {
+            k: v for k, v in own.items() if k not in ("protocol.warm_start", "protocol.target_pool")
+        }
+        setups[spelled(own)].setdefault(_style(variant), variant)
+    entries = []
+    for attacks in sorted(setups.values(), key=len, reverse=True):
+        fields = {style: summarise(v, itemgetter("accuracy")) for style, v in attacks.items()}
+        style = min(fields, key=lambda s: (fields[s]["mean"] is None, fields[s]["mean"]))
+        finished = sum(found["mean"] is not None for found in fields.values())
+        implied = [*STYLES, "attack.rate", "attack.budget"]
+        entries.append(
+            Entry(
+                line,
+                column,
+                settings=label(attacks[style], [], implied),
+                extra={
+                    "rate": rate if rate <= 1 else None,
+                    "worst_attack": style,
+                    "attacks": finished,
+                },
+                **fields[style],
+            )
+        )
+    return entries or [Entry(line, column)]
+
+
+def adaptive_table(results: Results) -> Table:
+    entries = []
+    attacked = {
+        variant.name("dataset") for name in ADAPTIVE for variant in results.find(attack=name)
+    }
+    for dataset in sorted(attacked | {"cora"}):
+        by_budget: dict[Budget, list[Variant]] = defaultdict(list)
+        for variant in _first_split(
+            results.find(dataset=dataset, backbone="gcn", protocol="paper")
+        ):
+            if budget := _budget(variant):
+                by_budget[budget].append(variant)
+        floor = _first_split(results.named(dataset, "mlp", "none", "none", "paper"))
+        for (rate, name), variants in sorted(by_budget.items()):
+            line = {"dataset": dataset, "budget": name}
+            for defense in DEFENSES:
+                own = [variant for variant in variants if variant.name("defense") == defense]
+                entries += _worst(line, paper.title(defense), own, rate)
+            entries += _worst(line, FLOOR, floor, rate)
+    note = (
+        "VanillaGCN. The CSV names the worst attack of each cell, and counts the attacks that ran. "
+        "The MLP is scored on all test nodes. lfr_screen is this project's own method."
+    )
+    return Table(
+        "adaptive", "Worst accuracy over all attacks, adaptive ones included", entries, note
+    )

@@ -1,0 +1,127 @@
+"""Tables that compare variants: the t-test (8), paired gains, and the protocol controls."""
+
+import warnings
+from collections.abc import Iterator
+from statistics import fmean
+from typing import Any
+
+from lfr.report import paper
+from lfr.report.accuracy_tables import CLEAN, Column, Line, lines_of
+from lfr.report.statistics import Baselines, Estimate, context, pooled
+from lfr.report.table import Entry, Table, summarise
+from lfr.report.variants import Results, Variant, label, preferred
+
+
+def _p_value(results: Results, line: Line) -> tuple[float, str] | None:
+    """For the runs that Table 4 shows on this line, with their settings."""
+    from scipy.stats import ttest_ind  # noqa: PLC0415  It takes a second to import.
+
+    plain, defended = (column.variants(results, line) for column in CLEAN)
+    if not plain or not defended or context(plain[0]) != context(defended[0]):
+        return None
+    split, runs = next(iter(plain[0].by_split().items()))
+    both = runs, defended[0].by_split().get(split, Variant([]))
+    first, second = ([row["accuracy"] for row in part.finished] for part in both)
+    if min(len(first), len(second)) < 2:
+        return None
+    with warnings.catch_warnings(action="ignore"):  # SciPy warns of runs that are all alike
+        p = 1.0 if len({*first, *second}) == 1 else float(ttest_ind(first, second).pvalue)
+    return p, label(defended[0], defended)
+
+
+def table_8(results: Results) -> Table:
+    found: dict[tuple[str, str], dict[str, dict[str, float]]] = {}
+    for line in lines_of(results, paper.DATASETS, paper.BACKBONES, CLEAN[1:]):
+        by_settings = found.setdefault((line[0], line[2]), {})
+        if test := _p_value(results, line):
+            by_settings.setdefault(test[1], {})[line[1]] = test[0]
+    entries = []
+    for (dataset, protocol), by_settings in found.items():
+        names, printed = {"dataset": dataset, "protocol": protocol}, paper.TABLE_8.get(dataset)
+        entries += [
+            Entry(
+                names,
+                "p-value",
+                "ok",
+                fmean(tests.values()),
+                runs=len(tests),
+                settings=settings,
+                reason="" if {*tests} == {*paper.BACKBONES} else f"over {', '.join(tests)} only",
+                paper=printed,
+            )
+            for settings, tests in sorted(by_settings.items())
+        ] or [Entry(names, "p-value", paper=printed)]
+    note = "Two-sided ttest_ind between the runs with and without LFR, averaged over backbones."
+    return Table("table_08", "Table 8: t-test on clean accuracy", entries, note)
+
+
+def _fields(estimate: Estimate, **extra: str) -> dict[str, Any]:
+    low, high = estimate.interval
+    extras = {**extra, "low": low, "high": high}
+    return {"status": "ok", "mean": estimate.mean, "runs": estimate.count, "extra": extras}
+
+
+def gains(results: Results) -> Table:
+    baselines, entries = Baselines(results), []
+    order = {name: rank for rank, name in enumerate([*paper.TITLES, "paper"])} | {"none": -1}
+    groups = ("dataset", "backbone", "attack", "protocol", "defense")
+    places = {tuple(map(variant.name, groups)) for variant in results.find()}
+    for place in sorted(places, key=lambda names: [(order.get(n, len(order)), n) for n in names]):
+        line = dict(zip(groups, place, strict=True))
+        variants = preferred(v for v in results.named(**line) if v.matches(paper.AS_PUBLISHED))
+        defense = line.pop("defense")
+        for variant in variants:
+            if gain := baselines.gain(variant):
+                fields = _fields(gain, defense=defense)
+                entries.append(
+                    Entry(line, paper.title(defense), settings=label(variant, variants), **fields)
+                )
+    note = (
+        "In brackets, a 95 % t interval: over targets under a targeted attack, else over seeds. "
+        "Intervals over seeds leave out the variation between splits. lfr_screen is this "
+        "project's own method."
+    )
+    return Table("gains", "Each defense's paired gain over the undefended backbone", entries, note)
+
+
+def _controls() -> Iterator[tuple[str, str, dict[str, Any], str]]:
+    """Protocol, defense, switches, and the name of the line."""
+    yield "paper", "none", {}, "GCN"
+    yield "paper", "lfr", {}, "LFR"
+    for warm, start in ((True, "warm start"), (False, "fresh start")):
+        where = {"protocol.warm_start": warm}
+        yield "released", "none", where, f"GCN, {start}"
+        yield "released", "none", where | {"protocol.adjacency": "raw"}, f"GCN on raw A, {start}"
+        yield "released", "lfr", where, f"LFR on raw A, {start}"
+
+
+def controls(results: Results) -> Table:
+    baselines, entries = Baselines(results), []
+    released = {v.name("dataset") for v in results.find(protocol="released", backbone="gcn")}
+    for dataset in dict.fromkeys([*paper.DATASETS[:2], *sorted(released)]):
+        for protocol, defense, where, model in _controls():
+            line = {"dataset": dataset, "protocol": protocol, "model": model}
+            for attack in paper.ATTACKS[:2]:
+                column = Column(paper.title(attack), attack, defense, where)
+                variants = column.variants(results, (dataset, "gcn", protocol))
+                if not variants:
+                    entries.append(Entry(line, column.title))
+                    continue
+                variant, settings = variants[0], label(variants[0], variants, where)
+                splits = len({row["split_seed"] for row in variant.finished})
+                fields = summarise(variant, column.value) | {"std": None}
+                if accuracy := pooled(variant):
+                    fields |= _fields(accuracy) | {"status": fields["status"]}
+                    fields["reason"] = fields["reason"] or (
+                        "" if splits == 3 else f"{splits} split(s)"
+                    )
+                entries.append(Entry(line, column.title, settings=settings, **fields))
+                gain = baselines.gain(variant)
+                plain = defense == "none" and "protocol.adjacency" not in where
+                fields = _fields(gain) if gain else {"status": "baseline"} if plain else {}
+                entries.append(Entry(line, f"{column.title}: gain", **fields))
+    note = (
+        "Accuracy on the targets of three splits, with a 95 % interval over targets. A gain is "
+        "paired with GCN under the same protocol and start. The protocols pick different targets."
+    )
+    return Table("controls", "Where the gain comes from", entries, note)

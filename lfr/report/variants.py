@@ -1,0 +1,133 @@
+"""Rows that may be averaged together: those that differ in nothing but their seed."""
+
+import functools
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from omegaconf import OmegaConf
+
+from lfr.experiment.schema import CONF, GROUPS
+from lfr.experiment.store import Row
+
+
+def _yaml(group: str, name: str) -> dict[Any, Any]:
+    path = CONF / group / f"{name}.yaml"
+    content: Any = OmegaConf.to_container(OmegaConf.load(path)) if path.is_file() else {}
+    parents = [parent for parent in content.pop("defaults", []) if parent != "_self_"]
+    return {key: value for p in parents for key, value in _yaml(group, p).items()} | content
+
+
+@functools.cache
+def _shipped(names: tuple[str, ...]) -> dict[str, Any]:
+    """The settings that these choices, one for each of `GROUPS`, have with no override."""
+    chosen = dict(zip(GROUPS, names, strict=True))
+    tree = {group: _yaml(group, name) for group, name in chosen.items()}
+    tree["dataset"].setdefault("released_adjacency", "raw")
+    tree["protocol"] = _yaml("protocol", "paper") | tree["protocol"]
+    tuned = _yaml("tuned", f"{chosen['defense']}_{chosen['dataset']}")
+    resolved: Any = OmegaConf.to_container(OmegaConf.merge(tree, tuned), resolve=True)
+    return {f"{group}.{key}": value for group in GROUPS for key, value in resolved[group].items()}
+
+
+def spelled(settings: Mapping[str, Any]) -> str:
+    """As overrides."""
+
+    def word(value: Any) -> str:
+        return f"{value:g}" if isinstance(value, float) else json.dumps(value).strip('"')
+
+    return " ".join(f"{key}={word(value)}" for key, value in sorted(settings.items()))
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    rows: list[Row]
+
+    def name(self, group: str) -> str:
+        return str(self.rows[0].get(group, ""))
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """All that its rows have in common, besides the names."""
+        row = self.rows[0]
+        versions = {f"{group}.version": v for group, v in row["method_versions"].items()}
+        return row["settings"] | versions | {"data": row["data"]}
+
+    @cached_property
+    def overrides(self) -> dict[str, Any]:
+        """Where it departs from the shipped configuration."""
+        shipped = _shipped(tuple(map(self.name, GROUPS)))
+        return {
+            key: value for key, value in self.settings.items() if shipped.get(key, value) != value
+        }
+
+    @property
+    def finished(self) -> list[Row]:
+        return [row for row in self.rows if row["status"] == "ok"]
+
+    def matches(self, where: Mapping[str, Any]) -> bool:
+        """A setting that this variant lacks matches anything."""
+        return all(self.settings.get(key, value) == value for key, value in where.items())
+
+    def by_split(self) -> dict[int, "Variant"]:
+        splits = defaultdict(list)
+        for row in self.rows:
+            splits[row["split_seed"]].append(row)
+        return {seed: Variant(rows) for seed, rows in sorted(splits.items())}
+
+
+def preferred(variants: Iterable[Variant]) -> list[Variant]:
+    """The closest to the shipped configuration first. Results play no part in the order."""
+
+    def rank(variant: Variant) -> tuple[Any, ...]:
+        versions = sum(variant.rows[0]["method_versions"].values())
+        split = min(row["split_seed"] for row in variant.rows)
+        return (
+            split,
+            len(variant.overrides),
+            -versions,
+            -len(variant.rows),
+            spelled(variant.settings),
+        )
+
+    return sorted(variants, key=rank)
+
+
+def label(variant: Variant, rivals: Iterable[Variant], implied: Iterable[str] = ()) -> str:
+    """Its overrides, and whatever else tells it from a rival with the same overrides."""
+    shown = dict(variant.overrides)
+    for twin in (rival for rival in rivals if rival.overrides == variant.overrides):
+        shown |= {k: v for k, v in variant.settings.items() if twin.settings.get(k, v) != v}
+    return spelled({key: value for key, value in shown.items() if key not in set(implied)})
+
+
+class Results:
+    """All stored rows, as variants that are found by their names."""
+
+    def __init__(self, rows: Iterable[Row]) -> None:
+        grouped = defaultdict(list)
+        for row in rows:
+            names = (row["measure"], *(row.get(group, "") for group in GROUPS))
+            same = [row["settings"], row["method_versions"], row["data"]]
+            same.append(row["split"] if row["settings"].get("dataset.split") else None)
+            grouped[names, json.dumps(same, sort_keys=True)].append(row)
+        self._variants: dict[tuple[str, ...], list[Variant]] = defaultdict(list)
+        for (names, _), members in sorted(grouped.items()):
+            self._variants[names].append(Variant(sorted(members, key=lambda row: row["seed"])))
+
+    def find(self, measure: str = "accuracy", **names: str) -> list[Variant]:
+        wanted = [(0, measure), *((1 + list(GROUPS).index(g), name) for g, name in names.items())]
+        return [
+            variant
+            for key, variants in self._variants.items()
+            if all(key[index] == name for index, name in wanted)
+            for variant in variants
+        ]
+
+    def named(
+        self, dataset: str, backbone: str, attack: str, defense: str, protocol: str
+    ) -> list[Variant]:
+        return self._variants.get(("accuracy", dataset, backbone, attack, defense, protocol), [])

@@ -1,0 +1,218 @@
+"""What `benchmark.py` times. Each side is warmed up first, so neither pays for compiling."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from statistics import median
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from scipy.sparse.csgraph import breadth_first_order
+
+from lfr.attacks import Nettack, Scene, deeprobust_engine
+from lfr.attacks.meta.poisoner import Poisoner, initial_weights
+from lfr.attacks.nettack import FlipScorer, greedy_flips
+from lfr.attacks.surrogate import Surrogate
+from lfr.data import Catalogued, Demo
+from lfr.data.splits import stratified_split
+from lfr.defenses import LFR, Defense, NoDefense, ProGNN
+from lfr.defenses.prognn import ProGNNRun
+from lfr.graph import Flips, Graph
+from lfr.models import GCN
+from lfr.spectrum.basis import TOLERANCE, Basis, component_count, laplacian
+from lfr.spectrum.solve import lowest_eigenpairs
+from lfr.spectrum.source import Spectra
+from lfr.training import Task
+from scripts.peers import peer_gcn, peer_prognn
+
+T = TypeVar("T")
+Case = Iterator[Any]
+QUICK_PUBMED_NODES = 8000
+
+
+class Disagreement(Exception):  # noqa: N818
+    """lfr and its peer computed different things, so their times cannot be compared."""
+
+
+def agree(condition: Any, what: str) -> None:
+    if not condition:
+        raise Disagreement(f"lfr and its peer disagree on {what}")
+
+
+@dataclass(frozen=True)
+class Bench:
+    quick: bool
+    device: torch.device
+    data: Path
+    mirror: Path | None
+
+    def scene(self, name: Any = "cora") -> Scene:
+        graph = Catalogued(source=name).load(self.data, self.mirror)
+        return Scene(graph, stratified_split(graph), device=self.device)
+
+    def task(self, scene: Scene, **settings: Any) -> Task:
+        options = {"device": self.device, "spectra": Spectra(self.device)}
+        return Task.of([scene.graph], scene.split, GCN(**settings), **options)
+
+    def timed(self, work: Callable[[], T], repeats: int = 1) -> tuple[float, T]:
+        """The median time, and the last result."""
+        times = []
+        for _ in range(repeats):
+            started = time.perf_counter()
+            result = work()
+            if self.device.type == "cuda":
+                torch.cuda.synchronize(self.device)
+            times.append(time.perf_counter() - started)
+        return median(times), result
+
+
+def nettack(bench: Bench) -> Case:
+    scene = bench.scene()
+    graph, surrogate = scene.graph, Surrogate(scene.graph, scene.split, 0, bench.device)
+    targets = scene.split.test[:: 400 if bench.quick else 200].tolist()
+    budgets = [(node, Nettack(budget="degree").budget_for(graph, node)) for node in targets]
+
+    def attack() -> list[Flips]:
+        scorer = FlipScorer(graph, surrogate.unpropagated(graph))
+        return [greedy_flips(graph, scorer, *budget) for budget in budgets]
+
+    seconds, ours = bench.timed(attack, 5)
+    count = sum(map(len, ours))
+    yield seconds / count
+    deeprobust_engine.nettack(graph, surrogate, targets[0], 1)
+    seconds, theirs = bench.timed(
+        lambda: [deeprobust_engine.nettack(graph, surrogate, *budget) for budget in budgets]
+    )
+    agree([f.pairs.tolist() for f in ours] == [f.pairs.tolist() for f in theirs], "Nettack's flips")
+    yield "DeepRobust Nettack", seconds / count
+
+
+def mettack(bench: Bench) -> Case:
+    scene, steps = bench.scene(), 10 if bench.quick else 100
+    graph, surrogate = scene.graph, Surrogate(scene.graph, scene.split, 0, bench.device)
+    options: dict[str, Any] = {"steps": steps, "lr": 0.01, "degree_test": False, "seed": 0}
+    flips = Poisoner(
+        graph, scene.split.train, surrogate.predictions, device=bench.device, **options
+    ).flips()
+    first = next(flips)
+    yield bench.timed(lambda: list(islice(flips, 10)), 5)[0] / 10
+    peer = deeprobust_engine.meta_approx(scene, surrogate, steps, 0.01)
+    for parameter, value in zip(peer.weights, initial_weights(graph, 0, 0), strict=True):
+        parameter.data = torch.as_tensor(value).to(parameter)
+    peer._initialize = lambda: None  # keep those weights
+    seconds, theirs = bench.timed(lambda: deeprobust_engine.run_meta_approx(peer, scene, 1))
+    agree(theirs.pairs.tolist() == [sorted(first)], "Mettack's flip")
+    yield f"DeepRobust MetaApprox, {steps} inner steps", seconds
+
+
+def training(defense: Defense, bench: Bench) -> Case:
+    scene = bench.scene()
+    task, labels, test = bench.task(scene), scene.graph.labels, scene.split.test
+    brief = replace(task, backbone=GCN(epochs=5))
+    defense.fit(brief)  # which also computes the spectrum
+    seconds, fit = bench.timed(lambda: defense.fit(task), 3)
+    yield seconds
+    torch.manual_seed(0)
+    peer_gcn(brief)
+    seconds, logits = bench.timed(lambda: peer_gcn(task), 1 if bench.quick else 3)
+    ours, theirs = (
+        (p == labels)[test].mean() for p in (fit.predictions[0], logits.argmax(1).numpy())
+    )
+    agree(abs(ours - theirs) < 0.03, f"test accuracy: {ours:.3f} against {theirs:.3f}")
+    yield "PyG GCNConv(cached=True)", seconds
+
+
+def _against_dense(bench: Bench, graph: Graph, ours: Basis, repeats: int) -> float:
+    operator = laplacian(graph.adjacency)
+    matrix = torch.as_tensor(operator.astype(np.float32).toarray(), device=bench.device)
+    seconds, (values, _) = bench.timed(lambda: torch.linalg.eigh(matrix), repeats)
+    error = (ours.values.cpu() - values[: len(ours.values)].cpu()).abs().max()
+    agree(max(float(error), ours.residual(operator)) < TOLERANCE, "the eigenpairs")
+    return seconds
+
+
+def spectrum(bench: Bench) -> Case:
+    graph = bench.scene("pubmed").graph
+    if bench.quick:
+        order = breadth_first_order(graph.adjacency, 0, return_predecessors=False)
+        graph = graph.subgraph(order[:QUICK_PUBMED_NODES])
+    count = component_count(graph.num_nodes, 5)
+    seconds, basis = bench.timed(lambda: lowest_eigenpairs(graph.adjacency, count, bench.device))
+    yield seconds
+    yield f"torch.linalg.eigh, {graph.num_nodes} nodes", _against_dense(bench, graph, basis, 1)
+
+
+def spectrum_update(bench: Bench) -> Case:
+    scene = bench.scene()
+    poisoned = scene.graph.flip(Nettack().attacker(scene)(int(scene.split.test[0])))
+    spectra, count = Spectra(bench.device, near=scene.graph), component_count(2708, 25)
+    spectra.lowest(scene.graph, count)
+    seconds, basis = bench.timed(lambda: spectra.lowest(poisoned, count), 5)
+    yield seconds
+    yield "torch.linalg.eigh", _against_dense(bench, poisoned, basis, 3)
+
+
+def prognn(bench: Bench) -> Case:
+    epochs = 2 if bench.quick else 3
+    settings = ProGNN(smoothness=1e-3, backbone_lr=5e-4, epochs=epochs)
+    task = bench.task(bench.scene(), dropout=0)  # without dropout, both take the same steps
+    run = ProGNNRun(settings, task)
+    yield bench.timed(lambda: [run.epoch(number) for number in range(epochs)])[0] / epochs
+    small = bench.task(_generated(100))
+    peer_prognn(settings, small, small.network())
+    seconds, peer = bench.timed(lambda: peer_prognn(settings, task, task.network()))
+    agree(
+        (peer.estimator.estimated_adj - run.structure.matrix).abs().max() < 1e-4,
+        "the learned graph",
+    )
+    yield "DeepRobust ProGNN", seconds / epochs
+
+
+def _generated(nodes: int) -> Scene:
+    graph = Demo(nodes=nodes).load()
+    return Scene(graph, stratified_split(graph))
+
+
+def nettack_at(nodes: int, bench: Bench) -> Case:
+    """Per flip. The cost does not depend on the surrogate's weights, so they are random."""
+    graph = _generated(nodes).graph
+    scorer = FlipScorer(graph, np.random.default_rng(0).normal(size=(nodes, graph.num_classes)))
+    targets = range(nodes // 2, nodes // 2 + 10)
+    seconds, flips = bench.timed(lambda: [greedy_flips(graph, scorer, t, 3) for t in targets], 3)
+    yield seconds / sum(map(len, flips))
+
+
+def epoch_at(nodes: int, bench: Bench) -> Case:
+    task = bench.task(_generated(nodes), epochs=10)
+    yield bench.timed(lambda: NoDefense().fit(task), 3)[0] / 10
+
+
+def stacked_cell(bench: Bench) -> Case:
+    """Forty Nettack-One targets of Cora under LFR at d = 25, as one stacked model."""
+    scene = bench.scene()
+    attacker, task = Nettack().attacker(scene), bench.task(scene)
+    graphs = [task.graphs[0].flip(attacker(node)) for node in scene.split.test[:40].tolist()]
+    stacked = replace(task, graphs=graphs, spectra=Spectra(bench.device, near=scene.graph))
+    yield bench.timed(lambda: LFR(d=25).fit(stacked))[0]
+
+
+AGAINST_PEERS: dict[str, Callable[[Bench], Case]] = {
+    "nettack": nettack,
+    "mettack": mettack,
+    "train_gcn": partial(training, NoDefense()),
+    "train_lfr": partial(training, LFR(d=50)),
+    "spectrum": spectrum,
+    "spectrum_update": spectrum_update,
+    "prognn": prognn,
+}
+ALONE: dict[str, Callable[[Bench], Case]] = {
+    "nettack_20k": partial(nettack_at, 20_000),
+    "nettack_200k": partial(nettack_at, 200_000),
+    "epoch_20k": partial(epoch_at, 20_000),
+    "epoch_200k": partial(epoch_at, 200_000),
+    "stacked_cell": stacked_cell,
+}

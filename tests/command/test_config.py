@@ -1,0 +1,86 @@
+import pytest
+import torch
+
+from lfr.experiment.grid import narrowed, points
+from lfr.experiment.schema import CONF, GROUPS
+from lfr.resources import select_device
+from tests.helpers import TINY, run
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ("defense=lfr defense.alpha=2", "defense.alpha=2 is not valid: it should be less than or"),
+        (
+            "defense=lfr defense.d=0",
+            "defense.d=0 is not valid: it should be greater than 0, or 'auto'",
+        ),
+        ("defense.alpha=2", "defense.alpha=2 is not valid"),
+        ("defense=lfr defense.d=10,101", "defense.d=101"),
+        ("defense.alpah=1", "defense.alpah"),
+        ("+defense.alpah=1", "Did you mean defense.alpha?"),
+        ("+sed=1", "Did you mean seed?"),
+        ("+paths.otu=x", "Did you mean paths.out?"),
+        ("seed=-1", "seed=-1"),
+        ("seed=interval(0,1)", "endless"),
+        ("backbone.hidden=wide", "backbone.hidden=wide"),
+        ("backbone.lr=nan", "backbone.lr"),
+        ("dataset=kora", "cora"),
+        ("dataset=files", "dataset.path is required"),
+        ("dataset=files dataset.path=nowhere.npz", "does not exist"),
+        ("dataset.train_share=0.95", "add up to less than 1"),
+        ("attack=precomputed attack.path=nowhere.npz", "Cannot read nowhere.npz"),
+        ("defense._target_=os.system", "must be a complete subclass"),
+        ("defense._target_=no.such", "Cannot import"),
+        ("device=gpu", "Use auto, cpu, cuda or cuda:N"),
+        ("device=cuda:99", "device=cuda:99, but"),
+        ("task=stats", "'status'"),
+    ],
+)
+def test_bad_settings_fail_at_once_and_plainly(tmp_path, overrides, message):
+    outcome = run(tmp_path / "out", *overrides.split())
+    assert outcome.status != 0
+    assert message in outcome.text
+    assert "Traceback" not in outcome.text
+    assert not (outcome.out / "store/rows").exists()
+
+
+def test_help_lists_every_choice(tmp_path):
+    text = run(tmp_path / "out", "--help").text
+    assert "== Examples ==" in text
+    for group in GROUPS:
+        assert all(path.stem in text for path in (CONF / group).glob("*.yaml"))
+
+
+def test_every_choice_composes_and_runs(tmp_path):
+    def choices(group):
+        names = {path.stem for path in (CONF / group).glob("*.yaml")} - {"precomputed"}
+        return f"{group}={','.join(sorted(names))}"
+
+    for group in ("backbone", "attack", "defense"):
+        assert run(tmp_path / "out", *TINY, choices(group), "protocol=paper,released").status == 0
+
+
+def test_prognn_takes_its_datasets_settings(tmp_path):
+    text = run(tmp_path / "out", "--cfg=job", "defense=prognn", "dataset=cora").text
+    assert "epochs: 1000" in text
+    assert "smoothness: 0.001" in text
+
+
+def test_overrides_narrow_a_grid():
+    grids = [{"attack": ["none"], "seed": ["0"]}, {"attack": ["meta"], "seed": ["0", "1"]}]
+
+    def cells(**asked):
+        return [tuple(point.values()) for point in points(narrowed(grids, asked))]
+
+    assert cells() == [("none", "0"), ("meta", "0"), ("meta", "1")]
+    assert cells(seed=["1"]) == [("meta", "1")]
+    assert cells(seed=["7"]) == [("none", "7"), ("meta", "7")]
+    assert cells(attack=["none"], device=["cpu"]) == [("none", "0", "cpu")]
+
+
+def test_gpus_are_handed_to_workers_in_turn(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    assert [select_device("auto", worker).index for worker in range(3)] == [0, 1, 0]
+    assert select_device("cuda:1", 0).index == 1

@@ -1,0 +1,93 @@
+"""Real processes: killed, interrupted, and running side by side."""
+
+import os
+import signal
+import time
+
+from lfr.experiment.store import Store
+from tests.helpers import ROOT, TINY, finish, run, start
+
+SWEEP = [*TINY, "attack=mettack,nettack_one", "defense=prognn,lfr", "checkpoint_seconds=0"]
+SWEEP += ["attack.rate=0.2", "attack.steps=30", "defense.epochs=40", "backbone.epochs=30"]
+
+
+def outcomes(out):
+    return {row["key"]: (row["accuracy"], row.get("targets")) for row in Store(out).rows()}
+
+
+def cell_logs(out):
+    return [path.read_text() for path in (out / "logs/cells").iterdir()]
+
+
+def wait_for(process, condition):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert process.poll() is None, process.stdout.read()
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def test_a_sweep_killed_again_and_again_ends_as_if_it_never_was(tmp_path):
+    out, progress = tmp_path / "killed", tmp_path / "killed/store/progress"
+    moments = [
+        lambda: any(progress.glob("*/state.pt")),  # among Mettack's flips
+        lambda: any(progress.glob("*/state-prognn.pt")),  # among Pro-GNN's epochs
+        lambda: any(progress.glob("*/state-tuning.pt")),  # among the candidates for d
+        lambda: any(progress.glob("*/state-target2-*.pt")),  # among the targets
+    ]
+    stamps = {}
+    for moment in moments:
+        process = start(out, *SWEEP)
+        wait_for(process, moment)
+        os.killpg(process.pid, signal.SIGKILL)
+        process.communicate()
+        stamps = {path: path.stat().st_mtime_ns for path in out.glob("store/rows/*.json")} | stamps
+    assert 0 < len(stamps) < 4
+    assert run(out, *SWEEP).status == 0
+    assert all(path.stat().st_mtime_ns == stamp for path, stamp in stamps.items())
+    assert all(log.count("Finished") == 1 for log in cell_logs(out))
+    assert "".join(cell_logs(out)).count("Resuming") >= len(moments)
+    assert outcomes(out) == outcomes(run(tmp_path / "whole", *SWEEP).out)
+    assert not any(progress.iterdir())
+
+
+def test_two_sweeps_at_once_lose_no_row_and_attack_once(tmp_path):
+    out = tmp_path / "out"
+    processes = [start(out, *SWEEP, "defense=none", f"seed={seeds}") for seeds in ("0,1", "2,1")]
+    ends = [finish(process, out) for process in processes]
+    assert [end.status for end in ends] == [0, 0]
+    assert ends[0].results.status.tolist() == ["ok"] * 6
+    logs = "".join(cell_logs(out))
+    assert (logs.count("Computing attacks"), logs.count("Finished")) == (2, 6)
+
+
+def test_ctrl_c_stops_and_keeps_what_was_done(tmp_path):
+    out = tmp_path / "out"
+    process = start(out, *TINY, "backbone.epochs=1,100000000")
+    wait_for(process, lambda: len(list(out.glob("logs/cells/*"))) == 2)
+    os.killpg(process.pid, signal.SIGINT)
+    outcome = finish(process, out)
+    assert outcome.status == 130
+    assert "Traceback" not in outcome.text
+    assert outcome.results.status.tolist() == ["ok"]
+
+
+def test_joblib_gives_the_same_rows_and_outlives_a_dead_worker(tmp_path):
+    command = [*TINY, "attack=nettack_one", "seed=0,1,2,3"]
+    process = start(
+        tmp_path / "out",
+        *command,
+        "hydra/launcher=joblib",
+        "hydra.launcher.n_jobs=2",
+        "defense._target_=tests.command.plugins.Dying",
+        env={"PYTHONPATH": str(ROOT)},
+    )
+    outcome = finish(process, tmp_path / "out")
+    assert outcome.status == 1
+    assert outcome.results.status.tolist() == ["ok", "failed", "ok", "ok"]
+    assert "worker died" in outcome.results.reason[1]
+    basic = {
+        row["seed"]: row["targets"] for row in Store(run(tmp_path / "basic", *command).out).rows()
+    }
+    for row in Store(outcome.out).rows():
+        assert row["seed"] == 1 or row["targets"] == basic[row["seed"]]

@@ -1,0 +1,178 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from lfr.report import all_tables
+from lfr.report.page import page
+from lfr.report.statistics import Estimate, combined
+from lfr.report.variants import Results
+from lfr.report.verdicts import verdicts
+
+
+def rows(accuracies, attack="mettack", defense="none", settings=None, **fields):
+    """One row per seed. A list in place of an accuracy is the outcomes of targets."""
+    made = []
+    for seed, accuracy in enumerate(accuracies):
+        row = {
+            "measure": "accuracy", "dataset": "cora", "backbone": "gcn", "attack": attack,
+            "defense": defense, "protocol": "paper", "seed": seed, "split_seed": 0, "split": "s",
+            "data": "d", "settings": settings or {}, "method_versions": {"pipeline": 1},
+            "status": "ok", "reason": "", "accuracy": np.mean(accuracy), "timings": {"training": 2},
+        }  # fmt: skip
+        if isinstance(accuracy, list):
+            row["targets"] = [{"node": n, "correct": bool(c)} for n, c in enumerate(accuracy)]
+        made.append(row | fields)
+    return made
+
+
+def table(name, *groups):
+    return all_tables(Results([row for group in groups for row in group]))[name]
+
+
+def finished(name, *groups):
+    frame = table(name, *groups).frame()
+    return frame[frame.status != "not run"]
+
+
+def test_mean_deviation_count_and_the_papers_value():
+    found = table("table_09", rows([0.7, 0.8, 0.9]))
+    entry = found.frame().iloc[0]
+    assert entry[["mean", "std", "runs", "paper"]].tolist() == pytest.approx([0.8, 0.1, 3, 0.771])
+    assert entry.difference == pytest.approx(0.029)
+    assert "| Cora | VanillaGCN | 0.800 ± 0.100 (paper 0.771, +0.029) | not run" in found.markdown()
+    assert r"Cora & VanillaGCN & 0.800 $\pm$ 0.100" in found.latex()
+
+
+def test_missing_failed_and_skipped_cells_say_so():
+    frame = table(
+        "table_03",
+        rows([0], defense="svd", status="failed", reason="boom"),
+        rows([0], defense="prognn", status="skipped", reason="needs 30 GB"),
+        rows([0.5], defense="lfr"),
+        rows([0], defense="lfr", status="failed", reason="boom", seed=1),
+    ).frame()
+    assert len(frame) == 5 * 5 * 7
+    line = frame[:7].set_index("column")
+    assert line.status[["Jaccard", "SVD", "Pro-GNN", "LFR"]].tolist() == [
+        "not run",
+        "failed",
+        "skipped",
+        "partial",
+    ]
+    assert line.reason["Pro-GNN"] == "needs 30 GB"
+    assert line["mean"].dropna().to_dict() == {"LFR": 0.5}
+
+
+def test_nothing_but_seeds_is_ever_averaged():
+    def lfr(accuracy, d="auto", **fields):
+        return rows([accuracy], defense="lfr", settings={"defense.d": d}, **fields)
+
+    groups = [lfr(0.9, 10.0), lfr(0.1), lfr(0.2, 50.0, protocol="released"), lfr(0.3, split_seed=1)]
+    frame = finished("table_03", *groups)
+    assert list(zip(frame.protocol, frame.settings, frame["mean"], strict=True)) == [
+        ("paper", "", 0.1),
+        ("paper", "split_seed=1", 0.3),
+        ("paper", "defense.d=10", 0.9),
+        ("released", "", 0.2),
+    ]
+    assert "0.900" not in table("table_03", *groups).markdown()  # never the flattering variant
+    assert "0.900<sup>1</sup>" in table("table_03", groups[0]).markdown()
+    assert set(finished("table_03", lfr(0.1), lfr(0.2, data="e")).settings) == {"data=d", "data=e"}
+
+
+def test_ablations_and_our_own_defense_stay_out_of_the_papers_columns():
+    high = rows([0.4], defense="lfr", settings={"defense.band": "high", "defense.filter": "fixed"})
+    assert finished("table_03", high, rows([0.9], defense="lfr_screen")).empty
+    assert finished("table_05", high).column.tolist() == ["high, fixed"]
+
+
+def test_table_8_averages_the_t_test_over_backbones():
+    runs = {"gcn": ([0.8, 0.82, 0.81], [0.83, 0.82, 0.85]), "sgc": ([0.7, 0.72], [0.71, 0.7])}
+    groups = [
+        rows(values, "none", defense, backbone=backbone)
+        for backbone, both in runs.items()
+        for defense, values in zip(("none", "lfr"), both, strict=True)
+    ]
+    (entry,) = finished("table_08", *groups).itertuples()
+    assert entry.mean == pytest.approx(np.mean([stats.ttest_ind(*r).pvalue for r in runs.values()]))
+    assert (entry.runs, entry.paper) == (2, 0.610)
+
+
+def test_gains_are_paired_by_seed_and_only_like_with_like():
+    plain, defended = [0.70, 0.75, 0.80], [0.72, 0.76, 0.83, 0.99]
+    other = rows([0.1] * 3, defense="svd", settings={"backbone.hidden": 16})
+    (gain,) = finished("gains", rows(plain), rows(defended, defense="lfr"), other).itertuples()
+    expected = stats.ttest_rel(defended[:3], plain).confidence_interval()
+    assert (gain.mean, gain.low, gain.high, gain.runs) == pytest.approx((0.02, *expected, 3))
+
+
+def test_targets_pool_over_splits_and_their_seeds_count_once():
+    groups = [
+        rows([outcomes] * 2, "nettack_one", defense, split_seed=split)
+        for split in range(3)
+        for defense, outcomes in (("none", [1, 0, 0, 0]), ("lfr", [1, 1, 0, 0]))
+    ]
+    frame = finished("controls", *groups).set_index(["model", "column"])
+    gain = frame.loc["LFR", "Nettack-One: gain"]
+    expected = stats.ttest_1samp([0, 1, 0, 0] * 3, 0).confidence_interval()
+    assert (gain["mean"], gain.runs, gain.low, gain.high) == pytest.approx((0.25, 12, *expected))
+    assert frame.loc["GCN", "Nettack-One"]["mean"] == 0.25
+
+
+def test_combining_two_estimates_is_welchs_interval():
+    first, second = [0.1, 0.3, 0.2], [0.0, 0.5, 0.1, 0.9]
+    welch = stats.ttest_ind(first, -np.array(second), equal_var=False).confidence_interval()
+    assert combined(map(Estimate.of, (first, second))).interval == pytest.approx(
+        np.array(welch) / 2
+    )
+
+
+@pytest.mark.parametrize(
+    ("defended", "beats", "costs_nothing"),
+    [
+        ([0.85, 0.86, 0.85], "supported", "supported"),
+        ([0.75, 0.76, 0.75], "contradicted", "contradicted"),
+        ([0.70, 0.90, 0.80], "inconclusive", "inconclusive"),
+        ([0.799, 0.801, 0.80], "inconclusive", "supported"),
+        ([0.99], "inconclusive", "inconclusive"),
+    ],
+)
+def test_verdicts(defended, beats, costs_nothing):
+    found = [
+        row
+        for attack in ("none", "mettack")
+        for row in rows([0.8] * 3, attack) + rows(defended, attack, "lfr")
+    ]
+    words = [verdict.word for verdict in verdicts(Results(found))]
+    assert words == ["inconclusive"] * 2 + [beats, costs_nothing] + ["inconclusive"] * 2
+
+
+def test_the_adaptive_table_takes_the_worst_attack_of_each_budget():
+    def attacked(accuracy, attack, rate, **styles):
+        settings = {"attack.rate": rate} | {f"attack.{k}": v for k, v in styles.items()}
+        return rows([accuracy], attack, "jaccard", settings)
+
+    frame = finished(
+        "adaptive",
+        attacked(0.8, "mettack", 0.1, evade="none"),
+        attacked(0.6, "mettack", 0.1, evade="strictest"),
+        attacked(0.7, "prbcd", 0.1, mode="evasion"),
+        attacked(0.5, "prbcd", 0.2, mode="evasion"),
+        rows([0.65], "none", backbone="mlp"),
+    )
+    assert frame["mean"].tolist() == [0.6, 0.65, 0.5, 0.65]
+    assert (frame.worst_attack.iloc[0], frame.attacks.iloc[0]) == (
+        "mettack attack.evade=strictest",
+        3,
+    )
+
+
+def test_users_text_stays_text():
+    hostile = rows([0], dataset="<script>a|b_%", status="failed", reason=r"\input{x} <img src=x>")
+    found = table("table_03", hostile)
+    assert r"\<script\>a\|b\_%" in found.markdown()
+    assert r"\textbackslash{}input\{x\}" in found.latex()
+    html = page(hostile, [], [found], [])
+    assert "&lt;script&gt;" in html
+    assert "<script" not in html
+    assert "<img" not in html
