@@ -21,7 +21,12 @@ from lfr.randomness import seeded_torch
 from lfr.resources import CPU
 
 #: The module whose names each package's other modules import from the package itself.
-_BASE_MODULES = {"targeted_attack": "base_attack", "global_attack": "base_attack", "defense": "gcn"}
+_BASE_MODULES = {
+    "targeted_attack": "base_attack",
+    "global_attack": "base_attack",
+    "defense": "gcn",
+    "data": "dataset",
+}
 
 
 @functools.cache
