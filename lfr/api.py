@@ -19,7 +19,7 @@ from lfr.defenses import LFR, Defense
 from lfr.errors import InputError
 from lfr.graph import UNLABELLED, Graph, Split
 from lfr.models import GCN, Backbone
-from lfr.models.pyg import PyGBackbone, count_hops
+from lfr.models.pyg import PyGBackbone, clear_caches, count_hops
 from lfr.resources import select_device
 from lfr.spectrum.source import Spectra
 from lfr.training import Fit, Task
@@ -67,7 +67,9 @@ def attack(
     scene = Scene(graph, split, split_seed, select_device(device))
     if isinstance(method, GlobalAttack) and target is None:
         flips = method.perturb(scene)
-    elif isinstance(method, TargetedAttack) and target in range(graph.num_nodes):
+    elif isinstance(method, TargetedAttack) and target is not None:
+        if target not in range(graph.num_nodes):
+            raise InputError(f"There is no node {target}. Choose one below {graph.num_nodes}.")
         if graph.labels[target] == UNLABELLED:
             raise InputError(f"Node {target} has no label to attack. Choose a labelled target.")
         flips = method.attacker(scene)(int(target))
@@ -144,4 +146,5 @@ def co_train(
     )
     result, fit = _fit(data, defense or LFR(), backbone, seed, split_seed, device)
     model.load_state_dict(fit.channel.network.get_submodule("model").state_dict())
+    clear_caches(model)
     return result

@@ -161,7 +161,8 @@ def prognn(bench: Bench) -> Case:
     settings = ProGNN(smoothness=1e-3, backbone_lr=5e-4, epochs=epochs)
     task = bench.task(bench.scene(), dropout=0)  # without dropout, both take the same steps
     run = ProGNNRun(settings, task)
-    yield bench.timed(lambda: [run.epoch(number) for number in range(epochs)])[0] / epochs
+    numbers = iter(range(epochs))
+    yield bench.timed(lambda: run.epoch(next(numbers)), epochs)[0]
     small = bench.task(_generated(100))
     peer_prognn(settings, small, small.network())
     seconds, peer = bench.timed(lambda: peer_prognn(settings, task, task.network()))

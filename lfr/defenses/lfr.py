@@ -7,6 +7,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from lfr.defenses.base import Defense, Relaxation, relaxed
+from lfr.dense import DenseMatrix
 from lfr.graph import Graph
 from lfr.models.base import Network
 from lfr.models.layers import Features, Initializer
@@ -26,15 +27,27 @@ class SpectralPropagation(Propagation):
         self, vectors: Tensor, hops: int, init: Initializer | None, spatial: Propagation
     ) -> None:
         super().__init__()
-        self._vectors = vectors
+        self._vectors = DenseMatrix(vectors)
+        self._projected: DenseMatrix | None = None
         self._spatial = spatial
         self.filters = nn.ParameterList(
             [init.uniform(0.9, 1.1, vectors.shape[2], 1) for _ in range(hops)] if init else []
         )
 
     def forward(self, h: Tensor, hop: int, layer_input: Tensor | Features) -> Tensor:
-        coefficients = self._vectors.mT @ h
-        return self._vectors @ (coefficients * self.filters[hop] if self.filters else coefficients)
+        return self._synthesise(self._vectors.transposed_times(h), hop)
+
+    def transformed(self, h: Tensor | Features, weight: Tensor, hop: int) -> Tensor:
+        """As (UᵀX) W, when X has fewer columns than rows."""
+        if not isinstance(h, Features) or weight.shape[1] > self._vectors.values.shape[1]:
+            return super().transformed(h, weight, hop)
+        if self._projected is None:
+            self._projected = DenseMatrix(h.projected(self._vectors.values))
+        return self._synthesise(self._projected @ weight, hop)
+
+    def _synthesise(self, coefficients: Tensor, hop: int) -> Tensor:
+        filtered = coefficients * self.filters[hop] if self.filters else coefficients
+        return self._vectors @ filtered
 
     def adjacency(self) -> Adjacency:
         return self._spatial.adjacency()  # pooled levels have no spectrum of their own

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from lfr.defenses.base import Defense
 from lfr.defenses.svd import KEPT_WEIGHT
+from lfr.dense import matmul
 from lfr.errors import Skipped
 from lfr.graph import Graph
 from lfr.models.layers import Features
@@ -37,8 +38,8 @@ class LearnedPropagation(Propagation):
         self._adjacency: Adjacency | None = None
 
     def forward(self, h: Tensor, hop: int, layer_input: Tensor | Features) -> Tensor:
-        h = h[0] * self._scale
-        return (torch.addmm(h, self._structure, h, beta=self._self_loops) * self._scale)[None]
+        h = h * self._scale
+        return matmul(self._structure[None], h).add_(h, alpha=self._self_loops) * self._scale
 
     def adjacency(self) -> Adjacency:
         if not torch.is_grad_enabled() and self._structure.requires_grad:

@@ -10,6 +10,7 @@ from scipy.sparse.linalg import eigsh
 from torch import Tensor
 
 from lfr.defenses.base import Defense, Relaxation, relaxed
+from lfr.dense import DenseMatrix
 from lfr.graph import Graph
 from lfr.models.layers import Features
 from lfr.models.propagation import Adjacency, Propagation, inverse_sqrt
@@ -35,16 +36,20 @@ def truncate(adjacency: sp.csr_array, rank: int) -> tuple[np.ndarray, np.ndarray
     return values[largest], vectors[:, largest]
 
 
+def _in_factors(vectors: DenseMatrix, values: Tensor, h: Tensor) -> Tensor:
+    return vectors @ (values * vectors.transposed_times(h))
+
+
 class LowRankAdjacency(Adjacency):
     """U diag(w) Uᵀ without its diagonal, for U [B, N, k] and w [B, k, 1]."""
 
     def __init__(self, vectors: Tensor, values: Tensor) -> None:
-        self._vectors, self._values = vectors, values
+        self._vectors, self._values = DenseMatrix(vectors), values
         self._diagonal = vectors.square() @ values
         self._round_trips = vectors.square() @ values.square() - self._diagonal.square()
 
     def __matmul__(self, h: Tensor) -> Tensor:
-        return self._vectors @ (self._values * (self._vectors.mT @ h)) - self._diagonal * h
+        return _in_factors(self._vectors, self._values, h).addcmul_(self._diagonal, h, value=-1)
 
     def round_trips(self) -> Tensor:
         return self._round_trips
@@ -63,14 +68,15 @@ class LowRankPropagation(Propagation):
         values = values[..., None]
         degree = vectors @ (values * vectors.sum(1)[..., None]) + self_loops
         scale = inverse_sqrt(degree * (degree > EMPTY_ROW))
-        self._values, self._scaled, self._loops, unscaled = (
+        self._values, scaled, self._loops, unscaled = (
             part.to(device, torch.float32).contiguous()
             for part in (values, vectors * scale, self_loops * scale.square(), vectors)
         )
+        self._scaled = DenseMatrix(scaled)
         self._adjacency = LowRankAdjacency(unscaled, self._values)
 
     def forward(self, h: Tensor, hop: int, layer_input: Tensor | Features) -> Tensor:
-        return torch.baddbmm(self._loops * h, self._scaled, self._values * (self._scaled.mT @ h))
+        return _in_factors(self._scaled, self._values, h).addcmul_(self._loops, h)
 
     def adjacency(self) -> Adjacency:
         return self._adjacency

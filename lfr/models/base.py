@@ -60,7 +60,7 @@ class Backbone(Settings, ABC):
 
 def convolve(layer: Linear, h: Tensor | Features, propagate: Propagation, hop: int) -> Tensor:
     """Â h W + b."""
-    return propagate(h @ layer.weight, hop, h).add_(layer.bias)
+    return propagate.transformed(h, layer.weight, hop).add_(layer.bias)
 
 
 def layer_stack(sizes: list[int], init: Initializer, rule: Rule = "glorot") -> list[Linear]:

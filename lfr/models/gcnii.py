@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
+from lfr.dense import matmul
 from lfr.models.base import Backbone, Network
 from lfr.models.layers import Drop, Features, Initializer, Linear
 from lfr.models.propagation import Propagation
@@ -25,12 +26,12 @@ class GCNIINetwork(Network):
         return self.embed(x).relu_()
 
     def head(self, h: Tensor, propagate: Propagation, drop: Drop) -> Tensor:
-        initial = h
+        initial, identity = h, torch.eye(h.shape[2], device=h.device)
         for hop, conv in enumerate(self._convs):
             beta = math.log(1 + self._theta / (hop + 1))
             h = drop(h)
             h = propagate(h, hop, h).lerp(initial, self._alpha)
-            h = torch.baddbmm(h, h, conv.weight, beta=1 - beta, alpha=beta).relu_()
+            h = matmul(h, identity.lerp(conv.weight, beta)).relu_()
         return self.out(drop(h))
 
 

@@ -11,6 +11,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from lfr.dense import matmul
 from lfr.models.base import Backbone, Network, convolve, layer_stack
 from lfr.models.layers import Drop, Features, Initializer, Linear
 from lfr.models.propagation import Adjacency, DenseAdjacency, Propagation, inverse_sqrt
@@ -43,7 +44,7 @@ class PooledLevel(Adjacency):
         return DenseAdjacency(self @ identity).round_trips()
 
     def convolve(self, layer: Linear, h: Tensor) -> Tensor:
-        h = (h @ layer.weight) * self._scale
+        h = matmul(h, layer.weight) * self._scale
         return layer.bias.addcmul(self._product(h).add(h, alpha=SELF_LOOPS), self._scale).relu_()
 
 
@@ -68,7 +69,7 @@ class UNetwork(Network):
         adjacency, kept, count = propagate.adjacency(), torch.ones_like(h[..., :1]), h.shape[1]
         path: list[tuple[Tensor, PooledLevel]] = []  # each level with the skip that passes over it
         for direction, conv in zip(self.pools, self._down[1:], strict=True):
-            score = (h @ (direction / direction.norm(dim=1, keepdim=True))).tanh()
+            score = matmul(h, direction / direction.norm(dim=1, keepdim=True)).tanh()
             count = math.ceil(self._ratio * count)
             top = score.detach().masked_fill(kept == 0, -torch.inf).topk(count, 1, sorted=False)
             kept = torch.zeros_like(kept).scatter_(1, top.indices, 1.0)

@@ -1,8 +1,8 @@
 """JK-Net (Xu et al., 2018)."""
 
-import torch
 from torch import Tensor, nn
 
+from lfr.dense import matmul
 from lfr.models.base import Backbone, Network, convolve, layer_stack
 from lfr.models.layers import Drop, Features, Initializer, Linear
 from lfr.models.propagation import Propagation
@@ -22,7 +22,9 @@ class JKNetwork(Network):
         outputs = [drop(h)]
         for hop, conv in enumerate(self._convs[1:], 1):
             outputs.append(drop(convolve(conv, outputs[-1], propagate, hop).relu_()))
-        return self.out(torch.cat(outputs, 2))
+        # The head on each part in turn, which spares copying them side by side.
+        parts = map(matmul, outputs, self.out.weight.chunk(len(outputs), 1))
+        return sum(parts, self.out.bias)
 
 
 class JKNet(Backbone):

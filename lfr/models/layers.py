@@ -10,7 +10,8 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor, nn
 
-from lfr.sparse import DENSE_ABOVE, SparseMatrix, block_diagonal, density
+from lfr.dense import DenseMatrix, matmul
+from lfr.sparse import DENSE_ABOVE, SparseMatrix, block_diagonal, density, multiply
 
 Drop = Callable[[Tensor], Tensor]
 Rule = Literal["glorot", "fan_in"]
@@ -21,9 +22,9 @@ class Features:
 
     def __init__(self, matrix: sp.csr_array, replicas: int, device: torch.device) -> None:
         self._matrix, self._device = matrix, device
-        self._x: Tensor | SparseMatrix
+        self._x: DenseMatrix | SparseMatrix
         if density(matrix) > DENSE_ABOVE:
-            self._x = torch.as_tensor(matrix.toarray(), device=device).expand(replicas, -1, -1)
+            self._x = DenseMatrix(self.dense.expand(replicas, -1, -1))
         else:
             self._x = SparseMatrix(block_diagonal([matrix] * replicas), device)
 
@@ -35,6 +36,17 @@ class Features:
     def __matmul__(self, weight: Tensor) -> Tensor:
         """[B, F, H] → [B, N, H]."""
         return self._x @ weight
+
+    def projected(self, vectors: Tensor) -> Tensor:
+        """UᵀX [B, k, F] for U [B, N, k], without a gradient."""
+        if isinstance(self._x, SparseMatrix):
+            return multiply(self._x.transposed_csr, vectors).mT
+        return self._x.transposed_times(vectors).mT
+
+
+def transform(h: Tensor | Features, weight: Tensor) -> Tensor:
+    """h W."""
+    return h @ weight if isinstance(h, Features) else matmul(h, weight)
 
 
 class Initializer:
@@ -51,7 +63,7 @@ class Initializer:
 
 
 class Linear(nn.Module):
-    """`layer(h)` is hW + b; a convolution is `propagate(h @ layer.weight) + layer.bias`."""
+    """`layer(h)` is hW + b; a convolution is `convolve(layer, h, ...)`."""
 
     def __init__(
         self,
@@ -74,7 +86,7 @@ class Linear(nn.Module):
             self.bias = init.uniform(-bias_limit, bias_limit, 1, outputs)
 
     def forward(self, h: Tensor | Features) -> Tensor:
-        return (h @ self.weight).add_(self.bias)
+        return transform(h, self.weight).add_(self.bias)
 
 
 class Dropout:

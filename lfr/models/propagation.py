@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from lfr.graph import Graph, adjacency_of, normalize
-from lfr.models.layers import Features
+from lfr.models.layers import Features, transform
 from lfr.sparse import SparseMatrix, block_diagonal
 
 
@@ -66,6 +66,10 @@ class Propagation(nn.Module, ABC):
         `hop` counts the propagations of one pass from 0. `layer_input` is what the layer received
         before its weights, for operators that attend to it.
         """
+
+    def transformed(self, h: Tensor | Features, weight: Tensor, hop: int) -> Tensor:
+        """This operator on h W. Some operators have a cheaper order for the products."""
+        return self(transform(h, weight), hop, h)
 
     @abstractmethod
     def adjacency(self) -> Adjacency:

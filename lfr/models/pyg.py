@@ -53,6 +53,12 @@ def _running(model: nn.Module, answer: Callable[[Tensor], Tensor] | None = None)
             layer.update(original)
 
 
+def clear_caches(model: nn.Module) -> None:
+    """Make layers with `cached=True` forget the graph that they saw."""
+    for layer in (vars(module) for module in model.modules() if hasattr(module, "propagate")):
+        layer.update({name: None for name in layer if name.startswith("_cached_")})
+
+
 def count_hops(model: nn.Module, features: int) -> int:
     """By a dry run on two nodes, which also settles lazy layers."""
     calls: list[Tensor] = []

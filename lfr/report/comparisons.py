@@ -109,7 +109,8 @@ def controls(results: Results) -> Table:
                     continue
                 variant, settings = variants[0], label(variants[0], variants, where)
                 splits = len({row["split_seed"] for row in variant.finished})
-                fields = summarise(variant, column.value) | {"std": None}
+                fields = summarise(variant, column.value)
+                fields["std"] = None
                 if accuracy := pooled(variant):
                     fields |= _fields(accuracy) | {"status": fields["status"]}
                     fields["reason"] = fields["reason"] or (

@@ -4,12 +4,14 @@ import io
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from lfr.experiment.store import Row
 from lfr.report import paper
 from lfr.report.accuracy_tables import Column
 from lfr.report.statistics import Baselines, pooled
@@ -50,7 +52,7 @@ def picture(name: str, caption: str, figure: Figure) -> Picture:
 
 
 def _figure_1(results: Results) -> Picture:
-    rows = {}
+    rows: dict[tuple[str, str], Row] = {}
     for variant in preferred(results.find("spectrum_shift")):
         for row in variant.finished:
             rows.setdefault((row["dataset"], row["attack"]), row)
@@ -113,7 +115,7 @@ def _gains(table: Table) -> Picture:
         dict.fromkeys(d for by_place in shown.values() for e in by_place.values() for d in e)
     )
     figure, axes = panels(len(shown), 3.2, 1.6 + len(places) * (0.2 + 0.08 * len(defenses)))
-    handles = {}
+    handles: dict[str, Any] = {}
     for panel, (attack, by_place) in zip(axes, shown.items(), strict=True):
         for place, entries in by_place.items():
             for defense, entry in entries.items():

@@ -115,8 +115,8 @@ def test_untidy_edges_and_no_features(tmp_path):
     )
     (tmp_path / "edges.csv").write_text("a,b,weight\nn0,n1,2\nn0,n1,1\nn2,n2,1\nn3,n4,0\nn6,n5,1\n")
     assert Files(path=tmp_path).load().edges.tolist() == [[0, 1], [5, 6]]
-    outcome = run(tmp_path / "out", "dataset=files", f"dataset.path={tmp_path}", "backbone.epochs=2",
-                  "defense=jaccard,gnnguard,lfr_screen,lfr")  # fmt: skip
+    outcome = run(tmp_path / "out", "dataset=files", f"dataset.path={tmp_path}",
+                  "backbone.epochs=2", "defense=jaccard,gnnguard,lfr_screen,lfr")  # fmt: skip
     assert outcome.results.set_index("defense").status.to_dict() == {
         "gnnguard": "skipped", "jaccard": "skipped", "lfr": "ok", "lfr_screen": "skipped",
     }  # fmt: skip
@@ -125,7 +125,8 @@ def test_untidy_edges_and_no_features(tmp_path):
 
 def test_outputs_use_the_users_ids_and_deeprobust_loads_the_graph(tmp_path):
     outcome = run(tmp_path / "out", "dataset=files", f"dataset.path={SAMPLE}", "attack.steps=5",
-                  "attack=mettack,nettack_one", "attack.targets=4", "backbone.epochs=20")  # fmt: skip
+                  "attack=mettack,nettack_one", "attack.targets=4",
+                  "backbone.epochs=20")  # fmt: skip
     for row in outcome.results.itertuples():
         folder = outcome.out / "cells" / row.key
         predictions, flips = (
@@ -163,7 +164,8 @@ def test_pt_files_load_safely(graph, tmp_path):
 
 
 def test_polblogs_runs_under_both_attacks_with_lfr(beside_mirror, tmp_path):
-    outcome = run(tmp_path / "out", "dataset=files", f"dataset.path={beside_mirror}/npz/polblogs.npz",
+    outcome = run(tmp_path / "out", "dataset=files",
+                  f"dataset.path={beside_mirror}/npz/polblogs.npz",
                   "attack=nettack_one,mettack", "attack.targets=2", "attack.rate=0.001",
                   "defense=lfr", "defense.d=5", "backbone.epochs=30")  # fmt: skip
     assert outcome.results.status.tolist() == ["ok", "ok"]
