@@ -12,6 +12,6 @@ if ! cmp -s pyproject.toml "$stamp"; then
   fi
   [ -x .venv/bin/pip ] || "$python" -m venv .venv
   echo "Installing into .venv; with torch this takes a few minutes." >&2
-  .venv/bin/pip install --quiet --no-compile --editable ".${1:+[$1]}"
+  .venv/bin/pip install --quiet --editable ".${1:+[$1]}"
   cp pyproject.toml "$stamp"
 fi

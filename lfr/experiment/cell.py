@@ -118,6 +118,11 @@ class Cell:
         read += ["warm_start", "target_pool"] if self.targeted else []
         return {name: getattr(self.protocol, name) for name in read}
 
+    def victim_identity(self, defense: Defense) -> list[Any]:
+        """What a model trained under `defense` depends on, besides the data."""
+        switches = self._switches(defense)
+        return [self.backbone.identity(), defense.identity(), switches, self.options.seed]
+
     @cached_property
     def attack_identity(self) -> dict[str, Any]:
         identity: dict[str, Any] = {"graph": self.graph.digest, "attack": self.attack.identity()}
@@ -128,12 +133,7 @@ class Cell:
         if self.evaded:
             identity["evaded"] = self.evaded.identity()
         if self.victim:
-            identity["victim"] = [
-                self.backbone.identity(),
-                self.victim.identity(),
-                self._switches(self.victim),
-                self.options.seed,
-            ]
+            identity["victim"] = self.victim_identity(self.victim)
         return identity
 
     @cached_property

@@ -15,7 +15,7 @@ from lfr.experiment.cell import Cell
 from lfr.experiment.exports import export_global, export_targets
 from lfr.experiment.poisoning import Poisoning, poisoning
 from lfr.experiment.store import Row, Store
-from lfr.experiment.victims import clean_task, trained_victim
+from lfr.experiment.victims import clean_task, settled, trained_victim
 from lfr.graph import Flips, Graph
 from lfr.progress import bar
 from lfr.resources import memory_of
@@ -60,11 +60,11 @@ def stack_size(cell: Cell, device: torch.device) -> int:
     return max(1, memory_of(device) // 2 // (4 * floats))
 
 
-def _score_global(cell: Cell, task: Task, flips: Flips) -> Row:
+def _score_global(cell: Cell, store: Store, task: Task, flips: Flips) -> Row:
     graph, test = cell.graph, cell.split.test
     poisoned = task.graphs[0].flip(flips)
     if cell.attack.evasion:
-        tuned, fit = trained_victim(cell.defense, task)
+        tuned, fit = trained_victim(settled(cell.defense, cell, store, task), task)
         fit = tuned.transfer(fit, replace(task, graphs=[poisoned]))
     else:
         tuned, fit = cell.defense.tune(replace(task, graphs=[poisoned]))
@@ -157,7 +157,7 @@ def evaluate(cell: Cell, store: Store, device: torch.device) -> Row:
     if cell.targeted:
         result = _score_targets(cell, task, attacked)
     else:
-        result = _score_global(cell, task, attacked.flips[0])
+        result = _score_global(cell, store, task, attacked.flips[0])
     training = time.perf_counter() - started - spectra.seconds
     return result | {
         "flips": sum(map(len, attacked.flips)),

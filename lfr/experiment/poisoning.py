@@ -13,7 +13,7 @@ from lfr.defenses import NoDefense
 from lfr.errors import InputError, Skipped
 from lfr.experiment.cell import Cell
 from lfr.experiment.store import Store, key_of
-from lfr.experiment.victims import clean_task, differentiable
+from lfr.experiment.victims import clean_task, differentiable, settled
 from lfr.graph import Flips
 from lfr.progress import bar
 from lfr.training import Task
@@ -72,7 +72,7 @@ def poisoning(cell: Cell, store: Store, device: torch.device) -> Poisoning:
     def compute() -> Arrays:
         task = clean_task(cell, store, device)
         insertable = cell.evaded.edge_filter(task) if cell.evaded else None
-        victim = differentiable(cell.victim, task) if cell.victim else None
+        victim = cell.victim and differentiable(settled(cell.victim, cell, store, task), task)
         return _attack(cell, replace(scene, insertable=insertable, victim=victim)).as_arrays()
 
     return Poisoning.from_arrays(store.arrays("attacks", cell.attack_identity, compute))

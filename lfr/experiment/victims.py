@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -26,6 +27,19 @@ def clean_task(cell: Cell, store: Store, device: torch.device) -> Task:
         device=device,
         spectra=Spectra(device, store.arrays, near=cell.graph if cell.targeted else None),
     )
+
+
+def settled(defense: Defense, cell: Cell, store: Store, task: Task) -> Defense:
+    """With each `auto` chosen on the clean graph. Many attacks meet this victim, so it is kept."""
+    candidates = defense.candidates()
+    if len(candidates) == 1:
+        return defense
+    stored = store.arrays(
+        "attacks",
+        {"tuning": cell.victim_identity(defense), "data": [cell.graph.digest, cell.split.digest]},
+        lambda: {"candidate": np.array(candidates.index(defense.tune(task)[0]))},
+    )
+    return candidates[int(stored["candidate"])]
 
 
 def trained_victim(defense: Defense, task: Task) -> tuple[Defense, Fit]:

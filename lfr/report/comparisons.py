@@ -14,8 +14,6 @@ from lfr.report.variants import Results, Variant, label, preferred
 
 def _p_value(results: Results, line: Line) -> tuple[float, str] | None:
     """For the runs that Table 4 shows on this line, with their settings."""
-    from scipy.stats import ttest_ind  # noqa: PLC0415  It takes a second to import.
-
     plain, defended = (column.variants(results, line) for column in CLEAN)
     if not plain or not defended or context(plain[0]) != context(defended[0]):
         return None
@@ -24,6 +22,8 @@ def _p_value(results: Results, line: Line) -> tuple[float, str] | None:
     first, second = ([row["accuracy"] for row in part.finished] for part in both)
     if min(len(first), len(second)) < 2:
         return None
+    from scipy.stats import ttest_ind  # noqa: PLC0415  It takes a second to import.
+
     with warnings.catch_warnings(action="ignore"):  # SciPy warns of runs that are all alike
         p = 1.0 if len({*first, *second}) == 1 else float(ttest_ind(first, second).pvalue)
     return p, label(defended[0], defended)

@@ -87,3 +87,11 @@ def test_an_adaptive_attack_is_stored_for_its_own_defense(tmp_path):
     assert rows.adversarial_removed["jaccard"].to_dict()["strictest"] == 0
     assert np.isfinite(rows.accuracy).all()
     assert len(list(outcome.out.glob("store/attacks/*"))) == 2
+
+
+def test_evasion_meets_the_model_that_the_clean_cell_scores(tmp_path):
+    command = [*TINY, "attack=none,prbcd", "attack.mode=evasion", "attack.rate=0,0.05"]
+    rows = run(tmp_path / "out", *command, "defense=svd").results
+    assert rows["chosen.rank"].nunique() == 1
+    assert rows.flips.tolist().count(0) == 2
+    assert rows[rows.flips == 0].accuracy.nunique() == 1
