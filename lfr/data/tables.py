@@ -3,6 +3,7 @@
 import csv
 import logging
 import math
+import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal
@@ -26,6 +27,7 @@ USUAL_NAMES = {
 }
 #: Each may be a class or may mean none, so the user has to say which.
 AMBIGUOUS_LABELS = ("na", "n/a", "#n/a", "nan", "none", "null", "?", "-", "-1", "-1.0")
+TOTALS = ("total", "totals", "grand total", "sum")
 
 
 class TableOptions(Settings):
@@ -67,7 +69,7 @@ class _Sheet:
                     file, delimiter=max(",;\t|", key=first.count), skipinitialspace=True
                 )
                 for row in reader:
-                    if any(cells := [cell.strip() for cell in row]):
+                    if any(cells := [unicodedata.normalize("NFC", cell.strip()) for cell in row]):
                         yield reader.line_num, cells
         except (UnicodeError, LookupError, csv.Error) as error:
             raise InputError(
@@ -177,6 +179,8 @@ def _read_nodes(
         node = cells[id_at]
         if not node:
             raise sheet.error(line, "the id is empty. Give every node one")
+        if node.lower().rstrip(":") in TOTALS and not cells[label_at]:
+            raise sheet.error(line, f"'{node}' reads like a row of sums. Remove it, or rename it")
         if lines.setdefault(node, line) != line:
             raise sheet.error(
                 line, f"the id '{node}' is also in row {lines[node]}. List each node once"

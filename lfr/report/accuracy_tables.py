@@ -84,6 +84,7 @@ def accuracy_table(
     entries: list[Entry] = []
     # The clean, undefended column is in most tables, so it alone adds no line.
     telling = [c for c in columns if (c.attack, c.defense) != ("none", "none")]
+    telling = [c for c in telling if c.defense == paper.OWN_DEFENSE] or telling
     for line in lines_of(results, datasets, backbones, telling):
         values: Sequence[float | None] = (printed or {}).get(line[:2], [None] * len(columns))
         for column, value in zip(columns, values, strict=True):

@@ -13,13 +13,14 @@ from lfr.report.paper import title
 from lfr.report.variants import Variant
 
 NOT_RUN = "not run"
+UNDEFINED = "undefined"  # it ran, but there was nothing to measure
 
 
 @dataclass(frozen=True)
 class Entry:
     line: dict[str, str]  # what its line of the table is about, such as the dataset
     column: str
-    status: str = NOT_RUN  # or ok, partial (some runs failed), failed, skipped
+    status: str = NOT_RUN  # or ok, partial (some runs failed), failed, skipped, undefined
     mean: float | None = None
     std: float | None = None  # the sample standard deviation over runs
     runs: int = 0
@@ -54,7 +55,9 @@ def summarise(variant: Variant, value: Callable[[Row], float | None]) -> dict[st
     """The fields of an `Entry` that come from its rows."""
     values = [found for row in variant.finished if (found := value(row)) is not None]
     others = [row for row in variant.rows if row["status"] != "ok"]
-    unfinished = min((row["status"] for row in others), default=NOT_RUN)
+    unfinished = min(
+        (row["status"] for row in others), default=UNDEFINED if variant.rows else NOT_RUN
+    )
     return {
         "status": ("partial" if others else "ok") if values else unfinished,
         "mean": fmean(values) if values else None,

@@ -9,6 +9,7 @@ import torch
 from lfr.defenses import LFR, NoDefense
 from lfr.experiment.store import Store
 from lfr.files import write_csv
+from scripts.keep_reference import keep
 from tests.helpers import TINY, run
 
 
@@ -212,7 +213,8 @@ def test_clearing_and_reporting_keep_every_result(tmp_path):
 
 
 def test_a_run_starts_from_a_reference(tmp_path):
-    run(tmp_path / "reference", *TINY, "attack=mettack")
+    keep(run(tmp_path / "first", *TINY, "attack=mettack").out, tmp_path / "reference")
+    assert not any(str(tmp_path) in p.read_text() for p in tmp_path.glob("reference/*/rows/*"))
     outcome = run(tmp_path / "out", *TINY, "attack=mettack", "seed=0,1",
                   f"paths.reference={tmp_path}/reference")  # fmt: skip
     assert (outcome.text.count("Finished"), len(outcome.results)) == (1, 2)

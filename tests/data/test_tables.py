@@ -89,6 +89,7 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(
     ("name", "change", "message"),
     [
         ("edges.csv", lambda t: t.replace("\n", "\np01,ghost\n", 1), "row 2: the id 'ghost'"),
+        ("nodes.csv", lambda t: t + "Total,,40,50,60,9\n", "row 38: 'Total' reads like"),
         ("edges.csv", lambda t: t.partition("\n")[2], "row 1: the header reads like an edge"),
         ("nodes.csv", lambda t: t + "p37,physics,1,,1,1\n", "row 38: column 'quantum' is empty"),
         ("nodes.csv", lambda t: t + "p37,physics,1,many,1,1\n", "row 38: column 'quantum' holds"),
@@ -107,6 +108,13 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(
 def test_a_wrong_file_gets_its_name_row_and_cause(tmp_path, name, change, message):
     with pytest.raises(InputError, match=f"{name}, {message}"):
         Files(path=edited(tmp_path, change, [name])).load()
+
+
+def test_an_accent_matches_however_it_is_composed(tmp_path):
+    def accented(text):
+        return text.replace("p01", "\u00e9" if text.startswith("id") else "e\u0301")
+
+    assert Files(path=edited(tmp_path, accented)).load().digest == Files(path=SAMPLE).load().digest
 
 
 def test_untidy_edges_and_no_features(tmp_path):

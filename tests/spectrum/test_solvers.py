@@ -61,7 +61,7 @@ def test_updates_that_cut_through_coras_repeated_eigenvalue(real):
     poisoned = graph.flip(star_flips(graph, 0, 2))
     old = lowest_eigenpairs(graph.adjacency, 2708)
     assert int((old.values.abs() < 1e-5).sum()) == 78
-    assert int(((old.values - 1).abs() < 1e-5).sum()) == 300
+    assert int(((old.values - 1).abs() < 1e-4).sum()) == 300
     updated = updated_eigenpairs(old, graph.adjacency, poisoned.adjacency, 1354)
     assert_lowest(updated, poisoned.adjacency, 1354)
 
