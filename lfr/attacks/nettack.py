@@ -24,19 +24,31 @@ class FlipScorer:
         self._graph = graph
         self._adjacency = graph.adjacency.astype(np.float64)
         self._z = z.astype(np.float64)  # [N, C]
+        y = self._z * ((graph.degrees + 1.0) ** -0.5)[:, None]
+        # [C, N], the layout in which the work on all candidates runs along memory.
+        self._y, self._p = y.T.copy(), (self._adjacency @ y + y).T.copy()
+
+    def _propagated(self, u: int, flipped: np.ndarray, d: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Y and P [N, C]. They differ from the clean graph's only around the flips."""
+        y, p = self._y.copy().T, self._p.copy().T
+        changed = np.flatnonzero(flipped)
+        for node in (u, *changed):
+            moved = self._z[node] / np.sqrt(d[node])
+            p[np.append(self._graph.neighbours(node), node)] += moved - y[node]
+            y[node] = moved
+        p[changed] += np.outer(flipped[changed], y[u])
+        p[u] += flipped[changed] @ y[changed]
+        return y, p
 
     def logits(self, target: int, flipped: np.ndarray) -> np.ndarray:
         """[C, N]. `flipped` [N] is +1 where an edge to the target was added, −1 where removed."""
         u, z = target, self._z
         linked = flipped.copy()
         linked[self._graph.neighbours(u)] += 1
-        near, changed = np.flatnonzero(linked), np.flatnonzero(flipped)
+        near = np.flatnonzero(linked)
         d = self._graph.degrees + 1 + flipped
         d[u] += flipped.sum()
-        y = z * (d**-0.5)[:, None]
-        p = self._adjacency @ y + y
-        p[changed] += np.outer(flipped[changed], y[u])
-        p[u] += flipped[changed] @ y[changed]
+        y, p = self._propagated(u, flipped, d)
         shared = (1 / d[near]) @ self._adjacency[near]  # Σ 1/d_k over common neighbours of u and v
         total, weight = (1 / d[near]) @ p[near], (1 / d[near]).sum()
 
