@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from lfr.adam import Adam
+from lfr.allocator import reusing_memory
 from lfr.graph import Graph, Split
 from lfr.models.base import Backbone, Network
 from lfr.models.layers import Drop, Dropout, Features, Initializer, no_dropout
@@ -213,14 +214,15 @@ def train(
 ) -> Fit:
     """Train `channels`, or in each epoch those that `schedule(epoch)` names; score the first."""
     trainer, main = Trainer(task, channels), channels[0]
-    for epoch in bar(range(task.backbone.epochs), "training"):
-        active = schedule(epoch) if schedule else channels
-        stems = {channel: channel.stem(trainer.x) for channel in active}
-        # The previous epoch is validated here, where its stem is at hand for nothing.
-        if epoch and task.protocol.scored == "best":
-            with torch.no_grad():
-                trainer.validate(stems[main] if main in stems else main.stem(trainer.x))
-        trainer.step([trainer.loss(c.head(stem, trainer.drop)) for c, stem in stems.items()])
+    with reusing_memory():
+        for epoch in bar(range(task.backbone.epochs), "training"):
+            active = schedule(epoch) if schedule else channels
+            stems = {channel: channel.stem(trainer.x) for channel in active}
+            # The previous epoch is validated here, where its stem is at hand for nothing.
+            if epoch and task.protocol.scored == "best":
+                with torch.no_grad():
+                    trainer.validate(stems[main] if main in stems else main.stem(trainer.x))
+            trainer.step([trainer.loss(c.head(stem, trainer.drop)) for c, stem in stems.items()])
     with torch.no_grad():
         trainer.validate(main.stem(trainer.x))
     return trainer.finish()

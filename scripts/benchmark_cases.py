@@ -188,8 +188,8 @@ def nettack_at(nodes: int, bench: Bench) -> Case:
 
 
 def epoch_at(nodes: int, bench: Bench) -> Case:
-    task = bench.task(_generated(nodes), epochs=10)
-    yield bench.timed(lambda: NoDefense().fit(task), 3)[0] / 10
+    task = bench.task(_generated(nodes), epochs=30)
+    yield bench.timed(lambda: NoDefense().fit(task), 3)[0] / 30
 
 
 def stacked_cell(bench: Bench) -> Case:
