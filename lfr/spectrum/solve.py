@@ -8,6 +8,7 @@ from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 from lfr.resources import CPU, require_memory
 from lfr.spectrum.basis import Basis, laplacian
 from lfr.spectrum.chebyshev import lowest_by_filtering
+from lfr.spectrum.twins import lowest_by_merging
 
 #: Up to this size a full decomposition takes seconds, and then serves every d.
 ALWAYS_DENSE = 4000
@@ -24,6 +25,7 @@ def _solve_component(operator: sp.csr_array, count: int, device: torch.device) -
             return basis
     if size > ALWAYS_DENSE:
         require_memory(5 * 4 * size**2, device, what)  # matrix, vectors, and LAPACK's work space
+        return lowest_by_merging(operator, count, device)
     dense = torch.as_tensor(operator.astype(np.float32).toarray())
     return Basis(*torch.linalg.eigh(dense.to(device if size > 256 else CPU))).take(slice(count))
 

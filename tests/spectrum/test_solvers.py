@@ -11,6 +11,7 @@ from lfr.spectrum.basis import laplacian
 from lfr.spectrum.chebyshev import lowest_by_filtering
 from lfr.spectrum.solve import lowest_eigenpairs
 from lfr.spectrum.source import Spectra
+from lfr.spectrum.twins import lowest_by_merging, twin_groups
 from lfr.spectrum.update import updated_eigenpairs
 from tests.helpers import dense, dense_normalized, random_graph, star_flips
 
@@ -45,6 +46,18 @@ def test_many_components_isolated_nodes_and_repeated_values(count):
 )
 def test_filtering_finds_the_lowest(adjacency):
     assert_lowest(lowest_by_filtering(laplacian(adjacency), 50, CPU), adjacency, 50)
+
+
+@pytest.mark.parametrize("count", [1, 20, 45, 75, 90])
+def test_merging_twins_keeps_the_spectrum(count):
+    original = np.concatenate([np.arange(60), np.random.default_rng(count).integers(12, size=30)])
+    adjacency = random_graph(0).adjacency[original][:, original]
+    assert len(set(twin_groups(laplacian(adjacency)))) <= 60
+    assert_lowest(lowest_by_merging(laplacian(adjacency), count), adjacency, count)
+
+
+def test_merging_a_graph_without_twins():
+    assert_lowest(lowest_by_merging(laplacian(spider(5)), 50), spider(5), 11)
 
 
 @pytest.mark.parametrize("seed", range(6))
