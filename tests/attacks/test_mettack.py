@@ -91,7 +91,7 @@ def assert_pruned_equals_dense(graph, steps, rounds):
     assert 0 < deletions < rounds
 
 
-@pytest.mark.parametrize(("seed", "nodes", "classes"), [(0, 60, 3), (1, 700, 2), (2, 1100, 5)])
+@pytest.mark.parametrize(("seed", "nodes", "classes"), [(0, 60, 3), (1, 700, 2), (2, 1100, 11)])
 def test_the_pruned_search_picks_what_the_dense_one_picks(seed, nodes, classes):
     assert_pruned_equals_dense(random_graph(seed, nodes, classes, isolated=3), 30, 6)
 

@@ -7,7 +7,7 @@ grad_ij − r_i − r_j, both from Cauchy-Schwarz, leave a few dozen nodes to be
     fine:   trend_i · partner(trend_j) ± rest_i · partner(rest_j)
 
 Deletions pass through both. Insertions are too many for that, so the fine bound is first taken
-between a node and a whole group of similar nodes.
+between a node and a whole group of similar nodes, and with trends cut to their main directions.
 """
 
 import numpy as np
@@ -18,10 +18,30 @@ from lfr.attacks.meta.gradient import Factors, partner
 from lfr.graph import PairTest
 
 LEADERS = 96
-GROUP_SIZE = 400
+GROUP_SIZE = 200
+DIRECTIONS = 16
 SCORED_AT_ONCE = 32
 #: Widens the coarse bound by more than float32 sums can be off.
 ROUNDING_MARGIN = 1.001
+
+
+def _main_directions(trend: Tensor, rest: Tensor) -> tuple[Tensor, Tensor]:
+    """A shorter trend and its rest. All four parts share one orthonormal basis: products split."""
+    parts = trend.unflatten(1, (4, -1))
+    if parts.shape[2] <= DIRECTIONS:
+        return trend, rest
+    sample = parts[:: max(1, len(parts) // 1024)].double()
+    sample = (sample / sample.norm(dim=(0, 2), keepdim=True).clamp(min=1e-30)).flatten(0, 1)
+    turned = parts @ torch.linalg.eigh(sample.T @ sample)[1].to(parts)  # the main ones come last
+    dropped = turned[..., :-DIRECTIONS].square().sum(2)
+    return turned[..., -DIRECTIONS:].flatten(1), (rest.square() + dropped).sqrt()
+
+
+def _fine_bound(trend: Tensor, rest: Tensor, r: Tensor) -> tuple[Tensor, Tensor]:
+    """The bound of inserting (i, j) is left_i · right_j."""
+    r, ones = r[:, None], torch.ones_like(r)[:, None]
+    left = torch.cat([trend, rest, r, ones], 1)
+    return left, torch.cat([partner(trend), partner(rest), ones, r], 1)
 
 
 def _similar_groups(nodes: Tensor, points: Tensor) -> Tensor:
@@ -55,18 +75,15 @@ class _Search:
 
     def insertions(self, allowed: PairTest) -> None:
         factors = self._factors
-        parts, r = (factors.trend, factors.rest), factors.r[:, None]
-        # The bound of the pair (i, j) is left_i · right_j.
-        left = torch.cat([*parts, r, torch.ones_like(r)], 1)
-        right = torch.cat([*map(partner, parts), torch.ones_like(r), r], 1)
+        r = factors.r
+        left, right = _fine_bound(factors.trend, factors.rest, r)
         # The few longest rows meet every node: that finds a high score early and tightens boxes.
-        order = (factors.norms @ partner(factors.norms).amax(0) + factors.r).argsort(
-            descending=True
-        )
+        order = (factors.norms @ partner(factors.norms).amax(0) + r).argsort(descending=True)
         for rows in order[:LEADERS].split(SCORED_AT_ONCE):
             self._score_block(rows, torch.arange(len(r)).to(order), left[rows] @ right.T, allowed)
         if len(order) <= LEADERS:
             return
+        left, right = _fine_bound(*_main_directions(factors.trend, factors.rest), r)
         groups = _similar_groups(order[LEADERS:], right * left.square().mean(0).sqrt())
         nodes = groups.flatten()
         left, right = left.index_select(0, nodes), right.index_select(0, nodes)
