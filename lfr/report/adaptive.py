@@ -11,6 +11,8 @@ DEFENSES = ("none", "jaccard", "svd", "gnnguard", "lfr", paper.OWN_DEFENSE)
 FLOOR = "MLP (no edges)"
 #: The settings that make one attack another, at the same budget.
 STYLES = ("attack.evade", "attack.mode", "attack.adaptive")
+#: The settings that describe the attack and its targets, and not the victim.
+ATTACK_KEYS = ("attack.", "protocol.warm_start", "protocol.target_pool")
 #: A dataset appears once one of these has been run on it.
 ADAPTIVE = ("prbcd",)
 
@@ -24,8 +26,8 @@ def _budget(variant: Variant) -> Budget | None:
         return rate, f"{100 * rate:g} % of the edges"
     flips = variant.settings.get("attack.budget")
     if flips == "degree":
-        return float("inf"), "degree flips per target"
-    return (1 + flips, f"{flips} flip(s) per target") if flips else None
+        return float("inf"), "Per target: its degree"
+    return (1 + flips, f"Per target: {flips}") if flips else None
 
 
 def _style(variant: Variant) -> str:
@@ -44,12 +46,7 @@ def _worst(line: dict[str, str], column: str, variants: list[Variant], rate: flo
     """One entry for each set-up of the defense and the backbone; the most attacked comes first."""
     setups: dict[str, dict[str, Variant]] = defaultdict(dict)
     for variant in variants:
-        own = {
-            key: value for key, value in variant.settings.items() if not key.startswith("attack.")
-        }
-        own = {
-            k: v for k, v in own.items() if k not in ("protocol.warm_start", "protocol.target_pool")
-        }
+        own = {k: v for k, v in variant.settings.items() if not k.startswith(ATTACK_KEYS)}
         setups[spelled(own)].setdefault(_style(variant), variant)
     entries = []
     for attacks in sorted(setups.values(), key=len, reverse=True):
