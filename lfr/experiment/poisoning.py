@@ -72,7 +72,9 @@ def poisoning(cell: Cell, store: Store, device: torch.device) -> Poisoning:
     def compute() -> Arrays:
         task = clean_task(cell, store, device)
         insertable = cell.evaded.edge_filter(task) if cell.evaded else None
-        victim = cell.victim and differentiable(settled(cell.victim, cell, store, task), task)
+        victim = None
+        if cell.victim:
+            victim = differentiable(settled(cell.victim, cell, store, task), task)
         return _attack(cell, replace(scene, insertable=insertable, victim=victim)).as_arrays()
 
     return Poisoning.from_arrays(store.arrays("attacks", cell.attack_identity, compute))
