@@ -1,6 +1,7 @@
 """One command from start to end: plan, do the task, write the tables, set the exit status."""
 
 import logging
+import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -31,6 +32,9 @@ def plain_errors() -> Iterator[None]:
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(BAD_INPUT)
+    except BrokenPipeError:  # the reader has seen enough, as in `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the flush at exit
+        sys.exit(FAILED)
     except OSError as error:
         advice = "Finished results are safe. Free some space or correct the path, and run again."
         print(f"Error: {error}. {advice}", file=sys.stderr)

@@ -2,10 +2,12 @@
 
 import os
 import signal
+import subprocess
+import sys
 import time
 
 from lfr.experiment.store import Store
-from tests.helpers import ROOT, TINY, finish, run, start
+from tests.helpers import ROOT, TINY, arguments, finish, run, start
 
 SWEEP = [*TINY, "attack=mettack,nettack_one", "defense=prognn,lfr", "checkpoint_seconds=0"]
 SWEEP += ["attack.rate=0.2", "attack.steps=30", "defense.epochs=40", "backbone.epochs=30"]
@@ -70,6 +72,16 @@ def test_ctrl_c_stops_and_keeps_what_was_done(tmp_path):
     assert outcome.status == 130
     assert "Traceback" not in outcome.text
     assert outcome.results.status.tolist() == ["ok"]
+
+
+def test_a_reader_that_leaves_early_causes_no_complaint(tmp_path):
+    out, pipe = tmp_path / "out", subprocess.PIPE
+    command = [sys.executable, "-u", ROOT / "run.py", *arguments(out, *TINY)]
+    with subprocess.Popen(command, stdout=pipe, stderr=pipe, text=True) as process:
+        process.stdout.close()
+        complaints = process.stderr.read()
+    assert "Broken pipe" not in complaints
+    assert [row["status"] for row in Store(out).rows()] == ["ok"]
 
 
 def test_joblib_gives_the_same_rows_and_outlives_a_dead_worker(tmp_path):
