@@ -1,12 +1,12 @@
 """How far a sweep has got."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 from statistics import fmean
 
 from lfr.experiment.cell import Cell
-from lfr.experiment.store import RECOMPUTABLE, Row, Store
+from lfr.experiment.store import RECOMPUTABLE, Row, Store, key_of
 
 #: Finished cells that share these with a waiting one predict its time; the first match counts.
 LIKENESS = (
@@ -18,18 +18,33 @@ LIKENESS = (
 )
 
 
-def seconds_left(waiting: Sequence[Cell], finished: Sequence[Row]) -> float | None:
-    def classes(names: Mapping[str, str]) -> list[tuple[object, ...]]:
-        return [(keys, *map(names.get, keys)) for keys in LIKENESS]
+def _classes(names: Mapping[str, str]) -> list[tuple[object, ...]]:
+    return [(keys, *map(names.get, keys)) for keys in LIKENESS]
 
+
+def _predicted(cells: Iterable[Cell], timed: Iterable[tuple[Row, float]]) -> float:
     times = defaultdict(list)
-    for row in finished:
-        for like in classes(row):
-            times[like].append(row["seconds"])
+    for row, seconds in timed:
+        for like in _classes(row):
+            times[like].append(seconds)
     means = {like: fmean(values) for like, values in times.items()}
-    if waiting and not means:
+    return sum(next((means[c] for c in _classes(cell.names) if c in means), 0) for cell in cells)
+
+
+def _without_attack(row: Row) -> float:
+    timings = row.get("timings")
+    return timings["spectrum"] + timings["training"] if timings else row["seconds"]
+
+
+def seconds_left(waiting: Sequence[Cell], finished: Sequence[Row], store: Store) -> float | None:
+    """An attack counts once however many cells share it, and not at all if it is stored."""
+    if waiting and not finished:
         return None
-    return sum(next(means[c] for c in classes(cell.names) if c in means) for cell in waiting)
+    attacks = {key_of(cell.attack_identity): cell for cell in waiting}
+    to_attack = [cell for key, cell in attacks.items() if not store.holds("attacks", f"{key}.npz")]
+    own_times = [(row, _without_attack(row)) for row in finished]
+    attack_times = [(row, row["timings"]["attack"]) for row in finished if "timings" in row]
+    return _predicted(waiting, own_times) + _predicted(to_attack, attack_times)
 
 
 def describe_size(store: Store) -> str:
@@ -52,7 +67,7 @@ def describe_status(cells: Sequence[Cell]) -> str:
     ]
     waiting = [cell for cell, row in rows.items() if row["status"] in ("failed", "missing")]
     stored = store.rows() + store.rows("measurements")
-    left = seconds_left(waiting, [row for row in stored if row["status"] == "ok"])
+    left = seconds_left(waiting, [row for row in stored if row["status"] == "ok"], store)
     if left is None:
         lines.append("Time left: unknown until a cell has finished")
     else:

@@ -83,6 +83,9 @@ class Store:
     def lock(self, kind: str, key: str) -> BaseFileLock:
         return FileLock(self.root / "locks" / f"{kind}-{key}.lock")
 
+    def holds(self, kind: str, name: str) -> bool:
+        return any((root / kind / name).exists() for root in (self.root, self._reference) if root)
+
     def is_newer(self, kind: str, name: str) -> bool:
         path = self.root / kind / name
         return path.exists() and path.stat().st_mtime >= self._since
