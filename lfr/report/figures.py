@@ -99,7 +99,8 @@ def _sensitivity(results: Results, key: str, axis: str, attacks: Sequence[str]) 
         title = ", ".join(paper.title(name, "no attack") for name in names)
         others = spelled({k: v for k, v in curve[0].overrides.items() if k != key})
         panel.set(title=f"{title}\n{others}".strip(), xlabel=axis, ylabel="accuracy")
-        panel.legend(frameon=False)
+        panel.margins(y=0.25)  # room for the legend, clear of the error bars
+        panel.legend(loc="upper right", ncols=2, frameon=False)
     return figure
 
 
