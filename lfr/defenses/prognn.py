@@ -10,6 +10,7 @@ from torch import Tensor
 from lfr.defenses.base import Defense
 from lfr.defenses.svd import KEPT_WEIGHT
 from lfr.dense import matmul
+from lfr.eigh import eigh
 from lfr.errors import Skipped
 from lfr.graph import Graph
 from lfr.models.layers import Features
@@ -87,7 +88,7 @@ class Structure:
 
     def _shrink_singular_values(self, amount: float) -> None:
         """S − V clip(Λ, ±τ) Vᵀ = S − τI + V (τ − clip(Λ)) Vᵀ, in which only λ < τ count."""
-        values, vectors = torch.linalg.eigh(self.matrix)
+        values, vectors = eigh(self.matrix)
         low = values < amount
         half = vectors[:, : int(low.sum())] * (amount - values[low].clamp(min=-amount)).sqrt()
         self.matrix.addmm_(half, half.T).diagonal().sub_(amount)

@@ -10,6 +10,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
+from lfr.eigh import eigh
 from lfr.progress import bar
 from lfr.randomness import generator
 from lfr.sparse import SparseMatrix, multiply
@@ -67,7 +68,7 @@ def lowest_by_filtering(operator: sp.csr_array, count: int, device: torch.device
         growth = math.acosh((2 + cut) / (2 - cut))
         _filter(_mapped(operator, cut, device), block, max(2, int((18 if done else 12) / growth)))
         orthonormal = torch.linalg.qr(block).Q.contiguous()
-        values, rotation = torch.linalg.eigh(orthonormal.T @ multiply(matrix, orthonormal))
+        values, rotation = eigh(orthonormal.T @ multiply(matrix, orthonormal))
         block = orthonormal @ rotation
         basis = Basis(values, block).take(slice(count))
         if basis.residual(operator) < TARGET_RESIDUAL:

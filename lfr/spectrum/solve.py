@@ -5,6 +5,7 @@ import scipy.sparse as sp
 import torch
 from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 
+from lfr.eigh import eigh
 from lfr.resources import CPU, require_memory
 from lfr.spectrum.basis import Basis, laplacian
 from lfr.spectrum.chebyshev import lowest_by_filtering
@@ -27,7 +28,7 @@ def _solve_component(operator: sp.csr_array, count: int, device: torch.device) -
         require_memory(5 * 4 * size**2, device, what)  # matrix, vectors, and LAPACK's work space
         return lowest_by_merging(operator, count, device)
     dense = torch.as_tensor(operator.astype(np.float32).toarray())
-    return Basis(*torch.linalg.eigh(dense.to(device if size > 256 else CPU))).take(slice(count))
+    return Basis(*eigh(dense.to(device if size > 256 else CPU))).take(slice(count))
 
 
 def lowest_eigenpairs(adjacency: sp.csr_array, count: int, device: torch.device = CPU) -> Basis:

@@ -13,6 +13,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
+from lfr.eigh import eigh
 from lfr.sparse import SparseMatrix, multiply
 from lfr.spectrum.basis import TOLERANCE, Basis, laplacian
 
@@ -72,7 +73,7 @@ def updated_eigenpairs(
         projected = torch.cat(
             [torch.cat([near_near, coupling], 1), torch.cat([coupling.T, far.T @ image], 1)]
         )
-        small = Basis(*torch.linalg.eigh(projected)).take(slice(count))
+        small = Basis(*eigh(projected)).take(slice(count))
         vectors = (near.vectors @ small.vectors[:reach]).addmm_(far, small.vectors[reach:])
         basis = Basis(small.values, vectors)
         if basis.residual(operator) < TOLERANCE:

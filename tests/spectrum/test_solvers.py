@@ -69,6 +69,28 @@ def test_an_update_equals_a_fresh_decomposition(seed):
     assert_lowest(updated_eigenpairs(old, graph.adjacency, after, 100), after, 100)
 
 
+def test_every_solver_survives_when_float32_does_not_converge(monkeypatch):
+    """LAPACK fails so on some poisoned Citeseer graphs, but on which depends on the processor."""
+    lapack = torch.linalg.eigh
+
+    def only_float64(matrix):
+        if matrix.dtype == torch.float32:
+            raise torch.linalg.LinAlgError("The algorithm failed to converge")
+        return lapack(matrix)
+
+    monkeypatch.setattr(torch.linalg, "eigh", only_float64)
+    graph = random_graph(0, 700)
+    before, after = graph.adjacency, graph.flip(star_flips(graph, 7, 1)).adjacency
+    for basis in (
+        lowest_eigenpairs(after, 50),
+        lowest_by_filtering(laplacian(after), 50, CPU),
+        lowest_by_merging(laplacian(after), 50),
+        updated_eigenpairs(lowest_eigenpairs(before, 700), before, after, 50),
+    ):
+        assert basis.vectors.dtype == torch.float32
+        assert_lowest(basis, after, 50)
+
+
 def test_updates_that_cut_through_coras_repeated_eigenvalue(real):
     graph = real("cora")
     poisoned = graph.flip(star_flips(graph, 0, 2))
