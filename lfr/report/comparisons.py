@@ -72,7 +72,9 @@ def gains(results: Results) -> Table:
         defense = line.pop("defense")
         for variant in variants:
             if gain := baselines.gain(variant):
+                splits = len({split for split, _ in gain.targets})
                 fields = _fields(gain, defense=defense)
+                fields["reason"] = f"pools the targets of {splits} splits" if splits > 1 else ""
                 entries.append(
                     Entry(line, paper.title(defense), settings=label(variant, variants), **fields)
                 )

@@ -117,6 +117,8 @@ def test_targets_pool_over_splits_and_their_seeds_count_once():
     expected = stats.ttest_1samp([0, 1, 0, 0] * 3, 0).confidence_interval()
     assert (gain["mean"], gain.runs, gain.low, gain.high) == pytest.approx((0.25, 12, *expected))
     assert frame.loc["GCN", "Nettack-One"]["mean"] == 0.25
+    assert finished("gains", *groups).reason.tolist() == ["pools the targets of 3 splits"]
+    assert finished("gains", *groups[:2]).reason.tolist() == [""]
 
 
 def test_combining_two_estimates_is_welchs_interval():
@@ -125,6 +127,21 @@ def test_combining_two_estimates_is_welchs_interval():
     assert combined(map(Estimate.of, (first, second))).interval == pytest.approx(
         np.array(welch) / 2
     )
+
+
+def test_a_target_counts_once_however_many_backbones_meet_it():
+    rng = np.random.default_rng(0)
+    groups, per_target = [], []
+    for dataset in ("cora", "citeseer"):
+        plain = rng.integers(2, size=30)
+        defended = plain | (rng.random((3, 30)) < 0.4)
+        per_target.append((defended - plain).mean(axis=0))
+        for backbone, outcomes in zip(("gcn", "sgc", "gcnii"), defended, strict=True):
+            names = {"dataset": dataset, "data": dataset, "backbone": backbone}
+            groups += rows([plain.tolist()], "nettack_one", **names)
+            groups += rows([outcomes.tolist()], "nettack_one", "lfr", **names)
+    welch = stats.ttest_ind(per_target[0], -per_target[1], equal_var=False).confidence_interval()
+    assert verdicts(Results(groups))[0].gain.interval == pytest.approx(np.array(welch) / 2)
 
 
 @pytest.mark.parametrize(
