@@ -80,7 +80,8 @@ def gains(results: Results) -> Table:
                 )
     note = (
         "In brackets, a 95 % t interval: over targets under a targeted attack, else over seeds. "
-        "Intervals over seeds leave out the variation between splits. lfr_screen is this "
+        "Intervals over seeds leave out the variation between splits. An interval of no width "
+        "means that every pair differed alike, not that the gain is certain. lfr_screen is this "
         "project's own method."
     )
     return Table("gains", "Each defense's paired gain over the undefended backbone", entries, note)

@@ -132,6 +132,7 @@ def _gains(table: Table) -> Picture:
         panel.set_yticks(range(len(places)), places if panel is axes[0] else [""] * len(places))
         panel.set(title=paper.title(attack, "No attack"), ylim=(len(places) - 0.5, -0.5))
         panel.set_xlabel("gain in accuracy")
+        panel.locator_params(axis="x", nbins=5)  # more labels collide in a narrow panel
     if handles:
         figure.legend(
             handles.values(), handles, loc="outside lower center", ncols=len(handles), frameon=False
