@@ -49,7 +49,7 @@ def _independent_terms(estimates: Iterable[Estimate]) -> Iterator[tuple[float, f
             by_graph[estimate.graph].append(estimate)
         else:
             yield (estimate.error or 0.0) ** 2, estimate.freedom
-    # Backbones meet the same targets and flips, so a target's deviations add before squaring.
+    # Backbones can share targets and flips, so a target's deviations add before squaring.
     for related in by_graph.values():
         deviations: dict[Unit, float] = defaultdict(float)
         for estimate in related:
