@@ -13,11 +13,11 @@ from pydantic import ConfigDict
 from torch import Tensor, nn
 
 from lfr.attacks import Attack, GlobalAttack, Scene, TargetedAttack
+from lfr.core.errors import InputError
+from lfr.core.graph import UNLABELLED, Graph, Split
 from lfr.data.cleaning import from_pyg
 from lfr.data.splits import stratified_split
 from lfr.defenses import LFR, Defense
-from lfr.errors import InputError
-from lfr.graph import UNLABELLED, Graph, Split
 from lfr.models import GCN, Backbone
 from lfr.models.pyg import PyGBackbone, clear_caches, count_hops
 from lfr.resources import select_device

@@ -7,7 +7,7 @@ from hydra.core.config_store import ConfigStore
 from omegaconf import DictConfig
 
 from lfr.command.sweep import plain_errors
-from lfr.errors import InputError
+from lfr.core.errors import InputError
 from lfr.experiment.schema import CONF, GROUPS, built_in_keys
 
 _INFORMATION_FLAGS = ("-c", "--cfg", "-i", "--info", "-sc", "--shell-completion", "-r", "--run")

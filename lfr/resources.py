@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import torch
 
-from lfr.errors import InputError, Skipped
+from lfr.core.errors import InputError, Skipped
 
 CPU = torch.device("cpu")
 DEVICE_PATTERN = r"^(auto|cpu|cuda(:\d+)?)$"

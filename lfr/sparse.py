@@ -11,7 +11,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from lfr.graph import row_indices
+from lfr.core.graph import row_indices
 
 warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
 

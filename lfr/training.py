@@ -11,12 +11,12 @@ from torch import Tensor, nn
 
 from lfr.adam import Adam
 from lfr.allocator import reusing_memory
-from lfr.graph import Graph, Split
+from lfr.core.graph import Graph, Split
+from lfr.core.protocol import Protocol, Weights
 from lfr.models.base import Backbone, Network
 from lfr.models.layers import Drop, Dropout, Features, Initializer, no_dropout
 from lfr.models.propagation import Propagation, SparsePropagation
 from lfr.progress import Checkpoint, bar
-from lfr.protocol import Protocol, Weights
 from lfr.randomness import generator
 from lfr.resources import CPU
 from lfr.spectrum.source import Spectra

@@ -18,7 +18,7 @@ import torch
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from lfr.errors import InputError
+from lfr.core.errors import InputError
 from lfr.files import write_csv
 from lfr.resources import select_device
 from scripts.benchmark_cases import AGAINST_PEERS, ALONE, Bench, Disagreement

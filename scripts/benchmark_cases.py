@@ -17,11 +17,11 @@ from lfr.attacks import Nettack, Scene, deeprobust_engine
 from lfr.attacks.meta.poisoner import Poisoner, initial_weights
 from lfr.attacks.nettack import FlipScorer, greedy_flips
 from lfr.attacks.surrogate import Surrogate
+from lfr.core.graph import Flips, Graph
 from lfr.data import Catalogued, Demo
 from lfr.data.splits import stratified_split
 from lfr.defenses import LFR, Defense, NoDefense, ProGNN
 from lfr.defenses.prognn import ProGNNRun
-from lfr.graph import Flips, Graph
 from lfr.models import GCN
 from lfr.spectrum.basis import TOLERANCE, Basis, component_count, laplacian
 from lfr.spectrum.solve import lowest_eigenpairs

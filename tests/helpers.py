@@ -14,9 +14,9 @@ import scipy.sparse as sp
 import torch
 
 from lfr.cli import main
+from lfr.core.graph import Flips
 from lfr.data.cleaning import clean
 from lfr.data.splits import stratified_split
-from lfr.graph import Flips
 from lfr.models import GCN, GCNII, MLP, SGC, GraphUNet, JKNet
 from lfr.training import Task
 

@@ -9,8 +9,8 @@ from torch_geometric.data import Data
 
 from lfr import api
 from lfr.attacks import Mettack, Nettack
+from lfr.core.errors import InputError
 from lfr.defenses import LFR, SVD, NoDefense
-from lfr.errors import InputError
 from lfr.models import PyGBackbone
 from lfr.models.layers import Features
 from tests.helpers import ROOT, TINY, dense, random_graph, run, task_of

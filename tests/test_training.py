@@ -5,10 +5,10 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch_geometric import nn as pyg
 
+from lfr.core.protocol import Protocol
 from lfr.defenses import LFR, SVD, GNNGuard, Jaccard, LFRScreen, NoDefense
 from lfr.models import GCN
 from lfr.models.layers import Features
-from lfr.protocol import Protocol
 from tests.helpers import BACKBONES, dense, star_flips, task_of
 from tests.models.test_against_pyg import put_convs
 

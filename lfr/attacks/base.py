@@ -9,11 +9,11 @@ from typing import Annotated, Any, ClassVar, Literal
 import torch
 from pydantic import Field
 
-from lfr.errors import InputError
-from lfr.graph import Flips, Graph, PairTest, Split
+from lfr.core.errors import InputError
+from lfr.core.graph import Flips, Graph, PairTest, Split
+from lfr.core.settings import Count, Settings
 from lfr.progress import Checkpoint
 from lfr.resources import CPU
-from lfr.settings import Count, Settings
 
 Engine = Literal["native", "deeprobust"]
 #: Which of a filtering defense's candidate settings inserted edges must get past.

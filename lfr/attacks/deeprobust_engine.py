@@ -16,7 +16,7 @@ import torch
 from lfr.attacks.base import Scene
 from lfr.attacks.degree_test import THRESHOLD
 from lfr.attacks.surrogate import HIDDEN, Surrogate
-from lfr.graph import Flips, Graph
+from lfr.core.graph import Flips, Graph
 from lfr.randomness import seeded_torch
 from lfr.resources import CPU
 

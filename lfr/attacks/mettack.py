@@ -7,10 +7,10 @@ import torch
 from lfr.attacks import deeprobust_engine
 from lfr.attacks.base import RatedAttack, Scene, SurrogateAttack
 from lfr.attacks.surrogate import Surrogate
-from lfr.graph import Flips
+from lfr.core.graph import Flips
+from lfr.core.settings import Count, Positive
 from lfr.progress import bar
 from lfr.resources import require_memory
-from lfr.settings import Count, Positive
 
 
 class Mettack(SurrogateAttack, RatedAttack):

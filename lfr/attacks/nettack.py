@@ -9,8 +9,8 @@ from lfr.attacks import deeprobust_engine
 from lfr.attacks.base import Scene, SurrogateAttack, TargetedAttack
 from lfr.attacks.degree_test import DegreeTest
 from lfr.attacks.surrogate import Surrogate
-from lfr.graph import Flips, Graph, PairTest
-from lfr.settings import Count
+from lfr.core.graph import Flips, Graph, PairTest
+from lfr.core.settings import Count
 
 
 class FlipScorer:

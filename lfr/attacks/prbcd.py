@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from lfr.attacks.base import RatedAttack, Scene, Victim
-from lfr.errors import InputError
-from lfr.graph import Flips, adjacency_of
+from lfr.core.errors import InputError
+from lfr.core.graph import Flips, adjacency_of
+from lfr.core.settings import Count, Positive
 from lfr.randomness import seeded_torch
-from lfr.settings import Count, Positive
 
 
 class _AsPyGModel(nn.Module):

@@ -6,10 +6,10 @@ from typing import Any
 import scipy.sparse as sp
 
 from lfr.attacks.base import GlobalAttack, Scene
+from lfr.core.errors import InputError
+from lfr.core.graph import Flips, Graph
 from lfr.data.matrices import read_adjacency
-from lfr.errors import InputError
 from lfr.files import content_digest
-from lfr.graph import Flips, Graph
 
 
 class Precomputed(GlobalAttack):

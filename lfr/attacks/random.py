@@ -1,7 +1,7 @@
 """The baseline that every real attack must beat."""
 
 from lfr.attacks.base import RatedAttack, Scene
-from lfr.graph import Flips
+from lfr.core.graph import Flips
 from lfr.randomness import generator
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lfr.graph import Graph, Split
+from lfr.core.graph import Graph, Split
 from lfr.models.base import Backbone, Network
 from lfr.models.layers import Drop, Features, Initializer, Linear
 from lfr.models.propagation import Propagation

@@ -3,7 +3,7 @@
 import numpy as np
 from torch import Tensor
 
-from lfr.graph import Graph, row_indices
+from lfr.core.graph import Graph, row_indices
 from lfr.randomness import generator
 
 

@@ -14,7 +14,7 @@ from omegaconf import DictConfig, OmegaConf, read_write
 
 from lfr.command.planning import plugin_folders
 from lfr.command.worker import DEFAULT_THREADS, Worker
-from lfr.errors import InputError
+from lfr.core.errors import InputError
 from lfr.experiment.cell import Cell
 from lfr.experiment.runner import failure, is_settled
 from lfr.experiment.schema import Packing

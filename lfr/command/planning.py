@@ -14,7 +14,7 @@ from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
-from lfr.errors import InputError
+from lfr.core.errors import InputError
 from lfr.experiment.cell import Cell, forget_data
 from lfr.experiment.grid import Axes, narrowed, points
 from lfr.experiment.schema import Experiment, validated

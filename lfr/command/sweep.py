@@ -12,7 +12,7 @@ from omegaconf import DictConfig
 from lfr.command.launching import Launch
 from lfr.command.planning import Planner, distinct, make_importable, plugin_folders
 from lfr.command.worker import show_log
-from lfr.errors import InputError
+from lfr.core.errors import InputError
 from lfr.experiment.cell import Cell
 from lfr.experiment.exports import export_folder
 from lfr.experiment.runner import log_path

@@ -7,9 +7,9 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
+from lfr.core.graph import Graph, Split
+from lfr.core.settings import Settings
 from lfr.data.splits import read_split, stratified_split
-from lfr.graph import Graph, Split
-from lfr.settings import Settings
 
 log = logging.getLogger(__name__)
 

@@ -12,12 +12,12 @@ from typing import Literal
 
 from filelock import FileLock
 
+from lfr.core.errors import InputError
+from lfr.core.graph import Graph
 from lfr.data.base import Dataset
 from lfr.data.cleaning import from_pyg
 from lfr.data.matrices import read_graph, write_graph
-from lfr.errors import InputError
 from lfr.files import atomic, content_digest
-from lfr.graph import Graph
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from lfr.errors import InputError
-from lfr.graph import UNLABELLED, Graph, adjacency_of
+from lfr.core.errors import InputError
+from lfr.core.graph import UNLABELLED, Graph, adjacency_of
 
 log = logging.getLogger(__name__)
 

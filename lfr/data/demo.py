@@ -7,9 +7,9 @@ import numpy as np
 import scipy.sparse as sp
 from pydantic import Field
 
+from lfr.core.graph import Graph
 from lfr.data.base import Dataset
 from lfr.data.cleaning import clean
-from lfr.graph import Graph
 from lfr.randomness import generator
 
 CLASSES = 4

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from lfr.errors import InputError
+from lfr.core.errors import InputError
 
 MAX_NODES = 5_000_000  # also the most feature columns
 MAX_BYTES = 2 * 2**30  # of one file, unpacked

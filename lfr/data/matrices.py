@@ -10,10 +10,10 @@ from typing import Any, BinaryIO
 import numpy as np
 import scipy.sparse as sp
 
+from lfr.core.errors import InputError
+from lfr.core.graph import Graph
 from lfr.data.cleaning import clean, simple_adjacency
 from lfr.data.limits import check_size
-from lfr.errors import InputError
-from lfr.graph import Graph
 
 _PARTS = ("data", "indices", "indptr", "shape")
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from lfr.errors import InputError
-from lfr.graph import UNLABELLED, Graph, Split
+from lfr.core.errors import InputError
+from lfr.core.graph import UNLABELLED, Graph, Split
 from lfr.randomness import generator
 
 SPLIT_KEYS = ("idx_train", "idx_val", "idx_test")

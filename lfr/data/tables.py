@@ -11,11 +11,11 @@ from typing import Literal
 import numpy as np
 import scipy.sparse as sp
 
+from lfr.core.errors import InputError
+from lfr.core.graph import Graph
+from lfr.core.settings import Settings
 from lfr.data.cleaning import clean
 from lfr.data.limits import check_size
-from lfr.errors import InputError
-from lfr.graph import Graph
-from lfr.settings import Settings
 
 log = logging.getLogger(__name__)
 

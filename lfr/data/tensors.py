@@ -7,10 +7,10 @@ from types import SimpleNamespace
 
 import torch
 
+from lfr.core.errors import InputError
+from lfr.core.graph import Graph
 from lfr.data.cleaning import from_pyg
 from lfr.data.limits import MAX_BYTES, check_size
-from lfr.errors import InputError
-from lfr.graph import Graph
 
 FIELDS = ("x", "edge_index", "edge_weight", "y")
 

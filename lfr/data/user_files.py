@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
+from lfr.core.errors import InputError
+from lfr.core.graph import Graph
 from lfr.data.base import Dataset
 from lfr.data.matrices import read_graph
 from lfr.data.tables import TableOptions, read_tables
 from lfr.data.tensors import read_tensors
-from lfr.errors import InputError
-from lfr.graph import Graph
 
 
 class Files(Dataset, TableOptions):

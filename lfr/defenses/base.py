@@ -7,14 +7,14 @@ from typing import Any, ClassVar, Self
 
 import torch
 
-from lfr.errors import Skipped
-from lfr.graph import Graph, PairTest
+from lfr.core.errors import Skipped
+from lfr.core.graph import Graph, PairTest
+from lfr.core.protocol import Weights
+from lfr.core.settings import Settings
 from lfr.models.layers import Features
 from lfr.models.propagation import Adjacency, Propagation
 from lfr.models.weighted import AdjacencyPropagation, WeightedGraph
 from lfr.progress import bar
-from lfr.protocol import Weights
-from lfr.settings import Settings
 from lfr.training import Channel, Fit, Task, train
 
 Relaxation = Callable[[WeightedGraph], Propagation]

@@ -11,12 +11,12 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor, nn
 
+from lfr.core.graph import Graph, PairTest, row_indices
+from lfr.core.settings import Auto, Fraction, NonNegative
 from lfr.defenses.base import Defense, Relaxation
-from lfr.graph import Graph, PairTest, row_indices
 from lfr.models.layers import Features
 from lfr.models.propagation import Adjacency, Propagation, SparseAdjacency, inverse_sqrt
 from lfr.models.weighted import WeightedGraph
-from lfr.settings import Auto, Fraction, NonNegative
 from lfr.similarity import cosine
 from lfr.sparse import SparseMatrix, block_diagonal
 from lfr.training import Fit, Task

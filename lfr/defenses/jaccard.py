@@ -2,10 +2,10 @@
 
 from typing import Any, ClassVar
 
+from lfr.core.graph import PairTest
+from lfr.core.settings import Auto, Fraction
 from lfr.defenses.base import Defense
-from lfr.graph import PairTest
 from lfr.models.propagation import Propagation, PrunedPropagation
-from lfr.settings import Auto, Fraction
 from lfr.similarity import cosine, is_binary, jaccard
 from lfr.training import Task
 

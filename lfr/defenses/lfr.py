@@ -6,14 +6,14 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from lfr.core.graph import Graph
+from lfr.core.settings import Auto, Fraction
 from lfr.defenses.base import Defense, Relaxation, relaxed
 from lfr.dense import DenseMatrix
-from lfr.graph import Graph
 from lfr.models.base import Network
 from lfr.models.layers import Features, Initializer
 from lfr.models.propagation import Adjacency, Propagation
 from lfr.randomness import generator
-from lfr.settings import Auto, Fraction
 from lfr.spectrum.basis import component_count
 from lfr.training import Channel, Fit, Task, train
 

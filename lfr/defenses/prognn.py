@@ -7,17 +7,17 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from lfr.core.errors import Skipped
+from lfr.core.graph import Graph
+from lfr.core.settings import Count, NonNegative, Positive
 from lfr.defenses.base import Defense
 from lfr.defenses.svd import KEPT_WEIGHT
 from lfr.dense import matmul
 from lfr.eigh import eigh
-from lfr.errors import Skipped
-from lfr.graph import Graph
 from lfr.models.layers import Features
 from lfr.models.propagation import Adjacency, DenseAdjacency, Propagation, inverse_sqrt
 from lfr.progress import bar
 from lfr.resources import require_memory
-from lfr.settings import Count, NonNegative, Positive
 from lfr.training import Channel, Fit, Task, Trainer
 
 #: A, S, momentum, XXᵀ, two gradients, and the vectors and work space of `eigh`.

@@ -16,12 +16,12 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
+from lfr.core.graph import Graph, PairTest, digest, row_indices
+from lfr.core.settings import Auto, Fraction, NonNegative
 from lfr.defenses.base import Defense, Relaxation, relaxed
 from lfr.defenses.embedding import embed, low_pass, nearest_neighbours
-from lfr.graph import Graph, PairTest, digest, row_indices
 from lfr.models.propagation import Propagation, PrunedPropagation
 from lfr.models.weighted import WeightedGraph
-from lfr.settings import Auto, Fraction, NonNegative
 from lfr.similarity import overlap
 from lfr.training import Fit, Task
 

@@ -9,13 +9,13 @@ import torch
 from scipy.sparse.linalg import eigsh
 from torch import Tensor
 
+from lfr.core.graph import Graph
+from lfr.core.settings import Auto, Count
 from lfr.defenses.base import Defense, Relaxation, relaxed
 from lfr.dense import DenseMatrix
-from lfr.graph import Graph
 from lfr.models.layers import Features
 from lfr.models.propagation import Adjacency, Propagation, inverse_sqrt
 from lfr.randomness import generator
-from lfr.settings import Auto, Count
 from lfr.training import Fit, Task
 
 #: An edge counts as kept if its weight in a reconstructed adjacency is at least this.

@@ -9,14 +9,14 @@ from typing import Any
 
 from lfr.attacks import Attack, TargetedAttack
 from lfr.attacks.base import SurrogateAttack
+from lfr.core.graph import Graph, Split
+from lfr.core.protocol import Protocol
+from lfr.core.settings import Settings
 from lfr.data import Dataset
 from lfr.defenses import Defense, NoDefense
 from lfr.experiment.schema import GROUPS, Options, component, validated
 from lfr.experiment.store import Row, Store, key_of
-from lfr.graph import Graph, Split
 from lfr.models import Backbone
-from lfr.protocol import Protocol
-from lfr.settings import Settings
 
 #: Raise it when training or scoring starts to give other results for every method.
 PIPELINE_VERSION = 1

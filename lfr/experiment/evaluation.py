@@ -10,13 +10,13 @@ import torch
 
 from lfr.attacks import GlobalAttack, TargetedAttack
 from lfr.attacks.targets import margins
+from lfr.core.graph import Flips, Graph
 from lfr.defenses import Defense
 from lfr.experiment.cell import Cell
 from lfr.experiment.exports import export_global, export_targets
 from lfr.experiment.poisoning import Poisoning, poisoning
 from lfr.experiment.store import Row, Store
 from lfr.experiment.victims import clean_task, settled, trained_victim
-from lfr.graph import Flips, Graph
 from lfr.progress import bar
 from lfr.resources import memory_of
 from lfr.training import Fit, Task

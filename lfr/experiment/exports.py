@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from lfr.core.graph import Flips, Graph
 from lfr.data import Files
 from lfr.data.matrices import write_graph
 from lfr.experiment.cell import Cell
 from lfr.files import atomic, write_csv
-from lfr.graph import Flips, Graph
 
 
 def export_folder(cell: Cell) -> Path | None:

@@ -5,12 +5,12 @@ import time
 import numpy as np
 import torch
 
+from lfr.core.errors import InputError
+from lfr.core.graph import Flips, Graph
 from lfr.defenses import LFR
-from lfr.errors import InputError
 from lfr.experiment.cell import Cell
 from lfr.experiment.poisoning import poisoning
 from lfr.experiment.store import Row, Store
-from lfr.graph import Flips, Graph
 from lfr.progress import bar
 from lfr.resources import CPU, require_memory
 from lfr.spectrum import theory

@@ -14,7 +14,7 @@ import torch
 from filelock import Timeout
 
 import lfr
-from lfr.errors import InputError, Skipped
+from lfr.core.errors import InputError, Skipped
 from lfr.experiment import measurements
 from lfr.experiment.cell import Cell
 from lfr.experiment.evaluation import evaluate

@@ -12,13 +12,13 @@ import yaml
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError, create_model
 
 from lfr.attacks import Attack
+from lfr.core.errors import InputError
+from lfr.core.protocol import Protocol
+from lfr.core.settings import Auto, Count, NonNegative, Seed, Settings
 from lfr.data import Dataset
 from lfr.defenses import Defense
-from lfr.errors import InputError
 from lfr.models import Backbone
-from lfr.protocol import Protocol
 from lfr.resources import DEVICE_PATTERN
-from lfr.settings import Auto, Count, NonNegative, Seed, Settings
 
 _PACKAGE = Path(__file__).parents[1]
 #: Inside the package when installed from a wheel, beside it in a checkout.

@@ -17,7 +17,7 @@ import torch
 from filelock import BaseFileLock, FileLock
 
 from lfr.cache import Arrays
-from lfr.errors import InputError
+from lfr.core.errors import InputError
 from lfr.files import atomic, write_text
 from lfr.progress import Checkpoint
 

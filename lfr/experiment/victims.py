@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from lfr.attacks.base import Victim
+from lfr.core.errors import Skipped
 from lfr.defenses import Defense
-from lfr.errors import Skipped
 from lfr.experiment.cell import Cell
 from lfr.experiment.store import Store
 from lfr.models.layers import Features

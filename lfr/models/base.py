@@ -7,9 +7,9 @@ from typing import Annotated, ClassVar
 from pydantic import Field
 from torch import Tensor, nn
 
+from lfr.core.settings import Count, NonNegative, Positive, Settings
 from lfr.models.layers import Drop, Features, Initializer, Linear, Rule, no_dropout
 from lfr.models.propagation import Propagation
-from lfr.settings import Count, NonNegative, Positive, Settings
 
 DropoutRate = Annotated[float, Field(ge=0, lt=1)]
 

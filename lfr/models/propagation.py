@@ -9,7 +9,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor, nn
 
-from lfr.graph import Graph, adjacency_of, normalize
+from lfr.core.graph import Graph, adjacency_of, normalize
 from lfr.models.layers import Features, transform
 from lfr.sparse import SparseMatrix, block_diagonal
 

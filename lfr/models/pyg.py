@@ -14,7 +14,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from lfr.errors import InputError
+from lfr.core.errors import InputError
 from lfr.models.base import Backbone, Network
 from lfr.models.layers import Drop, Features, Initializer, no_dropout
 from lfr.models.propagation import Propagation, SparsePropagation

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from lfr.graph import Graph, PairTest, row_indices
+from lfr.core.graph import Graph, PairTest, row_indices
 from lfr.models.layers import Features
 from lfr.models.propagation import Adjacency, Propagation, SparseAdjacency, inverse_sqrt
 from lfr.sparse import SparseMatrix

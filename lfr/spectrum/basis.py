@@ -6,7 +6,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from lfr.graph import normalize
+from lfr.core.graph import normalize
 from lfr.sparse import SparseMatrix, multiply
 
 #: Every eigenpair handed out has ‖Lu − λu‖ below this.

@@ -5,7 +5,7 @@ import time
 import torch
 
 from lfr.cache import Arrays, Cache, no_cache
-from lfr.graph import Graph
+from lfr.core.graph import Graph
 from lfr.resources import CPU
 from lfr.spectrum.basis import Basis, component_count
 from lfr.spectrum.solve import ALWAYS_DENSE, lowest_eigenpairs

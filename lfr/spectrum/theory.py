@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from lfr.graph import Flips, Graph, normalize
+from lfr.core.graph import Flips, Graph, normalize
 
 
 @dataclass(frozen=True)

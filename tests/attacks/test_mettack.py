@@ -9,8 +9,8 @@ from lfr.attacks.meta.gradient import MetaGradient
 from lfr.attacks.meta.poisoner import initial_weights
 from lfr.attacks.meta.search import best_flip
 from lfr.attacks.surrogate import Surrogate
+from lfr.core.graph import Flips
 from lfr.experiment.store import Store
-from lfr.graph import Flips
 from lfr.resources import CPU
 from tests.attacks.test_nettack import unnoticeable
 from tests.helpers import dense, dense_normalized, random_graph, split_of

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from torch_geometric.datasets import WebKB
 
+from lfr.core.errors import InputError
 from lfr.data import Catalogued
 from lfr.data.catalogue import SOURCES
 from lfr.defenses import LFR, NoDefense
-from lfr.errors import InputError
 from lfr.spectrum.source import Spectra
 from lfr.training import Task
 from tests.helpers import BACKBONES

@@ -6,10 +6,10 @@ import pytest
 import scipy.sparse as sp
 
 from lfr.attacks import Precomputed, Scene
+from lfr.core.errors import InputError
 from lfr.data import Files
 from lfr.data.matrices import write_graph
 from lfr.data.splits import read_split, stratified_split
-from lfr.errors import InputError
 from tests.helpers import random_graph, run, split_of, star_flips
 
 

@@ -9,8 +9,8 @@ import torch
 from torch_geometric.data import Data
 
 from lfr.attacks.deeprobust_engine import load
+from lfr.core.errors import InputError
 from lfr.data import Files
-from lfr.errors import InputError
 from tests.data.test_files import Payload
 from tests.helpers import ROOT, dense, run
 

@@ -5,8 +5,8 @@ import pytest
 import scipy.sparse as sp
 import torch
 
+from lfr.core.errors import Skipped
 from lfr.defenses import LFR, SVD, GNNGuard, Jaccard, LFRScreen, NoDefense, ProGNN
-from lfr.errors import Skipped
 from lfr.experiment.store import Store
 from lfr.models import GCN
 from lfr.resources import CPU

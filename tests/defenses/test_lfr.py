@@ -3,9 +3,9 @@ from dataclasses import replace
 import pytest
 import torch
 
+from lfr.core.protocol import Protocol
 from lfr.defenses import LFR, NoDefense
 from lfr.defenses.lfr import SpectralPropagation
-from lfr.protocol import Protocol
 from tests.helpers import BACKBONES, dense, dense_normalized, task_of
 
 

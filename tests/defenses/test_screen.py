@@ -1,8 +1,8 @@
 import numpy as np
 import torch
 
+from lfr.core.graph import Flips
 from lfr.defenses import LFRScreen, NoDefense, embedding
-from lfr.graph import Flips
 from tests.helpers import dense, dense_normalized, random_graph, task_of
 
 

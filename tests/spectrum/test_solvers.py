@@ -3,8 +3,8 @@ import pytest
 import scipy.sparse as sp
 import torch
 
+from lfr.core.graph import Flips, adjacency_of
 from lfr.experiment.store import Store
-from lfr.graph import Flips, adjacency_of
 from lfr.resources import CPU
 from lfr.spectrum import solve, source
 from lfr.spectrum.basis import laplacian

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 
-from lfr.graph import Flips, adjacency_of
+from lfr.core.graph import Flips, adjacency_of
 from lfr.spectrum import theory
 from tests.helpers import random_graph, star_flips
 

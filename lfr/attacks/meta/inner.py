@@ -10,7 +10,7 @@ from torch import Tensor
 from lfr.adam import Adam
 from lfr.attacks.meta.lanes import LANES
 from lfr.attacks.meta.narrow import NarrowProduct, buffer
-from lfr.graph import Graph, row_indices
+from lfr.core.graph import Graph, row_indices
 from lfr.sparse import DENSE_ABOVE, density
 
 

@@ -10,7 +10,7 @@ from lfr.attacks.degree_test import DegreeTest
 from lfr.attacks.meta.gradient import MetaGradient
 from lfr.attacks.meta.search import best_flip
 from lfr.attacks.surrogate import HIDDEN
-from lfr.graph import Flips, Graph, PairTest
+from lfr.core.graph import Flips, Graph, PairTest
 from lfr.randomness import generator
 
 

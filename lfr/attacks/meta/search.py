@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from lfr.attacks.meta.gradient import Factors, partner
-from lfr.graph import PairTest
+from lfr.core.graph import PairTest
 
 LEADERS = 96
 GROUP_SIZE = 200

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from lfr.settings import Settings
+from lfr.core.settings import Settings
 
 Weights = Literal["normalized", "raw"]
 

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 import torch
 from scipy.sparse.csgraph import connected_components
 
-from lfr.errors import InputError
+from lfr.core.errors import InputError
 
 UNLABELLED = -1
 

@@ -4,6 +4,8 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from lfr.aliases import released_path
+
 Auto = Literal["auto"]
 Count = Annotated[int, Field(ge=1)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
@@ -26,9 +28,4 @@ class Settings(BaseModel):
 
     def identity(self) -> dict[str, Any]:
         """What a stored result of this method depends on."""
-        kind = type(self)
-        return {
-            "class": f"{kind.__module__}.{kind.__qualname__}",
-            "version": self.version,
-            **self.effective(),
-        }
+        return {"class": released_path(type(self)), "version": self.version, **self.effective()}

@@ -1,0 +1,31 @@
+"""Modules that have moved. An old path imports the very module that the new one does."""
+
+import importlib
+import sys
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+MOVED = {
+    "lfr.errors": "lfr.core.errors",
+    "lfr.graph": "lfr.core.graph",
+    "lfr.protocol": "lfr.core.protocol",
+    "lfr.settings": "lfr.core.settings",
+}
+_RELEASED = {new: old for old, new in MOVED.items()}
+
+
+def released_path(kind: type) -> str:
+    """The path under which a class was first released. Store keys hash it."""
+    return f"{_RELEASED.get(kind.__module__, kind.__module__)}.{kind.__qualname__}"
+
+
+class Aliases(MetaPathFinder, Loader):
+    """Imports on demand, so that `import lfr` loads nothing heavy."""
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        return ModuleSpec(name, self) if name in MOVED else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        sys.modules[module.__name__] = importlib.import_module(MOVED[module.__name__])

@@ -1,0 +1,1 @@
+"""Values that every layer shares: graphs, flips, settings and errors."""
