@@ -8,6 +8,12 @@ from types import ModuleType
 from typing import Any
 
 MOVED = {
+    "lfr.allocator": "lfr.runtime.allocator",
+    "lfr.cache": "lfr.runtime.cache",
+    "lfr.files": "lfr.runtime.files",
+    "lfr.progress": "lfr.runtime.progress",
+    "lfr.randomness": "lfr.runtime.randomness",
+    "lfr.resources": "lfr.runtime.resources",
     "lfr.errors": "lfr.core.errors",
     "lfr.graph": "lfr.core.graph",
     "lfr.protocol": "lfr.core.protocol",

@@ -20,7 +20,7 @@ from lfr.data.splits import stratified_split
 from lfr.defenses import LFR, Defense
 from lfr.models import GCN, Backbone
 from lfr.models.pyg import PyGBackbone, clear_caches, count_hops
-from lfr.resources import select_device
+from lfr.runtime.resources import select_device
 from lfr.spectrum.source import Spectra
 from lfr.training import Fit, Task
 

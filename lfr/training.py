@@ -10,15 +10,15 @@ import torch
 from torch import Tensor, nn
 
 from lfr.adam import Adam
-from lfr.allocator import reusing_memory
 from lfr.core.graph import Graph, Split
 from lfr.core.protocol import Protocol, Weights
 from lfr.models.base import Backbone, Network
 from lfr.models.layers import Drop, Dropout, Features, Initializer, no_dropout
 from lfr.models.propagation import Propagation, SparsePropagation
-from lfr.progress import Checkpoint, bar
-from lfr.randomness import generator
-from lfr.resources import CPU
+from lfr.runtime.allocator import reusing_memory
+from lfr.runtime.progress import Checkpoint, bar
+from lfr.runtime.randomness import generator
+from lfr.runtime.resources import CPU
 from lfr.spectrum.source import Spectra
 
 T = TypeVar("T")

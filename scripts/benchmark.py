@@ -19,8 +19,8 @@ import torch
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from lfr.core.errors import InputError
-from lfr.files import write_csv
-from lfr.resources import select_device
+from lfr.runtime.files import write_csv
+from lfr.runtime.resources import select_device
 from scripts.benchmark_cases import AGAINST_PEERS, ALONE, Bench, Disagreement
 
 COLUMNS = ["case", "peer", "peer_seconds", "seconds", "ratio", "peak_mb"]

@@ -5,7 +5,7 @@ import torch
 
 from lfr.attacks.meta.gradient import MetaGradient
 from lfr.attacks.meta.poisoner import initial_weights
-from lfr.resources import CPU
+from lfr.runtime.resources import CPU
 from lfr.spectrum.basis import laplacian
 from lfr.spectrum.chebyshev import lowest_by_filtering
 from lfr.spectrum.source import Spectra

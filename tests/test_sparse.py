@@ -4,7 +4,7 @@ import scipy.sparse as sp
 import torch
 
 from lfr.models.layers import Dropout
-from lfr.resources import CPU
+from lfr.runtime.resources import CPU
 from lfr.sparse import SparseMatrix, block_diagonal
 
 

@@ -12,8 +12,8 @@ from pydantic import Field
 from lfr.core.errors import InputError
 from lfr.core.graph import Flips, Graph, PairTest, Split
 from lfr.core.settings import Count, Settings
-from lfr.progress import Checkpoint
-from lfr.resources import CPU
+from lfr.runtime.progress import Checkpoint
+from lfr.runtime.resources import CPU
 
 Engine = Literal["native", "deeprobust"]
 #: Which of a filtering defense's candidate settings inserted edges must get past.

@@ -17,8 +17,8 @@ from lfr.attacks.base import Scene
 from lfr.attacks.degree_test import THRESHOLD
 from lfr.attacks.surrogate import HIDDEN, Surrogate
 from lfr.core.graph import Flips, Graph
-from lfr.randomness import seeded_torch
-from lfr.resources import CPU
+from lfr.runtime.randomness import seeded_torch
+from lfr.runtime.resources import CPU
 
 #: The module whose names each package's other modules import from the package itself.
 _BASE_MODULES = {

@@ -9,8 +9,8 @@ from lfr.attacks.base import RatedAttack, Scene, SurrogateAttack
 from lfr.attacks.surrogate import Surrogate
 from lfr.core.graph import Flips
 from lfr.core.settings import Count, Positive
-from lfr.progress import bar
-from lfr.resources import require_memory
+from lfr.runtime.progress import bar
+from lfr.runtime.resources import require_memory
 
 
 class Mettack(SurrogateAttack, RatedAttack):

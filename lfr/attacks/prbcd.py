@@ -10,7 +10,7 @@ from lfr.attacks.base import RatedAttack, Scene, Victim
 from lfr.core.errors import InputError
 from lfr.core.graph import Flips, adjacency_of
 from lfr.core.settings import Count, Positive
-from lfr.randomness import seeded_torch
+from lfr.runtime.randomness import seeded_torch
 
 
 class _AsPyGModel(nn.Module):

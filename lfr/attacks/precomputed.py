@@ -9,7 +9,7 @@ from lfr.attacks.base import GlobalAttack, Scene
 from lfr.core.errors import InputError
 from lfr.core.graph import Flips, Graph
 from lfr.data.matrices import read_adjacency
-from lfr.files import content_digest
+from lfr.runtime.files import content_digest
 
 
 class Precomputed(GlobalAttack):

@@ -2,7 +2,7 @@
 
 from lfr.attacks.base import RatedAttack, Scene
 from lfr.core.graph import Flips
-from lfr.randomness import generator
+from lfr.runtime.randomness import generator
 
 
 class RandomFlips(RatedAttack):

@@ -4,7 +4,7 @@ import numpy as np
 from torch import Tensor
 
 from lfr.core.graph import Graph, row_indices
-from lfr.randomness import generator
+from lfr.runtime.randomness import generator
 
 
 def margins(logits: Tensor, labels: np.ndarray) -> np.ndarray:

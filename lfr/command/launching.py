@@ -19,7 +19,7 @@ from lfr.experiment.cell import Cell
 from lfr.experiment.runner import failure, is_settled
 from lfr.experiment.schema import Packing
 from lfr.experiment.store import Row
-from lfr.resources import select_device
+from lfr.runtime.resources import select_device
 
 log = logging.getLogger(__name__)
 

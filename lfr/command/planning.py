@@ -18,7 +18,7 @@ from lfr.core.errors import InputError
 from lfr.experiment.cell import Cell, forget_data
 from lfr.experiment.grid import Axes, narrowed, points
 from lfr.experiment.schema import Experiment, validated
-from lfr.progress import bar
+from lfr.runtime.progress import bar
 
 
 def plugin_folders(config: DictConfig) -> list[str]:

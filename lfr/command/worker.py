@@ -19,8 +19,8 @@ from lfr.command.planning import make_importable
 from lfr.experiment.cell import Cell
 from lfr.experiment.runner import Runner
 from lfr.experiment.store import Row
-from lfr.files import write_text
-from lfr.progress import bar
+from lfr.runtime.files import write_text
+from lfr.runtime.progress import bar
 
 #: Torch's own choice, which follows OMP_NUM_THREADS, before any cell changes it.
 DEFAULT_THREADS = torch.get_num_threads()

@@ -17,7 +17,7 @@ from lfr.core.graph import Graph
 from lfr.data.base import Dataset
 from lfr.data.cleaning import from_pyg
 from lfr.data.matrices import read_graph, write_graph
-from lfr.files import atomic, content_digest
+from lfr.runtime.files import atomic, content_digest
 
 log = logging.getLogger(__name__)
 

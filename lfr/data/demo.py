@@ -10,7 +10,7 @@ from pydantic import Field
 from lfr.core.graph import Graph
 from lfr.data.base import Dataset
 from lfr.data.cleaning import clean
-from lfr.randomness import generator
+from lfr.runtime.randomness import generator
 
 CLASSES = 4
 CITATIONS_PER_NODE = 2

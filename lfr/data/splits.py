@@ -7,7 +7,7 @@ import numpy as np
 
 from lfr.core.errors import InputError
 from lfr.core.graph import UNLABELLED, Graph, Split
-from lfr.randomness import generator
+from lfr.runtime.randomness import generator
 
 SPLIT_KEYS = ("idx_train", "idx_val", "idx_test")
 

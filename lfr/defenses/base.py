@@ -14,7 +14,7 @@ from lfr.core.settings import Settings
 from lfr.models.layers import Features
 from lfr.models.propagation import Adjacency, Propagation
 from lfr.models.weighted import AdjacencyPropagation, WeightedGraph
-from lfr.progress import bar
+from lfr.runtime.progress import bar
 from lfr.training import Channel, Fit, Task, train
 
 Relaxation = Callable[[WeightedGraph], Propagation]

@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from lfr.models.weighted import WeightedGraph
-from lfr.randomness import seeded_torch
-from lfr.resources import CPU
+from lfr.runtime.randomness import seeded_torch
+from lfr.runtime.resources import CPU
 
 DIMENSIONS = 128
 TELEPORT, STEPS = 0.15, 10

@@ -13,7 +13,7 @@ from lfr.dense import DenseMatrix
 from lfr.models.base import Network
 from lfr.models.layers import Features, Initializer
 from lfr.models.propagation import Adjacency, Propagation
-from lfr.randomness import generator
+from lfr.runtime.randomness import generator
 from lfr.spectrum.basis import component_count
 from lfr.training import Channel, Fit, Task, train
 

@@ -16,8 +16,8 @@ from lfr.dense import matmul
 from lfr.eigh import eigh
 from lfr.models.layers import Features
 from lfr.models.propagation import Adjacency, DenseAdjacency, Propagation, inverse_sqrt
-from lfr.progress import bar
-from lfr.resources import require_memory
+from lfr.runtime.progress import bar
+from lfr.runtime.resources import require_memory
 from lfr.training import Channel, Fit, Task, Trainer
 
 #: A, S, momentum, XXᵀ, two gradients, and the vectors and work space of `eigh`.

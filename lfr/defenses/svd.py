@@ -15,7 +15,7 @@ from lfr.defenses.base import Defense, Relaxation, relaxed
 from lfr.dense import DenseMatrix
 from lfr.models.layers import Features
 from lfr.models.propagation import Adjacency, Propagation, inverse_sqrt
-from lfr.randomness import generator
+from lfr.runtime.randomness import generator
 from lfr.training import Fit, Task
 
 #: An edge counts as kept if its weight in a reconstructed adjacency is at least this.

@@ -17,8 +17,8 @@ from lfr.experiment.exports import export_global, export_targets
 from lfr.experiment.poisoning import Poisoning, poisoning
 from lfr.experiment.store import Row, Store
 from lfr.experiment.victims import clean_task, settled, trained_victim
-from lfr.progress import bar
-from lfr.resources import memory_of
+from lfr.runtime.progress import bar
+from lfr.runtime.resources import memory_of
 from lfr.training import Fit, Task
 
 

@@ -10,7 +10,7 @@ from lfr.core.graph import Flips, Graph
 from lfr.data import Files
 from lfr.data.matrices import write_graph
 from lfr.experiment.cell import Cell
-from lfr.files import atomic, write_csv
+from lfr.runtime.files import atomic, write_csv
 
 
 def export_folder(cell: Cell) -> Path | None:

@@ -11,8 +11,8 @@ from lfr.defenses import LFR
 from lfr.experiment.cell import Cell
 from lfr.experiment.poisoning import poisoning
 from lfr.experiment.store import Row, Store
-from lfr.progress import bar
-from lfr.resources import CPU, require_memory
+from lfr.runtime.progress import bar
+from lfr.runtime.resources import CPU, require_memory
 from lfr.spectrum import theory
 from lfr.spectrum.basis import component_count
 from lfr.spectrum.solve import lowest_eigenpairs

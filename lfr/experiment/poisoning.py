@@ -8,14 +8,14 @@ import torch
 
 from lfr.attacks import GlobalAttack, Scene, TargetedAttack
 from lfr.attacks.targets import choose_targets, homophilous, margins
-from lfr.cache import Arrays
 from lfr.core.errors import InputError, Skipped
 from lfr.core.graph import Flips
 from lfr.defenses import NoDefense
 from lfr.experiment.cell import Cell
 from lfr.experiment.store import Store, key_of
 from lfr.experiment.victims import clean_task, differentiable, settled
-from lfr.progress import bar
+from lfr.runtime.cache import Arrays
+from lfr.runtime.progress import bar
 from lfr.training import Task
 
 

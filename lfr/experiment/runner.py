@@ -19,8 +19,8 @@ from lfr.experiment import measurements
 from lfr.experiment.cell import Cell
 from lfr.experiment.evaluation import evaluate
 from lfr.experiment.store import Row, Store
-from lfr.files import content_digest
-from lfr.resources import select_device
+from lfr.runtime.files import content_digest
+from lfr.runtime.resources import select_device
 
 log = logging.getLogger(__name__)
 

@@ -18,7 +18,7 @@ from lfr.core.settings import Auto, Count, NonNegative, Seed, Settings
 from lfr.data import Dataset
 from lfr.defenses import Defense
 from lfr.models import Backbone
-from lfr.resources import DEVICE_PATTERN
+from lfr.runtime.resources import DEVICE_PATTERN
 
 _PACKAGE = Path(__file__).parents[1]
 #: Inside the package when installed from a wheel, beside it in a checkout.

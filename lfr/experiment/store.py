@@ -16,10 +16,10 @@ import numpy as np
 import torch
 from filelock import BaseFileLock, FileLock
 
-from lfr.cache import Arrays
 from lfr.core.errors import InputError
-from lfr.files import atomic, write_text
-from lfr.progress import Checkpoint
+from lfr.runtime.cache import Arrays
+from lfr.runtime.files import atomic, write_text
+from lfr.runtime.progress import Checkpoint
 
 log = logging.getLogger(__name__)
 

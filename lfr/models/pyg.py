@@ -18,8 +18,8 @@ from lfr.core.errors import InputError
 from lfr.models.base import Backbone, Network
 from lfr.models.layers import Drop, Features, Initializer, no_dropout
 from lfr.models.propagation import Propagation, SparsePropagation
-from lfr.randomness import seeded_torch
-from lfr.resources import CPU
+from lfr.runtime.randomness import seeded_torch
+from lfr.runtime.resources import CPU
 
 
 @contextmanager

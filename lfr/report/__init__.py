@@ -6,7 +6,6 @@ from pathlib import Path
 import pandas as pd
 
 from lfr.experiment.store import Row, Store
-from lfr.files import atomic, write_csv, write_text
 from lfr.report.accuracy_tables import accuracy_tables
 from lfr.report.adaptive import adaptive_table
 from lfr.report.comparisons import controls, gains, table_8
@@ -15,6 +14,7 @@ from lfr.report.results import results_table, summary, targets_table
 from lfr.report.table import Table
 from lfr.report.variants import Results
 from lfr.report.verdicts import verdicts
+from lfr.runtime.files import atomic, write_csv, write_text
 
 __all__ = ["all_tables", "summary", "write_report"]
 

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from lfr.eigh import eigh
-from lfr.progress import bar
-from lfr.randomness import generator
+from lfr.runtime.progress import bar
+from lfr.runtime.randomness import generator
 from lfr.sparse import SparseMatrix, multiply
 from lfr.spectrum.basis import TOLERANCE, Basis
 

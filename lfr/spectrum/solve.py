@@ -6,7 +6,7 @@ import torch
 from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 
 from lfr.eigh import eigh
-from lfr.resources import CPU, require_memory
+from lfr.runtime.resources import CPU, require_memory
 from lfr.spectrum.basis import Basis, laplacian
 from lfr.spectrum.chebyshev import lowest_by_filtering
 from lfr.spectrum.twins import lowest_by_merging

@@ -4,9 +4,9 @@ import time
 
 import torch
 
-from lfr.cache import Arrays, Cache, no_cache
 from lfr.core.graph import Graph
-from lfr.resources import CPU
+from lfr.runtime.cache import Arrays, Cache, no_cache
+from lfr.runtime.resources import CPU
 from lfr.spectrum.basis import Basis, component_count
 from lfr.spectrum.solve import ALWAYS_DENSE, lowest_eigenpairs
 from lfr.spectrum.update import updated_eigenpairs

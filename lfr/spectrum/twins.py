@@ -9,7 +9,7 @@ import scipy.sparse as sp
 import torch
 
 from lfr.eigh import eigh
-from lfr.resources import CPU
+from lfr.runtime.resources import CPU
 from lfr.spectrum.basis import Basis
 
 

@@ -11,7 +11,7 @@ from lfr.attacks.meta.search import best_flip
 from lfr.attacks.surrogate import Surrogate
 from lfr.core.graph import Flips
 from lfr.experiment.store import Store
-from lfr.resources import CPU
+from lfr.runtime.resources import CPU
 from tests.attacks.test_nettack import unnoticeable
 from tests.helpers import dense, dense_normalized, random_graph, split_of
 

@@ -3,7 +3,7 @@ import torch
 
 from lfr.experiment.grid import narrowed, points
 from lfr.experiment.schema import CONF, GROUPS
-from lfr.resources import select_device
+from lfr.runtime.resources import select_device
 from tests.helpers import TINY, run
 
 

@@ -8,7 +8,7 @@ import torch
 
 from lfr.defenses import LFR, NoDefense
 from lfr.experiment.store import Store
-from lfr.files import write_csv
+from lfr.runtime.files import write_csv
 from scripts.keep_reference import keep
 from tests.helpers import TINY, run
 
@@ -169,7 +169,7 @@ def test_the_time_left_counts_each_missing_attack_once(tmp_path):
 def test_a_cell_too_large_is_skipped_before_its_attack(tmp_path, monkeypatch):
     command = [*TINY, "attack=mettack", "defense=prognn"]
     with monkeypatch.context() as patch:
-        patch.setattr("lfr.resources.memory_of", lambda device: 1000)
+        patch.setattr("lfr.runtime.resources.memory_of", lambda device: 1000)
         outcome = run(tmp_path / "out", *command)
     assert (outcome.status, outcome.results.status[0]) == (0, "skipped")
     assert "needs about" in outcome.results.reason[0]

@@ -9,7 +9,7 @@ from lfr.core.errors import Skipped
 from lfr.defenses import LFR, SVD, GNNGuard, Jaccard, LFRScreen, NoDefense, ProGNN
 from lfr.experiment.store import Store
 from lfr.models import GCN
-from lfr.resources import CPU
+from lfr.runtime.resources import CPU
 from tests.helpers import BACKBONES, random_graph, split_of, task_of
 
 DEFENSES = [

@@ -5,7 +5,7 @@ import torch
 
 from lfr.core.graph import Flips, adjacency_of
 from lfr.experiment.store import Store
-from lfr.resources import CPU
+from lfr.runtime.resources import CPU
 from lfr.spectrum import solve, source
 from lfr.spectrum.basis import laplacian
 from lfr.spectrum.chebyshev import lowest_by_filtering

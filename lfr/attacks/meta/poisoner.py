@@ -11,7 +11,7 @@ from lfr.attacks.meta.gradient import MetaGradient
 from lfr.attacks.meta.search import best_flip
 from lfr.attacks.surrogate import HIDDEN
 from lfr.core.graph import Flips, Graph, PairTest
-from lfr.randomness import generator
+from lfr.runtime.randomness import generator
 
 
 def initial_weights(graph: Graph, seed: int, flip: int) -> tuple[np.ndarray, np.ndarray]:

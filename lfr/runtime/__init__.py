@@ -1,0 +1,1 @@
+"""The machine: devices, memory, randomness, progress and files."""
