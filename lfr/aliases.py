@@ -8,6 +8,12 @@ from types import ModuleType
 from typing import Any
 
 MOVED = {
+    "lfr.adam": "lfr.numerics.adam",
+    "lfr.dense": "lfr.numerics.dense",
+    "lfr.eigh": "lfr.numerics.eigh",
+    "lfr.similarity": "lfr.numerics.similarity",
+    "lfr.sparse": "lfr.numerics.sparse",
+    "lfr.attacks.meta.lanes": "lfr.numerics.lanes",
     "lfr.allocator": "lfr.runtime.allocator",
     "lfr.cache": "lfr.runtime.cache",
     "lfr.files": "lfr.runtime.files",

@@ -9,12 +9,12 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor, nn
 
-from lfr.adam import Adam
 from lfr.core.graph import Graph, Split
 from lfr.core.protocol import Protocol, Weights
 from lfr.models.base import Backbone, Network
 from lfr.models.layers import Drop, Dropout, Features, Initializer, no_dropout
 from lfr.models.propagation import Propagation, SparsePropagation
+from lfr.numerics.adam import Adam
 from lfr.runtime.allocator import reusing_memory
 from lfr.runtime.progress import Checkpoint, bar
 from lfr.runtime.randomness import generator

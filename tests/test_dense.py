@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from lfr.defenses.lfr import SpectralPropagation
-from lfr.dense import DenseMatrix, matmul
 from lfr.models.layers import Features
+from lfr.numerics.dense import DenseMatrix, matmul
 from tests.helpers import dense, random_graph, task_of
 
 

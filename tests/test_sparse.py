@@ -4,8 +4,8 @@ import scipy.sparse as sp
 import torch
 
 from lfr.models.layers import Dropout
+from lfr.numerics.sparse import SparseMatrix, block_diagonal
 from lfr.runtime.resources import CPU
-from lfr.sparse import SparseMatrix, block_diagonal
 
 
 def test_product_and_both_gradients_match_finite_differences():

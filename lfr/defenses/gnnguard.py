@@ -17,8 +17,8 @@ from lfr.defenses.base import Defense, Relaxation
 from lfr.models.layers import Features
 from lfr.models.propagation import Adjacency, Propagation, SparseAdjacency, inverse_sqrt
 from lfr.models.weighted import WeightedGraph
-from lfr.similarity import cosine
-from lfr.sparse import SparseMatrix, block_diagonal
+from lfr.numerics.similarity import cosine
+from lfr.numerics.sparse import SparseMatrix, block_diagonal
 from lfr.training import Fit, Task
 
 

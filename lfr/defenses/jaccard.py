@@ -6,7 +6,7 @@ from lfr.core.graph import PairTest
 from lfr.core.settings import Auto, Fraction
 from lfr.defenses.base import Defense
 from lfr.models.propagation import Propagation, PrunedPropagation
-from lfr.similarity import cosine, is_binary, jaccard
+from lfr.numerics.similarity import cosine, is_binary, jaccard
 from lfr.training import Task
 
 

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from lfr.core.graph import Graph
 from lfr.core.settings import Auto, Fraction
 from lfr.defenses.base import Defense, Relaxation, relaxed
-from lfr.dense import DenseMatrix
 from lfr.models.base import Network
 from lfr.models.layers import Features, Initializer
 from lfr.models.propagation import Adjacency, Propagation
+from lfr.numerics.dense import DenseMatrix
 from lfr.runtime.randomness import generator
 from lfr.spectrum.basis import component_count
 from lfr.training import Channel, Fit, Task, train

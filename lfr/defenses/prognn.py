@@ -12,10 +12,10 @@ from lfr.core.graph import Graph
 from lfr.core.settings import Count, NonNegative, Positive
 from lfr.defenses.base import Defense
 from lfr.defenses.svd import KEPT_WEIGHT
-from lfr.dense import matmul
-from lfr.eigh import eigh
 from lfr.models.layers import Features
 from lfr.models.propagation import Adjacency, DenseAdjacency, Propagation, inverse_sqrt
+from lfr.numerics.dense import matmul
+from lfr.numerics.eigh import eigh
 from lfr.runtime.progress import bar
 from lfr.runtime.resources import require_memory
 from lfr.training import Channel, Fit, Task, Trainer

@@ -22,7 +22,7 @@ from lfr.defenses.base import Defense, Relaxation, relaxed
 from lfr.defenses.embedding import embed, low_pass, nearest_neighbours
 from lfr.models.propagation import Propagation, PrunedPropagation
 from lfr.models.weighted import WeightedGraph
-from lfr.similarity import overlap
+from lfr.numerics.similarity import overlap
 from lfr.training import Fit, Task
 
 ROUNDS = 2

@@ -12,9 +12,9 @@ from torch import Tensor
 from lfr.core.graph import Graph
 from lfr.core.settings import Auto, Count
 from lfr.defenses.base import Defense, Relaxation, relaxed
-from lfr.dense import DenseMatrix
 from lfr.models.layers import Features
 from lfr.models.propagation import Adjacency, Propagation, inverse_sqrt
+from lfr.numerics.dense import DenseMatrix
 from lfr.runtime.randomness import generator
 from lfr.training import Fit, Task
 

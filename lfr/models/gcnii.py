@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from lfr.core.settings import Fraction, Positive
-from lfr.dense import matmul
 from lfr.models.base import Backbone, Network
 from lfr.models.layers import Drop, Features, Initializer, Linear
 from lfr.models.propagation import Propagation
+from lfr.numerics.dense import matmul
 
 
 class GCNIINetwork(Network):

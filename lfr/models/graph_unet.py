@@ -12,10 +12,10 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from lfr.core.settings import Count
-from lfr.dense import matmul
 from lfr.models.base import Backbone, Network, convolve, layer_stack
 from lfr.models.layers import Drop, Features, Initializer, Linear
 from lfr.models.propagation import Adjacency, DenseAdjacency, Propagation, inverse_sqrt
+from lfr.numerics.dense import matmul
 
 SELF_LOOPS = 2.0
 

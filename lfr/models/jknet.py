@@ -2,10 +2,10 @@
 
 from torch import Tensor, nn
 
-from lfr.dense import matmul
 from lfr.models.base import Backbone, Network, convolve, layer_stack
 from lfr.models.layers import Drop, Features, Initializer, Linear
 from lfr.models.propagation import Propagation
+from lfr.numerics.dense import matmul
 
 
 class JKNetwork(Network):

@@ -10,8 +10,8 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor, nn
 
-from lfr.dense import DenseMatrix, matmul
-from lfr.sparse import DENSE_ABOVE, SparseMatrix, block_diagonal, density, multiply
+from lfr.numerics.dense import DenseMatrix, matmul
+from lfr.numerics.sparse import DENSE_ABOVE, SparseMatrix, block_diagonal, density, multiply
 
 Drop = Callable[[Tensor], Tensor]
 Rule = Literal["glorot", "fan_in"]

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from lfr.core.graph import Graph, adjacency_of, normalize
 from lfr.models.layers import Features, transform
-from lfr.sparse import SparseMatrix, block_diagonal
+from lfr.numerics.sparse import SparseMatrix, block_diagonal
 
 
 def inverse_sqrt(degree: Tensor) -> Tensor:

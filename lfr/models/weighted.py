@@ -11,7 +11,7 @@ from torch import Tensor
 from lfr.core.graph import Graph, PairTest, row_indices
 from lfr.models.layers import Features
 from lfr.models.propagation import Adjacency, Propagation, SparseAdjacency, inverse_sqrt
-from lfr.sparse import SparseMatrix
+from lfr.numerics.sparse import SparseMatrix
 
 
 class _Products(torch.autograd.Function):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from lfr.core.graph import normalize
-from lfr.sparse import SparseMatrix, multiply
+from lfr.numerics.sparse import SparseMatrix, multiply
 
 #: Every eigenpair handed out has ‖Lu − λu‖ below this.
 TOLERANCE = 1e-4

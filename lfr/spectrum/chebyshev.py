@@ -10,10 +10,10 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from lfr.eigh import eigh
+from lfr.numerics.eigh import eigh
+from lfr.numerics.sparse import SparseMatrix, multiply
 from lfr.runtime.progress import bar
 from lfr.runtime.randomness import generator
-from lfr.sparse import SparseMatrix, multiply
 from lfr.spectrum.basis import TOLERANCE, Basis
 
 #: Tighter than promised, which leaves room for later updates of the basis.

@@ -5,7 +5,7 @@ import scipy.sparse as sp
 import torch
 from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 
-from lfr.eigh import eigh
+from lfr.numerics.eigh import eigh
 from lfr.runtime.resources import CPU, require_memory
 from lfr.spectrum.basis import Basis, laplacian
 from lfr.spectrum.chebyshev import lowest_by_filtering

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 
-from lfr.eigh import eigh
+from lfr.numerics.eigh import eigh
 from lfr.runtime.resources import CPU
 from lfr.spectrum.basis import Basis
 

@@ -13,8 +13,8 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from lfr.eigh import eigh
-from lfr.sparse import SparseMatrix, multiply
+from lfr.numerics.eigh import eigh
+from lfr.numerics.sparse import SparseMatrix, multiply
 from lfr.spectrum.basis import TOLERANCE, Basis, laplacian
 
 #: How far past the wanted eigenvalues the old vectors reach, where enough are known.

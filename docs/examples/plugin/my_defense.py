@@ -1,6 +1,6 @@
 from lfr.defenses import Defense
 from lfr.models.propagation import Propagation, PrunedPropagation
-from lfr.similarity import overlap
+from lfr.numerics.similarity import overlap
 from lfr.training import Task
 
 

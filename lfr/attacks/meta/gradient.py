@@ -18,7 +18,7 @@ from lfr.attacks.meta import kernels
 from lfr.attacks.meta.inner import Layout, inner_training
 from lfr.attacks.meta.narrow import as_arrays, buffer, has_kernels
 from lfr.core.graph import UNLABELLED, Graph, normalize
-from lfr.sparse import SparseMatrix, multiply
+from lfr.numerics.sparse import SparseMatrix, multiply
 
 #: The steps are cut into this many stretches, and a trajectory's trend is its mean over each.
 STRETCHES = 3

@@ -7,11 +7,11 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from lfr.adam import Adam
-from lfr.attacks.meta.lanes import LANES
 from lfr.attacks.meta.narrow import NarrowProduct, buffer
 from lfr.core.graph import Graph, row_indices
-from lfr.sparse import DENSE_ABOVE, density
+from lfr.numerics.adam import Adam
+from lfr.numerics.lanes import LANES
+from lfr.numerics.sparse import DENSE_ABOVE, density
 
 
 class Layout:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from lfr.attacks.meta.lanes import exp, first, load, maximum, splat, store, swap
+from lfr.numerics.lanes import exp, first, load, maximum, splat, store, swap
 
 Csr = tuple[np.ndarray, np.ndarray, np.ndarray]  # row starts, columns, values
 

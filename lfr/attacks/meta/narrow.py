@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from lfr.attacks.meta import kernels
-from lfr.attacks.meta.lanes import LANES
-from lfr.sparse import SparseMatrix
+from lfr.numerics.lanes import LANES
+from lfr.numerics.sparse import SparseMatrix
 
 HUGE_PAGE = 2**21
 
