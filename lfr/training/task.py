@@ -1,0 +1,103 @@
+"""What a defense is given, and what it returns."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor, nn
+
+from lfr.core.graph import Graph, Split
+from lfr.core.protocol import Protocol, Weights
+from lfr.models.base import Backbone, Network
+from lfr.models.layers import Drop, Features, Initializer, no_dropout
+from lfr.models.propagation import Propagation, SparsePropagation
+from lfr.runtime.progress import Checkpoint
+from lfr.runtime.randomness import generator
+from lfr.runtime.resources import CPU
+from lfr.spectrum.source import Spectra
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Task:
+    """All that a defense may see. Build one with `Task.of`, which hides the other labels."""
+
+    graphs: Sequence[Graph]  # one per replica; they differ in their edges only
+    train: np.ndarray
+    val: np.ndarray
+    backbone: Backbone
+    protocol: Protocol = field(default_factory=Protocol)
+    seed: int = 0
+    device: torch.device = CPU
+    spectra: Spectra = field(default_factory=Spectra)
+    checkpoint: Checkpoint = field(default_factory=Checkpoint)
+    start: dict[str, Any] | None = None  # an earlier `Fit.state`, to carry on from
+    keep_best_weights: bool = False  # leave the scored weights in `Fit.channel`
+    _memory: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
+
+    @classmethod
+    def of(
+        cls, graphs: Sequence[Graph], split: Split, backbone: Backbone, **options: Any
+    ) -> "Task":
+        known = np.concatenate([split.train, split.val])
+        hidden = [graph.with_labels_of(known) for graph in graphs]
+        return cls(hidden, split.train, split.val, backbone, **options)
+
+    def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """For work that all the candidates of a tuning share. It lasts as long as this task."""
+        if key not in self._memory:
+            self._memory[key] = compute()
+        return self._memory[key]
+
+    def initializer(self, stage: str, *, fan_out: bool = False) -> Initializer:
+        return Initializer(generator(self.seed, stage), len(self.graphs), fan_out=fan_out)
+
+    def network(self, stage: str = "weights", *, fan_out: bool = False) -> Network:
+        graph, init = self.graphs[0], self.initializer(stage, fan_out=fan_out)
+        return self.backbone.build(graph.num_features, graph.num_classes, init).to(self.device)
+
+    def propagation(
+        self, adjacencies: Sequence[sp.csr_array] | None = None, weights: Weights = "normalized"
+    ) -> SparsePropagation:
+        """The backbone's usual operator, on the task's graphs or on `adjacencies`."""
+        return SparsePropagation(
+            adjacencies or [graph.adjacency for graph in self.graphs],
+            self.device,
+            self.backbone.self_loops,
+            normalized=weights == "normalized",
+        )
+
+
+class Channel(nn.Module):
+    """A network together with the operator it propagates with."""
+
+    def __init__(self, network: Network, propagation: Propagation) -> None:
+        super().__init__()
+        self.network = network
+        self.propagation = propagation
+
+    def stem(self, x: Features) -> Tensor:
+        return self.network.stem(x, self.propagation)
+
+    def head(self, h: Tensor, drop: Drop = no_dropout) -> Tensor:
+        return self.network.head(h, self.propagation, drop)
+
+    def forward(self, x: Features, drop: Drop = no_dropout) -> Tensor:
+        return self.head(self.stem(x), drop)
+
+
+@dataclass(frozen=True)
+class Fit:
+    logits: Tensor  # [B, N, C], on the CPU, of the weights that the protocol scores
+    val_accuracy: list[float]  # [B]
+    channel: Channel
+    state: dict[str, Any]  # the last epoch's parameters and optimiser
+    kept_edges: Sequence[np.ndarray] | None = None  # per replica, a mask over `graph.edges`
+
+    @property
+    def predictions(self) -> np.ndarray:
+        return self.logits.argmax(2).numpy()
