@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, SerializerFunctionWrapHandler, model_serializer
 
 from lfr.aliases import released_path
 
@@ -13,6 +13,10 @@ NonNegative = Annotated[float, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 Seed = Annotated[int, Field(ge=0)]
 
+#: Marks a setting, as in `Annotated[bool, LATER] = False`, that was added after a release. While
+#: it has its default it is in no key and no grouping, so stored results stay valid.
+LATER = object()
+
 
 class Settings(BaseModel):
     """An immutable, keyword-only value whose fields are its typed schema."""
@@ -21,6 +25,19 @@ class Settings(BaseModel):
 
     #: Raise it when the same settings start to give another output; stored results then lapse.
     version: ClassVar[int] = 1
+
+    @model_serializer(mode="wrap")
+    def _without_later_defaults(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        fields = type(self).model_fields
+        return {
+            name: value
+            for name, value in dump(self).items()
+            if not (
+                name in fields
+                and LATER in fields[name].metadata
+                and getattr(self, name) == fields[name].default
+            )
+        }
 
     def effective(self) -> dict[str, Any]:
         """The settings that can change the output."""

@@ -160,6 +160,16 @@ class Cell:
             }
         return key_of(identity)
 
+    def _content(self) -> dict[str, str]:
+        """A hash of each thing that the row came from, whatever its name or path."""
+        methods = {"backbone", "attack", "defense"} & self.names.keys()
+        return {
+            "data": self.graph.digest,
+            "split": self.split.digest,
+            "flips": key_of(self.attack_identity),
+            **{group: key_of(getattr(self, group).identity()) for group in sorted(methods)},
+        }
+
     def header(self) -> Row:
         """The part of a row that is known before the cell runs."""
         settings: dict[str, Any] = {}
@@ -185,6 +195,7 @@ class Cell:
             "data": self.graph.digest[:12],
             "split": self.split.digest[:12],
             "attack_key": key_of(self.attack_identity),
+            "identity": self._content(),
             "settings": settings,
             "method_versions": methods,
             "config": config,
