@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from lfr.core.graph import Graph, PairTest, row_indices
 from lfr.core.settings import Auto, Fraction, NonNegative
 from lfr.defenses.base import Defense, Relaxation
-from lfr.models.layers import Features
+from lfr.models.layers import Features, before_dropout
 from lfr.models.propagation import Adjacency, Propagation, SparseAdjacency, inverse_sqrt
 from lfr.models.weighted import WeightedGraph
 from lfr.numerics.similarity import cosine
@@ -53,7 +53,7 @@ class _Guard(Propagation):
     def _cosine(self, layer_input: Tensor | Features) -> Tensor:
         if isinstance(layer_input, Features):
             return self._feature_cosine
-        unit = nn.functional.normalize(layer_input.detach(), dim=2)
+        unit = nn.functional.normalize(before_dropout(layer_input).detach(), dim=2)
         return self._pattern.sample(unit, unit)
 
     def _row_total(self, values: Tensor) -> Tensor:
@@ -81,7 +81,10 @@ class _Guard(Propagation):
 
 
 class ReleasedGuard(_Guard):
-    """N(exp(a)), with a_ij = s_ij / Σ_j s_ij over survivors and a_ii = 1 / (survivors + 1)."""
+    """N(exp(a)ᵀ), with a_ij = s_ij / Σ_j s_ij over survivors and a_ii = 1 / (survivors + 1).
+
+    The transpose is the authors': they hand (i, j) to `GCNConv` as (source, target).
+    """
 
     def __init__(
         self,
@@ -102,8 +105,9 @@ class ReleasedGuard(_Guard):
         similarity = similarity * alive
         shares = similarity / self._row_total(similarity).clamp(min=1e-12)
         attention = shares + self._loops / (self._row_total(alive) + 1)
-        weights = self._weights[hop] = attention.exp() * (alive + self._loops)
-        scale, pattern = inverse_sqrt(self._pattern.row_sums(weights)), self._pattern
+        pattern, sent = self._pattern, attention.exp() * (alive + self._loops)
+        weights = self._weights[hop] = sent.index_select(0, pattern.transpose[1])
+        scale = inverse_sqrt(pattern.row_sums(weights))
         return (
             weights * scale.index_select(0, pattern.rows) * scale.index_select(0, pattern.columns)
         )
@@ -145,6 +149,7 @@ class GNNGuard(Defense):
     weight_decay: NonNegative = 0.0  # replaces the backbone's
 
     grid: ClassVar[dict[str, Any]] = {"cut": (0.025, 0.05, 0.1, 0.15, 0.2)}
+    version = 2
     needs_features = True
     stackable = True
 

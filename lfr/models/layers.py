@@ -105,8 +105,8 @@ class Dropout:
         shape = h.shape[-2:]
         if self._on_gpu:
             kept = torch.rand(shape, generator=self._on_gpu, device=h.device) >= self._probability
-            return h * (kept / (1 - self._probability))
-        return h * torch.from_numpy(self._mask(shape.numel())).view(shape)
+            return _noting(h, h * (kept / (1 - self._probability)))
+        return _noting(h, h * torch.from_numpy(self._mask(shape.numel())).view(shape))
 
     def _mask(self, size: int) -> np.ndarray:
         """From raw random bits, which cost a small part of torch's Bernoulli sampler."""
@@ -116,6 +116,16 @@ class Dropout:
             return (bits + bits).astype(np.float32)
         kept = draw(-(-size // 4)).view(np.uint16)[:size] >= int(self._probability * 2**16)
         return kept * np.float32(1 / (1 - self._probability))
+
+
+def _noting(original: Tensor, dropped: Tensor) -> Tensor:
+    vars(dropped)["_before_dropout"] = original
+    return dropped
+
+
+def before_dropout(h: Tensor) -> Tensor:
+    """What `h` was made from if it comes straight from a `Dropout`, and otherwise `h`."""
+    return vars(h).get("_before_dropout", h)
 
 
 def no_dropout(h: Tensor) -> Tensor:

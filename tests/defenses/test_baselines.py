@@ -4,12 +4,14 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 import torch
+from torch_geometric.nn import GCNConv
 
 from lfr.attacks.deeprobust_engine import load
 from lfr.defenses import SVD, GNNGuard, Jaccard, ProGNN
 from lfr.defenses.prognn import ProGNNRun
-from lfr.models import GCN
-from lfr.models.layers import Features
+from lfr.models import GCN, GCNII, JKNet
+from lfr.models.layers import Dropout, Features, no_dropout
+from lfr.runtime.resources import CPU
 from scripts.peers import peer_prognn
 from tests.helpers import dense, dense_normalized, random_graph, task_of
 
@@ -63,16 +65,33 @@ def layer_inputs(graph):
     return [(given, torch.cosine_similarity(x[:, None], x[None], dim=2)) for given, x in pairs]
 
 
-def test_released_gnnguard_follows_its_formula(graph):
+def test_released_gnnguard_is_its_weights_given_to_gcnconv(graph):
     guard, alive = GNNGuard(cut=0.21).propagation(task_of(graph)), dense(graph.adjacency)
+    conv = GCNConv(60, 60, bias=False)
+    conv.lin.weight.data = torch.eye(60)
     for hop, (given, cosine) in enumerate(layer_inputs(graph)):
         s = cosine * alive * (cosine >= 0.21)
         assert 0 < (s > 0).sum() < alive.sum()
         alive = (s > 0).float()
         a = (s / s.sum(1, keepdim=True)).nan_to_num() + torch.diag(1 / (alive.sum(1) + 1))
-        expected = dense_normalized(a.exp() * (a > 0), 0)
+        expected = conv(torch.eye(60), a.nonzero().T, a[a > 0].exp())
         torch.testing.assert_close(matrix_of(guard, 60, hop, given), expected)
     assert guard.kept_edges()[0].tolist() == alive[tuple(graph.edges.T)].bool().tolist()
+
+
+@pytest.mark.parametrize("variant", ["released", "paper"])
+@pytest.mark.parametrize(("backbone", "hop"), [(GCN, 1), (JKNet, 1), (GCNII, 0)])
+def test_gnnguards_cosines_come_before_dropout(graph, backbone, hop, variant):
+    task = task_of(graph, backbone(hidden=8))
+    guard, x = (
+        GNNGuard(cut=0.1, variant=variant).propagation(task),
+        Features(graph.features, 1, CPU),
+    )
+    weights = []
+    for drop in (no_dropout, Dropout(0.5, np.random.default_rng(0), CPU)):
+        task.network()(x, guard, drop)
+        weights.append(guard._weights[hop])
+    assert torch.equal(*weights)
 
 
 def test_paper_gnnguard_follows_its_formula_and_learns_its_gate(graph):

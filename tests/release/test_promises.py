@@ -78,7 +78,7 @@ def test_the_store_is_reused_whole_and_keeps_its_columns(pins, out):
         for line in run(out, *TINY, *command.split()).text.splitlines()
         if line.startswith("Finished")
     ]
-    assert not again
+    assert [line.split()[4] for line in again] == ["gnnguard"]  # its operator was corrected
     assert all(path.read_bytes() == content for path, content in files.items())
     run(out, *TINY, *survey.FINISHED[-1].split(), "rerun=cells")  # for the exports
     today = survey.columns(out)
@@ -96,7 +96,8 @@ def test_todays_code_makes_the_same_attacks_and_rows(release, out):
             assert all(np.array_equal(old[name], new[name]) for name in {*old} - {"seconds"})
     today = {row["key"]: row["accuracy"] for row in Store(fresh).rows()}
     for row in Store(out).rows():
-        assert today[row["key"]] == pytest.approx(row["accuracy"], abs=0.011)  # one node
+        if row["defense"] != "gnnguard":
+            assert today[row["key"]] == pytest.approx(row["accuracy"], abs=0.011)  # one node
 
 
 def test_unfinished_work_is_resumed(pins, out):
