@@ -22,7 +22,7 @@ from lfr.data import Catalogued, Demo
 from lfr.data.splits import stratified_split
 from lfr.defenses import LFR, Defense, NoDefense, ProGNN
 from lfr.defenses.prognn import ProGNNRun
-from lfr.models import GCN
+from lfr.models import GCN, GCNII, SGC, Backbone, GraphUNet, JKNet
 from lfr.spectrum.basis import TOLERANCE, Basis, component_count, laplacian
 from lfr.spectrum.solve import lowest_eigenpairs
 from lfr.spectrum.source import Spectra
@@ -126,6 +126,18 @@ def training(defense: Defense, bench: Bench) -> Case:
     yield "PyG GCNConv(cached=True)", seconds
 
 
+def on_pubmed(backbone: type[Backbone], bench: Bench) -> Case:
+    scene = bench.scene("pubmed")
+    task = replace(bench.task(scene), backbone=backbone(epochs=30 if bench.quick else 200))
+    accuracies = []
+    for all_rows in (False, True):
+        NoDefense().fit(replace(task, backbone=backbone(epochs=2), all_rows=all_rows))
+        seconds, fit = bench.timed(partial(NoDefense().fit, replace(task, all_rows=all_rows)))
+        accuracies.append((fit.predictions[0] == scene.graph.labels)[scene.split.test].mean())
+        agree(np.ptp(accuracies) < 0.01, f"test accuracy: {accuracies}")
+        yield ("lfr on all rows, without its kernels", seconds) if all_rows else seconds
+
+
 def _against_dense(bench: Bench, graph: Graph, ours: Basis, repeats: int) -> float:
     operator = laplacian(graph.adjacency)
     matrix = torch.as_tensor(operator.astype(np.float32).toarray(), device=bench.device)
@@ -206,6 +218,11 @@ AGAINST_PEERS: dict[str, Callable[[Bench], Case]] = {
     "mettack": mettack,
     "train_gcn": partial(training, NoDefense()),
     "train_lfr": partial(training, LFR(d=50)),
+    "pubmed_gcn": partial(on_pubmed, GCN),
+    "pubmed_jknet": partial(on_pubmed, JKNet),
+    "pubmed_sgc": partial(on_pubmed, SGC),
+    "pubmed_graph_unet": partial(on_pubmed, GraphUNet),
+    "pubmed_gcnii": partial(on_pubmed, GCNII),
     "spectrum": spectrum,
     "spectrum_update": spectrum_update,
     "prognn": prognn,

@@ -32,12 +32,13 @@ class _Linearised(Backbone):
 
 
 class Surrogate:
-    """Â² X W₁ W₂, trained on the clean graph and kept at its best validation accuracy."""
+    """Â² X W₁ W₂, trained on the clean graph and kept at its best validation accuracy.
+
+    It trains on the CPU whatever the `device`, so that every device attacks the same weights.
+    """
 
     def __init__(self, graph: Graph, split: Split, seed: int, device: torch.device) -> None:
-        task = Task.of(
-            [graph], split, _Linearised(), seed=seed, device=device, keep_best_weights=True
-        )
+        task = Task.of([graph], split, _Linearised(), seed=seed, keep_best_weights=True)
         fit = train(task, [Channel(task.network("surrogate"), task.propagation())])
         first, second = (p[0].detach().cpu().numpy() for p in fit.channel.parameters())
         self.first: np.ndarray = first  # W₁ [F, 16]

@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from operator import is_
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -11,12 +12,21 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor, nn
 
-from lfr.core.graph import Graph, PairTest, row_indices
+from lfr.core.graph import Graph, PairTest
 from lfr.core.settings import Auto, Fraction, NonNegative
 from lfr.defenses.base import Defense, Relaxation
 from lfr.models.layers import Features, before_dropout
-from lfr.models.propagation import Adjacency, Propagation, SparseAdjacency, inverse_sqrt
+from lfr.models.propagation import (
+    SPARSE_COST,
+    Adjacency,
+    Part,
+    Propagation,
+    SparseAdjacency,
+    inverse_sqrt,
+)
 from lfr.models.weighted import WeightedGraph
+from lfr.numerics import fused
+from lfr.numerics.rows import Rows, submatrix
 from lfr.numerics.similarity import cosine
 from lfr.numerics.sparse import SparseMatrix, block_diagonal
 from lfr.training import Fit, Task
@@ -24,6 +34,8 @@ from lfr.training import Fit, Task
 
 class _Guard(Propagation):
     """Weighs the entries of A + I, of all replicas in one vector, by their ends' similarity."""
+
+    divisible = True  # Weights depend on rows three hops away, so it reads all and gives some.
 
     def __init__(
         self, graphs: Sequence[Graph], device: torch.device, weighted: WeightedGraph | None
@@ -44,17 +56,30 @@ class _Guard(Propagation):
         # By hop, of the latest pass.
         self._weights: dict[int, Tensor] = {}
         self._alive: dict[int, Tensor] = {}
+        self._latest: dict[int, tuple[tuple[object, ...], SparseMatrix]] = {}
+        self._adjacency: Adjacency | None = None
 
     @cached_property
     def _feature_cosine(self) -> Tensor:
-        u, v = row_indices(self._entries) % self._size, self._entries.indices % self._size
-        return torch.as_tensor(cosine(self._graphs[0].features, u, v)).to(self._loops)
+        pairs, place = self._pairs
+        once = cosine(self._graphs[0].features, *pairs % self._size)
+        return torch.as_tensor(once).to(self._loops)[place]
 
-    def _cosine(self, layer_input: Tensor | Features) -> Tensor:
-        if isinstance(layer_input, Features):
-            return self._feature_cosine
-        unit = nn.functional.normalize(before_dropout(layer_input).detach(), dim=2)
+    def _cosine(self, layer_input: Tensor) -> Tensor:
+        if fused.suits(layer_input):
+            pairs, place = self._pairs
+            return fused.cosines(layer_input, pairs).index_select(0, place)
+        unit = nn.functional.normalize(layer_input.detach(), dim=2)
         return self._pattern.sample(unit, unit)
+
+    @cached_property
+    def _pairs(self) -> tuple[np.ndarray, Tensor]:
+        """Each pair once, [2, P], and every entry's place among them."""
+        pattern = self._pattern
+        upper = pattern.rows <= pattern.columns
+        place = upper.cumsum(0) - 1
+        pairs = torch.stack([pattern.rows[upper], pattern.columns[upper]])
+        return pairs.cpu().numpy(), torch.where(upper, place, place[pattern.transpose[1]])
 
     def _row_total(self, values: Tensor) -> Tensor:
         """For each entry, the sum of `values` over its row."""
@@ -65,11 +90,42 @@ class _Guard(Propagation):
         """Record this hop's weights and survivors; return the values to propagate with."""
 
     def forward(self, h: Tensor, hop: int, layer_input: Tensor | Features) -> Tensor:
-        return self._matrix.with_values(self._weigh(self._cosine(layer_input), hop)) @ h
+        return self._operator(layer_input, hop) @ h
+
+    def _operator(self, layer_input: Tensor | Features, hop: int) -> SparseMatrix:
+        """The features never change, and training and validation share a stem: weigh them once."""
+        source = None if isinstance(layer_input, Features) else before_dropout(layer_input)
+        causes = source, self._latest[hop - 1][1] if hop else None
+        known, operator = self._latest.get(hop, ((), None))
+        if not (operator and self._constant and all(map(is_, known, causes))):
+            similarity = self._feature_cosine if source is None else self._cosine(source)
+            operator = self._matrix.with_values(self._weigh(similarity, hop))
+            self._latest[hop] = causes, operator
+            self._adjacency = self._adjacency if hop else None
+        return operator
+
+    @property
+    def _constant(self) -> bool:
+        return not (self._edges.requires_grad or self._parameters)
+
+    def part(self, outputs: Rows, inputs: Rows) -> Part:
+        numbered = self._entries.astype(np.int64)
+        numbered.data = np.arange(numbered.nnz)
+        entries = submatrix(numbered, outputs, inputs)
+        matrix = SparseMatrix(entries, outputs.device)
+        chosen = torch.as_tensor(entries.data, device=outputs.device)
+
+        def mix(h: Tensor, hop: int, layer_input: Tensor | Features) -> Tensor:
+            values = self._operator(layer_input, hop).values
+            return matrix.with_values(values.index_select(0, chosen)) @ h
+
+        return Part(mix, SPARSE_COST * entries.nnz / len(self._graphs))
 
     def adjacency(self) -> Adjacency:
-        weights = self._matrix.with_values(self._weights[0] * (1 - self._loops))
-        return SparseAdjacency(weights, len(self._graphs))
+        if not (self._adjacency and self._constant):
+            weights = self._matrix.with_values(self._weights[0] * (1 - self._loops))
+            self._adjacency = SparseAdjacency(weights, len(self._graphs))
+        return self._adjacency
 
     def kept_edges(self) -> Sequence[np.ndarray] | None:
         if not self._alive:

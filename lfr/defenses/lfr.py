@@ -11,8 +11,9 @@ from lfr.core.settings import Auto, Fraction
 from lfr.defenses.base import Defense, Relaxation, relaxed
 from lfr.models.base import Network
 from lfr.models.layers import Features, Initializer
-from lfr.models.propagation import Adjacency, Propagation
+from lfr.models.propagation import Adjacency, Part, Propagation
 from lfr.numerics.dense import DenseMatrix
+from lfr.numerics.rows import Rows
 from lfr.runtime.randomness import generator
 from lfr.spectrum.basis import component_count
 from lfr.training import Channel, Fit, Task, train
@@ -22,6 +23,8 @@ Percent = Annotated[float, Field(gt=0, le=100)]
 
 class SpectralPropagation(Propagation):
     """U diag(f) Uᵀ h for U [B, N, k], with one learned f per hop, or with f = 1."""
+
+    divisible = True
 
     def __init__(
         self, vectors: Tensor, hops: int, init: Initializer | None, spatial: Propagation
@@ -35,7 +38,7 @@ class SpectralPropagation(Propagation):
         )
 
     def forward(self, h: Tensor, hop: int, layer_input: Tensor | Features) -> Tensor:
-        return self._synthesise(self._vectors.transposed_times(h), hop)
+        return self._vectors @ self._filtered(self._vectors.transposed_times(h), hop)
 
     def transformed(self, h: Tensor | Features, weight: Tensor, hop: int) -> Tensor:
         """As (UᵀX) W, when X has fewer columns than rows."""
@@ -43,11 +46,17 @@ class SpectralPropagation(Propagation):
             return super().transformed(h, weight, hop)
         if self._projected is None:
             self._projected = DenseMatrix(h.projected(self._vectors.values))
-        return self._synthesise(self._projected @ weight, hop)
+        return self._vectors @ self._filtered(self._projected @ weight, hop)
 
-    def _synthesise(self, coefficients: Tensor, hop: int) -> Tensor:
-        filtered = coefficients * self.filters[hop] if self.filters else coefficients
-        return self._vectors @ filtered
+    def part(self, outputs: Rows, inputs: Rows) -> Part:
+        onto = self._vectors.at(outputs)
+        return Part(
+            lambda h, hop, _: onto @ self._filtered(self._vectors.transposed_times(h), hop),
+            onto.values.shape[2] * (len(inputs) + len(outputs)),
+        )
+
+    def _filtered(self, coefficients: Tensor, hop: int) -> Tensor:
+        return coefficients * self.filters[hop] if self.filters else coefficients
 
     def adjacency(self) -> Adjacency:
         return self._spatial.adjacency()  # pooled levels have no spectrum of their own
@@ -103,8 +112,9 @@ class LFR(Defense):
             twin = task.network("second channel", fan_out=fan_out)
             _share_biases(network, twin)
         main = Channel(network, self.propagation(task))
+        bases = [self._vectors(task, graph) for graph in task.graphs]
         spectral = SpectralPropagation(
-            torch.stack([self._vectors(task, graph) for graph in task.graphs]),
+            bases[0][None] if len(bases) == 1 else torch.stack(bases),
             task.backbone.hops,
             task.initializer("filter") if self.filter == "learned" else None,
             main.propagation,

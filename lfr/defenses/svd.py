@@ -4,36 +4,45 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
-import scipy.sparse as sp
 import torch
-from scipy.sparse.linalg import eigsh
 from torch import Tensor
 
 from lfr.core.graph import Graph
 from lfr.core.settings import Auto, Count
 from lfr.defenses.base import Defense, Relaxation, relaxed
 from lfr.models.layers import Features
-from lfr.models.propagation import Adjacency, Propagation, inverse_sqrt
-from lfr.numerics.dense import DenseMatrix
-from lfr.runtime.randomness import generator
+from lfr.models.propagation import Adjacency, Part, Propagation, inverse_sqrt
+from lfr.numerics.dense import DenseMatrix, matmul
+from lfr.numerics.rows import Rows
+from lfr.spectrum.dominant import Factors, truncate, updated
+from lfr.spectrum.source import Spectra
 from lfr.training import Fit, Task
 
 #: An edge counts as kept if its weight in a reconstructed adjacency is at least this.
 KEPT_WEIGHT = 0.5
 #: Row sums below this are rounding noise around zero.
 EMPTY_ROW = 1e-6
+#: Below either of these, solving afresh is as quick as reading or updating.
+SMALL_GRAPH, LOW_RANK = 1000, 40
 
 
-def truncate(adjacency: sp.csr_array, rank: int) -> tuple[np.ndarray, np.ndarray]:
-    """A_k = U diag(w) Uᵀ. For a symmetric A these are the eigenpairs of largest magnitude."""
-    size, matrix = adjacency.shape[0], adjacency.astype(np.float64)
-    if not matrix.nnz:
-        return np.zeros(min(rank, size)), np.eye(size, min(rank, size))
-    if 5 * rank < size:
-        return eigsh(matrix, rank, v0=generator(0, "svd").standard_normal(size), tol=1e-8)
-    values, vectors = np.linalg.eigh(matrix.toarray())
-    largest = np.argsort(-np.abs(values), kind="stable")[:rank]
-    return values[largest], vectors[:, largest]
+def _factors(graph: Graph, rank: int, spectra: Spectra) -> Factors:
+    """On a large graph they are stored, or updated from those of the graph before the attack."""
+
+    def stored(graph: Graph, rank: int) -> Factors:
+        arrays = spectra.kept(
+            {"graph": graph.structure_digest, "dominant": rank},
+            lambda: dict(zip(("values", "vectors"), truncate(graph.adjacency, rank), strict=True)),
+        )
+        return arrays["values"], arrays["vectors"]
+
+    longer = rank + rank // 2 + 10
+    if graph.num_nodes < max(SMALL_GRAPH, 5 * longer) or rank < LOW_RANK:
+        return truncate(graph.adjacency, rank)
+    if not (near := spectra.near):
+        return stored(graph, rank)
+    found = updated(stored(near, longer), near.adjacency, graph.adjacency, rank)
+    return found or truncate(graph.adjacency, rank)
 
 
 def _in_factors(vectors: DenseMatrix, values: Tensor, h: Tensor) -> Tensor:
@@ -54,16 +63,33 @@ class LowRankAdjacency(Adjacency):
     def round_trips(self) -> Tensor:
         return self._round_trips
 
+    def two_steps(self, h: Tensor, outputs: Rows, inputs: Rows) -> Tensor:
+        """With D the diagonal, as UW[(W + 2)a − b] − D(UWa + (2 − D)h): a = Uᵀh and b = UᵀDh."""
+        vectors, w, diagonal = self._vectors.values, self._values, self._diagonal
+        given, wanted, own = inputs.take(vectors), outputs.take(vectors), outputs.take(diagonal)
+        both = torch.cat([given, given * inputs.take(diagonal)], 2)
+        a, b = matmul(both.mT, h).chunk(2, 1)
+        coefficients = torch.cat([w * ((w + 2) * a - b), -w * a], 1)
+        mixed = matmul(torch.cat([wanted, wanted * own], 2), coefficients)
+        return mixed.addcmul_(own * (own - 2), outputs.within(inputs).take(h))
+
 
 class LowRankPropagation(Propagation):
     """N(A_k + sI) h, in factors. A node whose row sum is not positive is cut off."""
 
+    divisible = True
+
     def __init__(
-        self, graphs: Sequence[Graph], rank: int, device: torch.device, self_loops: float = 1.0
+        self,
+        graphs: Sequence[Graph],
+        rank: int,
+        device: torch.device,
+        self_loops: float = 1.0,
+        spectra: Spectra | None = None,
     ) -> None:
         super().__init__()
         self._graphs = graphs
-        self._factors = [truncate(graph.adjacency, rank) for graph in graphs]
+        self._factors = [_factors(graph, rank, spectra or Spectra()) for graph in graphs]
         values, vectors = (torch.as_tensor(np.stack(x)) for x in zip(*self._factors, strict=True))
         values = values[..., None]
         degree = vectors @ (values * vectors.sum(1)[..., None]) + self_loops
@@ -73,10 +99,28 @@ class LowRankPropagation(Propagation):
             for part in (values, vectors * scale, self_loops * scale.square(), vectors)
         )
         self._scaled = DenseMatrix(scaled)
+        self._projected: DenseMatrix | None = None
         self._adjacency = LowRankAdjacency(unscaled, self._values)
 
     def forward(self, h: Tensor, hop: int, layer_input: Tensor | Features) -> Tensor:
         return _in_factors(self._scaled, self._values, h).addcmul_(self._loops, h)
+
+    def transformed(self, h: Tensor | Features, weight: Tensor, hop: int) -> Tensor:
+        """With (UᵀX) W, when X has fewer columns than rows."""
+        if not isinstance(h, Features) or weight.shape[1] > self._loops.shape[1]:
+            return super().transformed(h, weight, hop)
+        if self._projected is None:
+            self._projected = DenseMatrix(self._values * h.projected(self._scaled.values))
+        return (self._scaled @ (self._projected @ weight)).addcmul_(self._loops, h @ weight)
+
+    def part(self, outputs: Rows, inputs: Rows) -> Part:
+        onto, loops = self._scaled.at(outputs), outputs.take(self._loops)
+
+        def mix(h: Tensor, *_: Any) -> Tensor:
+            coefficients = self._values * self._scaled.transposed_times(h)
+            return (onto @ coefficients).addcmul_(loops, outputs.take(h))
+
+        return Part(mix, self._values.shape[1] * (len(inputs) + len(outputs)))
 
     def adjacency(self) -> Adjacency:
         return self._adjacency
@@ -113,7 +157,7 @@ class SVD(Defense):
 
     def propagation(self, task: Task) -> Propagation:
         loops = task.backbone.self_loops
-        return LowRankPropagation(task.graphs, int(self.rank), task.device, loops)
+        return LowRankPropagation(task.graphs, int(self.rank), task.device, loops, task.spectra)
 
     def relaxation(self, task: Task, fit: Fit) -> Relaxation:
         vectors = truncate(task.graphs[0].adjacency, int(self.rank))[1]

@@ -40,11 +40,14 @@ class Poisoning:
 
 
 def _targets(cell: Cell, scene: Scene, count: int) -> list[int]:
-    """Chosen with the undefended backbone under the paper's protocol, whatever the cell's is."""
+    """Chosen with the undefended backbone under the paper's protocol, whatever the cell's is.
+
+    One borderline node changes a dozen targets, so this is done on the CPU, always in one way.
+    """
     graph, pool = scene.graph, scene.split.test
     if cell.protocol.target_pool == "homophilous":
         pool = pool[homophilous(graph)[pool]]
-    task = Task.of([graph], scene.split, cell.backbone, seed=scene.seed, device=scene.device)
+    task = Task.of([graph], scene.split, cell.backbone, seed=scene.seed, all_rows=True)
     margin = margins(NoDefense().fit(task).logits[0, pool], graph.labels[pool])
     targets = choose_targets(pool, margin, count, scene.seed)
     if not len(targets):

@@ -20,6 +20,17 @@ class Network(nn.Module, ABC):
     The first module that a network registers is its first layer.
     """
 
+    #: How many of the propagations are in `stem`. A network that says so promises to mix rows in
+    #: no other way, and to pass skip connections through `propagate.narrowed`; it then trains on
+    #: only the rows that its loss depends on.
+    stem_hops: int | None = None
+    #: Whether `head` looks at all rows of the stem, and narrows them by itself.
+    whole_stem: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        if {"stem", "head"} & vars(cls).keys() and "stem_hops" not in vars(cls):
+            cls.stem_hops = None  # the promise was made for other code
+
     @abstractmethod
     def stem(self, x: Features, propagate: Propagation) -> Tensor:
         """Everything before the first dropout: [B, N, ·]."""
@@ -61,6 +72,11 @@ class Backbone(Settings, ABC):
 def convolve(layer: Linear, h: Tensor | Features, propagate: Propagation, hop: int) -> Tensor:
     """Â h W + b."""
     return propagate.transformed(h, layer.weight, hop).add_(layer.bias)
+
+
+def activation(layer: Linear, h: Tensor | Features, propagate: Propagation, hop: int) -> Tensor:
+    """ReLU(Â h W + b)."""
+    return propagate.activated(propagate.transformed(h, layer.weight, hop), layer.bias)
 
 
 def layer_stack(sizes: list[int], init: Initializer, rule: Rule = "glorot") -> list[Linear]:

@@ -13,6 +13,8 @@ from lfr.numerics.dense import matmul
 
 
 class GCNIINetwork(Network):
+    stem_hops = 0
+
     def __init__(self, settings: "GCNII", features: int, classes: int, init: Initializer) -> None:
         super().__init__()
         hidden = settings.hidden
@@ -23,14 +25,16 @@ class GCNIINetwork(Network):
         self._alpha, self._theta = settings.alpha, settings.theta
 
     def stem(self, x: Features, propagate: Propagation) -> Tensor:
-        return self.embed(x).relu_()
+        return propagate.activated(x @ self.embed.weight, self.embed.bias)
 
     def head(self, h: Tensor, propagate: Propagation, drop: Drop) -> Tensor:
         initial, identity = h, torch.eye(h.shape[2], device=h.device)
         for hop, conv in enumerate(self._convs):
             beta = math.log(1 + self._theta / (hop + 1))
             h = drop(h)
-            h = propagate(h, hop, h).lerp(initial, self._alpha)
+            h = propagate(h, hop, h)
+            initial = propagate.narrowed(initial, h)
+            h = h.lerp(initial, self._alpha)
             h = matmul(h, identity.lerp(conv.weight, beta)).relu_()
         return self.out(drop(h))
 

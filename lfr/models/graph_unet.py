@@ -7,15 +7,18 @@ the level above, so (A + I)² is never formed and any operator's weights can be 
 import math
 from typing import Annotated, Any, ClassVar
 
+import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
 from lfr.core.settings import Count
-from lfr.models.base import Backbone, Network, convolve, layer_stack
+from lfr.models.base import Backbone, Network, activation, convolve, layer_stack
 from lfr.models.layers import Drop, Features, Initializer, Linear
 from lfr.models.propagation import Adjacency, DenseAdjacency, Propagation, inverse_sqrt
+from lfr.models.window import Window
 from lfr.numerics.dense import matmul
+from lfr.numerics.rows import Rows
 
 SELF_LOOPS = 2.0
 
@@ -26,7 +29,7 @@ class PooledLevel(Adjacency):
     def __init__(self, finer: Adjacency, kept: Tensor) -> None:
         self._finer, self.kept = finer, kept
         self._round_trips = finer.round_trips()
-        self._scale = inverse_sqrt(self @ kept + SELF_LOOPS) * kept
+        self.scale = inverse_sqrt(self @ kept + SELF_LOOPS) * kept
 
     def _product(self, h: Tensor) -> Tensor:
         """Right on the kept rows, for `h` that is zero on the others."""
@@ -44,11 +47,14 @@ class PooledLevel(Adjacency):
         return DenseAdjacency(self @ identity).round_trips()
 
     def convolve(self, layer: Linear, h: Tensor) -> Tensor:
-        h = matmul(h, layer.weight) * self._scale
-        return layer.bias.addcmul(self._product(h).add(h, alpha=SELF_LOOPS), self._scale).relu_()
+        h = matmul(h, layer.weight) * self.scale
+        return layer.bias.addcmul(self._product(h).add(h, alpha=SELF_LOOPS), self.scale).relu_()
 
 
 class UNetwork(Network):
+    stem_hops = 1
+    whole_stem = True
+
     def __init__(
         self, settings: "GraphUNet", features: int, classes: int, init: Initializer
     ) -> None:
@@ -62,10 +68,40 @@ class UNetwork(Network):
         self._ratio = settings.pool_ratio
 
     def stem(self, x: Features, propagate: Propagation) -> Tensor:
-        return convolve(self._down[0], x, propagate, 0).relu_()
+        return activation(self._down[0], x, propagate, 0)
 
     def head(self, h: Tensor, propagate: Propagation, drop: Drop) -> Tensor:
         h = drop(h)
+        if not isinstance(propagate, Window):
+            h = self._pooled(h, propagate)
+        elif len(self.pools) == len(h) == 1 and h.is_cpu:
+            h = self._pooled_compactly(h, propagate)
+        else:
+            h = propagate.narrowed(self._pooled(h, propagate), propagate.levels[1])
+        return convolve(self._up[-1], drop(h), propagate, 1)
+
+    def _pooled_compactly(self, h: Tensor, window: Window) -> Tensor:
+        """One pooling, on the kept rows alone. Their number reaches the host, so not for a GPU."""
+        size, read, finer = h.shape[1], window.levels[1], window.adjacency()
+        direction = self.pools[0] / self.pools[0].norm(dim=1, keepdim=True)
+        with torch.no_grad():
+            top = matmul(h, direction).tanh().topk(math.ceil(self._ratio * size), 1, sorted=False)
+        mask = torch.zeros_like(h[..., :1]).scatter_(1, top.indices, 1.0)
+        is_kept, level = mask.numpy().ravel() > 0, PooledLevel(finer, mask)
+        kept = Rows(np.flatnonzero(is_kept), size, h.device)
+        wanted = Rows(read.nodes[is_kept[read.nodes]], size, h.device)
+        skip = window.narrowed(h, read)
+        if not len(wanted):
+            return skip
+        h = kept.take(h)
+        h = h * (matmul(h, direction).tanh() * kept.take(level.scale))
+        loops = wanted.take(SELF_LOOPS - finer.round_trips())
+        h = finer.two_steps(h, wanted, kept).addcmul_(loops, wanted.within(kept).take(h))
+        h = matmul(h * wanted.take(level.scale), self._down[1].weight)
+        return skip + wanted.within(read).spread(window.activated(h, self._down[1].bias))
+
+    def _pooled(self, h: Tensor, propagate: Propagation) -> Tensor:
+        """Down through the poolings and up again, with the skip connection."""
         adjacency, kept, count = propagate.adjacency(), torch.ones_like(h[..., :1]), h.shape[1]
         path: list[tuple[Tensor, PooledLevel]] = []  # each level with the skip that passes over it
         for direction, conv in zip(self.pools, self._down[1:], strict=True):
@@ -80,7 +116,7 @@ class UNetwork(Network):
             skip, level = path.pop()
             h = path[-1][1].convolve(conv, skip.addcmul(h, level.kept))
         skip, level = path.pop()
-        return convolve(self._up[-1], drop(skip.addcmul(h, level.kept)), propagate, 1)
+        return skip.addcmul(h, level.kept)
 
 
 class GraphUNet(Backbone):

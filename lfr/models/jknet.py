@@ -2,13 +2,15 @@
 
 from torch import Tensor, nn
 
-from lfr.models.base import Backbone, Network, convolve, layer_stack
+from lfr.models.base import Backbone, Network, activation, layer_stack
 from lfr.models.layers import Drop, Features, Initializer, Linear
 from lfr.models.propagation import Propagation
 from lfr.numerics.dense import matmul
 
 
 class JKNetwork(Network):
+    stem_hops = 1
+
     def __init__(self, sizes: list[int], classes: int, init: Initializer) -> None:
         super().__init__()
         self._convs = layer_stack(sizes, init)
@@ -16,12 +18,13 @@ class JKNetwork(Network):
         self.out = Linear(sum(sizes[1:]), classes, init, "fan_in")
 
     def stem(self, x: Features, propagate: Propagation) -> Tensor:
-        return convolve(self._convs[0], x, propagate, 0).relu_()
+        return activation(self._convs[0], x, propagate, 0)
 
     def head(self, h: Tensor, propagate: Propagation, drop: Drop) -> Tensor:
         outputs = [drop(h)]
         for hop, conv in enumerate(self._convs[1:], 1):
-            outputs.append(drop(convolve(conv, outputs[-1], propagate, hop).relu_()))
+            outputs.append(drop(activation(conv, outputs[-1], propagate, hop)))
+        outputs = [propagate.narrowed(output, outputs[-1]) for output in outputs]
         # The head on each part in turn, which spares copying them side by side.
         parts = map(matmul, outputs, self.out.weight.chunk(len(outputs), 1))
         return sum(parts, self.out.bias)

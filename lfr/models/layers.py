@@ -10,23 +10,37 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor, nn
 
+from lfr.numerics import fused
 from lfr.numerics.dense import DenseMatrix, matmul
+from lfr.numerics.fused import TiledMatrix
+from lfr.numerics.rows import Rows
 from lfr.numerics.sparse import DENSE_ABOVE, SparseMatrix, block_diagonal, density, multiply
 
 Drop = Callable[[Tensor], Tensor]
 Rule = Literal["glorot", "fan_in"]
+#: Above this share of non-zeros a dense product beats even the tiled one.
+TILED_BELOW = 0.6
 
 
 class Features:
     """The node features X [N, F], shared by all replicas. Sparse features stay sparse."""
 
     def __init__(self, matrix: sp.csr_array, replicas: int, device: torch.device) -> None:
-        self._matrix, self._device = matrix, device
-        self._x: DenseMatrix | SparseMatrix
-        if density(matrix) > DENSE_ABOVE:
-            self._x = DenseMatrix(self.dense.expand(replicas, -1, -1))
-        else:
-            self._x = SparseMatrix(block_diagonal([matrix] * replicas), device)
+        self._matrix, self._replicas, self._device = matrix, replicas, device
+        self._tiled: TiledMatrix | None = None
+
+    def at(self, rows: Rows) -> "Features":
+        """Those rows alone, with the fastest products, which may round in another way."""
+        part = Features(self._matrix[rows.nodes], self._replicas, self._device)
+        if density(part._matrix) < TILED_BELOW:
+            part._tiled = TiledMatrix(part._matrix)
+        return part
+
+    @cached_property
+    def _x(self) -> DenseMatrix | SparseMatrix:
+        if density(self._matrix) > DENSE_ABOVE:
+            return DenseMatrix(self.dense.expand(self._replicas, -1, -1))
+        return SparseMatrix(block_diagonal([self._matrix] * self._replicas), self._device)
 
     @cached_property
     def dense(self) -> Tensor:
@@ -35,10 +49,13 @@ class Features:
 
     def __matmul__(self, weight: Tensor) -> Tensor:
         """[B, F, H] → [B, N, H]."""
-        return self._x @ weight
+        return (self._tiled if self._tiled and self._tiled.suits(weight) else self._x) @ weight
 
     def projected(self, vectors: Tensor) -> Tensor:
         """UᵀX [B, k, F] for U [B, N, k], without a gradient."""
+        padded = nn.functional.pad(vectors, (0, -vectors.shape[2] % 64)) if self._tiled else vectors
+        if self._tiled and self._tiled.suits(padded):
+            return self._tiled.transposed_times(padded)[..., : vectors.shape[2]].mT
         if isinstance(self._x, SparseMatrix):
             return multiply(self._x.transposed_csr, vectors).mT
         return self._x.transposed_times(vectors).mT
@@ -90,32 +107,36 @@ class Linear(nn.Module):
 
 
 class Dropout:
-    """Dropout from its own generator, with one mask for all replicas."""
+    """Dropout with one mask for all replicas, and the same masks on every device."""
 
     def __init__(self, probability: float, rng: np.random.Generator, device: torch.device) -> None:
         self._probability = probability
         self._rng = rng
-        self._on_gpu = None
-        if device.type == "cuda":
-            self._on_gpu = torch.Generator(device).manual_seed(int(rng.integers(2**31)))
+        self._shifts = torch.arange(7, -1, -1, dtype=torch.uint8, device=device)
 
-    def __call__(self, h: Tensor) -> Tensor:
+    def __call__(self, h: Tensor, rows: Rows | None = None) -> Tensor:
+        """If `h` holds only some `rows`, they get their part of the whole graph's mask."""
         if not self._probability:
             return h
-        shape = h.shape[-2:]
-        if self._on_gpu:
-            kept = torch.rand(shape, generator=self._on_gpu, device=h.device) >= self._probability
-            return _noting(h, h * (kept / (1 - self._probability)))
-        return _noting(h, h * torch.from_numpy(self._mask(shape.numel())).view(shape))
+        height, width = rows.total if rows else h.shape[-2], h.shape[-1]
+        bits, scale = self._bits(height * width), 1 / (1 - self._probability)
+        if rows and fused.suits(h):
+            return _noting(h, fused.masked(h, bits, rows, scale))
+        if h.is_cpu:
+            kept = torch.from_numpy(np.unpackbits(bits))
+        else:  # a bit for each value crosses to the device, and nothing waits for it
+            kept = torch.from_numpy(bits).to(h.device, non_blocking=True)[:, None] >> self._shifts
+            kept = kept.flatten() & 1
+        kept = kept[: height * width].view(1, height, width)
+        return _noting(h, h * (rows.take(kept) if rows else kept)[0].float().mul_(scale))
 
-    def _mask(self, size: int) -> np.ndarray:
-        """From raw random bits, which cost a small part of torch's Bernoulli sampler."""
+    def _bits(self, size: int) -> np.ndarray:
+        """Packed. Raw random bits cost a small part of torch's Bernoulli sampler."""
         draw = self._rng.bit_generator.random_raw
         if self._probability == 0.5:
-            bits = np.unpackbits(draw(-(-size // 64)).view(np.uint8), count=size)
-            return (bits + bits).astype(np.float32)
-        kept = draw(-(-size // 4)).view(np.uint16)[:size] >= int(self._probability * 2**16)
-        return kept * np.float32(1 / (1 - self._probability))
+            return draw(-(-size // 64)).view(np.uint8)
+        numbers = draw(-(-size // 4)).view(np.uint16)[:size]
+        return np.packbits(numbers >= int(self._probability * 2**16))
 
 
 def _noting(original: Tensor, dropped: Tensor) -> Tensor:

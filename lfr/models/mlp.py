@@ -8,6 +8,8 @@ from lfr.models.propagation import Propagation
 
 
 class MLPNetwork(Network):
+    stem_hops = 0
+
     def __init__(self, sizes: list[int], init: Initializer) -> None:
         super().__init__()
         self.layers = nn.ModuleList(layer_stack(sizes, init, "fan_in"))

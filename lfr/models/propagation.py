@@ -1,8 +1,10 @@
 """Propagation operators: what a backbone calls in place of owning a graph."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 import scipy.sparse as sp
@@ -11,7 +13,11 @@ from torch import Tensor, nn
 
 from lfr.core.graph import Graph, adjacency_of, normalize
 from lfr.models.layers import Features, transform
-from lfr.numerics.sparse import SparseMatrix, block_diagonal
+from lfr.numerics.rows import Rows, submatrix
+from lfr.numerics.sparse import SparseMatrix, block_diagonal, host_product
+
+#: A multiplication in a sparse product takes about as long as this many in a dense one.
+SPARSE_COST = 6
 
 
 def inverse_sqrt(degree: Tensor) -> Tensor:
@@ -31,6 +37,14 @@ class Adjacency(ABC):
     def round_trips(self) -> Tensor:
         """The diagonal of M², as [B, N, 1]."""
 
+    def two_steps(self, h: Tensor, outputs: Rows, inputs: Rows) -> Tensor:
+        """M (M + 2I) h on `outputs`, for one replica whose h is zero but on `inputs`.
+
+        The inputs include the outputs.
+        """
+        h = inputs.spread(h)
+        return outputs.take(self @ (self @ h).add(h, alpha=2))
+
 
 class SparseAdjacency(Adjacency):
     def __init__(self, matrix: SparseMatrix, replicas: int) -> None:
@@ -41,8 +55,24 @@ class SparseAdjacency(Adjacency):
         return self._matrix @ h
 
     def round_trips(self) -> Tensor:
+        return self._round_trips
+
+    @cached_property
+    def _round_trips(self) -> Tensor:
         pattern, values = self._matrix.pattern, self._matrix.values
         return pattern.row_sums(values * values[pattern.transpose[1]]).view(self._replicas, -1, 1)
+
+    @cached_property
+    def _factors(self) -> tuple[sp.csr_array, sp.csr_array]:
+        """M, and (M + 2I)ᵀ."""
+        matrix = self._matrix.on_host()
+        return matrix, (matrix.T + 2 * sp.eye_array(matrix.shape[0], dtype="f4")).tocsr()
+
+    def two_steps(self, h: Tensor, outputs: Rows, inputs: Rows) -> Tensor:
+        if self._matrix.values.requires_grad:
+            return super().two_steps(h, outputs, inputs)
+        second, first = self._factors[0][outputs.nodes], self._factors[1][inputs.nodes].T
+        return host_product(second, host_product(first, h))
 
 
 class DenseAdjacency(Adjacency):
@@ -56,8 +86,23 @@ class DenseAdjacency(Adjacency):
         return (self._matrix * self._matrix.mT).sum(2, keepdim=True)
 
 
+@dataclass(frozen=True)
+class Part:
+    """A linear operator from some input rows to some output rows."""
+
+    mix: Callable[[Tensor, int, Tensor | Features], Tensor]  # as `Propagation.forward`
+    cost: float  # for one column of h, in multiplications of a dense product
+
+
 class Propagation(nn.Module, ABC):
     """Mixes each node's vector with others'. Its parameters, if any, train with the backbone."""
+
+    #: Whether `reads` and `part` are defined, so that training can leave out rows.
+    divisible: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        if {"forward", "transformed"} & vars(cls).keys() and "part" not in vars(cls):
+            cls.divisible = False  # an inherited `part` would be that of another operator
 
     @abstractmethod
     def forward(self, h: Tensor, hop: int, layer_input: Tensor | Features) -> Tensor:
@@ -70,6 +115,22 @@ class Propagation(nn.Module, ABC):
     def transformed(self, h: Tensor | Features, weight: Tensor, hop: int) -> Tensor:
         """This operator on h W. Some operators have a cheaper order for the products."""
         return self(transform(h, weight), hop, h)
+
+    def reads(self, outputs: Rows) -> Rows:
+        """The input rows on which these depend, themselves included."""
+        return Rows.all(outputs.total, outputs.device)
+
+    def part(self, outputs: Rows, inputs: Rows) -> Part:
+        """`inputs` include all that `outputs` read."""
+        raise NotImplementedError
+
+    def activated(self, h: Tensor, bias: Tensor) -> Tensor:
+        """ReLU(h + bias), in place."""
+        return h.add_(bias).relu_()
+
+    def narrowed(self, h: Tensor, like: Tensor) -> Tensor:
+        """An earlier layer's output, on the rows that a later one has."""
+        return h
 
     @abstractmethod
     def adjacency(self) -> Adjacency:
@@ -87,6 +148,8 @@ class Propagation(nn.Module, ABC):
 class SparsePropagation(Propagation):
     """N(A + sI) h for one weighted, symmetric A per replica; plain A h if not `normalized`."""
 
+    divisible = True
+
     def __init__(
         self,
         adjacencies: Sequence[sp.csr_array],
@@ -98,8 +161,8 @@ class SparsePropagation(Propagation):
         super().__init__()
         self._replicas = len(adjacencies)
         self._raw = block_diagonal(list(adjacencies))
-        matrix = normalize(self._raw, self_loops) if normalized else self._raw
-        self._matrix = SparseMatrix(matrix, device, symmetric=True)
+        self._weights = normalize(self._raw, self_loops) if normalized else self._raw
+        self._matrix = SparseMatrix(self._weights, device, symmetric=True)
         self._plain = normalized and bool((self._raw.data == 1).all())
 
     def edge_index(self) -> Tensor | None:
@@ -111,6 +174,14 @@ class SparsePropagation(Propagation):
 
     def forward(self, h: Tensor, hop: int, layer_input: Tensor | Features) -> Tensor:
         return self._matrix @ h
+
+    def reads(self, outputs: Rows) -> Rows:
+        return outputs.with_neighbours(self._weights)
+
+    def part(self, outputs: Rows, inputs: Rows) -> Part:
+        entries = submatrix(self._weights, outputs, inputs)
+        matrix = SparseMatrix(entries, outputs.device)
+        return Part(lambda h, *_: matrix @ h, SPARSE_COST * entries.nnz / self._replicas)
 
     @cached_property
     def _adjacency(self) -> Adjacency:

@@ -10,14 +10,16 @@ from lfr.models.propagation import Propagation
 
 
 class SGCNetwork(Network):
+    stem_hops: int = 0
+
     def __init__(self, features: int, classes: int, hops: int, init: Initializer) -> None:
         super().__init__()
         self.linear = Linear(features, classes, init, "fan_in")
-        self._hops = hops
+        self.stem_hops = hops
 
     def stem(self, x: Features, propagate: Propagation) -> Tensor:
         h = x @ self.linear.weight
-        for hop in range(self._hops):
+        for hop in range(self.stem_hops):
             h = propagate(h, hop, x)
         return h + self.linear.bias
 

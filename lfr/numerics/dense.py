@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lfr.numerics.rows import Rows
+
 _HAS_ONEDNN = torch.backends.mkldnn.is_available()
 #: Below this many multiplications, oneDNN's own overhead is more than it saves.
 SMALL = 2**19
@@ -60,6 +62,9 @@ class DenseMatrix:
         self.values, self._transposed = values, values.mT
         if _suits_onednn(values):
             self.values, self._transposed = values.contiguous(), values.mT.contiguous()
+
+    def at(self, rows: Rows) -> "DenseMatrix":
+        return self if rows.whole else DenseMatrix(rows.take(self.values))
 
     def __matmul__(self, right: Tensor) -> Tensor:
         return matmul(self.values, right, self._transposed)

@@ -1,7 +1,7 @@
 """Sixteen float32 values as one SIMD value inside Numba functions.
 
-LLVM does not vectorise a loop over sixteen values by itself, and Mettack spends its time on rows
-of that width. It maps this type to whatever registers the processor has.
+LLVM does not vectorise a loop over sixteen values by itself, and the kernels spend their time
+on rows of a few such widths. It maps this type to whatever registers the processor has.
 """
 
 import operator
@@ -9,11 +9,13 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 16
+#: For kernels that allocate nothing: counting references to their arrays would double their time.
+compiled = njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
 _INT = ir.IntType(32)
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTS = ir.VectorType(_INT, LANES)
@@ -92,6 +94,32 @@ def maximum(_: Any, left: Any, right: Any) -> Any:
         return builder.select(builder.fcmp_ordered(">", *args), *args)
 
     return _lanes(left, right), emit
+
+
+@intrinsic
+def where_positive(_: Any, test: Any, value: Any) -> Any:
+    """`value` in the lanes where `test` is above zero, and zero elsewhere."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        zeros = _FLOATS([0.0] * LANES)
+        return builder.select(builder.fcmp_ordered(">", args[0], zeros), args[1], zeros)
+
+    return _lanes(test, value), emit
+
+
+@intrinsic
+def where_bits(_: Any, bits: Any, value: Any) -> Any:
+    """`value` in the lanes whose bit is set, for two bytes of `numpy.packbits` as one uint16."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        word = builder.insert_element(_INTS(None), builder.zext(args[0], _INT), _INT(0))
+        masks = _INTS([1 << (lane ^ 7) for lane in range(LANES)])
+        chosen = builder.and_(builder.shuffle_vector(word, word, _INTS(None)), masks)
+        return builder.select(
+            builder.icmp_unsigned("==", chosen, masks), args[1], _FLOATS([0.0] * LANES)
+        )
+
+    return _lanes(types.uint16, value), emit
 
 
 @intrinsic

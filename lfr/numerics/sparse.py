@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from lfr.core.graph import row_indices
+from lfr.numerics.rows import linear
 
 warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
 
@@ -28,7 +29,7 @@ class Pattern:
     """Where a CSR matrix has entries. Matrices that differ only in their values share one."""
 
     def __init__(self, matrix: sp.csr_array, device: torch.device) -> None:
-        self._matrix = matrix
+        self.entries = matrix
         self.device = device
         self.shape: tuple[int, int] = matrix.shape
         self._starts = self._tensor(matrix.indptr, torch.int32)
@@ -39,7 +40,7 @@ class Pattern:
 
     @cached_property
     def rows(self) -> Tensor:
-        return self._tensor(row_indices(self._matrix))
+        return self._tensor(row_indices(self.entries))
 
     @cached_property
     def columns(self) -> Tensor:
@@ -48,7 +49,7 @@ class Pattern:
     @cached_property
     def transpose(self) -> tuple["Pattern", Tensor]:
         """The transposed pattern, and the entry of this one that each of its entries holds."""
-        matrix = self._matrix
+        matrix = self.entries
         order = sp.csr_array((np.arange(matrix.nnz), matrix.indices, matrix.indptr), self.shape)
         transposed = order.T.tocsr()
         return Pattern(transposed, self.device), self._tensor(transposed.data)
@@ -88,6 +89,11 @@ class SparseMatrix:
         other.__dict__ = {"pattern": self.pattern, "values": values, "symmetric": symmetric}
         return other
 
+    def on_host(self) -> sp.csr_array:
+        entries = self.pattern.entries
+        values = self.values.detach().cpu().numpy()
+        return sp.csr_array((values, entries.indices, entries.indptr), entries.shape)
+
     @cached_property
     def csr(self) -> Tensor:
         return self.pattern.filled(self.values.detach())
@@ -102,6 +108,15 @@ class SparseMatrix:
     def __matmul__(self, dense: Tensor) -> Tensor:
         """[K, H] → [M, H]; for B diagonal blocks, [B, K/B, H] → [B, M/B, H]."""
         return _Product.apply(self, self.values, dense)
+
+
+def host_product(matrix: sp.csr_array | sp.csc_array, h: Tensor) -> Tensor:
+    """For a matrix that is used once, on a CPU: SciPy turns it only if it has to."""
+
+    def times(matrix: sp.csr_array | sp.csc_array, h: Tensor) -> Tensor:
+        return multiply(SparseMatrix(matrix.tocsr(), h.device).csr, h)
+
+    return linear(h, lambda h: times(matrix, h), lambda h: times(matrix.T, h))
 
 
 def block_diagonal(blocks: list[sp.csr_array]) -> sp.csr_array:

@@ -5,6 +5,9 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
+
+HUGE_PAGE_BLOCK = 2**28
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4
 _KEEP = {M_MMAP_MAX: 0, M_TRIM_THRESHOLD: -1}
@@ -20,6 +23,9 @@ def reusing_memory() -> Iterator[None]:
         return
     for setting in _KEEP.items():
         _GLIBC.mallopt(*setting)
+    # NumPy asks for huge pages for this block, and they outlast it: the tensors that then take its
+    # place miss the address cache far less often. It is never touched, so it costs no memory.
+    np.empty(HUGE_PAGE_BLOCK, np.uint8)
     try:
         yield
     finally:

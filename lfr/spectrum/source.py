@@ -1,6 +1,8 @@
 """Hands out spectra, decomposing each graph once."""
 
 import time
+from collections.abc import Callable
+from typing import Any
 
 import torch
 
@@ -32,20 +34,24 @@ class Spectra:
     def __init__(
         self, device: torch.device = CPU, cache: Cache = no_cache, near: Graph | None = None
     ) -> None:
-        self._device, self._cache, self._near = device, cache, near
+        self._device, self._cache, self.near = device, cache, near
         self._latest: tuple[tuple[str, int], Basis] | None = None
         self.seconds = 0.0
 
     def lowest(self, graph: Graph, count: int) -> Basis:
         started = time.perf_counter()
-        if self._near is None:
+        if self.near is None:
             basis = self._decomposition(graph, count).take(slice(count))
         else:
-            old = self._decomposition(self._near, UPDATE_MARGIN * count)
-            updated = updated_eigenpairs(old, self._near.adjacency, graph.adjacency, count)
+            old = self._decomposition(self.near, UPDATE_MARGIN * count)
+            updated = updated_eigenpairs(old, self.near.adjacency, graph.adjacency, count)
             basis = updated or lowest_eigenpairs(graph.adjacency, count, self._device)
         self.seconds += time.perf_counter() - started
         return basis.to(self._device)
+
+    def kept(self, identity: dict[str, Any], compute: Callable[[], Arrays]) -> Arrays:
+        """Any decomposition, computed once."""
+        return self._cache("spectra", identity | {"v": VERSION}, compute)
 
     def _decomposition(self, graph: Graph, needed: float) -> Basis:
         count = _tier(graph.num_nodes, needed)
@@ -57,9 +63,7 @@ class Spectra:
         key = (graph.structure_digest, count)
         if not self._latest or self._latest[0] != key:
             self._latest = None
-            arrays = self._cache(
-                "spectra", {"graph": key[0], "count": count, "v": VERSION}, compute
-            )
+            arrays = self.kept({"graph": key[0], "count": count}, compute)
             basis = Basis(torch.as_tensor(arrays["values"]), torch.as_tensor(arrays["vectors"]))
             self._latest = key, basis.to(self._device)
         return self._latest[1]

@@ -13,6 +13,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
+from lfr.numerics.dense import DenseMatrix, matmul
 from lfr.numerics.eigh import eigh
 from lfr.numerics.sparse import SparseMatrix, multiply
 from lfr.spectrum.basis import TOLERANCE, Basis, laplacian
@@ -21,11 +22,11 @@ from lfr.spectrum.basis import TOLERANCE, Basis, laplacian
 WANTED_GAP = 0.08
 
 
-def _new_directions(block: Tensor, known: list[Tensor]) -> Tensor:
-    """An orthonormal basis of what `block` adds to the orthonormal `known`."""
+def _new_directions(block: Tensor, near: DenseMatrix, far: Tensor) -> Tensor:
+    """An orthonormal basis of what `block` adds to the orthonormal `near` and `far`."""
     for _ in range(2):  # the second pass removes what rounding left of the first
-        for vectors in known:
-            block = block - vectors @ (block.T @ vectors).T
+        block = block - (near @ near.transposed_times(block[None].contiguous()))[0]
+        block = block - matmul(far[None], matmul(far.T[None], block[None]))[0]
         directions, lengths, _ = torch.linalg.svd(block, full_matrices=False)
         block = directions[:, lengths > 1e-5]
     return block
@@ -48,33 +49,35 @@ def updated_eigenpairs(
     reach = min(int((old.values < highest + WANTED_GAP).sum()), len(old.values) - 1)
     edge = float(old.values[reach])
     steps = math.ceil(4.5 * math.sqrt(max(2 - edge, 1e-2) / max(edge - highest, 1e-6)))
-    if reach + rank * steps > min(0.8 * size, 2 * reach + 1000):
+    if reach + len(ends) * steps > min(0.8 * size, 2 * reach + 1000):
         return None
 
     near, operator = old.take(slice(reach)), laplacian(after)
     change = (operator - laplacian(before))[ends]  # [ends, N]
     units = sp.eye_array(size, format="csr")[ends]
-    block = torch.as_tensor(sp.vstack([units, change]).T.toarray()).to(near.vectors)
+    block = torch.as_tensor(sp.vstack([units, change]).T.toarray()).to(near.vectors).contiguous()
     matrix, far = SparseMatrix(operator, device).csr, block[:, :0]
     # Vᵀ (L′ − L) V, from the changed rows, the changed columns, and less their crossing.
     at_ends, moved = (block.T @ near.vectors).chunk(2)
     crossing = torch.as_tensor(change[:, ends].toarray()).to(at_ends)
     half = at_ends.T @ (moved - crossing @ at_ends / 2)
     near_near = near.values.diag() + half + half.T
+    # The changed rows are multiples of L′'s own but at the ends, so the sequence reaches them.
+    block, known = block[:, : len(ends)], DenseMatrix(near.vectors[None])
     for _ in range(2):
-        for _ in range(steps):
+        for _ in range(steps + 1):
             if not block.shape[1]:
                 break
-            block = _new_directions(block, [near.vectors, far])
+            block = _new_directions(block, known, far)
             far = torch.cat([far, block], 1)
             block = multiply(matrix, block) if block.shape[1] else block
         image = multiply(matrix, far) if far.shape[1] else far
-        coupling = near.vectors.T @ image
+        coupling = known.transposed_times(image[None])[0]
         projected = torch.cat(
             [torch.cat([near_near, coupling], 1), torch.cat([coupling.T, far.T @ image], 1)]
         )
         small = Basis(*eigh(projected)).take(slice(count))
-        vectors = (near.vectors @ small.vectors[:reach]).addmm_(far, small.vectors[reach:])
+        vectors = (known @ small.vectors[None, :reach])[0].addmm_(far, small.vectors[reach:])
         basis = Basis(small.values, vectors)
         if basis.residual(operator) < TOLERANCE:
             return basis

@@ -11,6 +11,8 @@ from lfr.numerics.adam import Adam
 from lfr.runtime.allocator import reusing_memory
 from lfr.runtime.progress import bar
 from lfr.runtime.randomness import generator
+from lfr.training.objective import Objective
+from lfr.training.passes import NarrowPasses, passes
 from lfr.training.task import Channel, Fit, Task
 
 
@@ -20,8 +22,10 @@ class Trainer:
     Nothing in an epoch reads a value back from the device. The first channel is the one scored.
     """
 
-    def __init__(self, task: Task, channels: Sequence[Channel]) -> None:
-        self._task = task
+    def __init__(
+        self, task: Task, channels: Sequence[Channel], objective: Objective | None = None
+    ) -> None:
+        self._task, self.objective = task, objective or task.objective()
         self._main = channels[0]
         modules = nn.ModuleList(channels).to(task.device)
         self._parameters = list(modules.parameters())
@@ -29,14 +33,11 @@ class Trainer:
         self._optimizer = self._adam(channels)
         graph, replicas, device = task.graphs[0], len(task.graphs), task.device
         self.x = Features(graph.features, replicas, device)
-        self._train = torch.as_tensor(task.train, device=device)
-        self._val = torch.as_tensor(task.val, device=device)
-        labels = torch.as_tensor(graph.labels, device=device)
-        self._train_labels = labels[self._train].expand(replicas, -1)
-        self._val_labels = labels[self._val]
-        self._best_correct = torch.full((replicas,), -1, device=device)
-        self._best_logits = torch.zeros(replicas, graph.num_nodes, graph.num_classes, device=device)
-        self._best_weights = [w.detach().clone() for w in self._weights if task.keep_best_weights]
+        self._best_score = torch.full((replicas,), -1.0, dtype=torch.float64, device=device)
+        self._best_logits: Tensor | None = None
+        self._best_weights: list[Tensor] = []
+        if task.keep_best_weights:
+            self.keep_weights()
         self.seed_dropout(0)
         if task.start:
             self._load(task.start)
@@ -57,11 +58,21 @@ class Trainer:
         rng = generator(task.seed, "dropout", epoch)
         self.drop = Dropout(task.backbone.dropout, rng, task.device)
 
+    def keep_weights(self) -> None:
+        """From now on, remember the best epoch's weights."""
+        self._best_weights = [weight.detach().clone() for weight in self._weights]
+
     def loss(self, logits: Tensor) -> Tensor:
-        """Each replica's mean cross-entropy, summed: replicas share no parameter."""
-        by_class = logits.index_select(1, self._train).mT  # [B, C, train]
-        total = nn.functional.cross_entropy(by_class, self._train_labels, reduction="sum")
-        return total / len(self._train)
+        """From the outputs on all rows."""
+        return self.loss_on_rows(self.objective.rows["train"].take(logits), self._main)
+
+    def loss_on_rows(self, outputs: Tensor, channel: Channel) -> Tensor:
+        objective = self.objective
+        loss, more = (
+            objective.loss(objective.readout(outputs, "train")),
+            objective.regulariser(channel),
+        )
+        return loss if more is None else loss + more
 
     def step(self, losses: Sequence[Tensor]) -> None:
         for parameter in self._parameters:
@@ -73,10 +84,19 @@ class Trainer:
     def validate(self, stem: Tensor) -> Tensor:
         """Score the main channel from its stem. Returns [B] bool: whether each replica improved."""
         logits = self._main.head(stem)
-        correct = (logits.index_select(1, self._val).argmax(2) == self._val_labels).sum(1)
-        better = (correct > self._best_correct) | (self._task.protocol.scored == "last")
-        self._best_correct = torch.where(better, correct, self._best_correct)
-        self._best_logits = torch.where(better[:, None, None], logits, self._best_logits)
+        better = self.validate_rows(self.objective.rows["val"].take(logits))
+        best = logits if self._best_logits is None else self._best_logits
+        self._best_logits = torch.where(better[:, None, None], logits, best)
+        return better
+
+    @torch.no_grad()
+    def validate_rows(self, outputs: Tensor) -> Tensor:
+        """The same from its outputs on the validation rows. It keeps no logits."""
+        score = self.objective.metric(self.objective.readout(outputs, "val"))
+        better = (score > self._best_score) | (self._task.protocol.scored == "last")
+        self._best_score = torch.where(better, score, self._best_score)
+        if better.is_cpu and not better.numpy().any():  # on a CPU, looking costs no wait
+            return better
         for best, current in zip(self._best_weights, self._weights, strict=False):
             best.copy_(torch.where(better.view([-1, *[1] * best.ndim][: best.ndim]), current, best))
         return better
@@ -89,13 +109,16 @@ class Trainer:
 
     def snapshot(self) -> dict[str, Any]:
         """`state` and the best epoch so far: all that `resume` needs."""
-        return {**self.state(), "best": [self._best_correct, self._best_logits, self._best_weights]}
+        return {**self.state(), "best": [self._best_score, self._best_logits, self._best_weights]}
 
     def resume(self, snapshot: dict[str, Any]) -> None:
         self._load(snapshot)
-        correct, logits, weights = snapshot["best"]
+        score, logits, weights = snapshot["best"]
+        if not score.is_floating_point():  # older snapshots count the correct nodes
+            score = score.double() / len(self._task.val)
         device = self._task.device
-        self._best_correct, self._best_logits = correct.to(device), logits.to(device)
+        self._best_score = score.to(device)
+        self._best_logits = None if logits is None else logits.to(device)
         self._best_weights = [weight.to(device) for weight in weights]
 
     def _load(self, state: dict[str, Any]) -> None:
@@ -108,30 +131,43 @@ class Trainer:
         for parameter, value in zip(self._weights, values, strict=False):
             parameter.copy_(value)
 
+    @torch.no_grad()
     def finish(self) -> Fit:
         state = self.state()
         self._assign(self._best_weights)
-        accuracy = [correct / len(self._val) for correct in self._best_correct.tolist()]
+        logits = self._main(self.x) if self._best_logits is None else self._best_logits
         kept = self._main.propagation.kept_edges()
-        return Fit(self._best_logits.cpu(), accuracy, self._main, state, kept)
+        return Fit(logits.cpu(), self._best_score.tolist(), self._main, state, kept)
 
 
 def train(
     task: Task,
     channels: Sequence[Channel],
     schedule: Callable[[int], Sequence[Channel]] | None = None,
+    objective: Objective | None = None,
 ) -> Fit:
     """Train `channels`, or in each epoch those that `schedule(epoch)` names; score the first."""
-    trainer, main = Trainer(task, channels), channels[0]
+    trainer, main = Trainer(task, channels, objective), channels[0]
+    runs = {channel: passes(task, channel, trainer.x, trainer.objective) for channel in channels}
+    narrow = isinstance(runs[main], NarrowPasses)
+    if narrow:  # All rows are computed once, at the end, from the best weights.
+        trainer.keep_weights()
+
+    @torch.no_grad()
+    def validate(stem: Tensor | None) -> None:
+        stem = runs[main].stem() if stem is None else stem
+        if narrow:
+            trainer.validate_rows(runs[main].outputs(stem, "val"))
+        else:
+            trainer.validate(stem)
+
     with reusing_memory():
         for epoch in bar(range(task.backbone.epochs), "training"):
-            active = schedule(epoch) if schedule else channels
-            stems = {channel: channel.stem(trainer.x) for channel in active}
+            stems = {c: runs[c].stem() for c in (schedule(epoch) if schedule else channels)}
             # The previous epoch is validated here, where its stem is at hand for nothing.
             if epoch and task.protocol.scored == "best":
-                with torch.no_grad():
-                    trainer.validate(stems[main] if main in stems else main.stem(trainer.x))
-            trainer.step([trainer.loss(c.head(stem, trainer.drop)) for c, stem in stems.items()])
-    with torch.no_grad():
-        trainer.validate(main.stem(trainer.x))
-    return trainer.finish()
+                validate(stems.get(main))
+            outputs = {c: runs[c].outputs(stem, "train", trainer.drop) for c, stem in stems.items()}
+            trainer.step([trainer.loss_on_rows(rows, c) for c, rows in outputs.items()])
+        validate(None)
+        return trainer.finish()

@@ -18,6 +18,7 @@ from lfr.runtime.progress import Checkpoint
 from lfr.runtime.randomness import generator
 from lfr.runtime.resources import CPU
 from lfr.spectrum.source import Spectra
+from lfr.training.objective import NodeClassification, Objective
 
 T = TypeVar("T")
 
@@ -37,6 +38,9 @@ class Task:
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
     start: dict[str, Any] | None = None  # an earlier `Fit.state`, to carry on from
     keep_best_weights: bool = False  # leave the scored weights in `Fit.channel`
+    #: Compute every row with the plainest operators. It is slower, and rounds alike in every
+    #: release, which the choice of targets and the surrogate rely on.
+    all_rows: bool = False
     _memory: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -52,6 +56,9 @@ class Task:
         if key not in self._memory:
             self._memory[key] = compute()
         return self._memory[key]
+
+    def objective(self) -> Objective:
+        return NodeClassification(self.graphs[0].labels, self.train, self.val, self.device)
 
     def initializer(self, stage: str, *, fan_out: bool = False) -> Initializer:
         return Initializer(generator(self.seed, stage), len(self.graphs), fan_out=fan_out)

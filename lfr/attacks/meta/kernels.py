@@ -5,15 +5,13 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from lfr.numerics.lanes import exp, first, load, maximum, splat, store, swap
+from lfr.numerics.lanes import compiled, exp, first, load, maximum, splat, store, swap
 
 Csr = tuple[np.ndarray, np.ndarray, np.ndarray]  # row starts, columns, values
 
 # Probabilities under e^-30 are lost in float32 sums anyway, and their squares would be denormal.
 LOWEST_EXPONENT = -30.0
 
-# The kernels allocate nothing, and counting references to their arrays would double their time.
-_compiled = njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
 _inlined = njit(inline="always")
 
 
@@ -62,13 +60,13 @@ def _dot(left: Any, right: Any) -> Any:
     return first(_group_sum(left * right, 16))
 
 
-@_compiled
+@compiled
 def product(matrix: Csr, h: np.ndarray, out: np.ndarray) -> None:
     for row in range(len(out)):
         store(out, row, _row_product(matrix, row, h))
 
 
-@_compiled
+@compiled
 def transposed_product(matrix: Csr, h: np.ndarray, out: np.ndarray) -> None:
     starts, columns, values = matrix
     for row in range(len(out)):
@@ -80,7 +78,7 @@ def transposed_product(matrix: Csr, h: np.ndarray, out: np.ndarray) -> None:
             store(out, column, load(out, column) + splat(values[entry]) * source)
 
 
-@_compiled
+@compiled
 def fill_block(
     a_hat: Csr,
     block: tuple[np.ndarray, ...],
