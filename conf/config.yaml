@@ -17,7 +17,7 @@ seed: 0        # the training repeat
 split_seed: 0  # the split, and the attack made for it
 measure: accuracy  # or statistics, spectrum_time, spectrum_shift: Tables 7 and 10, Figure 1
 
-task: run      # run, status, report or clear
+task: run      # run, status, report, clear or check
 rerun: failed  # what runs again besides missing cells: failed, skipped, cells or all
 clear: [spectra]  # what task=clear deletes: any of spectra, attacks and progress
 

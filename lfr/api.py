@@ -92,9 +92,10 @@ def _fit(
     right = (fit.predictions[0] == graph.labels)[split.test]
     classes = data.y[data.y >= 0].unique().cpu()
     accuracy = float(right.mean()) if len(right) else float("nan")
-    return Result(
-        fit.logits[0], classes[fit.predictions[0]], fit.val_accuracy[0], accuracy, tuned
-    ), fit
+    logits, predictions = (
+        t.to(data.y.device) for t in (fit.logits[0], classes[fit.predictions[0]])
+    )
+    return Result(logits, predictions, fit.val_accuracy[0], accuracy, tuned), fit
 
 
 def defend(

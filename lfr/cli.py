@@ -1,5 +1,6 @@
 """The `lfr` command."""
 
+import os
 import sys
 
 import hydra
@@ -25,6 +26,7 @@ def _without_our_sweeper(config: DictConfig) -> None:
 
 
 def main() -> None:
+    os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # it overrules torch, and the workers inherit it
     register_schema()
     # A single cell is a sweep of one, so that it too is resumed, launched and reported.
     flags = {argument.partition("=")[0] for argument in sys.argv[1:]}

@@ -14,12 +14,12 @@ fi
 action=$1
 dir=$(realpath -m "$2")
 namespace=lfr-slurm-$(printf %s "$dir" | sha256sum | cut -c1-10)
-export SLURM_CONF=$dir/slurm.conf PATH=$dir/bin:$PATH:/usr/sbin
+export SLURM_CONF=$dir/slurm.conf PATH=$PATH:/usr/sbin
 
 inside() { ip netns exec "$namespace" "$@"; }
 
 configure() {
-  mkdir -p "$dir"/{state,spool,bin}
+  mkdir -p "$dir"/{state,spool}
   chmod 755 "$dir"
   echo CgroupPlugin=cgroup/v1 >"$dir/cgroup.conf"
   printf '%s\n' >"$SLURM_CONF" \
@@ -35,10 +35,6 @@ configure() {
     ReturnToService=2 KillWait=2 MailProg=/bin/true SlurmdParameters=config_overrides \
     "NodeName=localhost NodeAddr=127.0.0.1 CPUs=$(nproc --all) RealMemory=$(free -m | awk '/^Mem/ {print $2}')" \
     'PartitionName=debug Nodes=ALL Default=YES State=UP'
-  # There is no accounting here, and without sacct submitit waits for ever on a job that crashed.
-  printf '%s\n' >"$dir/bin/sacct" '#!/bin/sh' "echo 'JobID|State|NodeList'" \
-    "exec squeue -h -r -t all -o '%i|%T|%N'"
-  chmod +x "$dir/bin/sacct"
 }
 
 start() {

@@ -11,15 +11,16 @@ from lfr.core.errors import InputError
 from lfr.core.graph import Flips, adjacency_of
 from lfr.core.settings import Count, Positive
 from lfr.runtime.randomness import seeded_torch
+from lfr.runtime.resources import CPU
 
 
 class _AsPyGModel(nn.Module):
-    def __init__(self, victim: Victim) -> None:
+    def __init__(self, victim: Victim, device: torch.device) -> None:
         super().__init__()
-        self._victim = victim
+        self._victim, self._device = victim, device
 
     def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor) -> Tensor:
-        return self._victim(edge_index, edge_weight)
+        return self._victim(edge_index.to(self._device), edge_weight.to(self._device)).cpu()
 
 
 class PRBCD(RatedAttack):
@@ -50,15 +51,17 @@ class PRBCD(RatedAttack):
     def perturb(self, scene: Scene) -> Flips:
         with warnings.catch_warnings(action="ignore"):
             from torch_geometric.contrib.nn import PRBCDAttack  # noqa: PLC0415  It is slow to import.
-        graph, budget, device = scene.graph, self.budget(scene.graph), scene.device
+        graph, budget = scene.graph, self.budget(scene.graph)
         if scene.victim is None:
             raise InputError("PRBCD needs a trained victim. Run it as attack=prbcd in a sweep.")
         if not budget:
             return Flips.of()
-        edges = graph.edge_index().to(device)
-        labels, test = (torch.as_tensor(a, device=device) for a in (graph.labels, scene.split.test))
+        edges, labels, test = (
+            graph.edge_index(),
+            *map(torch.tensor, (graph.labels, scene.split.test)),
+        )
         attack = PRBCDAttack(
-            _AsPyGModel(scene.victim),
+            _AsPyGModel(scene.victim, scene.device),
             max(self.block_size, 4 * budget),
             epochs=self.epochs,
             epochs_resampling=max(1, 4 * self.epochs // 5),
@@ -66,9 +69,10 @@ class PRBCD(RatedAttack):
             lr=self.step_size,
             log=False,
         )
-        with seeded_torch(scene.seed, "prbcd", device):
+        # Only the victim is on the device, so every device draws the same blocks.
+        with seeded_torch(scene.seed, "prbcd", CPU):
             perturbed, _ = attack.attack(
-                torch.empty(graph.num_nodes, 0, device=device), edges, labels, budget, test
+                torch.empty(graph.num_nodes, 0), edges, labels, budget, test
             )
         pairs = perturbed[:, perturbed[0] < perturbed[1]].T.cpu().numpy()
         return Flips.between(graph.adjacency, adjacency_of(pairs, graph.num_nodes))

@@ -2,14 +2,18 @@
 
 import logging
 import os
+import signal
 import sys
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
-from lfr.command.launching import Launch
+from lfr.command.checking import check
+from lfr.command.cluster import ClusterLaunch
+from lfr.command.launching import SLURM, Launch, launcher_name
 from lfr.command.planning import Planner, distinct, make_importable, plugin_folders
 from lfr.command.worker import show_log
 from lfr.core.errors import InputError
@@ -22,7 +26,7 @@ from lfr.report import summary, write_report
 
 log = logging.getLogger(__name__)
 
-FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+FAILED, BAD_INPUT, INTERRUPTED, TERMINATED = 1, 2, 130, 143
 
 
 @contextmanager
@@ -39,9 +43,25 @@ def plain_errors() -> Iterator[None]:
         advice = "Finished results are safe. Free some space or correct the path, and run again."
         print(f"Error: {error}. {advice}", file=sys.stderr)
         sys.exit(FAILED)
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as stop:
         print("Interrupted. Repeat the command to go on from here.", file=sys.stderr)
-        sys.exit(INTERRUPTED)
+        sys.exit(TERMINATED if isinstance(stop, _Terminated) else INTERRUPTED)
+
+
+class _Terminated(KeyboardInterrupt):
+    """Launchers end their local workers on Ctrl-C, so SIGTERM is made to look like one."""
+
+
+@contextmanager
+def _ending_on_sigterm() -> Iterator[None]:
+    def handle(*_: object) -> None:
+        raise _Terminated
+
+    before = signal.signal(signal.SIGTERM, handle)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _report(cells: Sequence[Cell], *, pages: bool) -> None:
@@ -50,14 +70,14 @@ def _report(cells: Sequence[Cell], *, pages: bool) -> None:
 
 
 def _run(context: HydraContext, config: DictConfig, cells: Sequence[Cell]) -> None:
-    launch = Launch(context, config, cells)
+    launch = (ClusterLaunch if launcher_name(config) == SLURM else Launch)(context, config, cells)
     log.info("%d cells: %d stored, %d to run", len(cells), len(launch.rows), len(launch.waiting))
     try:
         launch.run()
     except KeyboardInterrupt:
         _report(cells, pages=False)
         raise
-    print(summary([launch.rows[cell] for cell in cells]))
+    print(summary([launch.rows[cell] for cell in cells if cell in launch.rows]))
     if any(cell.names["dataset"] == "demo" for cell in cells):
         print("demo is a synthetic graph: its numbers say nothing about real data.")
     failed = {cell: row for cell, row in launch.rows.items() if row["status"] == "failed"}
@@ -66,14 +86,18 @@ def _run(context: HydraContext, config: DictConfig, cells: Sequence[Cell]) -> No
     _report(cells, pages=any(cell.options.experiment for cell in cells))
     if exports := {folder.parent for folder in map(export_folder, cells) if folder}:
         print(f"Predictions and flips: {min(exports)}/<key>/, by the key in results.csv")
-    if failed:
+    for reason, count in Counter(launch.stopped.values()).items():
+        print(f"{count} cell(s) are unfinished: {reason.rstrip('.')}.", file=sys.stderr)
+    if launch.stopped:
+        print("Repeat the command to resume them from their saved progress.", file=sys.stderr)
+    if failed or launch.stopped:
         sys.exit(FAILED)
 
 
 def sweep(context: HydraContext, config: DictConfig, arguments: Sequence[str]) -> None:
     show_log()
     make_importable(plugin_folders(config))
-    with plain_errors():
+    with plain_errors(), _ending_on_sigterm():
         cells = Planner(context.config_loader, config).cells(arguments)
         options = cells[0].options
         store = Store(options.paths.out)
@@ -81,6 +105,9 @@ def sweep(context: HydraContext, config: DictConfig, arguments: Sequence[str]) -
             _run(context, config, distinct(cells))
         elif options.task == "status":
             print(describe_status(distinct(cells)))
+        elif options.task == "check":
+            if not check(context, config, options):
+                sys.exit(FAILED)
         elif options.task == "report":
             _report(cells, pages=True)
         else:

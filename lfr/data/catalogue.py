@@ -79,9 +79,10 @@ def _through_pyg(source: Source, origin: Path | None, cache: Path) -> Graph:
                     f"The files in {origin / source.folder} are damaged ({error!r}). "
                     "Replace or delete them."
                 ) from error
+            url = getattr(loader, "url", None) or loader.processed_url
             raise InputError(
                 f"Could not download {source.name} ({error!r}). Fetch {', '.join(source.files)} "
-                f"from {loader.url} and put them in {cache / source.folder}, or set paths.mirror "
+                f"from {url} and put them in {cache / source.folder}, or set paths.mirror "
                 f"to a folder that has them under {source.folder}."
             ) from error
         if not source.is_in(cache):

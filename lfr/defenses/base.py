@@ -3,18 +3,21 @@
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import torch
+from pydantic import Field
 
 from lfr.core.errors import Skipped
 from lfr.core.graph import Graph, PairTest
 from lfr.core.protocol import Weights
-from lfr.core.settings import Settings
+from lfr.core.settings import LATER, Count, Settings
 from lfr.models.layers import Features
 from lfr.models.propagation import Adjacency, Propagation
 from lfr.models.weighted import AdjacencyPropagation, WeightedGraph
+from lfr.runtime import resources
 from lfr.runtime.progress import bar
+from lfr.runtime.resources import require_memory
 from lfr.training import Channel, Fit, Task, train
 
 Relaxation = Callable[[WeightedGraph], Propagation]
@@ -29,6 +32,9 @@ def relaxed(task: Task, matrix: Adjacency, weights: Weights = "normalized") -> P
 class Defense(Settings):
     """Override `propagation` to change what the backbone sees, or `fit` to change its training."""
 
+    #: Tune over only so many of the candidates. A cell sets it when the others do not fit.
+    first_candidates: Annotated[Count | None, LATER, Field(repr=False)] = None
+
     #: For each setting that may be `auto`, the values to choose among, mildest first.
     #: The first wins a tie.
     grid: ClassVar[dict[str, Sequence[Any]]] = {}
@@ -42,6 +48,19 @@ class Defense(Settings):
         """Raise `Skipped` if this defense cannot run on a graph like this one."""
         if self.needs_features and not graph.has_features:
             raise Skipped(f"{type(self).__name__} compares node features, and this graph has none")
+        self.fitting(graph, device)
+
+    def memory(self, graph: Graph, targeted: bool) -> float:
+        """Bytes that it needs beyond the backbone's, with none of its settings at `auto`."""
+        return 0
+
+    def fitting(self, graph: Graph, device: torch.device, *, targeted: bool = False) -> Self:
+        """Itself, without the candidates for `auto` that do not fit. `Skipped` if none does."""
+        needs = [candidate.memory(graph, targeted) for candidate in self.candidates()]
+        require_memory(needs[0], device, f"{type(self).__name__} on {graph.num_nodes} nodes")
+        available = resources.memory_of(device)
+        count = next((count for count, need in enumerate(needs) if need > available), None)
+        return self.model_copy(update={"first_candidates": count}) if count else self
 
     def propagation(self, task: Task) -> Propagation:
         return task.propagation()
@@ -74,7 +93,10 @@ class Defense(Settings):
     def candidates(self) -> list[Self]:
         names = self.undecided()
         choices = itertools.product(*(self.grid[name] for name in names))
-        return [self.model_copy(update=dict(zip(names, values, strict=True))) for values in choices]
+        return [
+            self.model_copy(update=dict(zip(names, values, strict=True), first_candidates=None))
+            for values in itertools.islice(choices, self.first_candidates)
+        ]
 
     def merit(self, val_accuracy: float) -> float:
         """What `tune` maximises."""

@@ -16,6 +16,7 @@ from lfr.numerics.dense import DenseMatrix
 from lfr.numerics.rows import Rows
 from lfr.runtime.randomness import generator
 from lfr.spectrum.basis import component_count
+from lfr.spectrum.source import spectrum_memory
 from lfr.training import Channel, Fit, Task, train
 
 Percent = Annotated[float, Field(gt=0, le=100)]
@@ -88,6 +89,10 @@ class LFR(Defense):
     def effective(self) -> dict[str, Any]:
         unused = {"alpha": self.training == "joint", "d": self.band == "all"}
         return self.model_dump(mode="json", exclude={name for name in unused if unused[name]})
+
+    def memory(self, graph: Graph, targeted: bool) -> float:
+        percent = float(self.d) if self.band == "low" else 100
+        return spectrum_memory(graph, component_count(graph.num_nodes, percent), updated=targeted)
 
     def _vectors(self, task: Task, graph: Graph) -> Tensor:
         size = graph.num_nodes

@@ -17,7 +17,6 @@ from lfr.models.propagation import Adjacency, DenseAdjacency, Propagation, inver
 from lfr.numerics.dense import matmul
 from lfr.numerics.eigh import eigh
 from lfr.runtime.progress import bar
-from lfr.runtime.resources import require_memory
 from lfr.training import Channel, Fit, Task, Trainer
 
 #: A, S, momentum, XXᵀ, two gradients, and the vectors and work space of `eigh`.
@@ -107,9 +106,8 @@ class ProGNN(Defense):
     epochs: Count = 400  # replaces the backbone's
     inner: Count = 2
 
-    def check(self, graph: Graph, device: torch.device) -> None:
-        needed = DENSE_MATRICES * 4 * graph.num_nodes**2
-        require_memory(needed, device, f"Pro-GNN on {graph.num_nodes} nodes")
+    def memory(self, graph: Graph, targeted: bool) -> float:
+        return DENSE_MATRICES * 4 * graph.num_nodes**2
 
     def transfer(self, fit: Fit, task: Task) -> Fit:
         raise Skipped("Pro-GNN predicts on the graph that it learned, so evasion does not apply")

@@ -1,7 +1,8 @@
 """Train the defended backbone on the poisoned graphs, and score it."""
 
+import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,8 +19,10 @@ from lfr.experiment.poisoning import Poisoning, poisoning
 from lfr.experiment.store import Row, Store
 from lfr.experiment.victims import clean_task, settled, trained_victim
 from lfr.runtime.progress import bar
-from lfr.runtime.resources import memory_of
+from lfr.runtime.resources import free_memory
 from lfr.training import Fit, Task
+
+log = logging.getLogger(__name__)
 
 
 def _edge_counts(clean: Graph, poisoned: Graph, fit: Fit, replica: int) -> dict[str, int]:
@@ -45,7 +48,7 @@ def _chosen(asked: Defense, tuned: Defense) -> dict[str, Any]:
     return {name: getattr(tuned, name) for name in asked.undecided()}
 
 
-def stack_size(cell: Cell, device: torch.device) -> int:
+def stack_size(cell: Cell, device: torch.device, workers: int = 1) -> int:
     """How many targets train as one model. On a CPU, one at a time is the fastest."""
     if cell.protocol.warm_start or not (cell.defense.stackable and cell.backbone.stackable):
         return 1
@@ -55,9 +58,9 @@ def stack_size(cell: Cell, device: torch.device) -> int:
         return 1
     graph, backbone = cell.graph, cell.backbone
     activations = 12 * backbone.layers * backbone.hidden * (graph.num_nodes + graph.num_features)
-    # The last term is for a basis of half the spectrum, held twice while it is stacked.
-    floats = activations + 8 * graph.features.nnz + 40 * graph.num_edges + graph.num_nodes**2
-    return max(1, memory_of(device) // 2 // (4 * floats))
+    floats = activations + 8 * graph.features.nnz + 40 * graph.num_edges
+    needed = 4 * floats + cell.defense.candidates()[-1].memory(graph, True) / 4  # a basis, twice
+    return max(1, int(free_memory(device, workers) / 2 / needed))
 
 
 def _score_global(cell: Cell, store: Store, task: Task, flips: Flips) -> Row:
@@ -77,7 +80,7 @@ def _score_global(cell: Cell, store: Store, task: Task, flips: Flips) -> Row:
     }
 
 
-def _score_targets(cell: Cell, task: Task, attacked: Poisoning) -> Row:
+def _score_targets(cell: Cell, task: Task, attacked: Poisoning, workers: int) -> Row:
     """One poisoned graph and one training per target; progress is kept after each."""
     graph, count, checkpoint = cell.graph, len(attacked.targets), task.checkpoint
 
@@ -95,11 +98,22 @@ def _score_targets(cell: Cell, task: Task, attacked: Poisoning) -> Row:
     if cell.protocol.warm_start and state["start"] is None:
         state["start"] = defense.fit(task).state
 
-    size = stack_size(cell, task.device)
-    for first in bar(range(len(outcomes), count, size), "targets"):
-        indices = range(first, min(first + size, count))
-        stacked = task_for(indices, state["start"])
-        fit = defense.fit(stacked)
+    def stacks(size: int) -> Iterator[tuple[range, Task, Fit]]:
+        while indices := range(len(outcomes), min(len(outcomes) + size, count)):
+            stacked = task_for(indices, state["start"])
+            try:
+                fit = defense.fit(stacked)
+            except torch.OutOfMemoryError:
+                if not (size := len(indices) // 2):
+                    raise
+                log.info("Out of memory; going on with stack=%d", size)
+            else:
+                yield indices, stacked, fit
+                del fit  # before the next stack asks for its memory
+
+    size = stack_size(replace(cell, defense=defense), task.device, workers)
+    total = -(-(count - len(outcomes)) // size)
+    for indices, stacked, fit in bar(stacks(size), "targets", total=total):
         for replica, index in enumerate(indices):
             node, flips = attacked.targets[index], attacked.flips[index]
             outcomes.append(
@@ -118,6 +132,7 @@ def _score_targets(cell: Cell, task: Task, attacked: Poisoning) -> Row:
             state["start"] = fit.state
         checkpoint.save(state)
         stacked.checkpoint.discard()
+        del fit
     logits = torch.tensor([outcome["logits"] for outcome in outcomes])
     export_targets(cell, attacked.targets, attacked.flips, logits)
     kept_keys = ("node", "degree", "flips", "margin", "correct")
@@ -147,15 +162,28 @@ def _shortfalls(cell: Cell, attacked: Poisoning) -> list[str]:
     return notes
 
 
-def evaluate(cell: Cell, store: Store, device: torch.device) -> Row:
+def fitted(cell: Cell, device: torch.device) -> Cell:
+    """The cell itself, or one that tunes over fewer candidates, with a key of its own."""
+    defense = cell.defense.fitting(cell.graph, device, targeted=cell.targeted)
+    return cell if defense is cell.defense else replace(cell, defense=defense)
+
+
+def evaluate(cell: Cell, store: Store, device: torch.device, workers: int = 1) -> Row:
+    """`workers` share this machine's GPUs."""
     cell.defense.check(cell.graph, device)
+    if (smaller := fitted(cell, device)) is not cell:
+        row, count = evaluate(smaller, store, device, workers), smaller.defense.first_candidates
+        store.drop_progress(smaller.key)
+        note = f"tuned over the first {count} candidate(s) only: the others need more memory"
+        row["reason"] = "; ".join(filter(None, [note, row["reason"]]))
+        return row | smaller.header() | {"key": cell.key, "candidates": count}
     attacked = poisoning(cell, store, device)
     checkpoint = store.checkpoint(cell.key, cell.options.checkpoint_seconds)
     task = replace(clean_task(cell, store, device), checkpoint=checkpoint)
     spectra = task.spectra
     started = time.perf_counter()
     if cell.targeted:
-        result = _score_targets(cell, task, attacked)
+        result = _score_targets(cell, task, attacked, workers)
     else:
         result = _score_global(cell, store, task, attacked.flips[0])
     training = time.perf_counter() - started - spectra.seconds

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -17,10 +18,10 @@ import lfr
 from lfr.core.errors import InputError, Skipped
 from lfr.experiment import measurements
 from lfr.experiment.cell import Cell
-from lfr.experiment.evaluation import evaluate
+from lfr.experiment.evaluation import evaluate, fitted
 from lfr.experiment.store import Row, Store
 from lfr.runtime.files import content_digest
-from lfr.runtime.resources import select_device
+from lfr.runtime.resources import full_precision, select_device
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +49,7 @@ def versions() -> dict[str, str]:
 def is_settled(cell: Cell, row: Row | None) -> bool:
     """Whether this stored row makes running the cell unnecessary."""
     settled = ("ok",) if cell.options.rerun == "skipped" else ("ok", "skipped")
-    return row is not None and row["status"] in settled
+    return row is not None and row["status"] in settled and "candidates" not in row
 
 
 def log_path(cell: Cell) -> Path:
@@ -59,17 +60,23 @@ def failure(cell: Cell, reason: str) -> Row:
     return cell.header() | {"status": "failed", "reason": reason, "seconds": 0.0}
 
 
+class _LogFile(logging.FileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:  # noqa: N802
+        """A full disk is reported once, when the row cannot be stored."""
+
+
 @contextmanager
 def _logging_to(path: Path) -> Iterator[None]:
     path.parent.mkdir(parents=True, exist_ok=True)
-    handler, logger = logging.FileHandler(path, encoding="utf-8"), logging.getLogger("lfr")
+    handler, logger = _LogFile(path, encoding="utf-8"), logging.getLogger("lfr")
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     logger.addHandler(handler)
     try:
         yield
     finally:
         logger.removeHandler(handler)
-        handler.close()
+        with suppress(OSError):
+            handler.close()
 
 
 @dataclass(frozen=True)
@@ -78,6 +85,7 @@ class Runner:
     threads: int  # this worker's share of the cores
     worker: int = 0
     on_start: Callable[[Cell], None] = lambda cell: None
+    workers: int = 1  # on this machine
 
     def _attempt(self, cell: Cell, store: Store) -> Row:
         options, started = cell.options, time.perf_counter()
@@ -88,7 +96,11 @@ class Runner:
         try:
             device = select_device(options.device, self.worker)
             row["device"] = "cpu" if device.type == "cpu" else torch.cuda.get_device_name(device)
-            row |= {"status": "ok", "reason": ""} | MEASURES[options.measure](cell, store, device)
+            measure = (MEASURES | {"accuracy": partial(evaluate, workers=self.workers)})[
+                options.measure
+            ]
+            with full_precision():
+                row |= {"status": "ok", "reason": ""} | measure(cell, store, device)
         except Skipped as error:
             row |= {"status": "skipped", "reason": str(error)}
         except Exception as error:
@@ -97,10 +109,21 @@ class Runner:
             row |= {"status": "failed", "reason": kind + str(error).partition("\n")[0]}
         return row | {"seconds": time.perf_counter() - started}
 
+    def _can_do_no_better(self, cell: Cell, row: Row) -> bool:
+        """For a row that was tuned over only the candidates which fitted some machine."""
+        if "candidates" not in row:
+            return False
+        try:
+            here = fitted(cell, select_device(cell.options.device, self.worker))
+        except Skipped:
+            return True
+        return bool(len(here.defense.candidates()) <= row["candidates"])
+
     def _run(self, cell: Cell, *, wait: bool) -> Row:
         store = cell.store(self.since)
         with store.lock(cell.kind, cell.key).acquire(blocking=wait):
-            if (row := store.row(cell.kind, cell.key)) and is_settled(cell, row):
+            row = store.row(cell.kind, cell.key)
+            if row and (is_settled(cell, row) or self._can_do_no_better(cell, row)):
                 return row
             self.on_start(cell)
             with _logging_to(log_path(cell)):

@@ -68,7 +68,7 @@ class Options(Settings):
     seed: Seed
     split_seed: Seed
     measure: Literal["accuracy", "statistics", "spectrum_time", "spectrum_shift"]
-    task: Literal["run", "status", "report", "clear"]
+    task: Literal["run", "status", "report", "clear", "check"]
     device: Annotated[str, Field(pattern=DEVICE_PATTERN)]
     threads: Count | Auto
     stack: Count | Auto

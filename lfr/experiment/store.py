@@ -7,6 +7,7 @@ process that dies, so a killed worker blocks no one.
 import hashlib
 import json
 import logging
+import math
 import shutil
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -109,9 +110,13 @@ class Store:
         return [row for row in found if row]
 
     def write_row(self, kind: str, row: Row) -> None:
-        """A finished result is never replaced by a failure."""
+        """A finished result is never replaced by a failure, or by one that was tuned less."""
+
+        def worth(row: Row) -> float:
+            return row.get("candidates", math.inf) if row.get("status") == "ok" else 0
+
         path = self.root / kind / f"{row['key']}.json"
-        if row["status"] == "ok" or (_decode(path, _read_json) or {}).get("status") != "ok":
+        if worth(row) >= worth(_decode(path, _read_json) or {}):
             write_text(path, json.dumps({"format": FORMAT, **row}, separators=(",", ":")) + "\n")
 
     def arrays(self, kind: str, identity: dict[str, Any], compute: Callable[[], Arrays]) -> Arrays:

@@ -33,7 +33,7 @@ def settled(defense: Defense, cell: Cell, store: Store, task: Task) -> Defense:
     """With each `auto` chosen on the clean graph. Many attacks meet this victim, so it is kept."""
     candidates = defense.candidates()
     if len(candidates) == 1:
-        return defense
+        return candidates[0]
     stored = store.arrays(
         "attacks",
         {"tuning": cell.victim_identity(defense), "data": [cell.graph.digest, cell.split.digest]},

@@ -11,7 +11,10 @@ from torch import Tensor
 
 from lfr.numerics.rows import Rows
 
-_HAS_ONEDNN = torch.backends.mkldnn.is_available()
+#: The operator is private, so a build may have oneDNN and lack it.
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(
+    torch.ops.mkldnn, "_linear_pointwise"
+)
 #: Below this many multiplications, oneDNN's own overhead is more than it saves.
 SMALL = 2**19
 NARROW = 32

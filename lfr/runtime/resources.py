@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -11,6 +13,7 @@ from lfr.core.errors import InputError, Skipped
 
 CPU = torch.device("cpu")
 DEVICE_PATTERN = r"^(auto|cpu|cuda(:\d+)?)$"
+CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def select_device(name: str = "auto", worker: int = 0) -> torch.device:
@@ -30,15 +33,66 @@ def select_device(name: str = "auto", worker: int = 0) -> torch.device:
     return torch.device("cuda", index)
 
 
+def require_usable(device: torch.device) -> None:
+    """Torch also lists a GPU that it was built without kernels for, or whose driver is too old."""
+    try:
+        float(torch.ones(2, device=device).sum())
+    except RuntimeError as error:
+        raise InputError(
+            f"torch {torch.__version__} sees {device} but cannot use it "
+            f"({str(error).strip().splitlines()[0]}). If the GPU is free, install a torch that was "
+            "built for it and its driver (https://pytorch.org/get-started; a V100 needs a CUDA "
+            "12.6 build). Or ask for another GPU, or use device=cpu."
+        ) from error
+
+
+def _cgroup_limits() -> Iterator[int]:
+    """Those of this process's control group and of each group above it, in version 2 or 1."""
+    for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        name = "memory.limit_in_bytes" if controllers else "memory.max"
+        below = Path(group.lstrip("/"))
+        for folder in (below, *below.parents):
+            with suppress(OSError, ValueError):  # no such file here, or "max"
+                yield int((CGROUPS / controllers / folder / name).read_text())
+
+
 def memory_of(device: torch.device) -> int:
-    """Bytes that a job may use: the least of the machine's, the container's and SLURM's."""
+    """Bytes that a job may use: the least of the machine's, its control group's and SLURM's."""
     if device.type == "cuda":
         return int(torch.cuda.get_device_properties(device).total_memory)
-    limits = [psutil.virtual_memory().total, int(os.getenv("SLURM_MEM_PER_NODE", "0")) * 2**20]
-    container = Path("/sys/fs/cgroup/memory.max")
-    if container.exists() and container.read_text().strip().isdigit():
-        limits.append(int(container.read_text()))
+    cpus = int(os.getenv("SLURM_CPUS_ON_NODE") or os.getenv("SLURM_CPUS_PER_TASK") or 1)
+    granted = (
+        int(os.getenv("SLURM_MEM_PER_NODE") or 0),
+        int(os.getenv("SLURM_MEM_PER_CPU") or 0) * cpus,
+    )
+    limits = [psutil.virtual_memory().total, *(mb * 2**20 for mb in granted), *_cgroup_limits()]
     return min(limit for limit in limits if limit)
+
+
+def free_memory(device: torch.device, workers: int = 1) -> int:
+    """Bytes of a GPU that are free now, and at most its share for one of a machine's `workers`."""
+    share = memory_of(device) // -(-workers // torch.cuda.device_count())
+    with suppress(RuntimeError):  # a driver that does not say
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        share = min(share, torch.cuda.mem_get_info(device)[0] + cached)
+    return share
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """TF32 off: its ten bits would break a search's bounds and keep a residual from converging."""
+    try:
+        before = torch.get_float32_matmul_precision()
+    except RuntimeError:  # TF32 was asked for through torch's newer, per-backend switch
+        before = "high"
+    torch.set_float32_matmul_precision("highest")
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(before)
 
 
 def require_memory(needed: float, device: torch.device, what: str) -> None:

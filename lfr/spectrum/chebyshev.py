@@ -14,6 +14,7 @@ from lfr.numerics.eigh import eigh
 from lfr.numerics.sparse import SparseMatrix, multiply
 from lfr.runtime.progress import bar
 from lfr.runtime.randomness import generator
+from lfr.runtime.resources import full_precision
 from lfr.spectrum.basis import TOLERANCE, Basis
 
 #: Tighter than promised, which leaves room for later updates of the basis.
@@ -53,6 +54,7 @@ def _filter(mapped: Tensor, block: Tensor, degree: int) -> None:
         panel.copy_(current / current.square().sum(0).sqrt())
 
 
+@full_precision()
 def lowest_by_filtering(operator: sp.csr_array, count: int, device: torch.device) -> Basis | None:
     """None if the iteration stalls."""
     size = operator.shape[0]

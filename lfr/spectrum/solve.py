@@ -5,7 +5,7 @@ import scipy.sparse as sp
 import torch
 from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 
-from lfr.numerics.eigh import eigh
+from lfr.numerics.eigh import BYTES_PER_ENTRY, eigh
 from lfr.runtime.resources import CPU, require_memory
 from lfr.spectrum.basis import Basis, laplacian
 from lfr.spectrum.chebyshev import lowest_by_filtering
@@ -17,15 +17,24 @@ ALWAYS_DENSE = 4000
 FILTERED_SHARE = 0.15
 
 
+def _is_filtered(size: int, count: int) -> bool:
+    return size > ALWAYS_DENSE and count < FILTERED_SHARE * size
+
+
+def solver_memory(size: int, count: int) -> int:
+    """Bytes for the `count` lowest eigenpairs of a component of `size` nodes."""
+    return 7 * 4 * size * count if _is_filtered(size, count) else BYTES_PER_ENTRY * size**2
+
+
 def _solve_component(operator: sp.csr_array, count: int, device: torch.device) -> Basis:
     size = operator.shape[0]
     what = f"The spectrum of a component of {size} nodes"
-    if size > ALWAYS_DENSE and count < FILTERED_SHARE * size:
-        require_memory(7 * 4 * size * count, device, what)
+    if _is_filtered(size, count):
+        require_memory(solver_memory(size, count), device, what)
         if basis := lowest_by_filtering(operator, count, device):
             return basis
     if size > ALWAYS_DENSE:
-        require_memory(5 * 4 * size**2, device, what)  # matrix, vectors, and LAPACK's work space
+        require_memory(solver_memory(size, size), device, what)
         return lowest_by_merging(operator, count, device)
     dense = torch.as_tensor(operator.astype(np.float32).toarray())
     return Basis(*eigh(dense.to(device if size > 256 else CPU))).take(slice(count))

@@ -4,13 +4,15 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
+from scipy.sparse.csgraph import connected_components
 
 from lfr.core.graph import Graph
 from lfr.runtime.cache import Arrays, Cache, no_cache
 from lfr.runtime.resources import CPU
 from lfr.spectrum.basis import Basis, component_count
-from lfr.spectrum.solve import ALWAYS_DENSE, lowest_eigenpairs
+from lfr.spectrum.solve import ALWAYS_DENSE, lowest_eigenpairs, solver_memory
 from lfr.spectrum.update import updated_eigenpairs
 
 VERSION = 1
@@ -26,6 +28,13 @@ def _tier(num_nodes: int, count: float) -> int:
     sizes = [component_count(num_nodes, percent) for percent in TIERS]
     covering = [size for size in sizes if size >= count and num_nodes > ALWAYS_DENSE]
     return min(covering, default=num_nodes)
+
+
+def spectrum_memory(graph: Graph, count: int, *, updated: bool = False) -> int:
+    """Bytes that `Spectra.lowest` needs at its peak. `updated`: for a `Spectra` with `near`."""
+    count = _tier(graph.num_nodes, UPDATE_MARGIN * count if updated else count)
+    largest = int(np.bincount(connected_components(graph.adjacency, directed=False)[1]).max())
+    return max(solver_memory(largest, count), 4 * 4 * graph.num_nodes * count)
 
 
 class Spectra:

@@ -16,6 +16,7 @@ from torch import Tensor
 from lfr.numerics.dense import DenseMatrix, matmul
 from lfr.numerics.eigh import eigh
 from lfr.numerics.sparse import SparseMatrix, multiply
+from lfr.runtime.resources import full_precision
 from lfr.spectrum.basis import TOLERANCE, Basis, laplacian
 
 #: How far past the wanted eigenvalues the old vectors reach, where enough are known.
@@ -32,6 +33,7 @@ def _new_directions(block: Tensor, near: DenseMatrix, far: Tensor) -> Tensor:
     return block
 
 
+@full_precision()
 def updated_eigenpairs(
     old: Basis, before: sp.csr_array, after: sp.csr_array, count: int
 ) -> Basis | None:

@@ -2,6 +2,8 @@
 
 import os
 import signal
+import time
+from pathlib import Path
 
 from lfr.defenses import NoDefense
 
@@ -17,4 +19,17 @@ class Dying(NoDefense):
     def fit(self, task):
         if task.seed == 1:
             os.kill(os.getpid(), signal.SIGKILL)
+        return super().fit(task)
+
+
+class Gated(NoDefense):
+    """Notes its process in the folder $GATE, and waits for a file there called `open`."""
+
+    def fit(self, task):
+        gate = Path(os.environ["GATE"])
+        names = ("ARRAY_JOB", "ARRAY_TASK") if "SLURM_ARRAY_JOB_ID" in os.environ else ("JOB",)
+        job = "_".join(os.getenv(f"SLURM_{name}_ID", "") for name in names)
+        (gate / f"{task.seed}-{os.getpid()}-{job}").touch()
+        while not (gate / "open").exists():
+            time.sleep(0.05)
         return super().fit(task)

@@ -1,8 +1,11 @@
+import json
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
 
+import psutil
 import pytest
 
 from lfr.command.launching import packs
@@ -57,6 +60,76 @@ def test_slurm_gives_the_basic_launchers_rows_and_a_requeued_job_resumes(tmp_pat
     assert refused.status == 2
     assert "invalid partition" in refused.text.lower()
     assert "Traceback" not in refused.text
+
+
+class Cluster:
+    """A sweep of `Gated` cells, and what SLURM says of its jobs."""
+
+    def __init__(self, folder, inside):
+        self.out, self.gate, self._inside = folder / "out", folder / "gate", inside
+        self.gate.mkdir()
+
+    def start(self, *overrides):
+        gated = "defense._target_=tests.command.plugins.Gated"
+        env = {"GATE": str(self.gate), "PYTHONPATH": str(ROOT)}
+        return start(self.out, *TINY, *SLURM, gated, *overrides, prefix=self._inside, env=env)
+
+    def __call__(self, *command):
+        return subprocess.check_output([*self._inside, *command], text=True)
+
+    def at_work(self, process, seed):
+        """The process and the job of this seed's cell."""
+        wait_for(process, lambda: any(self.gate.glob(f"{seed}-*")))
+        return next(self.gate.glob(f"{seed}-*")).name.split("-")[1:]
+
+    def jobs_by_cell(self):
+        """The start and end of every job that held each cell."""
+        lines = self("squeue", "-h", "-r", "-t", "all", "-o", "%i %V %e").splitlines()
+        spans, found = {line.split()[0]: line.split()[1:] for line in lines}, {}
+        for path in (self.out / "store/queued").iterdir():
+            for job, keys in json.loads(path.read_text())["jobs"].items():
+                found.setdefault(*keys, []).append(spans[job])
+        return [sorted(held) for held in found.values()]
+
+
+def test_a_killed_a_suspended_and_a_cancelled_job(tmp_path, inside):
+    cluster = Cluster(tmp_path, inside)
+    process = cluster.start("seed=0,1,2")
+    (killed, _), (_, suspended) = (cluster.at_work(process, seed) for seed in (0, 1))
+    cluster("scontrol", "suspend", suspended)
+    os.kill(int(killed), signal.SIGKILL)
+    doomed, cancelled = cluster.at_work(process, 2)
+    cluster("scancel", cancelled)
+    wait_for(process, lambda: not psutil.pid_exists(int(doomed)))
+    wait_for(process, lambda: len(list(cluster.gate.glob("0-*"))) == 2)
+    cluster("scontrol", "resume", suspended)
+    (cluster.gate / "open").touch()
+    outcome = finish(process, cluster.out)
+    assert outcome.status == 1, outcome.text
+    assert outcome.results[["seed", "status"]].to_numpy().tolist() == [[0, "ok"], [1, "ok"]]
+    assert "1 cell(s) are unfinished: their job was cancelled" in outcome.text
+    assert "Repeat the command" in outcome.text
+    held = sorted(cluster.jobs_by_cell(), key=len)
+    assert [len(spans) for spans in held] == [1, 1, 2]
+    assert held[2][0][1] <= held[2][1][0]  # the killed job had ended when the next was submitted
+
+
+def test_a_repeated_command_waits_for_its_jobs_and_the_last_time_out_ends_one(tmp_path, inside):
+    cluster = Cluster(tmp_path, inside)
+    command = ["seed=0,1", "packing.cells_per_job=2", "hydra.launcher.mem_per_cpu=3000"]
+    command += ["hydra.launcher.max_num_timeout=0", "hydra.launcher.timeout_min=10"]
+    first = cluster.start(*command)
+    job = cluster.at_work(first, 0)[1]
+    second = cluster.start(*command)
+    assert any("Waiting for 1 job(s)" in line for line in second.stdout)
+    second.terminate()
+    assert finish(second, cluster.out).status == 143
+    cluster("scancel", "--signal=USR2", job)
+    outcome = finish(first, cluster.out)
+    assert outcome.status == 1
+    assert "2 cell(s) are unfinished: their job ran out of time" in outcome.text
+    assert len(list(cluster.gate.iterdir())) == 1
+    assert len(cluster("squeue", "-h", "-t", "all").splitlines()) == 1
 
 
 def test_without_sbatch_the_error_is_plain(tmp_path, monkeypatch):

@@ -6,6 +6,8 @@ import subprocess
 import sys
 import time
 
+import psutil
+
 from lfr.experiment.store import Store
 from tests.helpers import ROOT, TINY, arguments, finish, run, start
 
@@ -72,6 +74,17 @@ def test_ctrl_c_stops_and_keeps_what_was_done(tmp_path):
     assert outcome.status == 130
     assert "Traceback" not in outcome.text
     assert outcome.results.status.tolist() == ["ok"]
+
+
+def test_sigterm_ends_the_local_workers(tmp_path):
+    gated = ["defense._target_=tests.command.plugins.Gated", "seed=0,1", "hydra/launcher=joblib"]
+    env = {"GATE": str(tmp_path), "PYTHONPATH": str(ROOT)}
+    process = start(tmp_path / "out", *TINY, *gated, "hydra.launcher.n_jobs=2", env=env)
+    wait_for(process, lambda: len(list(tmp_path.glob("?-*"))) == 2)
+    workers = [psutil.Process(int(path.name.split("-")[1])) for path in tmp_path.glob("?-*")]
+    process.terminate()
+    assert finish(process, tmp_path / "out").status == 143
+    assert not psutil.wait_procs(workers, 10)[1]
 
 
 def test_a_reader_that_leaves_early_causes_no_complaint(tmp_path):

@@ -9,9 +9,10 @@ template: |
   == Choices ==
   $APP_CONFIG_GROUPS
   hydra/launcher: basic, joblib, slurm
-  task: run, status, report, clear
+  task: run, status, report, clear, check
 
   == Examples ==
+  python run.py task=check
   python run.py dataset=cora attack=mettack defense=lfr defense.d=25
   python run.py -m dataset=cora,citeseer attack=none,nettack_one defense=none,lfr seed=0,1,2
   python run.py experiment=table3 dataset=cora backbone=gcn

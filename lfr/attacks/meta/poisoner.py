@@ -12,6 +12,7 @@ from lfr.attacks.meta.search import best_flip
 from lfr.attacks.surrogate import HIDDEN
 from lfr.core.graph import Flips, Graph, PairTest
 from lfr.runtime.randomness import generator
+from lfr.runtime.resources import full_precision
 
 
 def initial_weights(graph: Graph, seed: int, flip: int) -> tuple[np.ndarray, np.ndarray]:
@@ -54,6 +55,7 @@ class Poisoner:
             yield int(self._original[pair[0]]), int(self._original[pair[1]])
             graph, count = graph.flip(Flips.of(pair)), count + 1
 
+    @full_precision()
     def _next(self, graph: Graph, count: int) -> tuple[int, int] | None:
         degrees = graph.degrees
         test = DegreeTest(self._clean.degrees, degrees) if self._degree_test else None

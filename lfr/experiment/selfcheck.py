@@ -1,0 +1,233 @@
+"""Every path that runs on a device, beside a reference, on a generated graph.
+
+A GPU's reference is the CPU. The CPU's is its own plain arithmetic, where it has a faster form.
+"""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lfr.attacks import PRBCD, GlobalAttack, Mettack, Nettack, RandomFlips, Scene
+from lfr.core.graph import Flips, normalize
+from lfr.core.protocol import Protocol
+from lfr.data import Demo
+from lfr.defenses import LFR, SVD, Defense, GNNGuard, Jaccard, LFRScreen, NoDefense, ProGNN
+from lfr.experiment.victims import differentiable
+from lfr.models import GCN, GCNII, MLP, SGC, Backbone, GraphUNet, JKNet
+from lfr.models.layers import Dropout, Features
+from lfr.numerics.dense import matmul
+from lfr.numerics.rows import Rows
+from lfr.numerics.sparse import SparseMatrix
+from lfr.runtime.progress import bar
+from lfr.runtime.randomness import generator
+from lfr.runtime.resources import CPU, full_precision
+from lfr.spectrum.basis import Basis, laplacian
+from lfr.spectrum.chebyshev import lowest_by_filtering
+from lfr.spectrum.solve import lowest_eigenpairs
+from lfr.spectrum.source import Spectra
+from lfr.spectrum.twins import lowest_by_merging
+from lfr.training import Task
+
+NODES, EPOCHS, COMPONENTS = 1000, 6, 40
+#: Relative differences. Adam and discrete choices amplify rounding, and one product does not.
+ONE_PRODUCT, ITERATED, TRAINED = 1e-5, 2e-3, 2e-2
+
+BACKBONES: dict[str, type[Backbone]] = {
+    "gcn": GCN,
+    "jknet": JKNet,
+    "sgc": SGC,
+    "graph_unet": GraphUNet,
+    "gcnii": GCNII,
+    "mlp": MLP,
+}
+DEFENSES: dict[str, Defense] = {
+    "jaccard": Jaccard(threshold=0.03),
+    "svd": SVD(rank=20),
+    "gnnguard": GNNGuard(cut=0.1),
+    "gnnguard, paper": GNNGuard(variant="paper"),
+    "lfr": LFR(d=10),
+    "lfr_noshare": LFR(d=10, share=False),
+    "lfr_screen": LFRScreen(min_score=0.1, neighbour_weight=0.25),
+}
+#: These have one form only, so they need a second device.
+ONE_FORM_DEFENSES: dict[str, Defense] = {"prognn": ProGNN(epochs=2, smoothness=1e-3)}
+ATTACKS: dict[str, GlobalAttack] = {
+    "random": RandomFlips(),
+    "mettack": Mettack(rate=0.005, steps=20),
+    "prbcd": PRBCD(epochs=5, block_size=5000),
+}
+
+#: (device, whether to use plain arithmetic) → a result.
+Compute = Callable[[torch.device, bool], Tensor]
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    difference: float | None = None
+    tolerance: float = 0.0
+    speed_up: float = math.nan
+    error: str = ""
+
+    @property
+    def passed(self) -> bool:
+        return not self.error and (self.difference is None or self.difference <= self.tolerance)
+
+    def __str__(self) -> str:
+        detail = self.error
+        if self.difference is not None:
+            detail = f"difference {self.difference:.0e} (up to {self.tolerance:.0e})"
+            detail += f"  speed-up {self.speed_up:.1f}x"
+        return f"{'ok' if self.passed else 'FAILED':7}{self.name:36}{detail}".rstrip()
+
+
+def _noise(device: torch.device, *shape: int) -> Tensor:
+    return torch.as_tensor(generator(0, "check").standard_normal(shape, np.float32), device=device)
+
+
+def _with_gradient(result: Tensor, *inputs: Tensor) -> Tensor:
+    gradients = torch.autograd.grad(result, inputs, _noise(result.device, *result.shape))
+    return torch.cat([part.flatten() / math.sqrt(part.numel()) for part in (result, *gradients)])
+
+
+class _Cases:
+    def __init__(self) -> None:
+        self.graph = Demo(nodes=NODES).load()
+        self.split = Demo().divide(self.graph)
+        self.poisoned = [self.graph.flip(Flips.of((node, NODES - 1 - node))) for node in range(3)]
+
+    def task(self, device: torch.device, backbone: type[Backbone] = GCN) -> Task:
+        settings, last = backbone(epochs=EPOCHS), Protocol(scored="last")
+        options = {"device": device, "protocol": last, "spectra": Spectra(device)}
+        return Task.of([self.graph], self.split, settings, **options)
+
+    def sparse_product(self, width: int, device: torch.device, plain: bool) -> Tensor:
+        matrix = SparseMatrix(normalize(self.graph.adjacency, 1), device)
+        values, h = matrix.values.requires_grad_(), _noise(device, 1, NODES, width).requires_grad_()
+        entries = matrix.pattern.rows, matrix.pattern.columns
+        left = h.new_zeros(NODES, NODES).index_put(entries, values) if plain else matrix
+        return _with_gradient(left @ h, values, h)
+
+    def feature_product(self, device: torch.device, plain: bool) -> Tensor:
+        x = Features(self.graph.features, 1, device).at(Rows.all(NODES, device))
+        weight = _noise(device, 1, self.graph.num_features, 128).requires_grad_()
+        return _with_gradient((x.dense if plain else x) @ weight, weight)
+
+    def dense_product(self, device: torch.device, plain: bool) -> Tensor:
+        left, right = (_noise(device, 1, rows, 128).requires_grad_() for rows in (NODES, 128))
+        return _with_gradient((torch.matmul if plain else matmul)(left, right), left, right)
+
+    def dropout(self, device: torch.device, plain: bool) -> Tensor:
+        drop, h = Dropout(0.5, generator(0, "check"), device), _noise(device, 1, NODES, 128)
+        return drop(h, None if plain else Rows.all(NODES, device))
+
+    def training(
+        self,
+        backbone: type[Backbone],
+        defense: Defense,
+        stacked: bool,
+        device: torch.device,
+        plain: bool,
+    ) -> Tensor:
+        task = replace(self.task(device, backbone), all_rows=plain)
+        if not stacked:
+            return defense.fit(task).logits
+        graphs = Task.of(self.poisoned, self.split, task.backbone).graphs
+        stacks = [[graph] for graph in graphs] if plain else [graphs]
+        return torch.cat([defense.fit(replace(task, graphs=stack)).logits for stack in stacks])
+
+    def spectrum(self, solver: str, device: torch.device, plain: bool) -> Tensor:
+        """A filter of the low band, on noise. It does not depend on the choice of basis."""
+        graph = self.poisoned[0]
+        operator, basis = laplacian(graph.adjacency), None
+        if plain:
+            values, vectors = torch.linalg.eigh(torch.as_tensor(operator.toarray()))
+            basis = Basis(values.float(), vectors.float()).take(slice(COMPONENTS))
+        elif solver == "dense":
+            basis = lowest_eigenpairs(graph.adjacency, COMPONENTS, device)
+        elif solver == "update":
+            basis = Spectra(device, near=self.graph).lowest(graph, COMPONENTS)
+        else:
+            solve = lowest_by_filtering if solver == "filtered" else lowest_by_merging
+            basis = solve(operator, COMPONENTS, device)
+        if basis is None:
+            raise ArithmeticError("it did not converge")
+        values, vectors = basis.values.cpu(), basis.vectors.cpu()
+        return vectors * (values[-1] - values) @ (vectors.T @ _noise(CPU, NODES, 8))
+
+    def meta_gradient(self, device: torch.device, plain: bool) -> Tensor:
+        from lfr.attacks.meta import gradient, poisoner  # noqa: PLC0415  Numba is slow to import.
+
+        graph, dtype = self.graph, torch.float64 if plain else torch.float32
+        compute = gradient.MetaGradient(graph, self.split.train, graph.labels, 20, device, dtype)
+        nodes = torch.arange(NODES, device=device)
+        factors = compute(graph.adjacency, *poisoner.initial_weights(graph, 0, 0), 0.01)
+        return factors.between(nodes, nodes)
+
+    def edge_gradient(self, defense: Defense, device: torch.device, plain: bool) -> Tensor:
+        edges = self.graph.edge_index().to(device)
+        weights = torch.ones(edges.shape[1], device=device, requires_grad=True)
+        return _with_gradient(differentiable(defense, self.task(device))(edges, weights), weights)
+
+    def nettack(self, device: torch.device, plain: bool) -> Tensor:
+        attack = Nettack(budget=3).attacker(Scene(self.graph, self.split, device=device))
+        return torch.as_tensor(attack(int(self.split.test[0])).pairs)
+
+    def attack(self, method: GlobalAttack, device: torch.device, plain: bool) -> Tensor:
+        """The loss that the flips cause: a near tie may change a flip, and hardly the harm."""
+        victim = differentiable(NoDefense(), self.task(device)) if method.victim else None
+        flips = method.perturb(Scene(self.graph, self.split, device=device, victim=victim))
+        edges = self.graph.flip(flips).edge_index()
+        logits = differentiable(NoDefense(), self.task(CPU))(edges, torch.ones(edges.shape[1]))
+        return torch.nn.functional.cross_entropy(logits, torch.as_tensor(self.graph.labels))
+
+    def all(self, *, on_gpu: bool) -> Iterator[tuple[str, Compute, float]]:
+        for width in (8, 128):
+            yield f"sparse product, {width} wide", partial(self.sparse_product, width), ONE_PRODUCT
+        yield "feature product", self.feature_product, ONE_PRODUCT
+        yield "dense product", self.dense_product, ONE_PRODUCT
+        yield "dropout", self.dropout, 0.0
+        models: dict[str, tuple[type[Backbone], Defense]] = {
+            f"backbone {name}": (kind, NoDefense()) for name, kind in BACKBONES.items()
+        }
+        for name, defense in (DEFENSES | (ONE_FORM_DEFENSES if on_gpu else {})).items():
+            models[f"defense {name}"] = GCN, defense
+        for name, (kind, defense) in models.items():
+            yield name, partial(self.training, kind, defense, False), TRAINED
+            if kind.stackable and defense.stackable:
+                yield f"{name}, stacked", partial(self.training, kind, defense, True), TRAINED
+        for solver in ("dense", "filtered", "merged", "update"):
+            yield f"spectrum, {solver}", partial(self.spectrum, solver), ITERATED
+        yield "Mettack's gradient", self.meta_gradient, ITERATED
+        if on_gpu:
+            for name, defense in DEFENSES.items():
+                yield f"edge gradient, {name}", partial(self.edge_gradient, defense), TRAINED
+            yield "attack nettack", self.nettack, 0.0
+            for name, method in ATTACKS.items():
+                yield f"attack {name}", partial(self.attack, method), TRAINED
+
+
+def _compared(name: str, compute: Compute, tolerance: float, device: torch.device) -> Finding:
+    def timed(device: torch.device, plain: bool) -> tuple[Tensor, float]:
+        started = time.perf_counter()
+        return compute(device, plain).detach().cpu().double(), time.perf_counter() - started
+
+    try:
+        compute(device, False)  # loads its kernels
+        (ours, seconds), (expected, reference) = timed(device, False), timed(CPU, device == CPU)
+        difference = float((ours - expected).norm() / expected.norm())
+    except Exception as error:
+        return Finding(name, error=f"{type(error).__name__}: {str(error).partition(chr(10))[0]}")
+    return Finding(name, difference, tolerance, reference / seconds)
+
+
+@full_precision()
+def findings(device: torch.device) -> list[Finding]:
+    cases = list(_Cases().all(on_gpu=device != CPU))
+    return [_compared(*case, device) for case in bar(cases, "checking")]

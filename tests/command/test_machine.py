@@ -1,0 +1,141 @@
+import errno
+import logging
+import runpy
+
+import pytest
+import torch
+
+from lfr.command import slurm
+from lfr.core.errors import InputError, Skipped
+from lfr.data import Catalogued
+from lfr.defenses import LFR
+from lfr.experiment import selfcheck
+from lfr.experiment.store import Store
+from lfr.numerics import dense, fused
+from lfr.numerics.eigh import eigh
+from lfr.runtime import resources
+from lfr.runtime.resources import CPU, full_precision, memory_of
+from lfr.spectrum import solve, source
+from tests.helpers import TINY, run
+
+
+def test_the_check_passes_without_a_gpu_and_fails_on_a_broken_kernel(tmp_path, monkeypatch):
+    outcome = run(tmp_path / "out", "task=check", "device=cpu")
+    assert outcome.status == 0, outcome.text
+    assert all(words in outcome.text for words in ("No GPU", "ok     locks", "gcnii, stacked"))
+    monkeypatch.setattr(selfcheck, "DEFENSES", {})
+    monkeypatch.setattr(fused._kernels(), "activate", lambda h, bias: None)
+    outcome = run(tmp_path / "out", "task=check", "device=cpu")
+    assert outcome.status == 1
+    assert "FAILED backbone gcn " in outcome.text
+
+
+def test_the_check_notices_locks_that_do_not_hold(tmp_path, monkeypatch):
+    monkeypatch.setattr("lfr.command.checking.findings", lambda device: [])
+    monkeypatch.setattr("fcntl.flock", lambda *_: None)
+    outcome = run(tmp_path / "out", "task=check")
+    assert (outcome.status, "FAILED locks" in outcome.text) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("own", "files", "env", "megabytes"),
+    [
+        ("0::/a/b", {"a/b/memory.max": "max", "a/memory.max": 5 * 2**20}, {}, 5),
+        ("4:memory:/job\n0::/", {"memory/job/memory.limit_in_bytes": 7 * 2**20}, {}, 7),
+        ("0::/", {}, {"SLURM_MEM_PER_CPU": "3", "SLURM_CPUS_ON_NODE": "4"}, 12),
+        ("0::/", {}, {"SLURM_MEM_PER_NODE": "9"}, 9),
+    ],
+)
+def test_the_memory_of_a_job(tmp_path, monkeypatch, own, files, env, megabytes):
+    for name, content in (files | {"own": own}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{content}\n")
+    monkeypatch.setattr(resources, "CGROUPS", tmp_path)
+    monkeypatch.setattr(resources, "OWN_CGROUPS", tmp_path / "own")
+    for name, value in env.items():
+        monkeypatch.setenv(name, value)
+    assert memory_of(CPU) == megabytes * 2**20
+
+
+def test_memory_per_cpu_replaces_memory_per_node():
+    assert slurm.parameters({"mem_gb": 3, "mem_per_cpu": "2G"}) == {"slurm_mem_per_cpu": "2G"}
+    assert slurm.parameters({"mem_gb": 3, "mem_per_cpu": None})["mem_gb"] == 3
+
+
+def test_a_job_is_followed_through_every_state_in_which_it_is_alive(monkeypatch):
+    seen = ["SUSPENDED", "CONFIGURING", "REQUEUE_HOLD", "RESIZING", "PREEMPTED", "PENDING"]
+    answers = iter(
+        [None, *({"1": state} for state in seen), {}, {"1": "RUNNING"}, {"1": "TIMEOUT"}]
+    )
+    monkeypatch.setattr(slurm, "states", lambda: next(answers))
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+    queue = slurm.Queue()
+    queue.adopt("1")
+    assert list(queue.endings()) == [[slurm.Ending("1", "TIMEOUT")]]
+
+
+def test_auto_tunes_over_what_fits_and_a_larger_machine_does_the_rest(tmp_path, monkeypatch):
+    for module in (solve, source):
+        monkeypatch.setattr(module, "ALWAYS_DENSE", 100)
+    command = [*TINY, "dataset.nodes=400", "attack=random", "defense=lfr"]
+    with monkeypatch.context() as patch:
+        patch.setattr(resources, "memory_of", lambda device: 30 * 400**2)
+        (row,) = run(tmp_path / "out", *command).results.itertuples()
+        again = run(tmp_path / "out", *command)
+    assert (row.status, "first 2 candidate(s) only" in row.reason) == ("ok", True)
+    assert Store(again.out).rows()[0]["settings"]["defense.first_candidates"] == 2
+    assert (again.status, "Finished" in again.text) == (0, False)
+    assert "Finished" in run(tmp_path / "out", *command).text
+    (full,) = Store(again.out).rows()
+    assert (full["reason"], "defense.first_candidates" in full["settings"]) == ("", False)
+
+
+def test_a_spectrum_that_cannot_fit_is_skipped_before_the_attack(tmp_path, monkeypatch):
+    monkeypatch.setattr(resources, "memory_of", lambda device: 30 * 120**2)
+    outcome = run(tmp_path / "out", *TINY, "attack=mettack", "defense=lfr")
+    assert outcome.results.status.tolist() == ["skipped"]
+    assert not (outcome.out / "store/attacks").exists()
+
+
+def test_a_float64_retry_that_cannot_fit_says_so(monkeypatch):
+    def failing(matrix):
+        raise torch.linalg.LinAlgError("no convergence")
+
+    monkeypatch.setattr(torch.linalg, "eigh", failing)
+    monkeypatch.setattr(resources, "memory_of", lambda device: 36 * 100)
+    with pytest.raises(Skipped, match="float64"):
+        eigh(torch.eye(10))
+
+
+def test_tf32_is_off_while_a_cell_runs_and_then_as_it_was(tmp_path, monkeypatch):
+    seen, fit = [], LFR.fit
+    precision = torch.get_float32_matmul_precision
+    monkeypatch.setattr(LFR, "fit", lambda self, task: seen.append(precision()) or fit(self, task))
+    with full_precision():  # which undoes this test's change
+        torch.set_float32_matmul_precision("high")
+        run(tmp_path / "out", *TINY, "defense=lfr", "defense.d=5")
+        assert (seen, precision()) == (["highest"], "high")
+
+
+def test_products_work_without_the_private_operator(monkeypatch):
+    monkeypatch.setattr(torch.ops, "mkldnn", object())
+    left, right = torch.randn(1, 900, 900), torch.randn(1, 900, 4)
+    assert torch.equal(runpy.run_path(dense.__file__)["matmul"](left, right), left @ right)
+
+
+def test_an_unreachable_chameleon_says_where_to_get_it(tmp_path, monkeypatch):
+    def offline(self):
+        raise OSError("no route")
+
+    monkeypatch.setattr("torch_geometric.datasets.WikipediaNetwork.download", offline)
+    with pytest.raises(InputError, match="geom-gcn"):
+        Catalogued(source="chameleon").load(tmp_path)
+
+
+def test_a_log_on_a_full_disk_prints_no_traceback(tmp_path, monkeypatch):
+    def full(self):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(logging.FileHandler, "flush", full)
+    outcome = run(tmp_path / "out", *TINY)
+    assert (outcome.status, "Traceback" in outcome.text) == (0, False)

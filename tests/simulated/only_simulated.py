@@ -1,0 +1,87 @@
+"""Faults that only a simulated GPU can be made to have. See scripts/test_simulated_gpu.sh."""
+
+import pytest
+import torch
+
+from lfr.defenses import LFR, SVD, GNNGuard, NoDefense
+from lfr.experiment import selfcheck
+from lfr.experiment.store import Store
+from lfr.runtime.resources import free_memory
+from lfr.spectrum.source import Spectra
+from tests.helpers import BACKBONES, TINY, run, task_of
+from tests.simulated import simcuda
+
+CUDA = torch.device("cuda", 0)
+
+
+def tamper(monkeypatch, change):
+    """Every result on the device passes through `change(operator, result)`."""
+    real = simcuda._run
+
+    def changed(func, args, kwargs):
+        result = real(func, args, kwargs)
+        return change(func.overloadpacket, result) if isinstance(result, simcuda.Sim) else result
+
+    monkeypatch.setattr(simcuda, "_run", changed)
+
+
+def test_the_check_fails_when_one_kernel_is_off_by_a_thousandth(tmp_path, monkeypatch):
+    def change(operator, result):
+        if operator is torch.ops.aten.addmm:
+            result.host.mul_(1.001)
+        return result
+
+    tamper(monkeypatch, change)
+    for name in ("BACKBONES", "DEFENSES", "ONE_FORM_DEFENSES", "ATTACKS"):  # to save time
+        monkeypatch.setattr(selfcheck, name, {})
+    outcome = run(tmp_path / "out", "task=check")
+    assert outcome.status == 1
+    assert "FAILED sparse product" in outcome.text
+    assert "ok     dense product" in outcome.text
+
+
+def test_a_gpu_without_kernels_gets_one_message(tmp_path, monkeypatch):
+    def change(operator, result):
+        raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
+
+    tamper(monkeypatch, change)
+    outcome = run(tmp_path / "out", *TINY, "seed=0,1,2")
+    assert (outcome.status, outcome.text.count("no kernel image")) == (2, 1)
+    assert "device=cpu" in outcome.text
+    assert not Store(outcome.out).rows()
+
+
+def test_a_stack_that_does_not_fit_is_halved(tmp_path, monkeypatch):
+    sizes, fit = [], NoDefense.fit
+
+    def cramped(self, task):
+        sizes.append(len(task.graphs))
+        if len(task.graphs) > 2:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return fit(self, task)
+
+    command = [*TINY, "attack=nettack_one", "attack.targets=9"]
+    whole = run(tmp_path / "whole", *command)
+    monkeypatch.setattr(NoDefense, "fit", cramped)
+    halved = run(tmp_path / "halved", *command)
+    assert sizes == [1, 9, 4, 2, 2, 2, 2, 1]  # the first chooses the targets
+    assert halved.results.accuracy.equals(whole.results.accuracy)
+
+
+def test_workers_share_the_memory_that_is_free():
+    assert free_memory(CUDA) == simcuda.MEMORY // 2
+    assert free_memory(CUDA, workers=4 * simcuda.GPUS) == simcuda.MEMORY // 4
+
+
+@pytest.mark.parametrize(
+    "defense", [NoDefense(), SVD(rank=8), GNNGuard(cut=0.1), LFR(d=20)], ids=repr
+)
+@pytest.mark.parametrize("backbone", BACKBONES)
+def test_an_epoch_never_waits_for_the_device(graph, backbone, defense):
+    def waits(epochs):
+        simcuda.SYNCS.clear()
+        settings = backbone(hidden=8, epochs=epochs)
+        defense.fit(task_of(graph, settings, device=CUDA, spectra=Spectra(CUDA)))
+        return sum(count for (kind, _), count in simcuda.SYNCS.items() if kind != "upload")
+
+    assert waits(4) == waits(6) > 0
