@@ -71,7 +71,7 @@ class Backbone(Settings, ABC):
 
 def convolve(layer: Linear, h: Tensor | Features, propagate: Propagation, hop: int) -> Tensor:
     """Â h W + b."""
-    return propagate.transformed(h, layer.weight, hop).add_(layer.bias)
+    return propagate.transformed(h, layer.weight, hop) + layer.bias
 
 
 def activation(layer: Linear, h: Tensor | Features, propagate: Propagation, hop: int) -> Tensor:

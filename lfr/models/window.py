@@ -52,7 +52,10 @@ class Window(Propagation):
         cost, row_cost = self._part(hop).cost, before * max(after, NARROWEST)
         saving = (len(inputs) - len(outputs)) * row_cost - (before - after) * cost
         if isinstance(h, Tensor) and saving > 0:
-            return transform(self(h, hop, h), weight)
+            mixed = self(h, hop, h)
+            if after <= NARROWEST:  # turned, a narrow product takes a third of the time
+                return (weight.mT @ mixed.mT).mT
+            return transform(mixed, weight)
         return self(transform(h, weight), hop, h)
 
     def activated(self, h: Tensor, bias: Tensor) -> Tensor:

@@ -59,7 +59,7 @@ def activated(h: Tensor, bias: Tensor) -> Tensor:
     """ReLU(h + bias), in place."""
     if suits(h) and h.is_contiguous():
         return _Activation.apply(h, bias)
-    return h.add_(bias).relu_()
+    return h.contiguous().add_(bias).relu_()
 
 
 def masked(h: Tensor, bits: np.ndarray, rows: Rows, scale: float) -> Tensor:

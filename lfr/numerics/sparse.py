@@ -127,14 +127,13 @@ def multiply(csr: Tensor, dense: Tensor) -> Tensor:
     *stack, _, width = dense.shape
     if dense.is_cpu and dense.dtype == torch.float32 and width >= WIDE:
         # A weighted sum of rows is what this does, in half the time of the sparse product.
-        rows = torch.nn.functional.embedding_bag(
-            csr.col_indices(),
+        rows = torch.embedding_bag(
             dense.detach().reshape(-1, width),
+            csr.col_indices(),
             csr.crow_indices(),
-            mode="sum",
             per_sample_weights=csr.values(),
             include_last_offset=True,
-        )
+        )[0]
         return rows.view(*stack, -1, width).detach()  # autograd guards views more closely
     # `csr @ dense` would first fill its result with zeros and then copy it.
     result = dense.new_empty(*stack, csr.shape[0] // math.prod(stack), width)

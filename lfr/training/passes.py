@@ -35,8 +35,8 @@ class NarrowPasses(Passes):
         both = Rows(np.union1d(train.nodes, val.nodes), train.total, train.device)
         if network.whole_stem:
             both = Rows.all(both.total, both.device)
-        elif hops > depth:  # this head's first hop reads what it needs, so nothing is gathered
-            heads["val"][0] = both
+        elif hops > depth:  # a head's first hop reads what it needs, so nothing is gathered
+            heads["train"][0] = heads["val"][0] = both
         levels = levels_for(propagation, both, depth)
         self._stem, self._x = Window(propagation, levels), x.at(levels[0])
         self._heads = {s: Window(propagation, levels[:-1] + head) for s, head in heads.items()}
