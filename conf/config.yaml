@@ -15,7 +15,7 @@ defaults:
 
 seed: 0        # the training repeat
 split_seed: 0  # the split, and the attack made for it
-measure: accuracy  # or statistics, spectrum_time, spectrum_shift: Tables 7 and 10, Figure 1
+measure: accuracy  # or statistics, spectrum_time, spectrum_shift, epoch_time; see docs/results.md
 
 task: run      # run, status, report, clear or check
 rerun: failed  # what runs again besides missing cells: failed, skipped, cells or all
@@ -26,6 +26,17 @@ threads: auto
 stack: auto    # targets trained as one model: 1 on a CPU, as many as fit on a GPU
 checkpoint_seconds: 60
 export: auto   # write predictions, flips and the poisoned graph; auto: for dataset=files
+
+also:          # added to an experiment's grid, beside the choices that it has
+  dataset: null
+  backbone: null
+  attack: null
+  defense: null
+
+table:         # tables/comparison; a factor is a group, or a setting such as attack.rate
+  rows: []            # the first factors down the side; all others that vary follow
+  columns: [defense]
+  baseline: none      # the defense that gains are measured from
 
 packing:       # for joblib and SLURM
   max_jobs: 1000  # at most the cluster's job-array cap

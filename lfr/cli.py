@@ -7,6 +7,7 @@ import hydra
 from hydra.core.config_store import ConfigStore
 from omegaconf import DictConfig
 
+from lfr.command.keys import prepared
 from lfr.command.sweep import plain_errors
 from lfr.core.errors import InputError
 from lfr.experiment.schema import CONF, GROUPS, built_in_keys
@@ -28,9 +29,11 @@ def _without_our_sweeper(config: DictConfig) -> None:
 def main() -> None:
     os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # it overrules torch, and the workers inherit it
     register_schema()
+    sys.argv[1:] = prepared(sys.argv[1:])
     # A single cell is a sweep of one, so that it too is resumed, launched and reported.
     flags = {argument.partition("=")[0] for argument in sys.argv[1:]}
     if flags.isdisjoint({*_INFORMATION_FLAGS, "-m", "--multirun"}):
         sys.argv.insert(1, "--multirun")
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises, and does not print and exit
     with plain_errors():
         hydra.main(str(CONF), "config", version_base="1.3")(_without_our_sweeper)()

@@ -4,20 +4,25 @@ import argparse
 import shutil
 from pathlib import Path
 
+from lfr.experiment.inputs import sorted_rows
 from lfr.experiment.store import RESULTS, Store
 from lfr.report import write_report
 
 
 def keep(source: Path, reference: Path) -> None:
     theirs, ours = Store(source), Store(reference)
-    for kind in RESULTS:
-        for row in theirs.rows(kind):
-            if row["status"] == "ok":  # a failure or a skip tells of one machine only
-                row["config"].pop("paths", None)
-                ours.write_row(kind, row)
+    for row in sorted_rows(theirs).current:
+        kind = RESULTS[row["measure"] != "accuracy"]
+        row["config"].pop("paths", None)
+        # A failure or a skip tells of one machine only.
+        if row["status"] == "ok" and ours.row(kind, row["key"]) != row:
+            ours.write_row(kind, row)
     for path in (theirs.root / "attacks").glob("*.npz"):
         (ours.root / "attacks").mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, ours.root / "attacks" / path.name)
+    # A checkout forgets the files' ages, so the reference must hold one version of each result.
+    for row in sorted_rows(ours).older:
+        (ours.root / RESULTS[row["measure"] != "accuracy"] / f"{row['key']}.json").unlink()
     write_report(reference)
     shutil.rmtree(ours.root / "locks")
 
@@ -30,3 +35,4 @@ if __name__ == "__main__":
     if not (options.source / "store").is_dir():
         parser.error(f"{options.source} has no store. Name the paths.out of a finished run.")
     keep(options.source, options.reference)
+    print("To bring the docs' tables up to it, run scripts/write_docs.py.")

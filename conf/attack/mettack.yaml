@@ -1,5 +1,7 @@
 # A-Meta-Self.
 name: mettack
+title: Mettack
+citation: Zügner and Günnemann, 2019
 _target_: lfr.attacks.Mettack
 rate: 0.1  # flips, as a share of the edges
 steps: 100  # of inner training, for each flip

@@ -1,4 +1,6 @@
 name: nettack_multi
+title: Nettack-Multi
+citation: Zügner et al., 2018
 _target_: lfr.attacks.Nettack
 budget: degree  # flips per target: a number, or degree
 targets: 40

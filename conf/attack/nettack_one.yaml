@@ -1,4 +1,6 @@
 name: nettack_one
+title: Nettack-One
+citation: Zügner et al., 2018
 _target_: lfr.attacks.Nettack
 budget: 1  # flips per target: a number, or degree
 targets: 40

@@ -1,2 +1,3 @@
 name: none
+title: No attack
 _target_: lfr.attacks.NoAttack

@@ -1,4 +1,6 @@
 name: prbcd
+title: PRBCD
+citation: Geisler et al., 2021
 _target_: lfr.attacks.PRBCD
 rate: 0.1  # the most flips, as a share of the edges
 mode: poisoning  # or evasion

@@ -1,3 +1,4 @@
 name: random
+title: Random
 _target_: lfr.attacks.RandomFlips
 rate: 0.1  # flips, as a share of the edges

@@ -1,4 +1,6 @@
 name: gcn
+title: VanillaGCN
+citation: Kipf and Welling, 2017
 _target_: lfr.models.GCN
 layers: 2
 hidden: 128

@@ -1,4 +1,6 @@
 name: gcnii
+title: GCNII
+citation: Chen et al., 2020
 _target_: lfr.models.GCNII
 layers: 2
 hidden: 128

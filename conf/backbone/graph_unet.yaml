@@ -1,4 +1,6 @@
 name: graph_unet
+title: Graph-U-Net
+citation: Gao and Ji, 2019
 _target_: lfr.models.GraphUNet
 depth: 1  # poolings, so two levels
 pool_ratio: 0.5

@@ -1,4 +1,6 @@
 name: jknet
+title: JK-Net
+citation: Xu et al., 2018
 _target_: lfr.models.JKNet
 layers: 2
 hidden: 128

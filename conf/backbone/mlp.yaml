@@ -1,4 +1,5 @@
 name: mlp
+title: MLP
 _target_: lfr.models.MLP
 layers: 2
 hidden: 128

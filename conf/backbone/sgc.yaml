@@ -1,4 +1,6 @@
 name: sgc
+title: SGC
+citation: Wu et al., 2019
 _target_: lfr.models.SGC
 layers: 2  # propagation steps
 lr: 0.01

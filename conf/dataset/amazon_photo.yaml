@@ -1,5 +1,6 @@
 # The paper's counts are those of the largest component.
 name: amazon_photo
+title: Amazon Photo
 _target_: lfr.data.Catalogued
 source: amazon_photo
 largest_component: true

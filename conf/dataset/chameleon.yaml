@@ -1,4 +1,5 @@
 name: chameleon
+title: Chameleon
 _target_: lfr.data.Catalogued
 source: chameleon
 largest_component: false

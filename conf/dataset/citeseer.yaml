@@ -1,4 +1,5 @@
 name: citeseer
+title: Citeseer
 _target_: lfr.data.Catalogued
 source: citeseer
 largest_component: false

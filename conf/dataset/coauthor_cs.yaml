@@ -1,4 +1,5 @@
 name: coauthor_cs
+title: Coauthor CS
 _target_: lfr.data.Catalogued
 source: coauthor_cs
 largest_component: false

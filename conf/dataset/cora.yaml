@@ -1,4 +1,5 @@
 name: cora
+title: Cora
 _target_: lfr.data.Catalogued
 source: cora
 largest_component: false

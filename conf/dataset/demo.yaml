@@ -1,5 +1,6 @@
 # Synthetic: generated on the spot.
 name: demo
+title: demo (synthetic)
 _target_: lfr.data.Demo
 nodes: 600
 largest_component: false

@@ -1,4 +1,5 @@
 name: pubmed
+title: Pubmed
 _target_: lfr.data.Catalogued
 source: pubmed
 largest_component: false

@@ -1,4 +1,5 @@
 name: wisconsin
+title: Wisconsin
 _target_: lfr.data.Catalogued
 source: wisconsin
 largest_component: false

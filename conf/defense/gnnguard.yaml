@@ -1,4 +1,7 @@
 name: gnnguard
+title: GNNGuard
+colour: "#009E73"
+citation: Zhang and Zitnik, 2020
 _target_: lfr.defenses.GNNGuard
 variant: released  # or paper
 cut: ${protocol.cut}  # a cosine, or auto; for the released variant

@@ -1,3 +1,6 @@
 name: jaccard
+title: Jaccard
+colour: "#0072B2"
+citation: Wu et al., 2019
 _target_: lfr.defenses.Jaccard
 threshold: ${protocol.threshold}  # a similarity, or auto

@@ -1,4 +1,7 @@
 name: lfr
+title: LFR
+colour: "#D55E00"
+citation: Chang et al., 2021
 _target_: lfr.defenses.LFR
 d: ${protocol.d}  # the percentage of frequencies, or auto
 alpha: 0.5  # the chance that an epoch trains the low-frequency channel

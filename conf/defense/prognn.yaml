@@ -1,5 +1,8 @@
 # conf/tuned/ has its authors' settings for Cora, Citeseer and Pubmed.
 name: prognn
+title: Pro-GNN
+colour: "#CC79A7"
+citation: Jin et al., 2020
 _target_: lfr.defenses.ProGNN
 sparsity: 5e-4     # α
 nuclear: 1.5       # β

@@ -37,6 +37,11 @@ grids:
     attack: mettack
     defense: jaccard,gnnguard,svd
 
+  # What a cell of Pro-GNN would cost.
+  - dataset: cora,citeseer,amazon_photo,coauthor_cs,pubmed
+    measure: epoch_time
+    defense: prognn
+
   # Tables 1 and 2 on the small graphs, and the other seeds of their Tables 3 and 4.
   - dataset: *small
     backbone: *backbones

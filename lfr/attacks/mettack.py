@@ -20,6 +20,8 @@ class Mettack(SurrogateAttack, RatedAttack):
     lr: Positive = 0.01
     degree_test: bool = False
 
+    growth = 2
+
     def perturb(self, scene: Scene) -> Flips:
         graph, budget = scene.graph, self.budget(scene.graph)
         if self.engine == "deeprobust":

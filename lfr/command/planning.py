@@ -14,11 +14,14 @@ from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
+from lfr.command.keys import share_plug_in_keys, warn_of_unread_keys
 from lfr.core.errors import InputError
 from lfr.experiment.cell import Cell, forget_data
-from lfr.experiment.grid import Axes, narrowed, points
-from lfr.experiment.schema import Experiment, validated
+from lfr.experiment.grid import Axes, extended, narrowed, points
+from lfr.experiment.schema import GROUPS, Experiment, validated
 from lfr.runtime.progress import bar
+
+SEEDS = ("seed", "split_seed")
 
 
 def plugin_folders(config: DictConfig) -> list[str]:
@@ -46,6 +49,7 @@ class Planner:
         self._parse = functools.cache(self._parser.parse_override)
         self._is_group = functools.cache(lambda key: bool(loader.get_group_options(key)))
         self._choose = functools.cache(self._compose)
+        self._resolved = functools.cache(self._resolve)
 
     def _axes(self, arguments: Sequence[str]) -> dict[str, list[str]]:
         def values(override: Override) -> list[str]:
@@ -66,10 +70,21 @@ class Planner:
         return config
 
     def _config(self, point: dict[str, str]) -> dict[str, Any]:
-        """Composing is slow, so it is done once per choice of groups; values go on top."""
-        overrides = {
-            f"{key}={value}": self._parse(f"{key}={value}") for key, value in point.items()
-        }
+        """Resolving is slow too, so cells that differ in their seeds alone share it."""
+        seeds = {key: int(point[key]) for key in SEEDS if point.get(key, "").isdecimal()}
+        config, uses_seeds = self._resolved(
+            *(f"{k}={v}" for k, v in point.items() if k not in seeds)
+        )
+        if uses_seeds:
+            return copy.deepcopy(self._resolved(*(f"{k}={v}" for k, v in point.items()))[0])
+        return copy.deepcopy(config) | seeds
+
+    def _resolve(self, *lines: str) -> tuple[dict[str, Any], bool]:
+        """Composing is slow, so it is done once per choice of groups; values go on top.
+
+        Also says whether anything interpolates from a seed.
+        """
+        overrides = {line: self._parse(line) for line in lines}
         choices = [
             line
             for line, override in overrides.items()
@@ -78,7 +93,7 @@ class Planner:
         config = copy.deepcopy(self._choose(tuple(sorted(choices))))
         values = [override for line, override in overrides.items() if line not in choices]
         ConfigLoaderImpl._apply_overrides_to_config(values, config)
-        return plain(config)
+        return plain(config), "seed}" in str(OmegaConf.to_container(config))
 
     def _grids(self, experiment: str) -> list[Axes]:
         node = self._choose((f"experiment={experiment}",)).experiment
@@ -93,10 +108,19 @@ class Planner:
         forget_data()
         asked = self._axes(arguments)
         experiments = [self._grids(name) for name in asked.pop("experiment", [])] or [[{}]]
+        for group in GROUPS:
+            if added := asked.pop(f"also.{group}", None):
+                usual = self._master.hydra.runtime.choices[group]
+                experiments = [extended(grids, group, added, usual) for grids in experiments]
         wanted = [point for grids in experiments for point in points(narrowed(grids, asked))]
         if not wanted:
             raise InputError("No cell of this experiment has all those values. Drop an override.")
-        return [Cell.of(self._config(point)) for point in bar(wanted, "planning")]
+        configs = [self._config(point) for point in bar(wanted, "planning")]
+        share_plug_in_keys(configs)
+        cells = list(map(Cell.of, configs))
+        if cells[0].options.task in ("run", "status"):
+            warn_of_unread_keys(asked, cells)
+        return cells
 
 
 def distinct(cells: Sequence[Cell]) -> list[Cell]:

@@ -4,21 +4,25 @@ import logging
 import os
 import signal
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
+from hydra.errors import HydraException
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
 from lfr.command.checking import check
 from lfr.command.cluster import ClusterLaunch
+from lfr.command.keys import explained
 from lfr.command.launching import SLURM, Launch, launcher_name
 from lfr.command.planning import Planner, distinct, make_importable, plugin_folders
 from lfr.command.worker import show_log
 from lfr.core.errors import InputError
 from lfr.experiment.cell import Cell
 from lfr.experiment.exports import export_folder
+from lfr.experiment.inputs import note_inputs
 from lfr.experiment.runner import log_path
 from lfr.experiment.status import describe_size, describe_status
 from lfr.experiment.store import Store
@@ -33,8 +37,9 @@ FAILED, BAD_INPUT, INTERRUPTED, TERMINATED = 1, 2, 130, 143
 def plain_errors() -> Iterator[None]:
     try:
         yield
-    except InputError as error:
-        print(f"Error: {error}", file=sys.stderr)
+    except (InputError, HydraException) as error:
+        message = explained(error) if isinstance(error, HydraException) else error
+        print(f"Error: {message}", file=sys.stderr)
         sys.exit(BAD_INPUT)
     except BrokenPipeError:  # the reader has seen enough, as in `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the flush at exit
@@ -64,18 +69,32 @@ def _ending_on_sigterm() -> Iterator[None]:
         signal.signal(signal.SIGTERM, before)
 
 
+def _by_store(cells: Sequence[Cell]) -> dict[Path, list[Cell]]:
+    found = defaultdict(list)
+    for cell in cells:
+        found[cell.options.paths.out].append(cell)
+    return found
+
+
 def _report(cells: Sequence[Cell], *, pages: bool) -> None:
-    for out in dict.fromkeys(cell.options.paths.out for cell in cells):
-        print("\n".join(f"Wrote {path}" for path in write_report(out, pages=pages)))
+    options = cells[0].options
+    named = {cell.options.experiment.name for cell in cells if cell.options.experiment}
+    for out in _by_store(cells):
+        experiments = None if options.task == "report" else named
+        written = write_report(out, pages=pages, experiments=experiments, layout=options.table)
+        print("\n".join(f"Wrote {path}" for path in written))
 
 
-def _run(context: HydraContext, config: DictConfig, cells: Sequence[Cell]) -> None:
+def _run(context: HydraContext, config: DictConfig, named: Sequence[Cell]) -> None:
+    cells = distinct(named)
+    for sharing in _by_store(named).values():
+        note_inputs(sharing)
     launch = (ClusterLaunch if launcher_name(config) == SLURM else Launch)(context, config, cells)
     log.info("%d cells: %d stored, %d to run", len(cells), len(launch.rows), len(launch.waiting))
     try:
         launch.run()
     except KeyboardInterrupt:
-        _report(cells, pages=False)
+        _report(named, pages=False)
         raise
     print(summary([launch.rows[cell] for cell in cells if cell in launch.rows]))
     if any(cell.names["dataset"] == "demo" for cell in cells):
@@ -83,8 +102,10 @@ def _run(context: HydraContext, config: DictConfig, cells: Sequence[Cell]) -> No
     failed = {cell: row for cell, row in launch.rows.items() if row["status"] == "failed"}
     for cell, row in failed.items():
         print(f"Failed: {cell}: {row['reason']} (log: {log_path(cell)})", file=sys.stderr)
-    _report(cells, pages=any(cell.options.experiment for cell in cells))
-    if exports := {folder.parent for folder in map(export_folder, cells) if folder}:
+    _report(named, pages=True)
+    if exports := {
+        folder.parent for folder in map(export_folder, cells) if folder and folder.exists()
+    }:
         print(f"Predictions and flips: {min(exports)}/<key>/, by the key in results.csv")
     for reason, count in Counter(launch.stopped.values()).items():
         print(f"{count} cell(s) are unfinished: {reason.rstrip('.')}.", file=sys.stderr)
@@ -102,7 +123,7 @@ def sweep(context: HydraContext, config: DictConfig, arguments: Sequence[str]) -
         options = cells[0].options
         store = Store(options.paths.out)
         if options.task == "run":
-            _run(context, config, distinct(cells))
+            _run(context, config, cells)
         elif options.task == "status":
             print(describe_status(distinct(cells)))
         elif options.task == "check":

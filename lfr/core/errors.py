@@ -7,3 +7,7 @@ class InputError(ValueError):
 
 class Skipped(Exception):  # noqa: N818
     """The work cannot be done on this graph or this machine. The message says why."""
+
+
+class Diverged(ArithmeticError):  # noqa: N818
+    """A model's weights or outputs are not finite, so it has no accuracy."""

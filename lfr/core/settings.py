@@ -25,6 +25,8 @@ class Settings(BaseModel):
 
     #: Raise it when the same settings start to give another output; stored results then lapse.
     version: ClassVar[int] = 1
+    #: A method's time grows roughly as the number of nodes to this power.
+    growth: ClassVar[float] = 1
 
     @model_serializer(mode="wrap")
     def _without_later_defaults(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:

@@ -85,6 +85,7 @@ class LFR(Defense):
     grid: ClassVar[dict[str, Any]] = {"d": tuple(map(float, range(5, 51, 5)))}
     switches = ("lfr_adjacency", "lfr_init")
     stackable = True
+    growth = 2
 
     def effective(self) -> dict[str, Any]:
         unused = {"alpha": self.training == "joint", "d": self.band == "all"}

@@ -106,6 +106,8 @@ class ProGNN(Defense):
     epochs: Count = 400  # replaces the backbone's
     inner: Count = 2
 
+    growth = 3
+
     def memory(self, graph: Graph, targeted: bool) -> float:
         return DENSE_MATRICES * 4 * graph.num_nodes**2
 

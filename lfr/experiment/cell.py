@@ -15,6 +15,7 @@ from lfr.core.settings import Settings
 from lfr.data import Dataset
 from lfr.defenses import Defense, NoDefense
 from lfr.experiment.schema import GROUPS, Options, component, validated
+from lfr.experiment.sources import source_hash
 from lfr.experiment.store import Row, Store, key_of
 from lfr.models import Backbone
 
@@ -25,6 +26,7 @@ READS = {
     "accuracy": ("backbone", "attack", "defense", "protocol"),
     "statistics": (),
     "spectrum_time": ("defense",),
+    "epoch_time": ("defense",),
     "spectrum_shift": ("backbone", "attack"),
 }
 STALE = {
@@ -58,6 +60,8 @@ class Cell:
     attack: Attack
     defense: Defense
     protocol: Protocol
+    #: False gives the keys of the first release, which knew nothing of a plug-in's code.
+    hashes_code: bool = True
 
     @classmethod
     def of(cls, config: Mapping[str, Any]) -> "Cell":
@@ -118,20 +122,36 @@ class Cell:
         read += ["warm_start", "target_pool"] if self.targeted else []
         return {name: getattr(self.protocol, name) for name in read}
 
+    def _identity(self, method: Settings) -> dict[str, Any]:
+        code = source_hash(type(method)) if self.hashes_code else None
+        return method.identity() | ({"code": code} if code else {})
+
+    @property
+    def sources(self) -> dict[str, str]:
+        """By group, the hash of each plug-in's code. A dataset is known by its content."""
+        found = {group: source_hash(getattr(self, group).__class__) for group in self.names}
+        return {group: code for group, code in found.items() if code and group != "dataset"}
+
     def victim_identity(self, defense: Defense) -> list[Any]:
         """What a model trained under `defense` depends on, besides the data."""
         switches = self._switches(defense)
-        return [self.backbone.identity(), defense.identity(), switches, self.options.seed]
+        return [self._identity(self.backbone), self._identity(defense), switches, self.options.seed]
 
     @cached_property
     def attack_identity(self) -> dict[str, Any]:
-        identity: dict[str, Any] = {"graph": self.graph.digest, "attack": self.attack.identity()}
+        identity: dict[str, Any] = {
+            "graph": self.graph.digest,
+            "attack": self._identity(self.attack),
+        }
         if self.attack.seeded:
             identity |= {"split": self.split.digest, "seed": self.options.split_seed}
         if self.targeted:
-            identity |= {"backbone": self.backbone.identity(), "pool": self.protocol.target_pool}
+            identity |= {
+                "backbone": self._identity(self.backbone),
+                "pool": self.protocol.target_pool,
+            }
         if self.evaded:
-            identity["evaded"] = self.evaded.identity()
+            identity["evaded"] = self._identity(self.evaded)
         if self.victim:
             identity["victim"] = self.victim_identity(self.victim)
         return identity
@@ -151,10 +171,10 @@ class Cell:
         if self.attack.evasion:
             identity["evasion"] = True
         if "defense" in reads:
-            identity |= {"defense": self.defense.identity(), "seed": options.seed}
+            identity |= {"defense": self._identity(self.defense), "seed": options.seed}
         if "protocol" in reads:
             identity |= {
-                "backbone": self.backbone.identity(),
+                "backbone": self._identity(self.backbone),
                 "protocol": self._switches(self.defense),
                 "split": self.split.digest,
             }
@@ -167,7 +187,7 @@ class Cell:
             "data": self.graph.digest,
             "split": self.split.digest,
             "flips": key_of(self.attack_identity),
-            **{group: key_of(getattr(self, group).identity()) for group in sorted(methods)},
+            **{group: key_of(self._identity(getattr(self, group))) for group in sorted(methods)},
         }
 
     def header(self) -> Row:
@@ -184,7 +204,7 @@ class Cell:
         config = {
             key: {k: v for k, v in node.items() if v is not None} if key in GROUPS else node
             for key, node in self.config.items()
-            if key != "experiment"
+            if key not in ("experiment", "also", "table")
         }
         return {
             "key": self.key,
@@ -196,6 +216,8 @@ class Cell:
             "split": self.split.digest[:12],
             "attack_key": key_of(self.attack_identity),
             "identity": self._content(),
+            **({"sources": self.sources} if self.sources else {}),
+            "nodes": self.graph.num_nodes,
             "settings": settings,
             "method_versions": methods,
             "config": config,

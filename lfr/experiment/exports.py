@@ -4,13 +4,15 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import torch
 from torch import Tensor
 
 from lfr.core.graph import Flips, Graph
 from lfr.data import Files
 from lfr.data.matrices import write_graph
 from lfr.experiment.cell import Cell
-from lfr.runtime.files import atomic, write_csv
+from lfr.experiment.store import Row
+from lfr.runtime.files import atomic, inert, write_csv
 
 
 def export_folder(cell: Cell) -> Path | None:
@@ -19,6 +21,30 @@ def export_folder(cell: Cell) -> Path | None:
         isinstance(cell.dataset, Files) if cell.options.export == "auto" else cell.options.export
     )
     return cell.options.paths.out / "cells" / cell.key if wanted and cell.kind == "rows" else None
+
+
+def is_exported(cell: Cell, row: Row) -> bool:
+    """False if the cell has to run again for its files: they are asked for, or use old names."""
+    if not (folder := export_folder(cell)) or row["status"] != "ok":
+        return True
+    if not (folder / "predictions.csv").exists():
+        return cell.options.export == "auto"
+    graph, targets = cell.graph, row.get("targets")
+    nodes = np.array([t["node"] for t in targets]) if targets else np.arange(graph.num_nodes)
+    expected = _prediction_table(cell, nodes, torch.zeros(len(nodes), graph.num_classes))
+    try:
+        written, flips = (
+            pd.read_csv(folder / f"{name}.csv", dtype=str, keep_default_na=False)
+            for name in ("predictions", "flips")
+        )
+        named = [(written[column], expected[column]) for column in ("id", "label")]
+        if targets:
+            pairs = np.array([pair for t in targets for pair in t["flips"]], int).reshape(-1, 2)
+            named += zip((flips.source, flips.target), graph.node_ids[pairs.T], strict=True)
+        known = {*written.prediction} <= {*map(inert, graph.class_names.tolist())}
+    except (OSError, ValueError, KeyError, AttributeError):
+        return False
+    return known and all([*old] == [inert(str(name)) for name in new] for old, new in named)
 
 
 def _flip_table(graph: Graph, flips: Flips) -> pd.DataFrame:

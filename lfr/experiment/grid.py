@@ -25,3 +25,17 @@ def points(grids: Sequence[Axes]) -> list[dict[str, str]]:
         for grid in grids
         for values in itertools.product(*grid.values())
     ]
+
+
+def extended(grids: Sequence[Axes], key: str, values: Sequence[str], usual: str) -> list[Axes]:
+    """With more `values` wherever `key` has several already, or else everywhere.
+
+    `usual` is the value that a grid without that key runs with.
+    """
+    compared = [len(grid.get(key, ())) > 1 for grid in grids]
+    return [
+        {**grid, key: list(dict.fromkeys([*grid.get(key, [usual]), *values]))}
+        if several or not any(compared)
+        else grid
+        for grid, several in zip(grids, compared, strict=True)
+    ]

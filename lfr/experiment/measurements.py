@@ -7,15 +7,18 @@ import torch
 
 from lfr.core.errors import InputError
 from lfr.core.graph import Flips, Graph
-from lfr.defenses import LFR
+from lfr.defenses import LFR, ProGNN
+from lfr.defenses.prognn import ProGNNRun
 from lfr.experiment.cell import Cell
 from lfr.experiment.poisoning import poisoning
 from lfr.experiment.store import Row, Store
+from lfr.models import GCN
 from lfr.runtime.progress import bar
 from lfr.runtime.resources import CPU, require_memory
 from lfr.spectrum import theory
 from lfr.spectrum.basis import component_count
 from lfr.spectrum.solve import lowest_eigenpairs
+from lfr.training import Task
 
 ZERO = 1e-9
 #: The theory is checked on evenly spaced samples of a global attack's flips and of the highs.
@@ -39,6 +42,18 @@ def spectrum_time(cell: Cell, store: Store, device: torch.device) -> Row:
     count, started = component_count(cell.graph.num_nodes, cell.defense.d), time.perf_counter()
     lowest_eigenpairs(cell.graph.adjacency, count, device)
     return {"spectrum_seconds": time.perf_counter() - started}
+
+
+def epoch_time(cell: Cell, store: Store, device: torch.device) -> Row:
+    """One epoch of Pro-GNN, whose decomposition takes nearly all of it, whatever the backbone."""
+    if not isinstance(cell.defense, ProGNN):
+        raise InputError("measure=epoch_time needs defense=prognn.")
+    cell.defense.check(cell.graph, device)
+    run = ProGNNRun(cell.defense, Task.of([cell.graph], cell.split, GCN(), device=device))
+    started = time.perf_counter()
+    run.epoch(0)
+    run.finish()  # which waits for the device
+    return {"epoch_seconds": time.perf_counter() - started}
 
 
 def _spaced(items: np.ndarray, most: int) -> np.ndarray:

@@ -19,6 +19,7 @@ from lfr.core.errors import InputError, Skipped
 from lfr.experiment import measurements
 from lfr.experiment.cell import Cell
 from lfr.experiment.evaluation import evaluate, fitted
+from lfr.experiment.exports import is_exported
 from lfr.experiment.store import Row, Store
 from lfr.runtime.files import content_digest
 from lfr.runtime.resources import full_precision, select_device
@@ -32,6 +33,7 @@ MEASURES: dict[str, Callable[[Cell, Store, torch.device], Row]] = {
     "accuracy": evaluate,
     "statistics": measurements.statistics,
     "spectrum_time": measurements.spectrum_time,
+    "epoch_time": measurements.epoch_time,
     "spectrum_shift": measurements.spectrum_shift,
 }
 
@@ -49,7 +51,9 @@ def versions() -> dict[str, str]:
 def is_settled(cell: Cell, row: Row | None) -> bool:
     """Whether this stored row makes running the cell unnecessary."""
     settled = ("ok",) if cell.options.rerun == "skipped" else ("ok", "skipped")
-    return row is not None and row["status"] in settled and "candidates" not in row
+    if row is None or row["status"] not in settled or "candidates" in row:
+        return False
+    return is_exported(cell, row)
 
 
 def log_path(cell: Cell) -> Path:
@@ -111,7 +115,7 @@ class Runner:
 
     def _can_do_no_better(self, cell: Cell, row: Row) -> bool:
         """For a row that was tuned over only the candidates which fitted some machine."""
-        if "candidates" not in row:
+        if "candidates" not in row or not is_exported(cell, row):
             return False
         try:
             here = fitted(cell, select_device(cell.options.device, self.worker))

@@ -9,7 +9,14 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 import yaml
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError, create_model
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Field,
+    ValidationError,
+    create_model,
+    field_validator,
+)
 
 from lfr.attacks import Attack
 from lfr.core.errors import InputError
@@ -33,6 +40,8 @@ GROUPS: dict[str, type[Settings]] = {
 }
 #: Keys of a group's YAML that its class does not take: other keys interpolate from them.
 CARRIED = {"dataset": {"released_adjacency"}, "protocol": {"d", "threshold", "rank", "cut"}}
+#: How a choice is shown. No result depends on these.
+CARD = ("title", "colour", "citation")
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -62,12 +71,36 @@ class Experiment(Settings):
     grids: list[dict[str, Any]]
 
 
+class Layout(Settings):
+    """Of the comparison table."""
+
+    rows: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ("defense",)
+    baseline: str = "none"
+
+    @field_validator("rows", "columns", mode="before")
+    @classmethod
+    def _factors(cls, given: Any) -> Any:
+        factors = [given] if isinstance(given, str) else given
+        for factor in factors if isinstance(factors, list) else ():
+            if str(factor).partition(".")[0] not in GROUPS:
+                raise ValueError(f"made of {', '.join(GROUPS)}, or settings such as attack.rate")
+        return factors
+
+
+class Additions(Settings):
+    dataset: str | None = None
+    backbone: str | None = None
+    attack: str | None = None
+    defense: str | None = None
+
+
 class Options(Settings):
     """The keys outside the five groups."""
 
     seed: Seed
     split_seed: Seed
-    measure: Literal["accuracy", "statistics", "spectrum_time", "spectrum_shift"]
+    measure: Literal["accuracy", "statistics", "spectrum_time", "spectrum_shift", "epoch_time"]
     task: Literal["run", "status", "report", "clear", "check"]
     device: Annotated[str, Field(pattern=DEVICE_PATTERN)]
     threads: Count | Auto
@@ -79,9 +112,11 @@ class Options(Settings):
     paths: Paths
     packing: Packing
     experiment: Experiment | None = None
+    also: Additions = Additions()
+    table: Layout = Layout()
 
 
-def _unknown_key(key: str, known: Iterable[str]) -> str:
+def unknown_key(key: str, known: Iterable[str]) -> str:
     prefix, dot, name = key.rpartition(".")
     close = difflib.get_close_matches(name, list(known), 1)
     advice = f"Did you mean {prefix}{dot}{close[0]}?" if close else "See --help for the settings."
@@ -96,7 +131,7 @@ def _explain(error: ValidationError, prefix: str, kind: type[BaseModel]) -> str:
     depth = 1 if holder is kind else 2
     key = ".".join(filter(None, [prefix, *location[:depth]]))
     if first["type"] == "extra_forbidden":
-        return _unknown_key(key, [*holder.model_fields, *([] if prefix else GROUPS)])
+        return unknown_key(key, [*holder.model_fields, *([] if prefix else GROUPS)])
     if first["type"] == "missing":
         return f"{key} is required. Add {key}=... to the command."
     if first["type"] == "string_pattern_mismatch":
@@ -104,7 +139,10 @@ def _explain(error: ValidationError, prefix: str, kind: type[BaseModel]) -> str:
     if not location:
         return f"{key}: {first['msg'].removeprefix('Value error, ')}."
     alternatives = [first, *(e for e in others if e["loc"][:depth] == first["loc"][:depth])]
-    wanted = ", or ".join(e["msg"].removeprefix("Input should be ") for e in alternatives)
+    wanted = ", or ".join(
+        e["msg"].removeprefix("Input should be ").removeprefix("Value error, ")
+        for e in alternatives
+    )
     return f"{key}={first['input']} is not valid: it should be {wanted}."
 
 
@@ -115,7 +153,7 @@ def validated(kind: type[Model], values: Mapping[str, Any], prefix: str = "") ->
         raise InputError(_explain(error, prefix, kind)) from error
 
 
-def _class_named(group: str, target: Any) -> type[Settings]:
+def class_named(group: str, target: Any) -> type[Settings]:
     base = GROUPS[group]
     try:
         kind = pkgutil.resolve_name(str(target))
@@ -137,7 +175,7 @@ def built_in_keys(group: str) -> dict[str, type[Settings]]:
     """Every key that some built-in choice of this group takes, with a class that takes it."""
     files = sorted((CONF / group).glob("*.yaml"))
     targets = [yaml.safe_load(path.read_bytes()).get("_target_") for path in files]
-    kinds = [_class_named(group, target) for target in targets if target]
+    kinds = [class_named(group, target) for target in targets if target]
     return {key: kind for kind in kinds for key in kind.model_fields}
 
 
@@ -153,9 +191,11 @@ def component(group: str, node: Mapping[str, Any]) -> Settings:
     given = {key: value for key, value in node.items() if value is not None}
     if "name" not in given or "_target_" not in given:
         raise InputError(f"The YAML file of this {group} needs the keys `name` and `_target_`.")
-    kind, others = _class_named(group, given.pop("_target_")), built_in_keys(group)
-    for key in given.keys() - kind.model_fields.keys() - {"name"} - CARRIED.get(group, set()):
+    kind, others = class_named(group, given.pop("_target_")), built_in_keys(group)
+    for key in (
+        given.keys() - kind.model_fields.keys() - {"name", *CARD} - CARRIED.get(group, set())
+    ):
         if key not in others:
-            raise InputError(_unknown_key(f"{group}.{key}", [*kind.model_fields, *others]))
+            raise InputError(unknown_key(f"{group}.{key}", [*kind.model_fields, *others]))
         validated(_one_field(others[key], key), {key: given[key]}, group)
     return validated(kind, {key: given[key] for key in kind.model_fields if key in given}, group)

@@ -8,6 +8,7 @@ import hashlib
 import json
 import logging
 import math
+import os
 import shutil
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -16,6 +17,7 @@ from typing import Any
 import numpy as np
 import torch
 from filelock import BaseFileLock, FileLock
+from pydantic_core import from_json
 
 from lfr.core.errors import InputError
 from lfr.runtime.cache import Arrays
@@ -36,7 +38,7 @@ def key_of(identity: Mapping[str, Any]) -> str:
 
 
 def _read_json(path: Path) -> Row:
-    return json.loads(path.read_bytes())
+    return from_json(path.read_bytes())  # in a third of the time of json.loads
 
 
 def _read_arrays(path: Path) -> Arrays:
@@ -108,6 +110,17 @@ class Store:
     def rows(self, kind: str = "rows") -> list[Row]:
         found = (_decode(path, _read_json) for path in sorted((self.root / kind).glob("*.json")))
         return [row for row in found if row]
+
+    def rows_by_age(self, kind: str) -> list[Row]:
+        """The oldest first."""
+        paths = sorted((self.root / kind).glob("*.json"), key=os.path.getmtime)
+        return [row for path in paths if (row := _decode(path, _read_json))]
+
+    def notes(self, name: str) -> dict[str, Any] | None:
+        return _decode(self.root / f"{name}.json", _read_json)
+
+    def write_notes(self, name: str, notes: dict[str, Any]) -> None:
+        write_text(self.root / f"{name}.json", json.dumps({"format": FORMAT, **notes}))
 
     def write_row(self, kind: str, row: Row) -> None:
         """A finished result is never replaced by a failure, or by one that was tuned less."""

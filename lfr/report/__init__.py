@@ -1,15 +1,26 @@
 """Tables, figures and the HTML page: all of them functions of the stored rows alone."""
 
-from collections.abc import Sequence
+import gc
+import logging
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
-from lfr.experiment.store import Row, Store
+from lfr.experiment.inputs import Sorted, sorted_rows
+from lfr.experiment.schema import Layout
+from lfr.experiment.store import Store
 from lfr.report.accuracy_tables import accuracy_tables
 from lfr.report.adaptive import adaptive_table
+from lfr.report.cards import Cards
+from lfr.report.comparison import comparison
 from lfr.report.comparisons import controls, gains, table_8
+from lfr.report.curves import budget_curves
 from lfr.report.measured_tables import measured_tables
+from lfr.report.page import Picture, page
 from lfr.report.results import results_table, summary, targets_table
 from lfr.report.table import Table
 from lfr.report.variants import Results
@@ -17,6 +28,23 @@ from lfr.report.verdicts import verdicts
 from lfr.runtime.files import atomic, write_csv, write_text
 
 __all__ = ["all_tables", "summary", "write_report"]
+
+
+log = logging.getLogger(__name__)
+
+#: The experiments whose tables and figures are not simply named after them.
+MADE_BY = {
+    "figure1": ("figure_1", "theory"),
+    "reference": (
+        "table_01",
+        "table_02",
+        "table_03",
+        "table_04",
+        "table_08",
+        "table_09",
+        "table_11",
+    ),
+}
 
 
 def all_tables(results: Results) -> dict[str, Table]:
@@ -28,36 +56,99 @@ def all_tables(results: Results) -> dict[str, Table]:
     }
 
 
-def _write_pages(
-    out: Path, rows: Sequence[Row], results: Results, tables: dict[str, Table]
-) -> None:
+class _Wanted:
+    """The experiments' tables and figures, and those from earlier, which must not go stale."""
+
+    def __init__(self, out: Path, experiments: Collection[str] | None) -> None:
+        self._all = experiments is None
+        self._names = {path.stem for path in (*out.glob("tables/*.md"), *out.glob("figures/*.png"))}
+        for name in experiments or ():
+            number = re.sub(r"^(table)(\d)$", r"\g<1>0\2", name)
+            self._names |= {"gains", *MADE_BY.get(name, [re.sub(r"(\d+)$", r"_\1", number)])}
+
+    def __contains__(self, name: object) -> bool:
+        return self._all or name in self._names
+
+
+def _pictures(results: Results, tables: dict[str, Table], wanted: _Wanted) -> list[Picture]:
+    curves = budget_curves(results)
+    if not curves and "gains" not in wanted:
+        return []
     from lfr.report.figures import figures  # noqa: PLC0415  Matplotlib is slow to import.
-    from lfr.report.page import page  # noqa: PLC0415
+    from lfr.report.plots import curve_chart  # noqa: PLC0415
 
-    pictures = list(figures(results, tables))
-    for picture in pictures:
-        with atomic(out / "figures" / f"{picture.name}.png") as file:
-            file.write(picture.png)
-    write_text(out / "report.html", page(rows, verdicts(results), list(tables.values()), pictures))
+    caption = "Accuracy against the attack's budget. Bars are one standard deviation."
+    first = (
+        [curve_chart("comparison", caption, curves, results.cards, "accuracy")] if curves else []
+    )
+    return [*first, *figures(results, tables, wanted)]
 
 
-def write_report(out: Path, *, pages: bool = True) -> list[Path]:
-    """Rebuild everything under `out` from its store; figures and HTML only with `pages`."""
+def _remark(out: Path, found: Sorted) -> str:
+    """Say what the tables leave out, and list it."""
+    for name in found.touched:
+        log.warning("%s was written after its rows ran. Repeat their command to follow it.", name)
+    if not found.older:
+        (out / "older.csv").unlink(missing_ok=True)
+        return ""
+    write_csv(out / "older.csv", results_table(found.older))
+    remark = (
+        f"{len(found.older)} older row(s) are left out, as their data, split, attack or method has "
+        "changed since. They stay in the store, and older.csv lists them."
+    )
+    log.warning(remark)
+    return remark
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """The rows are millions of objects with no cycles, and searching them takes half the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collecting()
+def write_report(
+    out: Path,
+    *,
+    pages: bool = True,
+    experiments: Collection[str] | None = None,
+    layout: Layout | None = None,
+) -> list[Path]:
+    """Rebuild everything under `out` from its store; figures and HTML only with `pages`.
+
+    Every CSV is written. Markdown, LaTeX and figures are written for the comparison and for these
+    `experiments`, or for all.
+    """
     store = Store(out)
     # Under the lock, the last sweep to finish also reads last, and so misses no row.
     with store.lock("report", "all"):
-        rows = store.rows()
+        found, wanted = sorted_rows(store), _Wanted(out, experiments)
+        rows = [row for row in found.current if row["measure"] == "accuracy"]
         write_csv(out / "results.csv", results_table(rows))
         write_csv(out / "targets.csv", targets_table(rows))
-        rows += store.rows("measurements")
-        results = Results(rows)
-        tables = all_tables(results)
+        results, remark = Results(found.current, Cards(found.cards)), _remark(out, found)
+        tables = {"comparison": comparison(results, layout)} | all_tables(results)
+        shown = []
         for name, table in tables.items():
             write_csv(out / "tables" / f"{name}.csv", table.frame())
-            write_text(out / "tables" / f"{name}.md", table.markdown())
-            write_text(out / "tables" / f"{name}.tex", table.latex())
-        claims = pd.DataFrame([verdict.record() for verdict in verdicts(results)])
-        write_csv(out / "tables" / "verdicts.csv", claims)
+            if name == "comparison" or name in wanted:
+                shown.append(replace(table, note=f"{table.note} {remark}".strip()))
+                write_text(out / "tables" / f"{name}.md", shown[-1].markdown())
+                write_text(out / "tables" / f"{name}.tex", shown[-1].latex())
+        claims = verdicts(results)
+        write_csv(out / "tables" / "verdicts.csv", pd.DataFrame([c.record() for c in claims]))
         if pages:
-            _write_pages(out, rows, results, tables)
+            pictures = _pictures(results, tables, wanted)
+            for suffix in ("png", "pdf"):
+                (out / "figures" / f"comparison.{suffix}").unlink(missing_ok=True)
+                for picture in pictures:
+                    with atomic(out / "figures" / f"{picture.name}.{suffix}") as file:
+                        file.write(getattr(picture, suffix))
+            write_text(out / "report.html", page(found.current, claims, shown, pictures))
     return [out / "results.csv", out / "tables", *([out / "report.html"] if pages else [])]

@@ -7,10 +7,12 @@ from typing import Any
 
 from lfr.experiment.store import Row
 from lfr.report import paper
+from lfr.report.statistics import OWN
 from lfr.report.table import Entry, Table, summarise
 from lfr.report.variants import Results, Variant, label, preferred
 
 Line = tuple[str, str, str]  # dataset, backbone, protocol
+TARGETS = 40
 INFERRED = "The layout is inferred: the paper's main text was not at hand."
 
 
@@ -51,22 +53,41 @@ def lines_of(
     return list(dict.fromkeys([*((d, b, "paper") for d in datasets for b in backbones), *added]))
 
 
+def _cost(results: Results, line: Line, column: Column) -> str:
+    """Of one seed of a cell, if an epoch of its defense has been timed on its graph."""
+    timed = results.find("epoch_time", dataset=line[0], defense=column.defense)
+    for row in (row for variant in preferred(timed) for row in variant.finished):
+        trainings = 1 if column.attack in ("none", "mettack") else TARGETS
+        hours = row["epoch_seconds"] * row["settings"]["defense.epochs"] * trainings / 3600
+        return f"about {hours:.1f} h" if hours < 48 else f"about {hours / 24:.0f} days"
+    return ""
+
+
 def _entries(
-    results: Results, line: Line, column: Column, printed: float | None
+    results: Results, line: Line, column: Column, printed: float | None, spread: float | None
 ) -> Iterator[Entry]:
     names = dict(zip(("dataset", "backbone", "protocol"), line, strict=True))
-    fixed: dict[str, Any] = {"paper": printed, "digits": column.digits}
+    fixed: dict[str, Any] = {"paper": printed, "paper_std": spread, "digits": column.digits}
     fixed["extra"] = {"attack": column.attack, "defense": column.defense}
     variants = column.variants(results, line)
     if not variants:
-        yield Entry(names, column.title, **fixed)
+        yield Entry(names, column.title, cost=_cost(results, line, column), **fixed)
     # Splits are kept apart: a column with more of them would be scored on other nodes.
     for variant in variants:
         settings = label(variant, variants, column.where)
+        shared = label(variant, variants, [k for k in variant.settings if k.startswith(OWN)])
         for split, part in variant.by_split().items():
-            described = f"{settings} split_seed={split}".strip() if split else settings
+            own, context = (
+                f"{s} split_seed={split}".strip() if split else s for s in (settings, shared)
+            )
             yield Entry(
-                names, column.title, settings=described, **fixed, **summarise(part, column.value)
+                names,
+                column.title,
+                settings=own,
+                context=context,
+                contest=f"{line} {column.attack} {context}" if column.digits == 3 else "",
+                **fixed,
+                **summarise(part, column.value),
             )
 
 
@@ -80,16 +101,28 @@ def accuracy_table(
     backbones: Sequence[str] = paper.BACKBONES,
     printed: Mapping[tuple[str, str], Sequence[float]] | None = None,
     note: str = INFERRED,
+    spreads: Mapping[tuple[str, str], Sequence[float]] | None = None,
 ) -> Table:
     entries: list[Entry] = []
     # The clean, undefended column is in most tables, so it alone adds no line.
     telling = [c for c in columns if (c.attack, c.defense) != ("none", "none")]
     telling = [c for c in telling if c.defense == paper.OWN_DEFENSE] or telling
     for line in lines_of(results, datasets, backbones, telling):
-        values: Sequence[float | None] = (printed or {}).get(line[:2], [None] * len(columns))
-        for column, value in zip(columns, values, strict=True):
-            entries += _entries(results, line, column, value)
-    return Table(name, caption, entries, note)
+        blank: Sequence[float | None] = [None] * len(columns)
+        figures = ((given or {}).get(line[:2], blank) for given in (printed, spreads))
+        for column, value, spread in zip(columns, *figures, strict=True):
+            entries += _entries(results, line, column, value, spread)
+    if costly := next((entry for entry in entries if entry.cost), None):
+        note += (
+            " A time in brackets is what one seed would take on one core, from one timed epoch. To "
+            f"run such a cell: python run.py experiment=table{int(name[-2:])} "
+            f"defense={costly.extra['defense']} dataset={costly.line['dataset']} "
+            f"backbone={costly.line['backbone']} seed=0"
+        )
+    single = [entry.runs == 1 for entry in entries if entry.mean is not None]
+    note += " A cell without ± has one seed." * any(single)
+    note += " Ours agrees with the paper's figure if the two ± ranges meet." * bool(printed)
+    return Table(name, caption, entries, note.strip(), results.cards)
 
 
 def _defended(attack: str, *defenses: str) -> list[Column]:
@@ -146,6 +179,7 @@ def accuracy_tables(results: Results) -> Iterator[Table]:
         datasets=[dataset for dataset, _ in paper.TABLE_9],
         backbones=["gcn"],
         printed=paper.TABLE_9,
+        spreads=paper.SPREADS_9,
         note="The paper's Amazon Photo NoShare value repeats its Citeseer LFR value: a misprint?",
     )
     columns = [
@@ -161,6 +195,7 @@ def accuracy_tables(results: Results) -> Iterator[Table]:
         datasets=paper.HETEROPHILOUS,
         backbones=["gcn", "jknet"],
         printed=paper.TABLE_11,
+        spreads=paper.SPREADS_11,
         note="",
     )
     columns = [

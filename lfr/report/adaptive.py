@@ -3,18 +3,23 @@
 from collections import defaultdict
 from operator import itemgetter
 
+import yaml
+
+from lfr.experiment.schema import CONF
 from lfr.report import paper
-from lfr.report.table import Entry, Table, summarise
+from lfr.report.table import ABSENT, Entry, Table, summarise
 from lfr.report.variants import Results, Variant, label, preferred, spelled
 
-DEFENSES = ("none", "jaccard", "svd", "gnnguard", "lfr", paper.OWN_DEFENSE)
+_GRIDS = yaml.safe_load((CONF / "experiment/adaptive.yaml").read_bytes())["grids"]
+#: The experiment's own. Any other defense that has rows follows them.
+DEFENSES = tuple(_GRIDS[-1]["defense"].split(","))
 FLOOR = "MLP (no edges)"
 #: The settings that make one attack another, at the same budget.
 STYLES = ("attack.evade", "attack.mode", "attack.adaptive")
 #: The settings that describe the attack and its targets, and not the victim.
-ATTACK_KEYS = ("attack.", "protocol.warm_start", "protocol.target_pool")
+ATTACK_KEYS = ("attack.", "flips", "protocol.warm_start", "protocol.target_pool")
 #: A dataset appears once one of these has been run on it.
-ADAPTIVE = ("prbcd",)
+ADAPTIVE = tuple(grid["attack"] for grid in _GRIDS if "attack.adaptive" in grid)
 
 Budget = tuple[float, str]  # its place in the order, and its name
 
@@ -63,6 +68,7 @@ def _worst(line: dict[str, str], column: str, variants: list[Variant], rate: flo
                     "rate": rate if rate <= 1 else None,
                     "worst_attack": style,
                     "attacks": finished,
+                    "defense": attacks[style].name("defense") if column != FLOOR else None,
                 },
                 **fields[style],
             )
@@ -75,24 +81,25 @@ def adaptive_table(results: Results) -> Table:
     attacked = {
         variant.name("dataset") for name in ADAPTIVE for variant in results.find(attack=name)
     }
-    for dataset in sorted(attacked | {"cora"}):
+    for dataset in sorted(attacked | {_GRIDS[0]["dataset"]}):
         by_budget: dict[Budget, list[Variant]] = defaultdict(list)
         for variant in _first_split(
-            results.find(dataset=dataset, backbone="gcn", protocol="paper")
+            results.find(dataset=dataset, backbone=_GRIDS[-1]["backbone"], protocol="paper")
         ):
             if budget := _budget(variant):
                 by_budget[budget].append(variant)
-        floor = _first_split(results.named(dataset, "mlp", "none", "none", "paper"))
+        floor = _first_split(results.named(dataset, _GRIDS[0]["backbone"], "none", "none", "paper"))
+        ran = {v.name("defense") for b, variants in by_budget.items() for v in variants if b[0]}
         for (rate, name), variants in sorted(by_budget.items()):
             line = {"dataset": dataset, "budget": name}
-            for defense in DEFENSES:
+            for defense in [*DEFENSES, *sorted(ran.difference(DEFENSES))]:
                 own = [variant for variant in variants if variant.name("defense") == defense]
-                entries += _worst(line, paper.title(defense), own, rate)
+                found = _worst(line, results.cards.title("defense", defense), own, rate)
+                entries += found if own or defense in DEFENSES else []
             entries += _worst(line, FLOOR, floor, rate)
     note = (
         "VanillaGCN. The CSV names the worst attack of each cell, and counts the attacks that ran. "
-        "The MLP is scored on all test nodes. lfr_screen is this project's own method."
+        "The MLP is scored on all test nodes."
     )
-    return Table(
-        "adaptive", "Worst accuracy over all attacks, adaptive ones included", entries, note
-    )
+    caption = "Worst accuracy over all attacks, adaptive ones included"
+    return Table("adaptive", caption, entries, note, results.cards, ABSENT)

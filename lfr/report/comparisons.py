@@ -1,4 +1,4 @@
-"""Tables that compare variants: the t-test (8), paired gains, and the protocol controls."""
+"""Tables that compare variants: the t-test (8) and the protocol controls."""
 
 import warnings
 from collections.abc import Iterator
@@ -7,9 +7,12 @@ from typing import Any
 
 from lfr.report import paper
 from lfr.report.accuracy_tables import CLEAN, Column, Line, lines_of
-from lfr.report.statistics import Baselines, Estimate, context, pooled
+from lfr.report.gains import gains, interval_fields
+from lfr.report.statistics import Baselines, context, pooled
 from lfr.report.table import Entry, Table, summarise
-from lfr.report.variants import Results, Variant, label, preferred
+from lfr.report.variants import Results, Variant, label
+
+__all__ = ["controls", "gains", "table_8"]
 
 
 def _p_value(results: Results, line: Line) -> tuple[float, str] | None:
@@ -55,38 +58,6 @@ def table_8(results: Results) -> Table:
     return Table("table_08", "Table 8: t-test on clean accuracy", entries, note)
 
 
-def _fields(estimate: Estimate, **extra: str) -> dict[str, Any]:
-    low, high = estimate.interval
-    extras = {**extra, "low": low, "high": high}
-    return {"status": "ok", "mean": estimate.mean, "runs": estimate.count, "extra": extras}
-
-
-def gains(results: Results) -> Table:
-    baselines, entries = Baselines(results), []
-    order = {name: rank for rank, name in enumerate([*paper.TITLES, "paper"])} | {"none": -1}
-    groups = ("dataset", "backbone", "attack", "protocol", "defense")
-    places = {tuple(map(variant.name, groups)) for variant in results.find()}
-    for place in sorted(places, key=lambda names: [(order.get(n, len(order)), n) for n in names]):
-        line = dict(zip(groups, place, strict=True))
-        variants = preferred(v for v in results.named(**line) if v.matches(paper.AS_PUBLISHED))
-        defense = line.pop("defense")
-        for variant in variants:
-            if gain := baselines.gain(variant):
-                splits = len({split for split, _ in gain.targets})
-                fields = _fields(gain, defense=defense)
-                fields["reason"] = f"pools the targets of {splits} splits" if splits > 1 else ""
-                entries.append(
-                    Entry(line, paper.title(defense), settings=label(variant, variants), **fields)
-                )
-    note = (
-        "In brackets, a 95 % t interval: over targets under a targeted attack, else over seeds. "
-        "Intervals over seeds leave out the variation between splits. An interval of no width "
-        "means that every pair differed alike, not that the gain is certain. lfr_screen is this "
-        "project's own method."
-    )
-    return Table("gains", "Each defense's paired gain over the undefended backbone", entries, note)
-
-
 def _controls() -> Iterator[tuple[str, str, dict[str, Any], str]]:
     """Protocol, defense, switches, and the name of the line."""
     yield "paper", "none", {}, "GCN"
@@ -115,17 +86,17 @@ def controls(results: Results) -> Table:
                 fields = summarise(variant, column.value)
                 fields["std"] = None
                 if accuracy := pooled(variant):
-                    fields |= _fields(accuracy) | {"status": fields["status"]}
+                    fields |= interval_fields(accuracy) | {"status": fields["status"]}
                     fields["reason"] = fields["reason"] or (
                         "" if splits == 3 else f"{splits} split(s)"
                     )
                 entries.append(Entry(line, column.title, settings=settings, **fields))
                 gain = baselines.gain(variant)
                 plain = defense == "none" and "protocol.adjacency" not in where
-                fields = _fields(gain) if gain else {"status": "baseline"} if plain else {}
+                fields = interval_fields(gain) if gain else {"status": "baseline"} if plain else {}
                 entries.append(Entry(line, f"{column.title}: gain", **fields))
     note = (
-        "Accuracy on the targets of three splits, with a 95 % interval over targets. A gain is "
+        "Accuracy on the targets of three splits, with a 95 % interval over the splits. A gain is "
         "paired with GCN under the same protocol and start. The protocols pick different targets."
     )
     return Table("controls", "Where the gain comes from", entries, note)

@@ -3,14 +3,26 @@
 import base64
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader
 
 from lfr.experiment.store import Row
-from lfr.report.figures import Picture
-from lfr.report.table import Table
+from lfr.report.table import NOT_RUN, Table
 from lfr.report.verdicts import Verdict
+
+
+@dataclass(frozen=True)
+class Picture:
+    name: str
+    caption: str
+    png: bytes
+    pdf: bytes = b""
+
+
+def _has_rows(table: Table) -> bool:
+    return any(entry.status not in (NOT_RUN, "baseline") for entry in table.entries)
 
 
 def page(
@@ -23,7 +35,8 @@ def page(
     environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
     return environment.get_template("page.html").render(
         counts=Counter(row["status"] for row in rows),
-        verdicts=[verdict.record() for verdict in verdicts],
-        tables=tables,
+        verdicts=[verdict.record() for verdict in verdicts if verdict.gain],
+        tables=[table for table in tables if _has_rows(table)],
+        empty=[table.name for table in tables if not _has_rows(table)],
         pictures=pictures,
     )

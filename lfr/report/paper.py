@@ -1,5 +1,8 @@
 """What the paper names, and the values that its appendix prints for Tables 7-11."""
 
+from lfr.experiment.schema import GROUPS
+from lfr.report.cards import shipped
+
 DATASETS = ("cora", "citeseer", "pubmed", "coauthor_cs", "amazon_photo")
 HETEROPHILOUS = ("wisconsin", "chameleon")
 BACKBONES = ("gcn", "jknet", "sgc", "graph_unet", "gcnii")
@@ -9,31 +12,10 @@ DEFENSES = ("none", "jaccard", "svd", "gnnguard", "prognn", "lfr")
 OWN_DEFENSE = "lfr_screen"
 
 TITLES = {
-    "cora": "Cora",
-    "citeseer": "Citeseer",
-    "pubmed": "Pubmed",
-    "coauthor_cs": "Coauthor CS",
-    "amazon_photo": "Amazon Photo",
-    "wisconsin": "Wisconsin",
-    "chameleon": "Chameleon",
-    "demo": "demo (synthetic)",
-    "gcn": "VanillaGCN",
-    "jknet": "JK-Net",
-    "sgc": "SGC",
-    "graph_unet": "Graph-U-Net",
-    "gcnii": "GCNII",
-    "mlp": "MLP",
-    "nettack_one": "Nettack-One",
-    "nettack_multi": "Nettack-Multi",
-    "mettack": "Mettack",
-    "prbcd": "PRBCD",
-    "jaccard": "Jaccard",
-    "svd": "SVD",
-    "gnnguard": "GNNGuard",
-    "prognn": "Pro-GNN",
-    "lfr": "LFR",
-    "lfr_noshare": "LFR-NoShare",
-    "lfr_screen": "lfr_screen (ours)",
+    name: str(card["title"])
+    for group in GROUPS
+    for name, card in shipped(group).items()
+    if card["title"] and name != "none"
 }
 
 #: Nodes, edges, classes, features, density.
@@ -58,6 +40,18 @@ TABLE_11 = {
     ("wisconsin", "jknet"): (0.488, 0.433, 0.509, 0.469, 0.523, 0.483),
     ("chameleon", "gcn"): (0.496, 0.395, 0.488, 0.472, 0.516, 0.446),
     ("chameleon", "jknet"): (0.494, 0.386, 0.461, 0.441, 0.553, 0.465),
+}
+#: The ± that it prints, in the same order.
+SPREADS_9 = {
+    ("cora", "gcn"): (0.010, 0.012, 0.012),
+    ("citeseer", "gcn"): (0.012, 0.012, 0.015),
+    ("amazon_photo", "gcn"): (0.012, 0.015, 0.015),
+}
+SPREADS_11 = {
+    ("wisconsin", "gcn"): (0.013, 0.067, 0.016, 0.063, 0.019, 0.033),
+    ("wisconsin", "jknet"): (0.014, 0.023, 0.022, 0.031, 0.058, 0.025),
+    ("chameleon", "gcn"): (0.014, 0.012, 0.011, 0.010, 0.032, 0.021),
+    ("chameleon", "jknet"): (0.013, 0.027, 0.012, 0.021, 0.039, 0.026),
 }
 #: The settings that make a defense the one that the paper's columns mean.
 AS_PUBLISHED = {

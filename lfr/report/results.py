@@ -43,12 +43,12 @@ def results_table(rows: Sequence[Row]) -> pd.DataFrame:
 
 def targets_table(rows: Sequence[Row]) -> pd.DataFrame:
     names = [*CELL, "seed", "split_seed", "key"]
-    records = [
-        {name: row[name] for name in names} | target | {"flips": len(target["flips"])}
-        for row in rows
-        for target in row.get("targets", ())
-    ]
-    return pd.DataFrame(records, columns=[*names, *TARGET_DETAILS])
+    targeted = [row for row in rows if row.get("targets")]
+    cells = pd.DataFrame(targeted, columns=names)
+    cells = cells.loc[cells.index.repeat([len(row["targets"]) for row in targeted])]
+    targets = [target for row in targeted for target in row["targets"]]
+    details = {name: [target[name] for target in targets] for name in TARGET_DETAILS}
+    return cells.assign(**details | {"flips": list(map(len, details["flips"]))})
 
 
 def summary(rows: Sequence[Row]) -> str:

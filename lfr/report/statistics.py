@@ -1,20 +1,39 @@
-"""Paired differences between two variants, with 95 % intervals."""
+"""Paired differences between two variants, with 95 % intervals.
+
+Seeds, targets and backbones share a split and its attack, so the split is the independent unit.
+"""
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from statistics import fmean, stdev
+from functools import lru_cache
+from statistics import fmean
 
 from scipy.special import stdtrit
 
-from lfr.report.variants import Results, Variant, preferred, spelled
+from lfr.report.variants import Results, Variant, preferred, spelled, substance
 
 #: Settings that may differ between a defense and the baseline it is paired with.
-_OWN = ("defense.", "protocol.adjacency", "protocol.lfr_")
+OWN = ("defense.", "protocol.adjacency", "protocol.lfr_")
+#: Runs that agree exactly are taken to have this standard deviation: a few test nodes.
+LEAST_SPREAD = 0.001
+#: If n targets all agree, 3/n of their like may still differ. This is that, as n standard errors.
+LEAST_TARGET_ERROR = 1.5
+#: A change of accuracy smaller than this counts as none.
+NEGLIGIBLE = 0.01
+#: A quarter of the targets are borderline, and training again may lose half of those.
+TARGET_NOISE = 0.125
 
 #: What is observed: (split, node) for a target, (split, seed) for a run under a global attack.
 Unit = tuple[int, int]
+_Outcomes = dict[tuple[Unit, int, str], float]  # by unit, seed, and the content of the split
+
+
+def spread(values: Sequence[float]) -> float:
+    """The sample standard deviation."""
+    mean = fmean(values)
+    return math.sqrt(sum((value - mean) ** 2 for value in values) / (len(values) - 1))
 
 
 @dataclass(frozen=True)
@@ -23,14 +42,19 @@ class Estimate:
     count: int
     error: float | None = None  # the standard error; None from a single observation
     freedom: float = 0.0
-    graph: str = field(default="", compare=False)  # the hash of the data that its targets are in
+    graph: str = field(default="", compare=False)  # the hash of the data that it is about
     targets: Mapping[Unit, float] = field(default_factory=dict, compare=False, repr=False)
+    splits: Mapping[int, float] = field(default_factory=dict, compare=False, repr=False)
+    unit: str = field(default="", compare=False)  # what the interval takes as independent
 
     @classmethod
     def of(cls, values: Sequence[float]) -> "Estimate":
         count = len(values)
-        error = stdev(values) / math.sqrt(count) if count > 1 else None
+        error = max(spread(values), LEAST_SPREAD) / math.sqrt(count) if count > 1 else None
         return cls(fmean(values), count, error, count - 1)
+
+    def at_least(self, error: float) -> "Estimate":
+        return self if self.error is None else replace(self, error=max(self.error, error))
 
     @property
     def interval(self) -> tuple[float, float] | tuple[None, None]:
@@ -41,72 +65,96 @@ class Estimate:
         return self.mean - half, self.mean + half
 
 
-def _independent_terms(estimates: Iterable[Estimate]) -> Iterator[tuple[float, float]]:
-    """The variance and freedom of each independent term in the sum of the estimates."""
-    by_graph = defaultdict(list)
-    for estimate in estimates:
-        if estimate.targets:
-            by_graph[estimate.graph].append(estimate)
-        else:
-            yield (estimate.error or 0.0) ** 2, estimate.freedom
-    # Backbones can share targets and flips, so a target's deviations add before squaring.
-    for related in by_graph.values():
-        deviations: dict[Unit, float] = defaultdict(float)
-        for estimate in related:
-            scale = math.sqrt(estimate.count * estimate.freedom)
-            for target, value in estimate.targets.items():
-                deviations[target] += (value - estimate.mean) / scale
-        yield sum(d**2 for d in deviations.values()), min(e.freedom for e in related)
+def _target_floor(estimates: Iterable[Estimate]) -> float:
+    count = sum(len(estimate.targets) for estimate in estimates)
+    return LEAST_TARGET_ERROR / count if count else 0.0
+
+
+def _on_one_graph(related: Sequence[Estimate]) -> Estimate:
+    """Their mean on each split that they all have, and then over those splits."""
+    shared = set.intersection(*(set(estimate.splits) for estimate in related))
+    means = [fmean(estimate.splits[split] for estimate in related) for split in sorted(shared)]
+    if not means:
+        return Estimate.of([fmean(estimate.mean for estimate in related)])
+    return Estimate.of(means).at_least(_target_floor(related))
 
 
 def combined(estimates: Iterable[Estimate]) -> Estimate | None:
-    """The plain mean of those that have an error, with Welch and Satterthwaite's freedom."""
-    usable = [estimate for estimate in estimates if estimate.error is not None]
-    if not usable:
+    """The mean over graphs, with Welch and Satterthwaite's freedom.
+
+    It speaks of new splits of these graphs. If one has a single split, the graph is the unit.
+    """
+    by_graph, terms = defaultdict(list), []
+    for estimate in estimates:
+        if estimate.splits:
+            by_graph[estimate.graph].append(estimate)
+        elif estimate.error is not None:
+            terms.append(estimate)
+    terms += map(_on_one_graph, by_graph.values())
+    if not terms:
         return None
-    terms = list(_independent_terms(usable))
-    total = sum(variance for variance, _ in terms)
-    spread = sum(variance**2 / freedom for variance, freedom in terms)
-    freedom = total**2 / spread if spread else 1.0
-    error = math.sqrt(total) / len(usable)
-    return Estimate(fmean(estimate.mean for estimate in usable), len(usable), error, freedom)
+    if any(term.error is None for term in terms):
+        floor = _target_floor(e for related in by_graph.values() for e in related)
+        return replace(Estimate.of([term.mean for term in terms]).at_least(floor), unit="graph")
+    variances = [(term.error or 0.0) ** 2 for term in terms]
+    freedom = sum(variances) ** 2 / sum(
+        v**2 / t.freedom for v, t in zip(variances, terms, strict=True)
+    )
+    error = math.sqrt(sum(variances)) / len(terms)
+    return Estimate(fmean(term.mean for term in terms), len(terms), error, freedom, unit="split")
 
 
-def _outcomes(variant: Variant) -> dict[tuple[Unit, int], float]:
-    """By unit and seed."""
+@lru_cache(maxsize=64)
+def _outcomes(variant: Variant) -> _Outcomes:
     found = {}
     for row in variant.finished:
         split, seed = row["split_seed"], row["seed"]
         for target in row.get("targets") or [{"node": seed, "correct": row["accuracy"]}]:
-            found[(split, target["node"]), seed] = float(target["correct"])
+            found[(split, target["node"]), seed, row["split"]] = float(target["correct"])
     return found
 
 
-def _by_unit(variant: Variant, values: dict[tuple[Unit, int], float]) -> Estimate | None:
-    """Seeds of one target meet the same flips, so they are averaged and count once."""
-    units = defaultdict(list)
-    for (unit, _), value in values.items():
+def _by_unit(variant: Variant, values: _Outcomes) -> Estimate | None:
+    """Over splits. With one split, over its seeds or targets, which speaks of that split alone."""
+    units, by_split = defaultdict(list), defaultdict(list)
+    for (unit, *_), value in values.items():
         units[unit].append(value)
     if not units:
         return None
-    means = {unit: fmean(seeds) for unit, seeds in units.items()}
+    means = {unit: fmean(seeds) for unit, seeds in units.items()}  # a target's seeds count once
+    for (split, _), mean in means.items():
+        by_split[split].append(mean)
+    splits = {split: fmean(found) for split, found in by_split.items()}
     targets = means if variant.finished[0].get("targets") else {}
-    return replace(Estimate.of([*means.values()]), graph=variant.name("data"), targets=targets)
+    estimate = Estimate.of([*(splits if len(splits) > 1 else means).values()])
+    estimate = replace(
+        estimate,
+        count=len(means),
+        graph=variant.name("data"),
+        targets=targets,
+        splits=splits,
+        unit="split" if len(splits) > 1 else "target" if targets else "seed",
+    )
+    return estimate.at_least(_target_floor([estimate]))
 
 
+@lru_cache(maxsize=64)
 def pooled(variant: Variant) -> Estimate | None:
     return _by_unit(variant, _outcomes(variant))
 
 
+@lru_cache(maxsize=4096)
 def paired(variant: Variant, baseline: Variant) -> Estimate | None:
     """Over the splits, seeds and targets that both have."""
     ours, theirs = _outcomes(variant), _outcomes(baseline)
     return _by_unit(variant, {key: ours[key] - theirs[key] for key in ours if key in theirs})
 
 
-def context(variant: Variant) -> str:
+@lru_cache(maxsize=4096)
+def context(variant: Variant, without: tuple[str, ...] = ()) -> str:
     """All of a variant but its defense: two variants are comparable if this is equal."""
-    return spelled({k: v for k, v in variant.settings.items() if not k.startswith(_OWN)})
+    settings = substance(variant.settings)
+    return spelled({k: v for k, v in settings.items() if not k.startswith((*OWN, *without))})
 
 
 class Baselines:
@@ -114,14 +162,41 @@ class Baselines:
 
     def __init__(self, results: Results, defense: str = "none") -> None:
         self._index: dict[tuple[str, ...], Variant] = {}
+        self._clean: dict[tuple[str, ...], Variant] = {}
         for variant in preferred(results.find(defense=defense)):
             if variant.matches({"protocol.adjacency": "normalized"}):
-                self._index.setdefault(self._place(variant), variant)
+                for named in (True, False):
+                    self._index.setdefault(self._place(variant, named), variant)
+                if variant.name("attack") == "none":
+                    self._clean.setdefault(self._unattacked(variant), variant)
 
     @staticmethod
-    def _place(variant: Variant) -> tuple[str, ...]:
-        return *map(variant.name, ("dataset", "backbone", "attack", "protocol")), context(variant)
+    def _place(variant: Variant, named: bool) -> tuple[str, ...]:
+        """The data goes by its content. Of several names for it, the variant's own comes first."""
+        groups = ("backbone", "attack", "protocol", *(["dataset"] if named else []))
+        return *map(variant.name, groups), context(variant)
+
+    @staticmethod
+    def _unattacked(variant: Variant) -> tuple[str, ...]:
+        names = map(variant.name, ("backbone", "protocol"))
+        return *names, context(variant, ("attack.", "flips"))
+
+    def of(self, variant: Variant) -> Variant | None:
+        return self._index.get(self._place(variant, True)) or self._index.get(
+            self._place(variant, False)
+        )
 
     def gain(self, variant: Variant) -> Estimate | None:
-        baseline = self._index.get(self._place(variant))
+        baseline = self.of(variant)
         return paired(variant, baseline) if baseline and baseline is not variant else None
+
+    def is_hurt(self, variant: Variant) -> bool | None:
+        """Whether its attack costs the baseline more than noise. None if no rows can tell."""
+        attacked = self.of(variant)
+        if not attacked or variant.name("attack") == "none" or not (left := pooled(attacked)):
+            return None
+        if left.targets:  # each of them was right before the attack
+            return 1 - left.mean > TARGET_NOISE
+        clean = self._clean.get(self._unattacked(attacked))
+        harm = clean and paired(clean, attacked)
+        return harm.mean > max(NEGLIGIBLE, 2 * (harm.error or 0)) if harm else None

@@ -1,19 +1,26 @@
-"""A table as entries, and its forms: CSV with every variant, Markdown and LaTeX with one."""
+"""A table as entries, and its forms: CSV, Markdown and LaTeX."""
 
-import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from statistics import fmean, stdev
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from statistics import fmean
 from typing import Any
 
 import pandas as pd
 
 from lfr.experiment.store import Row
-from lfr.report.paper import title
+from lfr.report import typesetting
+from lfr.report.cards import Cards
+from lfr.report.statistics import spread
+from lfr.report.typesetting import Grid
 from lfr.report.variants import Variant
 
 NOT_RUN = "not run"
 UNDEFINED = "undefined"  # it ran, but there was nothing to measure
+ABSENT = "–"  # in a table of whatever was run, nothing is owed
+
+Place = tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,23 @@ class Entry:
     paper: float | None = None
     extra: dict[str, float | str | None] = field(default_factory=dict)
     digits: int = 3
+    paper_std: float | None = None
+    context: str = ""  # those of its settings that are not its defense's, and its split
+    contest: str = ""  # entries with the same one are ranked against each other
+    cost: str = ""  # what it would take to run
+
+    @cached_property
+    def place(self) -> tuple[Place, str]:
+        return tuple(self.line.items()), self.column
+
+    @property
+    def agrees(self) -> bool | None:
+        """Whether the two mean ± spread ranges meet, to the printed digits."""
+        if self.difference is None:
+            return None
+        return (
+            abs(self.difference) <= (self.std or 0) + (self.paper_std or 0) + 0.5 / 10**self.digits
+        )
 
     @property
     def difference(self) -> float | None:
@@ -45,9 +69,15 @@ class Entry:
             words.append(f"[{number(self.extra['low'])}, {number(self.extra['high'])}]")
         if self.status == "partial":
             words.append("(partial)")
+        if self.cost:
+            words.append(f"({self.cost})")
         if self.paper is not None:
-            gap = "" if self.difference is None else f", {number(self.difference, '+')}"
-            words.append(f"(paper {number(self.paper)}{gap})")
+            theirs = number(self.paper) + (f" ± {number(self.paper_std)}" if self.paper_std else "")
+            if self.difference is not None:
+                theirs += (
+                    f", {number(self.difference, '+')}, {'agrees' if self.agrees else 'differs'}"
+                )
+            words.append(f"(paper {theirs})")
         return " ".join(words)
 
 
@@ -61,19 +91,23 @@ def summarise(variant: Variant, value: Callable[[Row], float | None]) -> dict[st
     return {
         "status": ("partial" if others else "ok") if values else unfinished,
         "mean": fmean(values) if values else None,
-        "std": stdev(values) if len(values) > 1 else None,
+        "std": spread(values) if len(values) > 1 else None,
         "runs": len(values),
         "reason": others[0]["reason"] if others else "",
     }
 
 
-@dataclass(frozen=True)
-class Grid:
-    """A table laid out for reading: each cell is its text and the number of its footnote, or 0."""
-
-    header: list[str]
-    lines: list[list[tuple[str, int]]]
-    footnotes: list[str]
+def _ranks(entries: Iterable[Entry]) -> dict[tuple[Place, str], int]:
+    """1 for the best of a contest, and 2 for the second of three or more; as printed, with ties."""
+    contests = defaultdict(list)
+    for entry in entries:
+        if entry.contest and entry.mean is not None:
+            contests[entry.contest].append((round(entry.mean, entry.digits), entry.place))
+    ranks: dict[tuple[Place, str], int] = {}
+    for scores in contests.values():
+        leading = sorted({score for score, _ in scores}, reverse=True)[: min(2, len(scores) - 1)]
+        ranks |= {place: leading.index(score) + 1 for score, place in scores if score in leading}
+    return ranks
 
 
 @dataclass(frozen=True)
@@ -82,87 +116,96 @@ class Table:
     caption: str
     entries: Sequence[Entry]  # of those in one place, the first is the one shown
     note: str = ""
+    cards: Cards = field(default_factory=Cards)
+    absent: str = NOT_RUN  # for a place without an entry
+    columns: Sequence[str] = ()  # their order, if not that of the entries
+    sequel: Sequence["Table"] = ()  # set below it
+    records: pd.DataFrame | None = None  # its CSV, if that is not a list of its entries
 
     def frame(self) -> pd.DataFrame:
-        fields = ("column", "status", "mean", "std", "runs", "paper", "difference")
+        if self.records is not None:
+            return self.records
+        fields = ["column", "status", "mean", "std", "runs", "paper", "difference"]
+        if any(entry.paper is not None for entry in self.entries):
+            fields += ["paper_std", "agrees"]
         records = [
             entry.line
             | {name: getattr(entry, name) for name in fields}
             | entry.extra
-            | {"settings": entry.settings, "reason": entry.reason}
+            | {"settings": entry.settings, "reason": entry.reason or entry.cost}
             for entry in self.entries
         ]
         return pd.DataFrame(records, columns=None if records else [*fields, "settings", "reason"])
 
+    def _shown(self) -> dict[tuple[Place, str], Entry]:
+        return {entry.place: entry for entry in reversed(self.entries)}
+
     def grid(self) -> Grid:
-        shown: dict[tuple[tuple[str, str], ...], dict[str, Entry]] = {}
-        for entry in self.entries:
-            shown.setdefault(tuple(entry.line.items()), {}).setdefault(entry.column, entry)
-        columns = list(dict.fromkeys(entry.column for entry in self.entries))
+        shown = self._shown()
+        places = list(dict.fromkeys(entry.place[0] for entry in self.entries))
+        columns = list(self.columns or dict.fromkeys(entry.column for entry in self.entries))
         keys = list(self.entries[0].line) if self.entries else []
-        if {dict(line).get("protocol") for line in shown} == {"paper"}:
+        if {dict(line).get("protocol") for line in places} == {"paper"}:
             keys.remove("protocol")
+        alike = Counter((entry.place, entry.context) for entry in self.entries)
+        counts = Counter(entry.place for entry in self.entries)
         footnotes: dict[str, int] = {}
 
         def cell(entry: Entry | None) -> tuple[str, int]:
             if entry is None:
-                return NOT_RUN, 0
-            note = "; ".join(filter(None, [entry.settings, entry.reason]))
+                return self.absent, 0
+            here, notes = alike[entry.place, entry.context], [entry.settings, entry.reason]
+            notes += [f"{here - 1} more variant(s) in the CSV"] * (here > 1)
+            notes += ["other splits or settings are listed below"] * (counts[entry.place] > here)
+            note = typesetting.without_folders("; ".join(filter(None, notes)))
             return entry.text(), footnotes.setdefault(note, len(footnotes) + 1) if note else 0
 
         lines = [
-            [(title(dict(line)[key], "No attack"), 0) for key in keys]
-            + [cell(entries.get(column)) for column in columns]
-            for line, entries in shown.items()
+            [
+                (typesetting.without_folders(self.cards.title(key, dict(line)[key])), 0)
+                for key in keys
+            ]
+            + [cell(shown.get((line, column))) for column in columns]
+            for line in places
         ]
-        return Grid([key.capitalize() for key in keys] + columns, lines, list(footnotes))
+        ranks = {
+            (places.index(line), len(keys) + columns.index(column)): rank
+            for (line, column), rank in _ranks(shown.values()).items()
+        }
+        return Grid([key.capitalize() for key in keys] + columns, lines, list(footnotes), ranks)
+
+    def parts(self) -> list["Table"]:
+        """Itself, and a table of the entries that are on another split or setting than it shows."""
+        shown = self._shown()
+        others = [
+            replace(
+                entry,
+                line=entry.line | {"settings": entry.context or "as shipped"},
+                settings=" ".join(
+                    w for w in entry.settings.split(" ") if w not in entry.context.split(" ")
+                ),
+                context="",
+                paper=None,
+            )
+            for entry in self.entries
+            if entry.context != shown[entry.place].context
+        ]
+        order = dict.fromkeys(entry.column for entry in self.entries)
+        more = Table(
+            f"{self.name}_others",
+            f"{self.caption}, on other splits or settings",
+            others,
+            cards=self.cards,
+            absent=ABSENT,
+            columns=[column for column in order if any(e.column == column for e in others)],
+        )
+        return [self, *([more] if others else []), *self.sequel]
 
     def markdown(self) -> str:
-        def plain(text: str) -> str:
-            return re.sub(r"([\\`*_|<>\[\]&])", r"\\\1", " ".join(text.split()))
-
-        grid = self.grid()
-        rows = [list(map(plain, grid.header)), ["---"] * len(grid.header)]
-        rows += [
-            [plain(t) + (f"<sup>{n}</sup>" if n else "") for t, n in line] for line in grid.lines
-        ]
-        body = "\n".join(f"| {' | '.join(row)} |" for row in rows) if grid.lines else "Not run."
-        notes = [f"<sup>{n}</sup> {plain(text)}" for n, text in enumerate(grid.footnotes, 1)]
-        parts = [f"**{plain(self.caption)}**", body, plain(self.note), *notes]
-        return "\n\n".join(filter(None, parts)) + "\n"
+        return "\n".join(typesetting.markdown(t.grid(), t.caption, t.note) for t in self.parts())
 
     def latex(self) -> str:
         """It needs the booktabs and graphicx packages."""
-        special = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-        special |= {
-            "±": r"$\pm$",
-            "<": "$<$",
-            ">": "$>$",
-            "|": "$|$",
-            "α": r"$\alpha$",
-            "Â": r"\^A",
-        }
-        special |= {character: "\\" + character for character in "&%$#_{}"}
-
-        def plain(text: str) -> str:
-            return " ".join(text.split()).translate(str.maketrans(special))
-
-        grid = self.grid()
-        rows = [
-            " & ".join(plain(t) + (f"$^{{{n}}}$" if n else "") for t, n in line)
-            for line in grid.lines
-        ]
-        notes = [f"$^{{{n}}}${plain(text)}." for n, text in enumerate(grid.footnotes, 1)]
-        lines = [
-            r"\begin{table}",
-            rf"\caption{{{' '.join([plain(self.caption) + '.', plain(self.note), *notes])}}}",
-            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            rf"\begin{{tabular}}{{{'l' * max(1, len(grid.header))}}}",
-            r"\toprule",
-            " & ".join(map(plain, grid.header or ["Not run"])) + r" \\ \midrule",
-            *(row + r" \\" for row in rows),
-            r"\bottomrule",
-            r"\end{tabular}}",
-            r"\end{table}",
-        ]
-        return "\n".join(lines) + "\n"
+        return "\n".join(
+            typesetting.latex(t.grid(), t.caption, t.note, t.name) for t in self.parts()
+        )

@@ -10,10 +10,14 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from lfr.experiment.schema import CONF, GROUPS
+from lfr.core.settings import LATER
+from lfr.experiment.inputs import DIVIDING, file_flips
+from lfr.experiment.schema import CONF, GROUPS, built_in_keys, class_named
 from lfr.experiment.store import Row
+from lfr.report.cards import Cards
 
 
+@functools.cache
 def _yaml(group: str, name: str) -> dict[Any, Any]:
     path = CONF / group / f"{name}.yaml"
     content: Any = OmegaConf.to_container(OmegaConf.load(path)) if path.is_file() else {}
@@ -25,19 +29,54 @@ def _yaml(group: str, name: str) -> dict[Any, Any]:
 def _shipped(names: tuple[str, ...]) -> dict[str, Any]:
     """The settings that these choices, one for each of `GROUPS`, have with no override."""
     chosen = dict(zip(GROUPS, names, strict=True))
-    tree = {group: _yaml(group, name) for group, name in chosen.items()}
+    tree = {group: dict(_yaml(group, name)) for group, name in chosen.items()}
     tree["dataset"].setdefault("released_adjacency", "raw")
     tree["protocol"] = _yaml("protocol", "paper") | tree["protocol"]
     tuned = _yaml("tuned", f"{chosen['defense']}_{chosen['dataset']}")
     resolved: Any = OmegaConf.to_container(OmegaConf.merge(tree, tuned), resolve=True)
-    return {f"{group}.{key}": value for group in GROUPS for key, value in resolved[group].items()}
+    found = {f"{group}.{key}": value for group in GROUPS for key, value in resolved[group].items()}
+    targets = {group: resolved[group].get("_target_") for group in GROUPS}
+    return found | {f"{g}.version": class_named(g, t).version for g, t in targets.items() if t}
+
+
+@functools.cache
+def _later_keys() -> set[str]:
+    """A row has one of these only if it was changed."""
+    return {
+        f"{group}.{key}"
+        for group in GROUPS
+        for key, kind in built_in_keys(group).items()
+        if LATER in kind.model_fields[key].metadata
+    }
+
+
+def _content(row: Row) -> dict[str, str]:
+    """The hashes of what its settings name only by a path or a class."""
+    content = {f"{group}.code": code for group, code in row.get("sources", {}).items()}
+    if row["settings"].get("dataset.split"):
+        content["split"] = row["split"]
+    if flips := file_flips(row):
+        content["flips"] = flips
+    return content | {"data": row["data"]}
+
+
+def substance(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Without the settings that only say where or how to read something whose hash is there."""
+    located = {"dataset.split", "attack.path" if "flips" in settings else ""}
+    return {
+        key: value
+        for key, value in settings.items()
+        if key not in located and (key in DIVIDING or not key.startswith("dataset."))
+    }
 
 
 def spelled(settings: Mapping[str, Any]) -> str:
     """As overrides."""
 
     def word(value: Any) -> str:
-        return f"{value:g}" if isinstance(value, float) else json.dumps(value).strip('"')
+        if isinstance(value, str):
+            return value
+        return f"{value:g}" if isinstance(value, float) else json.dumps(value)
 
     return " ".join(f"{key}={word(value)}" for key, value in sorted(settings.items()))
 
@@ -54,17 +93,28 @@ class Variant:
         """All that its rows have in common, besides the names."""
         row = self.rows[0]
         versions = {f"{group}.version": v for group, v in row["method_versions"].items()}
-        return row["settings"] | versions | {"data": row["data"]}
+        return row["settings"] | versions | _content(row)
 
     @cached_property
     def overrides(self) -> dict[str, Any]:
         """Where it departs from the shipped configuration."""
         shipped = _shipped(tuple(map(self.name, GROUPS)))
         return {
-            key: value for key, value in self.settings.items() if shipped.get(key, value) != value
+            key: value
+            for key, value in self.settings.items()
+            if shipped.get(key, value) != value or (key in _later_keys() and key not in shipped)
         }
 
-    @property
+    def is_as_shipped(self, key: str) -> bool:
+        return key in _shipped(tuple(map(self.name, GROUPS))) and key not in self.overrides
+
+    @cached_property
+    def splits(self) -> int:
+        """Among its finished rows. A split from a file is one, however often it is attacked."""
+        given = self.settings.get("dataset.split") or self.rows[0].get("split_given")
+        return len({(row["split"], None if given else row["split_seed"]) for row in self.finished})
+
+    @cached_property
     def finished(self) -> list[Row]:
         return [row for row in self.rows if row["status"] == "ok"]
 
@@ -107,13 +157,17 @@ def label(variant: Variant, rivals: Iterable[Variant], implied: Iterable[str] = 
 class Results:
     """All stored rows, as variants that are found by their names."""
 
-    def __init__(self, rows: Iterable[Row]) -> None:
-        grouped = defaultdict(list)
+    def __init__(self, rows: Iterable[Row], cards: Cards | None = None) -> None:
+        self.cards = cards or Cards()
+        grouped, spellings = defaultdict(list), {}
         for row in rows:
             names = (row["measure"], *(row.get(group, "") for group in GROUPS))
-            same = [row["settings"], row["method_versions"], row["data"]]
-            same.append(row["split"] if row["settings"].get("dataset.split") else None)
-            grouped[names, json.dumps(same, sort_keys=True)].append(row)
+            content = _content(row)
+            same = row["settings"], row["method_versions"], content
+            if (text := repr(same)) not in spellings:
+                settings = substance(row["settings"] | content)
+                spellings[text] = json.dumps([settings, row["method_versions"]], sort_keys=True)
+            grouped[names, spellings[text]].append(row)
         self._variants: dict[tuple[str, ...], list[Variant]] = defaultdict(list)
         for (names, _), members in sorted(grouped.items()):
             self._variants[names].append(Variant(sorted(members, key=lambda row: row["seed"])))

@@ -1,16 +1,20 @@
 """The paper's claims, each judged from the rows of `protocol=paper`."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 
 from lfr.report import paper
 from lfr.report.accuracy_tables import Column
-from lfr.report.statistics import Baselines, Estimate, combined
+from lfr.report.statistics import NEGLIGIBLE, Baselines, Estimate, combined
 from lfr.report.variants import Results
 
-#: A loss of clean accuracy smaller than this counts as none.
-NEGLIGIBLE = 0.01
+Names = tuple[str, ...]  # the titles of a graph, a backbone, and perhaps an attack
+POPULATIONS = {
+    "split": "new splits of these graphs, each attacked afresh",
+    "graph": "graphs like these, as each has one split",
+}
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,8 @@ class Verdict:
     bar: float  # the claim is that the gain exceeds this
     gain: Estimate | None
     basis: list[str]  # the comparisons that went in
+    scope: str = ""  # their graphs, each with its backbones and splits
+    left_out: str = ""
 
     @property
     def word(self) -> str:
@@ -35,7 +41,34 @@ class Verdict:
             "verdict": self.word,
             **numbers,
             "basis": "; ".join(self.basis),
+            "scope": self.scope,
+            "population": POPULATIONS[self.gain.unit] if self.gain and low is not None else "",
+            "left_out": self.left_out,
         }
+
+
+def _balanced(gains: dict[Names, Estimate]) -> dict[Names, Estimate]:
+    """On each graph, the comparisons with the most splits. A single one counts only if all are."""
+    fullest: dict[str, set[int]] = {}
+    for (graph, *_), gain in gains.items():
+        fullest[graph] = max(fullest.get(graph, set()), set(gain.splits), key=len)
+    fewest = min(2, max(map(len, fullest.values()), default=0))
+    return {
+        names: gain
+        for names, gain in gains.items()
+        if set(gain.splits) == fullest[names[0]] and len(gain.splits) >= fewest
+    }
+
+
+def _listed(comparisons: Iterable[Names], splits: Mapping[str, list[int]] | None = None) -> str:
+    by_graph = defaultdict(list)
+    for graph, *rest in comparisons:
+        by_graph[graph].append(" ".join(rest))
+    return "; ".join(
+        f"{graph} ({', '.join(parts)})"
+        + (f" on split {', '.join(map(str, splits[graph]))}" if splits else "")
+        for graph, parts in by_graph.items()
+    )
 
 
 def verdicts(results: Results) -> list[Verdict]:
@@ -48,14 +81,27 @@ def verdicts(results: Results) -> list[Verdict]:
         baselines: Baselines = plain,
         bar: float = 0.0,
     ) -> Verdict:
-        gains = {}
+        gains, hurt = {}, {}
         for dataset, backbone, attack in product(datasets, paper.BACKBONES, attacks):
             variants = Column("", attack, "lfr").variants(results, (dataset, backbone, "paper"))
-            gain = baselines.gain(variants[0]) if variants else None
-            if gain and gain.error is not None:
+            if variants and (gain := baselines.gain(variants[0])):
                 names = (dataset, backbone, attack) if len(attacks) > 1 else (dataset, backbone)
-                gains[" ".join(paper.title(name, "clean") for name in names)] = gain
-        return Verdict(claim, bar, combined(gains.values()), list(gains))
+                titles = tuple(paper.title(name, "clean") for name in names)
+                gains[titles], hurt[titles] = gain, attack == "none" or plain.is_hurt(variants[0])
+        # Where no clean rows can tell, another backbone on the same graph speaks for this one.
+        doubtful = {names[0] for names in hurt if hurt[names] is False}
+        harmless = {names for names in hurt if not hurt[names] and names[0] in doubtful}
+        used = _balanced({names: gain for names, gain in gains.items() if names not in harmless})
+        reasons = {
+            "the attack is not seen to hurt": harmless,
+            "too few splits": gains.keys() - harmless - used.keys(),
+        }
+        left_out = (f"{why}: {_listed(sorted(names))}" for why, names in reasons.items() if names)
+        splits = {names[0]: sorted(gain.splits) for names, gain in used.items()}
+        basis = [" ".join(names) for names in used]
+        return Verdict(
+            claim, bar, combined(used.values()), basis, _listed(used, splits), ". ".join(left_out)
+        )
 
     return [
         *(judge(f"LFR beats its backbone under {paper.title(a)}", [a]) for a in paper.ATTACKS),

@@ -37,15 +37,22 @@ def write_text(path: Path, text: str) -> None:
         file.write(text.encode())
 
 
-def _inert(value: Any) -> Any:
+def inert(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
 
 def write_csv(path: Path, table: pd.DataFrame) -> None:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    words = [name for name in table if not pd.api.types.is_numeric_dtype(table[name])]
-    safe = table.assign(**{str(name): table[name].map(_inert) for name in words})
-    write_text(path, safe.rename(columns=_inert).to_csv(index=False, lineterminator="\n"))
+    words = [
+        name
+        for name in table
+        if not pd.api.types.is_numeric_dtype(table[name])
+        and any(
+            map(_FORMULA.match, {value for value in table[name].tolist() if isinstance(value, str)})
+        )
+    ]
+    safe = table.assign(**{str(name): table[name].map(inert) for name in words})
+    write_text(path, safe.rename(columns=inert).to_csv(index=False, lineterminator="\n"))
 
 
 def content_digest(*paths: Path) -> str:

@@ -9,6 +9,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor, nn
 
+from lfr.core.errors import Diverged
 from lfr.core.graph import Graph, Split
 from lfr.core.protocol import Protocol, Weights
 from lfr.models.base import Backbone, Network
@@ -104,6 +105,13 @@ class Fit:
     channel: Channel
     state: dict[str, Any]  # the last epoch's parameters and optimiser
     kept_edges: Sequence[np.ndarray] | None = None  # per replica, a mask over `graph.edges`
+
+    def __post_init__(self) -> None:
+        if not all(t.isfinite().all() for t in (self.logits, *self.state.get("parameters", ()))):
+            raise Diverged(
+                "the model's outputs or weights are NaN or infinite. Lower backbone.lr or "
+                "backbone.layers, normalise the adjacency, or scale the features"
+            )
 
     @property
     def predictions(self) -> np.ndarray:

@@ -1,10 +1,11 @@
 import pytest
 import torch
 
+from lfr.command.keys import prepared
 from lfr.experiment.grid import narrowed, points
 from lfr.experiment.schema import CONF, GROUPS
 from lfr.runtime.resources import select_device
-from tests.helpers import TINY, run
+from tests.helpers import ROOT, TINY, run
 
 
 @pytest.mark.parametrize(
@@ -17,7 +18,15 @@ from tests.helpers import TINY, run
         ),
         ("defense.alpha=2", "defense.alpha=2 is not valid"),
         ("defense=lfr defense.d=10,101", "defense.d=101"),
-        ("defense.alpah=1", "defense.alpah"),
+        ("defense.treshold=1", "Did you mean defense.threshold?"),
+        ("defense=jacard", "Did you mean defense=jaccard?"),
+        ("defense=none,jacard", "Did you mean defense=jaccard?"),
+        ("defence=lfr", "Did you mean defense?"),
+        ("defence.d=1", "Did you mean defense?"),
+        ("sed=1,2", "Did you mean seed?"),
+        ("paths.otu=x", "Did you mean paths.out?"),
+        ("experiment=tabel3", "Did you mean experiment=table3?"),
+        ("table.columns=[colour]", "table.columns"),
         ("+defense.alpah=1", "Did you mean defense.alpha?"),
         ("+sed=1", "Did you mean seed?"),
         ("+paths.otu=x", "Did you mean paths.out?"),
@@ -39,10 +48,51 @@ from tests.helpers import TINY, run
 )
 def test_bad_settings_fail_at_once_and_plainly(tmp_path, overrides, message):
     outcome = run(tmp_path / "out", *overrides.split())
-    assert outcome.status != 0
+    assert outcome.status == 2
     assert message in outcome.text
     assert "Traceback" not in outcome.text
     assert not (outcome.out / "store/rows").exists()
+
+
+@pytest.mark.parametrize(
+    ("overrides", "unread"),
+    [
+        ("attack=nettack_one attack.rate=0.2", "attack.rate"),
+        ("defense=jaccard defense.rank=5,10", "defense.rank"),
+        ("backbone=sgc backbone.hidden=4 protocol.d=5", "backbone.hidden, protocol.d"),
+        ("defense=jaccard,svd defense.rank=5 protocol.threshold=0 dataset.nodes=80", None),
+    ],
+)
+def test_a_key_that_nothing_reads_is_named(tmp_path, overrides, unread):
+    text = run(tmp_path / "out", "task=status", *overrides.split()).text
+    assert f"no selected method reads {unread}," in text if unread else "Warning" not in text
+
+
+@pytest.mark.parametrize("prefix", ["", "++"])
+def test_a_plug_ins_key_works_beside_other_methods(tmp_path, prefix):
+    command = [f"--config-dir={ROOT}/docs/examples/plugin", *TINY, "defense=none,triangles"]
+    outcome = run(tmp_path / "out", *command, f"{prefix}defense.min_shared=0")
+    assert (len(outcome.results), outcome.results.accuracy.nunique()) == (2, 1)
+    assert (
+        "defense.min_shared?"
+        in run(tmp_path / "out", *command, f"{prefix}defense.minshared=0").text
+    )
+
+
+def test_flags_may_stand_anywhere():
+    assert prepared(["a=1", "-m", "--config-dir", "x", "~b"]) == [
+        "-m",
+        "--config-dir",
+        "x",
+        "a=1",
+        "~b",
+    ]
+
+
+def test_a_method_is_added_to_a_grid(tmp_path):
+    command = ["experiment=table3", "dataset=demo", "backbone=gcn", "seed=0", "task=status"]
+    assert "7 cells" in run(tmp_path / "out", *command).text
+    assert "9 cells" in run(tmp_path / "out", *command, "also.defense=lfr_screen,lfr_noshare").text
 
 
 def test_help_lists_every_choice(tmp_path):

@@ -4,14 +4,17 @@ import importlib
 import json
 import pickle
 import shutil
+from collections import Counter
 from functools import reduce
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from lfr.experiment.store import Store
+from lfr.report import write_report
 from tests.helpers import ROOT, TINY, run
 from tests.release import survey
 
@@ -85,6 +88,15 @@ def test_the_store_is_reused_whole_and_keeps_its_columns(pins, out):
     assert not {
         name: lost for name, old in pins["columns"].items() if (lost := {*old} - {*today[name]})
     }
+
+
+def test_the_tables_keep_their_figures(release, out):
+    write_report(out, pages=False)
+    for path in (release / "tables").iterdir():
+        old, new = (pd.read_csv(folder / "tables" / path.name) for folder in (release, out))
+        if "mean" in old:
+            lost = Counter(old["mean"].dropna().round(9)) - Counter(new["mean"].dropna().round(9))
+            assert not lost, path.name
 
 
 def test_todays_code_makes_the_same_attacks_and_rows(release, out):

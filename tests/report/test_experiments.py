@@ -4,6 +4,7 @@ import pandas as pd
 
 from lfr.experiment.schema import CONF
 from lfr.report import write_report
+from scripts import write_docs
 from tests.helpers import ROOT, TINY, run
 
 REFERENCE = ROOT / "outputs/reference"
@@ -11,6 +12,7 @@ REFERENCE = ROOT / "outputs/reference"
 
 def test_every_experiment_runs_on_the_demo_and_fills_its_table(tmp_path):
     names = sorted(path.stem for path in (CONF / "experiment").glob("*.yaml"))
+    names.remove("reference")  # its cells are the others', on more splits
     command = [*TINY, "dataset=demo", "backbone.epochs=2", "attack.targets=2"]
     command += ["seed=0,1", "attack.rate=0.05"]
     assert run(tmp_path / "out", "experiment=adaptive", *command, "backbone=mlp").status == 0
@@ -26,8 +28,10 @@ def test_every_experiment_runs_on_the_demo_and_fills_its_table(tmp_path):
         assert set(own.status) <= {"ok", "baseline", "undefined"}, name
         assert set(frame[frame.dataset != "demo"].status) <= {"not run", "baseline"}
     figures = list((outcome.out / "figures").iterdir())
-    assert len(figures) == 5
-    assert all(path.stat().st_size > 10_000 for path in figures)  # "not run" is far smaller
+    assert len(figures) == 10
+    # A figure that says "not run" is far smaller.
+    assert all(path.stat().st_size > 10_000 for path in figures if path.suffix == ".png")
+    assert all(b"/FontFile2" in path.read_bytes() for path in figures if path.suffix == ".pdf")
     assert (outcome.out / "report.html").read_text().count("data:image/png") == 5
     shared = run(tmp_path / "out", "experiment=table4", *command, "backbone=gcn")
     assert "4 stored, 0 to run" in shared.text
@@ -46,3 +50,11 @@ def test_the_reference_tables_follow_from_its_rows(tmp_path):
     assert len(tables) >= 11
     for table in tables:
         assert (tmp_path / "tables" / table.name).read_bytes() == table.read_bytes(), table.name
+
+
+def test_the_docs_tables_are_the_references():
+    pages = write_docs.rewritten()
+    assert {m[2] for text in pages.values() for m in write_docs.BLOCK.finditer(text)} == {
+        *write_docs.TABLES
+    }
+    assert not [page.name for page, text in pages.items() if page.read_text("utf-8") != text]

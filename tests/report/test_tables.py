@@ -6,7 +6,6 @@ from lfr.report import all_tables
 from lfr.report.page import page
 from lfr.report.statistics import Estimate, combined
 from lfr.report.variants import Results
-from lfr.report.verdicts import verdicts
 
 
 def rows(accuracies, attack="mettack", defense="none", settings=None, **fields):
@@ -39,7 +38,8 @@ def test_mean_deviation_count_and_the_papers_value():
     entry = found.frame().iloc[0]
     assert entry[["mean", "std", "runs", "paper"]].tolist() == pytest.approx([0.8, 0.1, 3, 0.771])
     assert entry.difference == pytest.approx(0.029)
-    assert "| Cora | VanillaGCN | 0.800 ± 0.100 (paper 0.771, +0.029) | not run" in found.markdown()
+    assert "| 0.800 ± 0.100 (paper 0.771 ± 0.010, +0.029, agrees) | not run" in found.markdown()
+    assert "+0.029, differs" in table("table_09", rows([0.79, 0.8, 0.81])).markdown()
     assert r"Cora & VanillaGCN & 0.800 $\pm$ 0.100" in found.latex()
 
 
@@ -76,6 +76,7 @@ def test_nothing_but_seeds_is_ever_averaged():
         ("released", "", 0.2),
     ]
     assert "0.900" not in table("table_03", *groups).markdown()  # never the flattering variant
+    assert "1 more variant(s) in the CSV" in table("table_03", *groups).markdown()
     assert "0.900<sup>1</sup>" in table("table_03", groups[0]).markdown()
     assert set(finished("table_03", lfr(0.1), lfr(0.2, data="e")).settings) == {"data=d", "data=e"}
 
@@ -107,18 +108,19 @@ def test_gains_are_paired_by_seed_and_only_like_with_like():
 
 
 def test_targets_pool_over_splits_and_their_seeds_count_once():
+    saved = [2, 10, 24]  # of 40 targets, on each split
     groups = [
-        rows([outcomes] * 2, "nettack_one", defense, split_seed=split)
+        rows([[1] * right + [0] * (40 - right)] * 2, "nettack_one", defense, split_seed=split)
         for split in range(3)
-        for defense, outcomes in (("none", [1, 0, 0, 0]), ("lfr", [1, 1, 0, 0]))
+        for defense, right in (("none", 10), ("lfr", 10 + saved[split]))
     ]
     frame = finished("controls", *groups).set_index(["model", "column"])
     gain = frame.loc["LFR", "Nettack-One: gain"]
-    expected = stats.ttest_1samp([0, 1, 0, 0] * 3, 0).confidence_interval()
-    assert (gain["mean"], gain.runs, gain.low, gain.high) == pytest.approx((0.25, 12, *expected))
+    expected = stats.ttest_1samp(np.array(saved) / 40, 0).confidence_interval()
+    assert (gain["mean"], gain.runs, gain.low, gain.high) == pytest.approx((0.3, 120, *expected))
     assert frame.loc["GCN", "Nettack-One"]["mean"] == 0.25
-    assert finished("gains", *groups).reason.tolist() == ["pools the targets of 3 splits"]
-    assert finished("gains", *groups[:2]).reason.tolist() == [""]
+    assert finished("gains", *groups).reason.tolist() == ["3 splits"]
+    assert finished("gains", *groups[:2]).reason.tolist() == ["one split"]
 
 
 def test_combining_two_estimates_is_welchs_interval():
@@ -129,39 +131,18 @@ def test_combining_two_estimates_is_welchs_interval():
     )
 
 
-def test_a_target_counts_once_however_many_backbones_meet_it():
-    rng = np.random.default_rng(0)
-    groups, per_target = [], []
-    for dataset in ("cora", "citeseer"):
-        plain = rng.integers(2, size=30)
-        defended = plain | (rng.random((3, 30)) < 0.4)
-        per_target.append((defended - plain).mean(axis=0))
-        for backbone, outcomes in zip(("gcn", "sgc", "gcnii"), defended, strict=True):
-            names = {"dataset": dataset, "data": dataset, "backbone": backbone}
-            groups += rows([plain.tolist()], "nettack_one", **names)
-            groups += rows([outcomes.tolist()], "nettack_one", "lfr", **names)
-    welch = stats.ttest_ind(per_target[0], -per_target[1], equal_var=False).confidence_interval()
-    assert verdicts(Results(groups))[0].gain.interval == pytest.approx(np.array(welch) / 2)
+def test_other_splits_and_budgets_are_listed_below_the_papers_table():
+    groups = [rows([0.71], settings={"attack.rate": 0.1}, split_seed=split) for split in (0, 2)]
+    found = table("table_03", *groups, rows([0.66], settings={"attack.rate": 0.05}))
+    for text in (found.markdown(), found.latex()):
+        assert all(word in text for word in ("seed=2", "attack.rate=0.05", "0.660", "below"))
 
 
-@pytest.mark.parametrize(
-    ("defended", "beats", "costs_nothing"),
-    [
-        ([0.85, 0.86, 0.85], "supported", "supported"),
-        ([0.75, 0.76, 0.75], "contradicted", "contradicted"),
-        ([0.70, 0.90, 0.80], "inconclusive", "inconclusive"),
-        ([0.799, 0.801, 0.80], "inconclusive", "supported"),
-        ([0.99], "inconclusive", "inconclusive"),
-    ],
-)
-def test_verdicts(defended, beats, costs_nothing):
-    found = [
-        row
-        for attack in ("none", "mettack")
-        for row in rows([0.8] * 3, attack) + rows(defended, attack, "lfr")
-    ]
-    words = [verdict.word for verdict in verdicts(Results(found))]
-    assert words == ["inconclusive"] * 2 + [beats, costs_nothing] + ["inconclusive"] * 2
+def test_a_cell_of_prognn_that_did_not_run_gives_its_cost():
+    timed = rows([0], defense="prognn", settings={"defense.epochs": 1000}, epoch_seconds=5.4)
+    text = table("table_01", [timed[0] | {"measure": "epoch_time"}]).markdown()
+    assert text.count("not run (about 2 days)") == 5  # 40 targets of 1.5 hours, for each backbone
+    assert "experiment=table1 defense=prognn dataset=cora backbone=gcn" in text
 
 
 def test_the_adaptive_table_takes_the_worst_attack_of_each_budget():

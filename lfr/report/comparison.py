@@ -1,0 +1,140 @@
+"""Whatever was run, in one table: pooled over splits and seeds, with paired gains."""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from operator import itemgetter
+from typing import Any
+
+import pandas as pd
+
+from lfr.experiment.schema import GROUPS, Layout
+from lfr.report.factors import Compared, compared, short_paths
+from lfr.report.gains import INTERVALS, caveats, interval_fields
+from lfr.report.statistics import Baselines
+from lfr.report.table import ABSENT, Entry, Table, summarise
+from lfr.report.variants import Results, spelled
+
+log = logging.getLogger(__name__)
+
+#: With more columns than this, their settings go down the side.
+MOST_COLUMNS = 10
+FIGURES = ["mean", "std", "runs", "splits", "gain", "low", "high", "attack_hurts"]
+
+
+def _counts(runs: int, splits: int) -> str:
+    return f"{runs} run{'s' * (runs != 1)} on {splits} split{'s' * (splits != 1)}"
+
+
+def _common(items: Sequence[Compared]) -> dict[str, Any]:
+    """The overrides of every variant that has that setting."""
+    changed = {key: value for item in items for key, value in item.variant.overrides.items()}
+    return {
+        key: value
+        for key, value in changed.items()
+        if all(item.variant.settings.get(key, value) == value for item in items)
+        and not key.endswith((".version", ".first_candidates"))
+    }
+
+
+def _note(items: Sequence[Compared], fixed: Sequence[str], common: Mapping[str, Any]) -> str:
+    first = items[0]
+    words = [f"{factor.capitalize()}: {first.label(factor)}." for factor in fixed]
+    short = short_paths(common.values())
+    if common:
+        settings = {k: short.get(v, v) if isinstance(v, str) else v for k, v in common.items()}
+        words.append(f"Settings: {spelled(settings)}.")
+    if any("attack.targets" in item.variant.settings for item in items):
+        words.append("A targeted attack is scored on its targets.")
+    cited = [
+        citation
+        for group in ("attack", "defense")
+        for citation in first.results.cards.citations(group, (i.variant.name(group) for i in items))
+    ]
+    return " ".join([*words, *([f"Sources: {'; '.join(cited)}."] if cited else [])])
+
+
+def comparison(results: Results, layout: Layout | None = None) -> Table:
+    layout, items = layout or Layout(), compared(results)
+    across = list(layout.columns)
+    down = [factor for factor in dict.fromkeys([*layout.rows, *GROUPS]) if factor not in across]
+    factors = [*down, *across]
+    items.sort(key=lambda item: item.rank(factors))
+    constant = [f for f in down if len({item.label(f, factors) for item in items}) == 1]
+    fixed = [f for f in constant if f not in layout.rows and f != "attack"]
+    down = [factor for factor in down if factor not in fixed]
+
+    wide = len({tuple(item.label(f, factors) for f in across) for item in items}) > MOST_COLUMNS
+
+    def column(item: Compared) -> str:
+        apart = [*factors, *item.shown] if wide else factors
+        return ", ".join(item.label(factor, apart) for factor in across) or "Accuracy"
+
+    baselines, undefended = Baselines(results, layout.baseline), Baselines(results)
+    if items and layout.baseline != "none" and not results.find(defense=layout.baseline):
+        log.warning(
+            "Warning: table.baseline=%s has no rows, so there are no gains.", layout.baseline
+        )
+    summaries = {item: summarise(item.variant, itemgetter("accuracy")) for item in items}
+    counts = {
+        item: _counts(s["runs"], item.variant.splits) for item, s in summaries.items() if s["runs"]
+    }
+    usual, common = (
+        max(Counter(counts.values()).items(), key=itemgetter(1), default=("", 0))[0],
+        _common(items),
+    )
+    entries, gains, records = [], [], []
+    for item, fields in summaries.items():
+        variant, line = item.variant, {factor: item.label(factor, factors) for factor in down}
+        if wide:
+            own = (item.words(factor, factors) for factor in across if factor in GROUPS)
+            line["settings"] = " ".join(own).strip() or ABSENT
+        unseen = {
+            k: v for k, v in variant.overrides.items() if k not in item.shown and k not in common
+        }
+        notes = [spelled(unseen), counts.get(item, usual) * (counts.get(item, usual) != usual)]
+        contest = repr([(variant.name(f), item.settings(f)) for f in GROUPS if f != "defense"])
+        settings = "; ".join(filter(None, notes))
+        entries.append(Entry(line, column(item), settings=settings, contest=contest, **fields))
+        gain, is_hurt = baselines.gain(variant), undefended.is_hurt(variant)
+        if gain:
+            gains.append(
+                Entry(line, column(item), reason=caveats(gain, is_hurt), **interval_fields(gain))
+            )
+        low, high = gain.interval if gain else (None, None)
+        records.append(
+            {group: variant.name(group) for group in GROUPS}
+            | {key: variant.settings[key] for key in item.shown}
+            | fields
+            | {"splits": variant.splits, "gain": gain and gain.mean, "low": low, "high": high}
+            | {"attack_hurts": is_hurt, "settings": spelled(variant.overrides)}
+        )
+
+    varying = sorted({key for item in items for key in item.shown})
+    frame = pd.DataFrame(
+        records, columns=[*GROUPS, *varying, *FIGURES, "status", "settings", "reason"], dtype=object
+    )
+    order = list(dict.fromkeys(map(column, sorted(items, key=lambda item: item.rank(across)))))
+    shared: dict[str, Any] = {"cards": results.cards, "absent": ABSENT}
+    notes = list({entry.reason for entry in gains})
+    gained = Table(
+        "comparison_gains",
+        f"Paired gain over {results.cards.title('defense', layout.baseline)}",
+        gains if len(notes) > 1 else [replace(entry, reason="") for entry in gains],
+        INTERVALS + (f" All: {notes[0]}." if len(notes) == 1 else ""),
+        columns=[name for name in order if any(entry.column == name for entry in gains)],
+        **shared,
+    )
+    note = f"Mean ± standard deviation of {usual}, unless a footnote says otherwise. " * bool(usual)
+    note += _note(items, fixed, common) if items else ""
+    return Table(
+        "comparison",
+        "Accuracy",
+        entries,
+        note.strip(),
+        columns=order,
+        sequel=[gained] if gains else [],
+        records=frame,
+        **shared,
+    )

@@ -1,0 +1,115 @@
+"""Write the result tables of the README and the docs from the reference run's CSV files.
+
+Each stands between `<!-- reference: NAME -->` and `<!-- end -->`.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from lfr.report import paper
+from lfr.runtime.files import write_text
+
+ROOT = Path(__file__).resolve().parents[1]
+REFERENCE = ROOT / "outputs/reference"
+BLOCK = re.compile(r"(<!-- reference: (\w+) -->\n).*?(<!-- end -->)", re.S)
+
+
+def _csv(name: str) -> pd.DataFrame:
+    words = dict.fromkeys(("settings", "reason", "left_out", "population"), str)
+    return pd.read_csv(REFERENCE / f"tables/{name}.csv", converters=words)
+
+
+def _markdown(header: Sequence[str], lines: Iterable[Sequence[object]]) -> str:
+    rows = [header, ["---"] * len(header), *lines]
+    return "".join(f"| {' | '.join(map(str, row))} |\n" for row in rows)
+
+
+def _points(value: float) -> str:
+    return f"{100 * value:+.1f}".replace("-", "−")
+
+
+def headline() -> str:
+    """VanillaGCN, undefended / with LFR, over the splits and seeds that both have."""
+    rows = pd.concat(_csv(f"table_{n:02}") for n in (1, 2, 3, 4)).query("runs > 0")
+    rows = rows.query("backbone == 'gcn' and protocol == 'paper'")
+    rows["split"] = rows.settings.str.extract(r"split_seed=(\d+)")[0].fillna("0").to_numpy()
+
+    def cell(dataset: str, attack: str) -> str:
+        wanted = "" if dataset in paper.DATASETS[:2] else "(defense.d=5)?"
+        here = rows[(rows.dataset == dataset) & (rows.attack == attack)]
+        here = here[here.settings.str.fullmatch(rf"{wanted} ?(split_seed=\d+)?")]
+        here = here[(here.defense == "none") | (here.settings.str.contains("d=5") == bool(wanted))]
+        means = here.groupby(["split", "defense"])["mean"].first().unstack()
+        both = means.reindex(columns=["none", "lfr"]).dropna()
+        splits = f" ({len(both)})" if len(both) != 3 else ""
+        return "{:.3f} / {:.3f}".format(*both.mean()) + splits if len(both) else "not run"
+
+    attacks = ("none", *paper.ATTACKS)
+    lines = [[paper.title(d), *(cell(d, attack) for attack in attacks)] for d in paper.DATASETS]
+    return _markdown(["", *(paper.title(attack, "No attack") for attack in attacks)], lines)
+
+
+def _verdict_lines() -> Iterator[list[str]]:
+    for row in _csv("verdicts").to_dict("records"):
+        interval = f" ({_points(row['low'])} to {_points(row['high'])})" * pd.notna(row["low"])
+        scope = f"{row['scope']}. It speaks of {row['population']}." * bool(row["population"])
+        scope += f" Left out, as {row['left_out']}." * bool(row["left_out"])
+        yield [row["claim"], row["verdict"], _points(row["gain"]) + interval, scope]
+
+
+def verdicts() -> str:
+    header = ["The paper's claim", "Verdict", "LFR's gain in points, with its 95 % interval"]
+    return _markdown(header, (line[:3] for line in _verdict_lines()))
+
+
+def verdict_scopes() -> str:
+    return _markdown(["Claim", "Rests on"], (line[::3] for line in _verdict_lines()))
+
+
+def controls() -> str:
+    rows = _csv("controls").query("column == 'Nettack-Multi'").set_index(["dataset", "model"])
+    models = ["GCN, warm start", "GCN on raw A, warm start", "LFR on raw A, warm start"]
+    lines = [
+        [paper.title(dataset), *(f"{rows['mean'][dataset, model]:.2f}" for model in models)]
+        for dataset in paper.DATASETS[:2]
+    ]
+    return _markdown(["Nettack-Multi", *(model.partition(",")[0] for model in models)], lines)
+
+
+def coverage() -> str:
+    """How many of each table's cells have a figure, leaving Pro-GNN aside."""
+
+    def filled(number: int, dataset: str) -> str:
+        rows = _csv(f"table_{number:02}").query("protocol == 'paper' and defense != 'prognn'")
+        cells = rows[rows.dataset == dataset].groupby(["backbone", "column"]).runs.max()
+        return f"{(cells > 0).sum()} of {len(cells)}"
+
+    lines = [
+        [paper.title(d), *(filled(number, d) for number in (1, 2, 3, 4))] for d in paper.DATASETS
+    ]
+    return _markdown(["", *(f"Table {number}" for number in (1, 2, 3, 4))], lines)
+
+
+TABLES: dict[str, Callable[[], str]] = {
+    table.__name__: table for table in (headline, verdicts, verdict_scopes, controls, coverage)
+}
+
+
+def rewritten() -> dict[Path, str]:
+    """Each page as it should read."""
+    return {
+        page: BLOCK.sub(lambda m: m[1] + TABLES[m[2]]() + m[3], page.read_text("utf-8"))
+        for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
+    }
+
+
+def main() -> None:
+    for page, text in rewritten().items():
+        write_text(page, text)
+
+
+if __name__ == "__main__":
+    main()

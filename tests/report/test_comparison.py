@@ -1,0 +1,142 @@
+import re
+import shlex
+import shutil
+import subprocess
+
+import pandas as pd
+import pytest
+
+from lfr.experiment.schema import Layout
+from lfr.report.cards import Cards
+from lfr.report.comparison import comparison
+from lfr.report.variants import Results
+from tests.helpers import ROOT, TINY, run
+from tests.report.test_tables import rows
+from tests.test_api import blocks
+
+PLUG_IN = f"--config-dir={ROOT / 'docs/examples/plugin'}"
+
+
+@pytest.fixture(scope="module")
+def swept(tmp_path_factory):
+    command = ["attack=none,random", "attack.rate=0.1,0.3", "defense=none,jaccard,triangles"]
+    outcome = run(
+        tmp_path_factory.mktemp("sweep") / "out", PLUG_IN, *TINY, *command, "split_seed=0,1,2"
+    )
+    assert outcome.status == 0, outcome.text
+    return outcome
+
+
+def test_its_means_are_those_of_the_rows_and_nothing_reads_not_run(swept):
+    table, keys = (
+        pd.read_csv(swept.out / "tables/comparison.csv"),
+        ["attack", "attack.rate", "defense"],
+    )
+    expected = swept.results.fillna({"attack.rate": 0}).groupby(keys).accuracy.agg(["mean", "std"])
+    found = table.fillna({"attack.rate": 0}).set_index(keys).sort_index()
+    pd.testing.assert_frame_equal(found[["mean", "std"]], expected)
+    assert {*table.runs, *table.splits} == {3}
+    (markdown,) = swept.out.rglob("*.md")
+    assert "not run" not in markdown.read_text()
+    assert all(f"{mean:.3f}" in markdown.read_text() for mean in table["mean"])
+    page = (swept.out / "report.html").read_text()
+    assert re.search("<h2.*?>(.*?)<", page)[1] == "Accuracy"
+    assert ("Triangles: this example" in page, page.count("data:image/png")) == (True, 1)
+    assert b"/FontFile2" in (swept.out / "figures/comparison.pdf").read_bytes()
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_the_latex_compiles_and_fits_the_page(swept, tmp_path):
+    hostile = rows([0], dataset="[a]_%&#$^~", status="failed", reason=r"\input{x} <|>") + rows(
+        [0.5]
+    )
+    (tmp_path / "hostile.tex").write_text(
+        comparison(Results(hostile)).latex().replace("tab:", "x:")
+    )
+    files = [swept.out / "tables/comparison.tex", tmp_path / "hostile.tex"]
+    files += sorted((ROOT / "outputs/reference/tables").glob("[!c]*.tex"))
+    body = "".join(rf"\input{{{file}}}\clearpage " for file in files)
+    preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}"
+    (tmp_path / "paper.tex").write_text(rf"{preamble}\begin{{document}}{body}\end{{document}}")
+    command = ["pdflatex", "-halt-on-error", "-no-shell-escape", "paper.tex"]
+    log = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
+    assert log.returncode == 0, log.stdout
+    assert not re.findall("Overfull.*|Float too large.*", log.stdout)
+    assert r"\newlabel{tab:comparison}" in (tmp_path / "paper.aux").read_text()
+    assert not any(re.search(r"caption\{Table \d", file.read_text()) for file in files)
+
+
+def scored(**means):
+    return [row for name, mean in means.items() for row in rows([mean] * 2, defense=name)]
+
+
+def test_the_best_is_bold_and_the_second_underlined_whichever_way_it_is_turned():
+    results = Results(scored(none=0.5, svd=0.7, mine=0.6) + rows([0.9], "none"))
+    for layout in (Layout(), Layout(columns=["attack"]), Layout(columns=[])):
+        text = comparison(results, layout).latex()
+        assert re.findall(r"\\(textbf|underline)\{([\d.]+)", text) == [
+            ("underline", "0.600"),
+            ("textbf", "0.700"),
+        ]
+    assert (
+        "| Defense | No attack | Mettack |"
+        in comparison(results, Layout(columns="attack")).markdown()
+    )
+    gains = comparison(results, Layout(baseline="svd")).frame().gain.dropna()
+    assert gains.tolist() == pytest.approx([-0.2, -0.1])
+
+
+def test_every_variant_has_a_cell_and_uneven_counts_are_marked():
+    found = [
+        row
+        for rank in range(14)
+        for row in rows(
+            [rank / 20] * (1 + (rank > 0)), defense="svd", settings={"defense.rank": rank}
+        )
+    ]
+    found += rows([0.91], backbone="sgc") + rows([0.92], backbone="sgc", data="other")
+    text = comparison(
+        Results(found + rows([0], defense="lfr", status="failed", reason="boom"))
+    ).markdown()
+    assert all(f"{row['accuracy']:.3f}" in text for row in found)
+    assert all(words in text for words in ("rank=13", "1 run on 1 split", "failed", "boom"))
+
+
+def test_a_plug_in_appears_in_the_adaptive_table(tmp_path):
+    command = ["experiment=adaptive", "also.defense=triangles", "defense=none,triangles"]
+    outcome = run(
+        tmp_path / "out",
+        PLUG_IN,
+        *TINY,
+        *command,
+        "dataset=demo",
+        "attack=prbcd",
+        "attack.adaptive=false",
+    )
+    assert "| Triangles |" in (outcome.out / "tables/adaptive.md").read_text()
+    assert not (outcome.out / "tables/table_01.md").exists()
+
+
+def test_a_copied_card_does_not_pass_for_its_original():
+    card = {"title": "LFR", "colour": "#D55E00"}
+    cards = Cards({"defense mine": card, "defense yours": card | {"title": "Yours"}})
+    assert [cards.title("defense", name) for name in ("lfr", "mine", "yours")] == [
+        "LFR",
+        "mine",
+        "Yours",
+    ]
+    assert len({*cards.colours("defense", ["lfr", "mine", "yours"])}) == 3
+
+
+def test_the_tutorials_commands(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "docs/examples", "docs/examples")
+    assert (
+        blocks("tutorial.md", "python")[0]
+        == (ROOT / "docs/examples/plugin/my_defense.py").read_text()
+    )
+    for command in blocks("tutorial.md", "sh"):
+        words = shlex.split(command.replace("\\\n", "").replace("--config-dir ", "--config-dir="))
+        outcome = run(tmp_path / "outputs", *words[2:], "backbone.epochs=5")
+        assert (outcome.status, "Warning" in outcome.text) == (0, False)
+    assert "gain over Jaccard" in (tmp_path / "outputs/mine/tables/comparison.md").read_text()

@@ -1,0 +1,105 @@
+"""Verdicts and gains are as sure as their splits allow, and no surer."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from lfr.report.statistics import Baselines
+from lfr.report.variants import Results
+from lfr.report.verdicts import verdicts
+from tests.report.test_tables import finished, rows
+
+METTACK, HETEROPHILY = 2, 5
+
+
+def pair(gains, attack="mettack", plain=0.7, **names):
+    """Undefended and LFR rows for `gains` [splits, seeds]."""
+    return [
+        row
+        for split, by_seed in enumerate(gains)
+        for defense, added in (("none", 0 * np.array(by_seed)), ("lfr", np.array(by_seed)))
+        for row in rows((plain + added).tolist(), attack, defense, split_seed=split, **names)
+    ]
+
+
+def on(dataset, backbone="gcn"):
+    return {"dataset": dataset, "data": dataset, "backbone": backbone}
+
+
+@pytest.mark.parametrize(
+    ("spreads", "splits"), [((0.01, 0.01), 3), ((0.02, 0.005, 0.01), 3), ((0.01,) * 3, 1)]
+)
+def test_coverage_with_a_shared_effect_per_split(spreads, splits):
+    rng, trials, covered = np.random.default_rng(0), 600, 0
+    for _ in range(trials):
+        found = []
+        for dataset, spread in zip(("cora", "citeseer", "pubmed"), spreads, strict=False):
+            shared = rng.normal(0.004, spread, (splits, 1))
+            for backbone in ("gcn", "sgc"):
+                found += pair(shared + rng.normal(0, 0.004, (splits, 2)), **on(dataset, backbone))
+        low, high = verdicts(Results(found))[METTACK].gain.interval
+        covered += low <= 0.004 <= high
+    assert 0.93 <= covered / trials < 0.995
+
+
+def test_coverage_over_targets_that_backbones_share():
+    rng, trials, covered = np.random.default_rng(0), 300, 0
+    for _ in range(trials):
+        found = []
+        for dataset, split in ((d, s) for d in ("cora", "citeseer") for s in range(3)):
+            saved = (rng.random(40) < rng.uniform(0.1, 0.5)).tolist()
+            for names in (on(dataset, backbone) for backbone in ("gcn", "sgc")):
+                found += rows([[0] * 40], "nettack_one", split_seed=split, **names)
+                found += rows([saved], "nettack_one", "lfr", split_seed=split, **names)
+        low, high = verdicts(Results(found))[0].gain.interval
+        covered += low <= 0.3 <= high
+    assert covered / trials >= 0.93
+
+
+def test_a_verdict_is_welchs_interval_over_the_splits_and_names_them():
+    cora, citeseer = np.random.default_rng(0).normal(0, 0.02, (2, 2, 3, 4))  # backbone, split, seed
+    found = pair([[0.3]], **on("pubmed")) + pair([[0.3]], **on("cora", "gcnii"))
+    for dataset, gains in (("cora", cora), ("citeseer", citeseer)):
+        found += pair(gains[0], **on(dataset)) + pair(gains[1], **on(dataset, "sgc"))
+    verdict = verdicts(Results(found))[METTACK]
+    welch = stats.ttest_ind(cora.mean((0, 2)), -citeseer.mean((0, 2)), equal_var=False)
+    assert verdict.gain.interval == pytest.approx(np.array(welch.confidence_interval()) / 2)
+    record = verdict.record()
+    assert record["scope"].startswith("Cora (VanillaGCN, SGC) on split 0, 1, 2; Citeseer")
+    assert record["left_out"] == "too few splits: Cora (GCNII); Pubmed (VanillaGCN)"
+    assert "new splits of these graphs" in record["population"]
+
+
+@pytest.mark.parametrize(
+    ("gains", "beats", "costs_nothing"),
+    [
+        ([0.05, 0.06, 0.05], "supported", "supported"),
+        ([-0.05, -0.04, -0.05], "contradicted", "contradicted"),
+        ([-0.1, 0.1, 0], "inconclusive", "inconclusive"),
+        ([-0.001, 0.001, 0], "inconclusive", "supported"),
+        ([0.19], "inconclusive", "inconclusive"),
+    ],
+)
+def test_verdicts(gains, beats, costs_nothing):
+    by_split = [[gain] * 5 for gain in gains]
+    words = [v.word for v in verdicts(Results(pair(by_split) + pair(by_split, "none", 0.8)))]
+    assert words == ["inconclusive"] * 2 + [beats, costs_nothing] + ["inconclusive"] * 2
+
+
+def test_equal_differences_leave_doubt():
+    (seeds,) = finished("gains", pair([[0.01] * 3])).itertuples()
+    assert seeds.low < 0.009 < 0.011 < seeds.high
+    same = [rows([[0, 1] * 20], "nettack_one", defense) for defense in ("none", "lfr")]
+    (targets,) = finished("gains", *same).itertuples()
+    assert targets.high == pytest.approx(1 - 0.05 ** (1 / 40), abs=0.005)
+
+
+@pytest.mark.parametrize(("clean", "hurts"), [(0.69, False), (0.705, False), (0.8, True)])
+def test_an_attack_that_does_not_hurt_is_marked_and_proves_nothing(clean, hurts):
+    found = pair([[0.1]] * 3, **on("wisconsin")) + pair(
+        [[0.0]] * 3, "none", clean, **on("wisconsin")
+    )
+    results = Results(found)
+    assert Baselines(results).is_hurt(results.find(attack="mettack", defense="lfr")[0]) == hurts
+    assert ("no more than noise" in finished("gains", found).reason.iloc[1]) != hurts
+    assert verdicts(results)[HETEROPHILY].gain.mean == pytest.approx(0.05 * hurts)
