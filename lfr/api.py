@@ -7,7 +7,6 @@ import copy
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from pydantic import ConfigDict
 from torch import Tensor, nn
@@ -15,8 +14,8 @@ from torch import Tensor, nn
 from lfr.attacks import Attack, GlobalAttack, Scene, TargetedAttack
 from lfr.core.errors import InputError
 from lfr.core.graph import UNLABELLED, Graph, Split
-from lfr.data.cleaning import from_pyg
-from lfr.data.splits import stratified_split
+from lfr.data.splits import chosen_split, stratified_split
+from lfr.data.tensors import read_data
 from lfr.defenses import LFR, Defense
 from lfr.models import GCN, Backbone
 from lfr.models.pyg import PyGBackbone, clear_caches, count_hops
@@ -35,22 +34,10 @@ class Result:
 
 
 def _read(data: Any, split_seed: int) -> tuple[Graph, Split]:
-    graph = from_pyg(data, "data")
-    masks = [getattr(data, f"{name}_mask", None) for name in ("train", "val", "test")]
-    if masks[0] is None:
-        return graph, stratified_split(graph, split_seed)
-    if masks[2] is None and masks[1] is not None:
-        masks[2] = ~(masks[0] | masks[1])
-    parts = []
-    for mask in masks:
-        if mask is None or mask.shape != (graph.num_nodes,):
-            raise InputError(
-                "data needs train_mask and val_mask of one value per node, or neither."
-            )
-        parts.append(np.flatnonzero(mask.cpu().numpy() & (graph.labels != UNLABELLED)))
-    if not (len(parts[0]) and len(parts[1])):
-        raise InputError("train_mask and val_mask must each hold at least one labelled node.")
-    return graph, Split(*parts)
+    graph = read_data(data, "data").reported()
+    if graph.origin and graph.origin.splits:
+        return graph, chosen_split(graph, graph.origin.splits, split_seed)
+    return graph, stratified_split(graph, split_seed)
 
 
 def attack(

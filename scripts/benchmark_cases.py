@@ -1,5 +1,6 @@
 """What `benchmark.py` times. Each side is warmed up first, so neither pays for compiling."""
 
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -18,7 +19,7 @@ from lfr.attacks.meta.poisoner import Poisoner, initial_weights
 from lfr.attacks.nettack import FlipScorer, greedy_flips
 from lfr.attacks.surrogate import Surrogate
 from lfr.core.graph import Flips, Graph
-from lfr.data import Catalogued, Demo
+from lfr.data import Catalogued, Demo, Files
 from lfr.data.splits import stratified_split
 from lfr.defenses import LFR, Defense, NoDefense, ProGNN
 from lfr.defenses.prognn import ProGNNRun
@@ -204,6 +205,22 @@ def epoch_at(nodes: int, bench: Bench) -> Case:
     yield bench.timed(lambda: NoDefense().fit(task), 3)[0] / 30
 
 
+def reading_at(rows: int, bench: Bench) -> Case:
+    """An edge list in CSV, with a node for every ten rows. Writing it takes little memory."""
+    rng, nodes, piece = np.random.default_rng(0), rows // 10, 50_000
+    with tempfile.TemporaryDirectory() as folder:
+        with Path(folder, "nodes.csv").open("w") as file:
+            file.write("id,label,age\n")
+            file.writelines(f"n{node},{node % 5},{node % 90}\n" for node in range(nodes))
+        with Path(folder, "edges.csv").open("w") as file:
+            file.write("source,target\n")
+            for _ in range(rows // piece):
+                file.writelines(
+                    f"n{a},n{b}\n" for a, b in rng.integers(nodes, size=(piece, 2)).tolist()
+                )
+        yield bench.timed(Files(path=Path(folder)).load)[0]
+
+
 def stacked_cell(bench: Bench) -> Case:
     """Forty Nettack-One targets of Cora under LFR at d = 25, as one stacked model."""
     scene = bench.scene()
@@ -232,5 +249,7 @@ ALONE: dict[str, Callable[[Bench], Case]] = {
     "nettack_200k": partial(nettack_at, 200_000),
     "epoch_20k": partial(epoch_at, 20_000),
     "epoch_200k": partial(epoch_at, 200_000),
+    "read_500k": partial(reading_at, 500_000),
+    "read_5m": partial(reading_at, 5_000_000),
     "stacked_cell": stacked_cell,
 }

@@ -1,4 +1,6 @@
 name: precomputed
 title: Precomputed
 _target_: lfr.attacks.Precomputed
-path: null  # an .npz adjacency over the same nodes
+path: null  # an adjacency, or a list of edges or of flips, over the same nodes
+holds: auto  # or graph, or flips
+min_shared: 0.5  # the least share of the clean edges that a graph must keep

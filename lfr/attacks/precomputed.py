@@ -1,39 +1,43 @@
 """A poisoned graph that someone else made."""
 
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-import scipy.sparse as sp
+from pydantic import Field
 
 from lfr.attacks.base import GlobalAttack, Scene
-from lfr.core.errors import InputError
 from lfr.core.graph import Flips, Graph
-from lfr.data.matrices import read_adjacency
+from lfr.core.settings import LATER, Fraction
+from lfr.data.poisoned import Holds, read_flips
+from lfr.data.sheet import is_text
 from lfr.runtime.files import content_digest
 
 
 class Precomputed(GlobalAttack):
-    """`path` is an `.npz` adjacency over the same nodes, in the same order."""
+    """`path` holds a poisoned graph over the same nodes, or the pairs to flip.
+
+    Arrays count the nodes from 0, in the dataset's order. A text file uses their ids.
+    """
 
     path: Path
+    holds: Annotated[Holds, LATER] = "auto"
+    #: A graph with less of the clean edges is refused. It changes no flip, so it is in no key.
+    min_shared: Annotated[Fraction, Field(exclude=True)] = 0.5
 
     seeded = False
 
     def identity(self) -> dict[str, Any]:
-        return super().identity() | {"path": content_digest(self.path)}
+        return super().identity() | {"path": content_digest(self.path.expanduser())}
 
-    def _adjacency(self, graph: Graph) -> sp.csr_array:
-        adjacency = read_adjacency(self.path)
-        if adjacency.shape[0] != graph.num_nodes:
-            raise InputError(
-                f"attack.path {self.path} has {adjacency.shape[0]} nodes, but the dataset has "
-                f"{graph.num_nodes}. Use the graph that it was made for; published poisoned "
-                "graphs usually need dataset.largest_component=true."
-            )
-        return adjacency
+    @property
+    def uses_ids(self) -> bool:
+        return is_text(self.path.expanduser())
+
+    def _flips(self, graph: Graph) -> Flips:
+        return read_flips(self.path.expanduser(), graph, self.holds, self.min_shared)
 
     def check(self, graph: Graph) -> None:
-        self._adjacency(graph)
+        self._flips(graph)
 
     def perturb(self, scene: Scene) -> Flips:
-        return Flips.between(scene.graph.adjacency, self._adjacency(scene.graph))
+        return self._flips(scene.graph)

@@ -86,6 +86,32 @@ class Split:
 
 
 @dataclass(frozen=True, eq=False)
+class GivenSplits:
+    """The splits that came with a graph."""
+
+    masks: np.ndarray  # [S, 3, N] bool: each split's training, validation and test nodes
+    source: str  # the arrays, columns or files that held them
+    targets: np.ndarray | None = None  # [N] bool: the only nodes to score
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """What a reader found beside the graph. No hash covers it."""
+
+    classes: np.ndarray  # [C]: each class as the source has it, in the source's type
+    ends: np.ndarray  # [M, 2]: the source's edges in its own order; -1 for a node left out
+    splits: GivenSplits | None = None
+
+    def of_nodes(self, nodes: np.ndarray, num_nodes: int) -> "Origin":
+        position = np.full(num_nodes + 1, -1, np.int32)
+        position[nodes] = np.arange(len(nodes))
+        if splits := self.splits:
+            targets = None if splits.targets is None else splits.targets[nodes]
+            splits = GivenSplits(splits.masks[..., nodes], splits.source, targets)
+        return Origin(self.classes, position[self.ends], splits)
+
+
+@dataclass(frozen=True, eq=False)
 class Graph:
     """Undirected, simple and unweighted. `lfr.data.cleaning.clean` makes one from raw parts."""
 
@@ -95,6 +121,7 @@ class Graph:
     class_names: np.ndarray  # [C] str
     node_ids: np.ndarray  # [N] str: what the source calls each node
     has_features: bool = True
+    origin: Origin | None = None
 
     @property
     def num_nodes(self) -> int:
@@ -133,6 +160,10 @@ class Graph:
         structure = self.adjacency.indptr, self.adjacency.indices
         return digest(*structure, x.indptr, x.indices, x.data, self.labels, sizes)
 
+    @cached_property
+    def ids_digest(self) -> str:
+        return hashlib.sha256(repr(self.node_ids.tolist()).encode()).hexdigest()[:24]
+
     def edge_index(self) -> torch.Tensor:
         """[2, 2E]: PyG's form, with both directions."""
         return torch.as_tensor(np.stack(self.adjacency.nonzero()), dtype=torch.int64)
@@ -154,10 +185,10 @@ class Graph:
         return replace(self, adjacency=toggled.astype(np.float32))
 
     def with_labels_of(self, nodes: np.ndarray) -> "Graph":
-        """The same graph with every other label hidden."""
+        """The same graph with every other label hidden, and no trace of its unattacked source."""
         labels = np.full_like(self.labels, UNLABELLED)
         labels[nodes] = self.labels[nodes]
-        return replace(self, labels=labels)
+        return replace(self, labels=labels, origin=None)
 
     def subgraph(self, nodes: np.ndarray) -> "Graph":
         """The graph on `nodes`, renumbered in their order."""
@@ -167,6 +198,7 @@ class Graph:
             features=self.features[nodes],
             labels=self.labels[nodes],
             node_ids=self.node_ids[nodes],
+            origin=self.origin and self.origin.of_nodes(nodes, self.num_nodes),
         )
 
     def largest_component(self) -> "Graph":

@@ -7,9 +7,11 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from lfr.core.graph import Graph, Split
+from lfr.core.errors import InputError
+from lfr.core.graph import GivenSplits, Graph, Split
 from lfr.core.settings import Settings
-from lfr.data.splits import read_split, stratified_split
+from lfr.data.layouts import split_file
+from lfr.data.splits import TARGETS, chosen_split, stratified_split
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +20,7 @@ Share = Annotated[float, Field(gt=0, lt=1)]
 
 class Dataset(Settings, ABC):
     largest_component: bool = False
-    split: Path | None = None  # a JSON file, in place of the stratified split
+    split: Path | None = None  # a file of splits, in place of the stratified one
     train_share: Share = 0.1
     val_share: Share = 0.1
 
@@ -39,7 +41,23 @@ class Dataset(Settings, ABC):
             log.info("Kept the largest component: %d of %d nodes", graph.num_nodes, whole)
         return graph
 
-    def divide(self, graph: Graph, seed: int = 0) -> Split:
+    def given_splits(self, graph: Graph) -> GivenSplits | None:
+        """The splits to choose from, unless one is to be drawn."""
         if self.split:
-            return read_split(self.split, graph)
-        return stratified_split(graph, seed, self.train_share, self.val_share)
+            return split_file(self.split.expanduser(), graph)
+        return graph.origin.splits if graph.origin else None
+
+    def divide(self, graph: Graph, seed: int = 0) -> Split:
+        scored = "test"
+        if given := self.given_splits(graph):
+            split, count = chosen_split(graph, given, seed), len(given.masks)
+            source = f"from {given.source}" + (f", number {seed} of {count}" if count > 1 else "")
+            scored = scored if given.targets is None else f"target ({TARGETS})"
+        else:
+            split = stratified_split(graph, seed, self.train_share, self.val_share)
+            source = f"drawn at random by class, with split_seed={seed}"
+        if not len(split.test):
+            raise InputError(f"The split {source} has no labelled node to test. Add some.")
+        sizes = len(split.train), len(split.val), len(split.test)
+        log.info("Split: %d training, %d validation and %d %s nodes, %s", *sizes, scored, source)
+        return split

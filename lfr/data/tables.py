@@ -1,237 +1,189 @@
-"""A graph from a folder with `nodes.csv` and `edges.csv`."""
+"""A graph from two tables: one of nodes, one of edges."""
 
-import csv
 import logging
 import math
-import unicodedata
-from collections.abc import Iterator, Sequence
+from array import array
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 import scipy.sparse as sp
 
 from lfr.core.errors import InputError
-from lfr.core.graph import Graph
-from lfr.core.settings import Settings
-from lfr.data.cleaning import clean
+from lfr.core.graph import GivenSplits, Graph
+from lfr.data import columns
+from lfr.data.cleaning import Found, checked
+from lfr.data.columns import USUAL_NAMES
+from lfr.data.edge_table import edge_sheet, read_edges
+from lfr.data.labels import AMBIGUOUS_LABELS, are_not_classes
 from lfr.data.limits import check_size
+from lfr.data.named import Named
+from lfr.data.options import TableOptions, listed, short
+from lfr.data.sheet import Sheet, not_numbers, number, tidy
+from lfr.data.splits import PART_OF, splits_among
+
+__all__ = ["AMBIGUOUS_LABELS", "USUAL_NAMES", "TableOptions", "found_in_tables", "read_tables"]
 
 log = logging.getLogger(__name__)
 
-USUAL_NAMES = {
-    "id_column": ("id", "node_id", "nodeid", "node", "name"),
-    "label_column": ("label", "class", "y", "category", "target"),
-    "source_column": ("source", "src", "from"),
-    "target_column": ("target", "dst", "to"),
-}
-#: Each may be a class or may mean none, so the user has to say which.
-AMBIGUOUS_LABELS = ("na", "n/a", "#n/a", "nan", "none", "null", "?", "-", "-1", "-1.0")
 TOTALS = ("total", "totals", "grand total", "sum")
+_NO_PART = ("", "unlabelled", "unlabeled", "unused", "none", "other", *AMBIGUOUS_LABELS)
 
 
-class TableOptions(Settings):
-    """Columns that are not named here are found by their usual names, or by position."""
+def node_sheet(path: Path, options: TableOptions) -> Sheet:
+    def is_header(cells: list[str]) -> bool:
+        return options.label_column in cells or columns.names_nodes(cells)
 
-    id_column: str | None = None
-    label_column: str | None = None
-    source_column: str | None = None
-    target_column: str | None = None
-    ignore_columns: tuple[str, ...] = ()
-    unlabelled: tuple[str | int, ...] | None = None  # labels that mean none, besides an empty cell
-    encoding: str = "utf-8-sig"
-    decimal: Literal[".", ","] = "."
-
-
-class _Sheet:
-    """A CSV file's header, and its other non-blank rows with their line numbers."""
-
-    def __init__(self, path: Path, options: TableOptions) -> None:
-        self.path, self._options = path, options
-        if not path.is_file():
-            raise InputError(f"{path} is missing. The folder needs nodes.csv and edges.csv.")
-        check_size(path, unpacked_bytes=path.stat().st_size)
-        self._rows = self._read()
-        self.header_line, self.header = next(self._rows, (0, []))
-        if len(list(filter(None, self.header))) < 2:
-            raise self.error(
-                self.header_line or 1,
-                "the first row must name at least two columns, separated by commas, semicolons, "
-                "tabs or bars. Remove any title above it",
-            )
-
-    def _read(self) -> Iterator[tuple[int, list[str]]]:
-        try:
-            with self.path.open(encoding=self._options.encoding, newline="") as file:
-                first = next((line for line in file if line.strip()), "")
-                file.seek(0)
-                reader = csv.reader(
-                    file, delimiter=max(",;\t|", key=first.count), skipinitialspace=True
-                )
-                for row in reader:
-                    if any(cells := [unicodedata.normalize("NFC", cell.strip()) for cell in row]):
-                        yield reader.line_num, cells
-        except (UnicodeError, LookupError, csv.Error) as error:
-            raise InputError(
-                f"Cannot read {self.path} as {self._options.encoding} CSV ({error}). Save it as "
-                "CSV UTF-8, or set dataset.encoding, for example to cp1252 or utf-16."
-            ) from error
-
-    def error(self, line: int, cause: str) -> InputError:
-        return InputError(f"{self.path}, row {line}: {cause}.")
-
-    def __iter__(self) -> Iterator[tuple[int, list[str]]]:
-        width = len(self.header)
-        for line, cells in self._rows:
-            if any(cells[width:]):
-                raise self.error(
-                    line,
-                    f"it has more cells than the header's {width}. Quote cells with a separator",
-                )
-            yield line, cells[:width] + [""] * (width - len(cells))
-
-    def column(self, option: str, fallback: int | None = None) -> int:
-        given = getattr(self._options, option)
-        names = [name.lower().replace(" ", "_") for name in self.header]
-        for name in [given.lower().replace(" ", "_")] if given else USUAL_NAMES[option]:
-            if name in names:
-                return names.index(name)
-        if fallback is None or given:
-            wanted = given or " or ".join(USUAL_NAMES[option])
-            raise self.error(
-                self.header_line,
-                f"no column is called {wanted}; it has {', '.join(self.header[:12])}. "
-                f"Name the right one with dataset.{option}",
-            )
-        return fallback
-
-    def number(self, line: int, column: int, cell: str) -> float:
-        name, comma = self.header[column] or f"number {column + 1}", self._options.decimal == ","
-        text = {"true": "1", "false": "0"}.get(cell.lower(), cell)
-        try:
-            value = float(text.replace(".", "?").replace(",", ".") if comma else text)
-        except ValueError:
-            value = math.nan
-        if not math.isfinite(value):
-            found = f"holds '{cell}', which is not a number" if cell else "is empty"
-            advice = "Put a number there, or list the column in dataset.ignore_columns"
-            if "," in cell:
-                advice = "If the comma is a decimal mark, add \"dataset.decimal=','\""
-            raise self.error(line, f"column '{name}' {found}. {advice}")
-        return value
-
-
-def _labels(
-    sheet: _Sheet, labels: Sequence[str], lines: Sequence[int], options: TableOptions
-) -> np.ndarray:
-    missing = {str(marker) for marker in options.unlabelled or ()}
-    spellings: dict[str, str] = {}
-    for line, label in zip(lines, labels, strict=True):
-        if options.unlabelled is None and label.lower() in AMBIGUOUS_LABELS:
-            raise sheet.error(
-                line,
-                f"the label '{label}' may mean that there is none. If so, add "
-                f'"dataset.unlabelled=[\'{label}\']"; if it is a class, "dataset.unlabelled=[]"',
-            )
-        if (other := spellings.setdefault(label.lower(), label)) != label:
-            raise sheet.error(
-                line,
-                f"the label '{label}' differs from '{other}' only by case. Spell it one way",
-            )
-    kept = ["" if label in missing else label for label in labels]
-    for label, count in zip(*np.unique(kept, return_counts=True), strict=True):
-        if label and count < 3:
-            raise sheet.error(
-                lines[kept.index(label)],
-                f"the class '{label}' has {count} node(s), too few for training, validation and "
-                "test. Merge it with another, or leave its label empty",
-            )
-    return np.array(kept, str)
-
-
-def _read_nodes(
-    sheet: _Sheet, options: TableOptions
-) -> tuple[dict[str, int], np.ndarray, sp.csr_array | None]:
-    label_at = sheet.column("label_column")
-    id_at = sheet.column("id_column", int(label_at == 0))
-    if unknown := set(options.ignore_columns) - set(sheet.header):
+    sheet = Sheet(path, options, is_header, ("id", "label"))
+    if not sheet.headed and len(sheet.header) > 2:
         raise sheet.error(
             sheet.header_line,
-            f"there is no column '{min(unknown)}'. Correct dataset.ignore_columns",
+            f"it has {len(sheet.header)} columns and no header. Add a first row that names them: "
+            "id, label, and each feature",
         )
-    # A column without a name is a saved row index, or the trace of a separator that ends each row.
-    left_out = {"", "Unnamed: 0", *options.ignore_columns}
-    columns = [
-        i
-        for i, name in enumerate(sheet.header)
-        if i not in (id_at, label_at) and name not in left_out
-    ]
-    log.info(
-        "%s: ids from '%s', labels from '%s', %d feature column(s)",
-        sheet.path,
-        sheet.header[id_at],
-        sheet.header[label_at],
-        len(columns),
-    )
-    lines: dict[str, int] = {}
-    labels, indices, values = [], [], []
+    return sheet
+
+
+@dataclass
+class _Nodes:
+    lines: dict[str, int] = field(default_factory=dict)  # by id, in the file's order
+    kept: dict[int, list[str]] = field(default_factory=dict)  # the cells of some columns
+    features: sp.csr_array | None = None
+    feature_columns: list[int] = field(default_factory=list)
+
+
+def _read_nodes(sheet: Sheet, id_at: int, label_at: int, split_at: Sequence[int]) -> _Nodes:
+    nodes = _Nodes(kept={column: [] for column in (label_at, *split_at)})
+    wanted = columns.feature_columns(sheet, [id_at, *nodes.kept])
+    starts, indices, values = array("q", [0]), array("i"), array("d")
+    faults: dict[int, tuple[int, str]] = {}
+    empty, decimal = [0] * len(sheet.header), sheet.options.decimal
     for line, cells in sheet:
-        node = cells[id_at]
-        if not node:
+        if not (node := cells[id_at]):
             raise sheet.error(line, "the id is empty. Give every node one")
         if node.lower().rstrip(":") in TOTALS and not cells[label_at]:
             raise sheet.error(line, f"'{node}' reads like a row of sums. Remove it, or rename it")
-        if lines.setdefault(node, line) != line:
+        if (first := nodes.lines.setdefault(node, line)) != line:
             raise sheet.error(
-                line, f"the id '{node}' is also in row {lines[node]}. List each node once"
+                line, f"the id '{short(node)}' is also in row {first}. List each node once"
             )
-        check_size(sheet.path, nodes=len(lines))
-        labels.append(cells[label_at])
-        row = np.array(
-            [0.0 if cells[i] == "0" else sheet.number(line, i, cells[i]) for i in columns]
-        )
-        indices.append(np.flatnonzero(row))
-        values.append(row[indices[-1]])
-    if not lines:
+        check_size(sheet.path, nodes=len(nodes.lines))
+        for column, kept in nodes.kept.items():
+            kept.append(cells[column])
+        for column in wanted:
+            if (cell := cells[column]) == "0":
+                continue
+            if math.isnan(value := number(cell, decimal)):
+                faults.setdefault(column, (line, cell))
+                empty[column] += not cell
+            elif value:
+                indices.append(column)
+                values.append(value)
+        starts.append(len(values))
+    if not nodes.lines:
         raise sheet.error(sheet.header_line, "no node follows the header. Add one row for each")
-    starts = np.cumsum([0, *map(len, indices)])
-    parts = np.concatenate(values), np.concatenate(indices), starts
-    features = sp.csr_array(parts, (len(lines), len(columns))) if columns else None
-    positions = {node: position for position, node in enumerate(lines)}
-    return positions, _labels(sheet, labels, list(lines.values()), options), features
+    labels = list(filter(None, nodes.kept[label_at]))
+    if not sheet.options.label_column and len(set(labels)) < 2 and len(sheet.header) > 2:
+        cause = f"'{sheet.header[label_at]}' has fewer than two classes"
+        raise columns.other_labels(sheet, cause, label_at)
+    if are_not_classes(labels):
+        cause = f"'{sheet.header[label_at]}' holds names or measurements, not classes"
+        raise columns.other_labels(sheet, f"{cause}: most of its values hardly repeat", label_at)
+    nodes.feature_columns = [column for column in wanted if empty[column] < len(nodes.lines)]
+    if faults := {c: fault for c, fault in faults.items() if empty[c] < len(nodes.lines)}:
+        raise not_numbers(sheet, faults)
+    if nodes.feature_columns:
+        matrix = sp.csr_array((values, indices, starts), (len(nodes.lines), len(sheet.header)))
+        nodes.features = matrix[:, nodes.feature_columns]
+    return nodes
 
 
-def _read_edges(sheet: _Sheet, positions: dict[str, int]) -> sp.coo_array:
-    named = [index for index, name in enumerate(sheet.header) if name]
-    columns = sheet.column("source_column", named[0]), sheet.column("target_column", named[1])
-    if columns[0] == columns[1]:
-        raise sheet.error(
-            sheet.header_line,
-            "both ends are in one column. Set dataset.source_column and dataset.target_column",
-        )
-    names = [name.lower() for name in sheet.header]
-    weight_at = names.index("weight") if "weight" in names else None
-    if all(sheet.header[column] in positions for column in columns):
-        raise sheet.error(
-            sheet.header_line, "the header reads like an edge. Make the first row source,target"
-        )
-    ends, weights = [], []
-    for line, cells in sheet:
-        for column in columns:
-            if cells[column] not in positions:
+def _splits(
+    sheet: Sheet, nodes: _Nodes, worded: Sequence[int], masks: Sequence[int], size: int
+) -> GivenSplits | None:
+    lines, arrays = list(nodes.lines.values()), dict[str, np.ndarray]()
+    for column in masks:
+        values = np.array([number(cell or "0") for cell in nodes.kept[column]])
+        arrays[columns.key(sheet.header[column])] = np.pad(values, (0, size - len(lines)))
+    for count, column in enumerate(worded):
+        words = [cell.lower() for cell in nodes.kept[column]]
+        for line, word in zip(lines, words, strict=True):
+            if word not in PART_OF and word not in _NO_PART:
                 raise sheet.error(
                     line,
-                    f"the id '{cells[column]}' is not in nodes.csv. Add it, or remove the edge",
+                    f"'{short(word)}' is no part of a split. Write train, val, test or nothing",
                 )
-        ends.append([positions[cells[column]] for column in columns])
-        weights.append(
-            1.0 if weight_at is None else sheet.number(line, weight_at, cells[weight_at] or "1")
+        parts = np.array([PART_OF.get(word, -1) for word in words])
+        for part, name in enumerate(("train", "val", "test")):
+            if (parts == part).any():
+                arrays[f"{name}_{count}"] = np.pad(parts == part, (0, size - len(lines)))
+    splits = splits_among(Named(arrays, str(sheet.path)), size)
+    names = listed((sheet.header[column] for column in (*worded, *masks)), 3)
+    return splits and replace(splits, source=names)
+
+
+def _note(sheet: Sheet, used: dict[str, Sequence[int]]) -> str:
+    taken = {column for some in used.values() for column in some}
+    unused = [name for column, name in enumerate(sheet.header) if column not in taken]
+    parts = [
+        f"{what} from {listed((sheet.header[c] for c in some), 4)}"
+        for what, some in used.items()
+        if some
+    ]
+    left = f"; left unused: {listed(unused, 30)}" if unused else ""
+    return f"{sheet.path}: {', '.join(parts)}{left}"
+
+
+def found_in_tables(nodes_file: Path, edges_file: Path, options: TableOptions) -> Found:
+    table, edges = node_sheet(nodes_file, options), edge_sheet(edges_file, options)
+    names = [name for sheet in (table, edges) for name in sheet.header]
+    if unknown := {*map(tidy, options.ignore_columns)} - {*names, *map(columns.key, names)}:
+        raise table.error(
+            table.header_line,
+            f"there is no column '{min(unknown)}'. Correct dataset.ignore_columns",
         )
-    pairs = np.array(ends, np.int64).reshape(-1, 2)
-    return sp.coo_array((np.array(weights), tuple(pairs.T)), (len(positions),) * 2)
+    label_at = columns.label_column(table)
+    possible = columns.possible_ids(table, label_at)
+    ends = columns.end_columns(edges, list(map(set, possible.values())))
+    id_at = columns.id_column(table, possible, {*edges.sample[ends[0]], *edges.sample[ends[1]]})
+    del possible
+    worded, masks = ([c for c in kind if c != label_at] for kind in columns.split_columns(table))
+    nodes = _read_nodes(table, id_at, label_at, [*worded, *masks])
+
+    # A label file need not list every node; a table of features must.
+    positions, lines = {node: i for i, node in enumerate(nodes.lines)}, [*nodes.lines.values()]
+    partial = table.plain and nodes.features is None
+    entries = read_edges(edges, ends, positions, None if partial else nodes_file.name)
+    added = len(positions) - len(lines)
+    if added and min(entries.row.min(), entries.col.min()) >= len(lines):
+        raise InputError(
+            f"{edges_file} has none of the ids in {nodes_file.name}. Use the same ids."
+        )
+    found = Found(
+        str(nodes_file.parent),
+        entries,
+        nodes.features,
+        np.array(nodes.kept[label_at] + [""] * added, str),
+        np.array(list(positions)),
+        feature_names=[table.header[column] for column in nodes.feature_columns],
+        place=lambda node: f"{nodes_file}, row {lines[node]}",
+    )
+    used = {"ids": [id_at], "labels": [label_at], "features": nodes.feature_columns}
+    if not options.random_split:
+        found.splits = _splits(table, nodes, worded, masks, len(positions))
+        used["the split"] = [*worded, *masks]
+    weights = [] if (weight_at := columns.weight_column(edges)) is None else [weight_at]
+    found.notes += [_note(table, {**used}), _note(edges, {"ends": ends, "weights": weights})]
+    if added:
+        found.warnings.append(
+            f"{added} node(s) of {edges_file.name}, such as '{short(list(positions)[-1])}', are "
+            f"not in {nodes_file.name}. They are kept, unlabelled."
+        )
+    return found
 
 
 def read_tables(folder: Path, options: TableOptions) -> Graph:
-    positions, labels, features = _read_nodes(_Sheet(folder / "nodes.csv", options), options)
-    edges = _read_edges(_Sheet(folder / "edges.csv", options), positions)
-    return clean(edges, features, labels, source=str(folder), node_ids=np.array(list(positions)))
+    """From `nodes.csv` and `edges.csv`."""
+    found = found_in_tables(folder / "nodes.csv", folder / "edges.csv", options)
+    return checked(found, options).reported()

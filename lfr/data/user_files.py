@@ -2,28 +2,19 @@
 
 from pathlib import Path
 
-from lfr.core.errors import InputError
 from lfr.core.graph import Graph
 from lfr.data.base import Dataset
-from lfr.data.matrices import read_graph
-from lfr.data.tables import TableOptions, read_tables
-from lfr.data.tensors import read_tensors
+from lfr.data.cleaning import Reading, checked
+from lfr.data.layouts import found_at
+from lfr.data.options import TableOptions, asking_once
 
 
 class Files(Dataset, TableOptions):
     path: Path
 
     def read(self, cache: Path, mirror: Path | None) -> Graph:
-        path = self.path.expanduser()
-        if not path.exists():
-            raise InputError(f"dataset.path {path} does not exist. Check the path.")
-        if path.is_dir():
-            return read_tables(path, self)
-        if path.suffix.lower() == ".npz":
-            return read_graph(path)
-        if path.suffix.lower() in (".pt", ".pth"):
-            return read_tensors(path)
-        raise InputError(
-            f"dataset.path {path} must be an .npz or .pt file, or the folder that holds "
-            "nodes.csv and edges.csv."
-        )
+        def reading(options: TableOptions) -> Reading:
+            return checked(found_at(self.path.expanduser(), options), options)
+
+        options = self.model_copy(update={"random_split": True}) if self.split else self
+        return asking_once(reading, options).reported()

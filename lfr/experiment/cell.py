@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from lfr.attacks import Attack, TargetedAttack
+from lfr.attacks import Attack, Precomputed, TargetedAttack
 from lfr.attacks.base import SurrogateAttack
 from lfr.core.graph import Graph, Split
 from lfr.core.protocol import Protocol
@@ -150,6 +150,8 @@ class Cell:
                 "backbone": self._identity(self.backbone),
                 "pool": self.protocol.target_pool,
             }
+        if isinstance(self.attack, Precomputed) and self.attack.uses_ids:
+            identity["ids"] = self.graph.ids_digest
         if self.evaded:
             identity["evaded"] = self._identity(self.evaded)
         if self.victim:
@@ -214,6 +216,7 @@ class Cell:
             "split_seed": self.options.split_seed,
             "data": self.graph.digest[:12],
             "split": self.split.digest[:12],
+            **({"split_given": True} if self.graph.origin and self.graph.origin.splits else {}),
             "attack_key": key_of(self.attack_identity),
             "identity": self._content(),
             **({"sources": self.sources} if self.sources else {}),

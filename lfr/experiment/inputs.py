@@ -13,6 +13,7 @@ from typing import Any
 
 from lfr.attacks import Precomputed
 from lfr.core.errors import InputError
+from lfr.data.sheet import is_text
 from lfr.experiment.cell import Cell
 from lfr.experiment.schema import CARD
 from lfr.experiment.sources import source_files
@@ -84,7 +85,7 @@ def _stamps(cell: Cell) -> Iterator[tuple[str, int]]:
         part = getattr(cell, group)
         paths = [value.expanduser() for _, value in part if isinstance(value, Path)]
         for path in (*paths, *source_files(part.__class__)):
-            for file in sorted(path.rglob("*.csv*")) if path.is_dir() else [path]:
+            for file in sorted(filter(is_text, path.rglob("*.*"))) if path.is_dir() else [path]:
                 if file.exists():
                     yield str(file.absolute()), file.stat().st_mtime_ns
 

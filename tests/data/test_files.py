@@ -10,6 +10,7 @@ from lfr.core.errors import InputError
 from lfr.data import Files
 from lfr.data.matrices import write_graph
 from lfr.data.splits import read_split, stratified_split
+from lfr.experiment.store import Store
 from tests.helpers import random_graph, run, split_of, star_flips
 
 
@@ -73,10 +74,14 @@ def test_splits_are_stratified_disjoint_and_seeded(seed):
     assert stratified_split(graph, seed + 1).digest != split.digest
 
 
-def test_a_class_too_small_to_split(graph):
-    labels = np.array([2, 2, *[0, 1] * 29])
-    with pytest.raises(InputError, match="Class '2' has 2"):
-        stratified_split(replace(graph, labels=labels))
+def test_a_class_too_small_to_split_is_trained_on(graph, caplog):
+    labels = np.array([2, 2, 3, *[0, 1] * 28, 0])
+    split = stratified_split(replace(graph, labels=labels, class_names=np.array([*"abcd"])))
+    counts = [np.bincount(labels[part], minlength=4)[2:].tolist() for part in vars(split).values()]
+    assert counts == [[1, 1], [0, 0], [1, 0]]
+    assert "'c', 'd' is too small to split" in caplog.text
+    with pytest.raises(InputError, match="not names or measurements"):
+        stratified_split(replace(graph, labels=np.arange(60), class_names=graph.node_ids))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -116,7 +121,8 @@ def test_changed_data_is_never_answered_from_the_store(graph, tmp_path):
     for rows, (data, flips) in enumerate([(graph, 1), (graph, 2), (random_graph(1), 2)], 1):
         save(data, tmp_path / "g.npz")
         sp.save_npz(tmp_path / "p.npz", data.flip(star_flips(data, 0, flips)).adjacency)
-        assert len(run(tmp_path / "out", *command).results) == rows
+        assert len(run(tmp_path / "out", *command).results) == 1
+        assert len(Store(tmp_path / "out").rows("rows")) == rows
 
 
 def test_published_poisoned_cora(beside_mirror, tmp_path):

@@ -99,7 +99,6 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(
             lambda t: t + "p01,physics,1,1,1,1\n",
             "row 38: the id 'p01' is also in row 2",
         ),
-        ("nodes.csv", lambda t: t + "p37,art,1,1,1,1\n", "row 38: the class 'art' has 1"),
         ("nodes.csv", lambda t: t + "p37,Physics,1,1,1,1\n", "row 38: .* only by case"),
         ("nodes.csv", lambda t: "My papers\n" + t, "row 1: .*title"),
         ("nodes.csv", lambda t: "", "row 1"),

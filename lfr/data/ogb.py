@@ -1,0 +1,79 @@
+"""The raw folder of a node dataset of the Open Graph Benchmark: numbers only, with no headers."""
+
+import zlib
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from lfr.core.errors import InputError
+from lfr.data.arrays import found_among
+from lfr.data.cleaning import Found
+from lfr.data.named import Named
+from lfr.data.options import TableOptions, listed
+from lfr.data.sheet import check_unpacked
+
+
+def _file(folder: Path, stem: str) -> Path | None:
+    return next((f for s in (".csv.gz", ".csv") if (f := folder / f"{stem}{s}").is_file()), None)
+
+
+def raw_folder(folder: Path) -> Path | None:
+    for raw in (folder / "raw", folder):
+        if _file(raw, "edge") and (_file(raw, "node-label") or _file(raw, "num-node-list")):
+            return raw
+    return None
+
+
+def _numbers(path: Path, *, blanks: bool = False) -> np.ndarray:
+    """With `blanks`, an empty row is a node's missing value, and must keep its place."""
+    try:
+        check_unpacked(path)
+        table = pd.read_csv(
+            path,
+            header=None,
+            dtype=float,
+            skip_blank_lines=not blanks,
+            names=[0] if blanks else None,
+        )
+    except InputError:
+        raise
+    except (OSError, ValueError, EOFError, zlib.error) as error:
+        raise InputError(
+            f"Cannot read {path}: {error}. In OGB's layout it holds numbers, with no header."
+        ) from error
+    if not isinstance(table.index, pd.RangeIndex):  # pandas puts the surplus columns there
+        raise InputError(f"{path} has several labels for each node. Keep one column of them.")
+    return table.to_numpy()
+
+
+def found_in_ogb(raw: Path, options: TableOptions) -> Found:
+    counts = _file(raw, "num-node-list")
+    if not (label_file := _file(raw, "node-label")) or (counts and len(_numbers(counts)) > 1):
+        raise InputError(
+            f"{raw} looks like an OGB dataset of links or of many graphs. Use one graph with "
+            "node-label.csv.gz."
+        )
+    labels = _numbers(label_file, blanks=True)
+    whole = np.nan_to_num(labels, nan=-1)
+    arrays = {"node-label": whole.astype(np.int64) if (whole % 1 == 0).all() else labels}
+    files = [label_file]
+    for name, stem in (("edges", "edge"), ("features", "node-feat")):
+        if file := _file(raw, stem):
+            arrays[name] = _numbers(file)
+            files.append(file)
+    schemes = sorted(folder for folder in raw.parent.glob("split/*") if folder.is_dir())
+    for number, scheme in enumerate([] if options.random_split else schemes):
+        for part in ("train", "valid", "test"):
+            if not (file := _file(scheme, part)):
+                raise InputError(f"{scheme} lacks {part}.csv.gz. Add it, or remove the folder.")
+            arrays[f"{part}_{number}"] = _numbers(file)
+    labelled = options.model_copy(update={"label_column": "node-label"})
+    found = found_among(Named(arrays, str(raw)), labelled)
+    unused = sorted(f.name for f in raw.iterdir() if f not in files and "num-" not in f.name)
+    left = f"; left unused: {listed(unused)}" if unused else ""
+    found.notes = [f"{raw}: OGB's layout, from {listed(file.name for file in files)}{left}"]
+    if found.splits:
+        found.splits = replace(found.splits, source=listed(f"split/{s.name}" for s in schemes))
+    return found
