@@ -34,6 +34,8 @@ class Scene:
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
     insertable: PairTest | None = None  # narrows the edges that Nettack and Mettack may add
     victim: Victim | None = None
+    #: The same model's real logits [N, C] on the graph with these flips.
+    predict: Callable[[Flips], torch.Tensor] | None = None
 
 
 class Attack(Settings):

@@ -1,12 +1,13 @@
 """PyG's PRBCD (Geisler et al., 2021), against the defended model itself."""
 
 import warnings
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
-from lfr.attacks.base import RatedAttack, Scene, Victim
+from lfr.attacks.base import Scene, Victim
+from lfr.attacks.gradient import GradientAttack
 from lfr.core.errors import InputError
 from lfr.core.graph import Flips, adjacency_of
 from lfr.core.settings import Count, Positive
@@ -23,37 +24,20 @@ class _AsPyGModel(nn.Module):
         return self._victim(edge_index.to(self._device), edge_weight.to(self._device)).cpu()
 
 
-class PRBCD(RatedAttack):
-    """Gradient ascent on the test nodes' loss, over a changing random block of pairs.
+class PRBCD(GradientAttack):
+    """Gradient ascent on the test nodes' loss, over a changing random block of pairs."""
 
-    The victim is the defended model, trained on the clean graph. Under `evasion` that model is
-    scored on the perturbed graph; under `poisoning` the defense trains afresh on the same flips.
-    """
-
-    mode: Literal["evasion", "poisoning"] = "poisoning"
-    adaptive: bool = True  # false attacks the undefended backbone, and transfers the flips
     block_size: Count = 50_000
     epochs: Count = 100
     step_size: Positive = 1000.0
     loss: Literal["tanh_margin", "prob_margin", "margin", "masked"] = "tanh_margin"
-
-    @property
-    def victim(self) -> Literal["defended", "undefended"]:
-        return "defended" if self.adaptive else "undefended"
-
-    @property
-    def evasion(self) -> bool:
-        return self.mode == "evasion"
-
-    def identity(self) -> dict[str, Any]:
-        return super().identity() | {"mode": None}  # both modes use the same flips
 
     def perturb(self, scene: Scene) -> Flips:
         with warnings.catch_warnings(action="ignore"):
             from torch_geometric.contrib.nn import PRBCDAttack  # noqa: PLC0415  It is slow to import.
         graph, budget = scene.graph, self.budget(scene.graph)
         if scene.victim is None:
-            raise InputError("PRBCD needs a trained victim. Run it as attack=prbcd in a sweep.")
+            raise InputError("PRBCD needs a trained victim. Run it with `assess`.")
         if not budget:
             return Flips.of()
         edges, labels, test = (

@@ -9,5 +9,9 @@ class Skipped(Exception):  # noqa: N818
     """The work cannot be done on this graph or this machine. The message says why."""
 
 
+class Unsupported(Skipped):
+    """The backbone cannot use what one setting of a defense gives it. Another setting may do."""
+
+
 class Diverged(ArithmeticError):  # noqa: N818
     """A model's weights or outputs are not finite, so it has no accuracy."""

@@ -16,6 +16,8 @@ from lfr.data.scaling import scale_warning, scaled
 
 log = logging.getLogger(__name__)
 
+UNCHANGED = "nothing to clean"
+
 
 @dataclass
 class Found:
@@ -41,6 +43,7 @@ class Reading:
     graph: Graph
     notes: list[str]
     warnings: list[str]
+    changed: str = UNCHANGED  # what was done to the edges
 
     def reported(self) -> Graph:
         for note in self.notes:
@@ -56,7 +59,8 @@ def _distinct(keys: np.ndarray) -> np.ndarray:
     return keys[np.diff(keys, prepend=-1) != 0]
 
 
-def _simplified(entries: sp.coo_array, source: str) -> tuple[sp.csr_array, str]:
+def simplified(entries: sp.coo_array, source: str) -> tuple[sp.csr_array, str]:
+    """The undirected, simple graph, and what had to change, in words."""
     if not np.isfinite(entries.data).all():
         raise InputError(f"{source} has NaN or infinite edge weights. Remove those edges.")
     size = entries.shape[0]
@@ -74,14 +78,12 @@ def _simplified(entries: sp.coo_array, source: str) -> tuple[sp.csr_array, str]:
         "weights set to 1": (entries.data[present] != 1).sum(),
     }
     changed = ", ".join(f"{count} {what}" for what, count in changes.items() if count)
-    return adjacency_of(
-        np.column_stack(np.divmod(edges, size)), size
-    ), changed or "nothing to clean"
+    return adjacency_of(np.column_stack(np.divmod(edges, size)), size), changed or UNCHANGED
 
 
 def simple_adjacency(entries: sp.coo_array, source: str) -> sp.csr_array:
     """Drop weights, directions, duplicates and self-loops."""
-    adjacency, changed = _simplified(entries, source)
+    adjacency, changed = simplified(entries, source)
     log.info("%s: %d nodes, %d edges; %s", source, entries.shape[0], adjacency.nnz // 2, changed)
     return adjacency
 
@@ -118,7 +120,7 @@ def checked(found: Found, options: TableOptions) -> Reading:
         )
     x = _features(found, options, warnings)
     encoded, classes = encode_labels(labels, source, options, warnings, found.place)
-    adjacency, changed = _simplified(entries, source)
+    adjacency, changed = simplified(entries, source)
     names = classes if found.class_names is None else found.class_names[classes]
     graph = Graph(
         adjacency=adjacency,
@@ -136,7 +138,7 @@ def checked(found: Found, options: TableOptions) -> Reading:
         f"{source}: {size} nodes, {graph.num_edges} edges, {features}, {len(classes)} classes, "
         f"{(encoded == UNLABELLED).sum()} unlabelled nodes; {changed}"
     )
-    return Reading(graph, [*found.notes, summary], warnings)
+    return Reading(graph, [*found.notes, summary], warnings, changed)
 
 
 def clean(

@@ -66,7 +66,7 @@ def _unusable(cause: str) -> Unsettled:
     return Unsettled(f"{cause} A random split could be drawn in its place.", random_split=True)
 
 
-def _masks(arrays: Named, name: str, size: int) -> np.ndarray:
+def masks_of(arrays: Named, name: str, size: int) -> np.ndarray:
     """[S, N] bool, from masks [N], [N, S] or [S, N], or from indices [K], [K, 1] or [S, K]."""
     values = arrays.dense(name)
     if values.dtype.kind not in "US" and values.ndim <= 2:
@@ -101,10 +101,10 @@ def splits_among(arrays: Named, size: int) -> GivenSplits | None:
     parts = []
     for part in filter(None, names):
         for same in part.values():
-            first, *others = (_masks(arrays, name, size) for name in same)
+            first, *others = (masks_of(arrays, name, size) for name in same)
             if not all(np.array_equal(first, other) for other in others):
                 raise _unusable(f"{arrays.source}: {listed(same)} differ. Keep one of them.")
-        parts.append(np.concatenate([_masks(arrays, part[n][0], size) for n in sorted(part)]))
+        parts.append(np.concatenate([masks_of(arrays, part[n][0], size) for n in sorted(part)]))
     if len({len(part) for part in parts} - {1}) > 1 or not all(map(len, parts)):
         raise _unusable(f"{arrays.source}: {listed(used)} hold different numbers of splits.")
     train, val, test = np.broadcast_arrays(*[*parts, ~(parts[0] | parts[1])][:3])
@@ -113,7 +113,7 @@ def splits_among(arrays: Named, size: int) -> GivenSplits | None:
             f"{arrays.source}: node {np.nonzero(both)[1][0]} is a test node and also a training "
             f"or validation node in {listed(used)}. Put each node in one part."
         )
-    targets = _masks(arrays, TARGETS, size)[0] if TARGETS in arrays.names else None
+    targets = masks_of(arrays, TARGETS, size)[0] if TARGETS in arrays.names else None
     return GivenSplits(np.stack([train, val, test], 1), listed(used, 3), targets)
 
 

@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Self
 
+import numpy as np
 import torch
 from pydantic import Field
 
-from lfr.core.errors import Skipped
+from lfr.core.errors import Skipped, Unsupported
 from lfr.core.graph import Graph, PairTest
 from lfr.core.protocol import Weights
 from lfr.core.settings import LATER, Count, Settings
@@ -18,9 +19,11 @@ from lfr.models.weighted import AdjacencyPropagation, WeightedGraph
 from lfr.runtime import resources
 from lfr.runtime.progress import bar
 from lfr.runtime.resources import require_memory
-from lfr.training import Channel, Fit, Task, train
+from lfr.training import Channel, Fit, Task, replay, train
 
 Relaxation = Callable[[WeightedGraph], Propagation]
+#: The merit of a candidate that the backbone cannot use.
+UNUSABLE = -1.0
 
 
 def relaxed(task: Task, matrix: Adjacency, weights: Weights = "normalized") -> Propagation:
@@ -43,6 +46,22 @@ class Defense(Settings):
     needs_features: ClassVar[bool] = False
     #: Whether `propagation` and `fit` accept a task with several graphs.
     stackable: ClassVar[bool] = False
+    #: Whether the network that `fit` returns predicts through `propagation`, and in no other way.
+    predicts_by_propagation: ClassVar[bool] = True
+    #: Whether predicting needs the training labels, and so the nodes that it was trained with.
+    predicts_with_labels: ClassVar[bool] = False
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        if "fit" in vars(cls) and "predicts_by_propagation" not in vars(cls):
+            cls.predicts_by_propagation = False  # the promise was made for other code
+
+    @classmethod
+    def has_relaxation(cls) -> bool:
+        """Whether the class that last changed the defense also says how to attack it."""
+        names = {"relaxation", "edge_filter", "propagation", "fit", "transfer"}
+        last = next(kind for kind in cls.__mro__ if names & vars(kind).keys())
+        return last is not Defense and bool({"relaxation", "edge_filter"} & vars(last).keys())
 
     def check(self, graph: Graph, device: torch.device) -> None:
         """Raise `Skipped` if this defense cannot run on a graph like this one."""
@@ -80,12 +99,24 @@ class Defense(Settings):
 
     def transfer(self, fit: Fit, task: Task) -> Fit:
         """Apply a trained model, unchanged, to the task's graph."""
+        if not self.predicts_by_propagation:
+            with replay.replaying(fit.trainings):
+                again = self.fit(task)
+            return replace(fit, logits=again.logits, kept_edges=again.kept_edges)
         propagation = self.propagation(task).to(task.device)
         propagation.load_state_dict(fit.channel.propagation.state_dict())
         with torch.no_grad():
             x = Features(task.graphs[0].features, 1, task.device)
             logits = fit.channel.network(x, propagation).cpu()
         return replace(fit, logits=logits, kept_edges=propagation.kept_edges())
+
+    def edge_scores(self, task: Task, fit: Fit) -> np.ndarray:
+        """[E], for `graph.edges`: the higher, the more trusted.
+
+        By default, the chance that both ends are predicted alike, plus 1 if the edge is kept.
+        """
+        ends = fit.logits[0].softmax(1).numpy()[task.graphs[0].edges.T]
+        return (ends[0] * ends[1]).sum(1) + (fit.kept_edges[0] if fit.kept_edges else 0)
 
     def undecided(self) -> list[str]:
         return [name for name in self.grid if self.effective().get(name) == "auto"]
@@ -102,24 +133,40 @@ class Defense(Settings):
         """What `tune` maximises."""
         return val_accuracy
 
+    def _recorded_fit(self, task: Task) -> Fit:
+        """`fit`, with what `transfer` will need if it has to repeat it."""
+        if self.predicts_by_propagation or not task.keep_best_weights:
+            return self.fit(task)
+        with replay.recording() as trainings:
+            return replace(self.fit(task), trainings=trainings)
+
     def tune(self, task: Task) -> tuple[Self, Fit]:
         """Settle each `auto` by validation accuracy on a task of one graph, and train with that."""
         candidates = self.candidates()
         if len(candidates) == 1:
-            return candidates[0], candidates[0].fit(task)
+            return candidates[0], candidates[0]._recorded_fit(task)
         checkpoint = task.checkpoint.child("tuning")
         scores: list[float] = (checkpoint.load() or {"scores": []})["scores"]
         best = None
         for candidate in bar(candidates[len(scores) :], "tuning"):
-            fit = candidate.fit(task)
-            score = candidate.merit(fit.val_accuracy[0])
-            if score > max(scores, default=-1.0):
+            try:
+                fit = candidate._recorded_fit(task)
+                score = candidate.merit(fit.val_accuracy[0])
+            except Unsupported:
+                score = UNUSABLE
+            if score > max(scores, default=UNUSABLE):
                 best = fit
             scores.append(score)
             if checkpoint.due():
                 checkpoint.save({"scores": scores})
         winner = candidates[scores.index(max(scores))]
-        return winner, best or winner.fit(task)
+        best = best or winner._recorded_fit(task)
+        if unusable := scores.count(UNUSABLE):
+            note = (
+                f"{unusable} of {len(scores)} candidates were left out: this model cannot use them"
+            )
+            best = replace(best, notes=(*best.notes, note))
+        return winner, best
 
 
 class NoDefense(Defense):

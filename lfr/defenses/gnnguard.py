@@ -206,6 +206,7 @@ class GNNGuard(Defense):
 
     grid: ClassVar[dict[str, Any]] = {"cut": (0.025, 0.05, 0.1, 0.15, 0.2)}
     version = 2
+    predicts_by_propagation = True
     needs_features = True
     stackable = True
 
@@ -221,6 +222,11 @@ class GNNGuard(Defense):
         """That of the first layer."""
         cut = 0.0 if self.variant == "paper" else float(self.cut)
         return lambda u, v: cosine(task.graphs[0].features, u, v) >= max(cut, 1e-12)
+
+    def edge_scores(self, task: Task, fit: Fit) -> np.ndarray:
+        """The cosine of the ends' features, plus 1 if the edge survives every layer."""
+        graph = task.graphs[0]
+        return cosine(graph.features, *graph.edges.T) + (fit.kept_edges[0] if fit.kept_edges else 0)
 
     def relaxation(self, task: Task, fit: Fit) -> Relaxation:
         def relax(graph: WeightedGraph) -> Propagation:

@@ -1,13 +1,16 @@
 """GCN-Jaccard (Wu et al., 2019)."""
 
+from functools import partial
 from typing import Any, ClassVar
+
+import numpy as np
 
 from lfr.core.graph import PairTest
 from lfr.core.settings import Auto, Fraction
 from lfr.defenses.base import Defense
 from lfr.models.propagation import Propagation, PrunedPropagation
 from lfr.numerics.similarity import cosine, is_binary, jaccard
-from lfr.training import Task
+from lfr.training import Fit, Task
 
 
 class Jaccard(Defense):
@@ -19,10 +22,16 @@ class Jaccard(Defense):
     needs_features = True
     stackable = True
 
-    def edge_filter(self, task: Task) -> PairTest:
+    def _similarity(self, task: Task) -> PairTest:
         features = task.graphs[0].features
-        measure = jaccard if is_binary(features) else cosine
-        return lambda u, v: measure(features, u, v) >= float(self.threshold)
+        return partial(jaccard if is_binary(features) else cosine, features)
+
+    def edge_filter(self, task: Task) -> PairTest:
+        similarity = self._similarity(task)
+        return lambda u, v: similarity(u, v) >= float(self.threshold)
+
+    def edge_scores(self, task: Task, fit: Fit) -> np.ndarray:
+        return self._similarity(task)(*task.graphs[0].edges.T)
 
     def propagation(self, task: Task) -> Propagation:
         kept = [self.edge_filter(task)(*graph.edges.T) for graph in task.graphs]

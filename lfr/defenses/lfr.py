@@ -26,6 +26,7 @@ class SpectralPropagation(Propagation):
     """U diag(f) Uᵀ h for U [B, N, k], with one learned f per hop, or with f = 1."""
 
     divisible = True
+    replaces_aggregation = True
 
     def __init__(
         self, vectors: Tensor, hops: int, init: Initializer | None, spatial: Propagation
@@ -85,6 +86,7 @@ class LFR(Defense):
     grid: ClassVar[dict[str, Any]] = {"d": tuple(map(float, range(5, 51, 5)))}
     switches = ("lfr_adjacency", "lfr_init")
     stackable = True
+    predicts_by_propagation = True
     growth = 2
 
     def effective(self) -> dict[str, Any]:

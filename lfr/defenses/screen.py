@@ -31,7 +31,7 @@ GUIDE_WEIGHT = 0.1  # of the feature neighbours, while filtering
 FEATURE_SHARE = 0.6  # their weight in the final graph, against that of the filtered neighbours
 TRIANGLE_BONUS = 0.15
 KEEP_ALL = -1.0
-#: How sharply the relaxed screen switches at its threshold.
+#: How far from the threshold a score still has a gradient.
 SOFTNESS = 0.05
 
 
@@ -106,6 +106,7 @@ class LFRScreen(Defense):
         "neighbour_weight": (0.0, 0.25),
     }
     needs_features = True
+    predicts_with_labels = True
     stackable = True
 
     def merit(self, val_accuracy: float) -> float:
@@ -118,13 +119,20 @@ class LFRScreen(Defense):
         weighted = WeightedGraph.whole(graph, task.device)
         return weighted, task.remember(("screening", graph), lambda: screen(weighted, task))
 
+    def _scores(self, graph: Graph, task: Task) -> np.ndarray:
+        weighted, screening = self._screened(graph, task)
+        upper = row_indices(weighted.entries) < weighted.entries.indices
+        return screening.scores.cpu().numpy()[upper]
+
+    def edge_scores(self, task: Task, fit: Fit) -> np.ndarray:
+        return self._scores(task.graphs[0], task)
+
     def propagation(self, task: Task) -> Propagation:
         kept, extras = [], []
         for graph in task.graphs:
-            weighted, screening = self._screened(graph, task)
-            upper = row_indices(weighted.entries) < weighted.entries.indices
-            kept.append(screening.scores.cpu().numpy()[upper] > self._cut())
-            extras.append(screening.extra.as_matrix() * float(self.neighbour_weight))
+            kept.append(self._scores(graph, task) > self._cut())
+            extra = self._screened(graph, task)[1].extra
+            extras.append(extra.as_matrix() * float(self.neighbour_weight))
         return PrunedPropagation(task.graphs, kept, task.device, task.backbone.self_loops, extras)
 
     def edge_filter(self, task: Task) -> PairTest:
@@ -142,7 +150,9 @@ class LFRScreen(Defense):
         def relax(graph: WeightedGraph) -> Propagation:
             if self.min_score != KEEP_ALL or self.neighbour_weight:
                 screening = screen(graph, task)
-                passes = ((screening.scores - max(self._cut(), -9)) / SOFTNESS).sigmoid()
+                soft = ((screening.scores - max(self._cut(), -9)) / SOFTNESS).sigmoid()
+                # The value is the real screen's, and the gradient that of a soft one.
+                passes = (screening.scores > self._cut()) + (soft - soft.detach())
                 graph = graph.scaled(passes) + screening.extra.scaled(float(self.neighbour_weight))
             return relaxed(task, graph.adjacency())
 

@@ -1,5 +1,6 @@
 """GCN-SVD (Entezari et al., 2020)."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -125,11 +126,15 @@ class LowRankPropagation(Propagation):
     def adjacency(self) -> Adjacency:
         return self._adjacency
 
-    def kept_edges(self) -> Sequence[np.ndarray]:
+    def edge_weights(self) -> Sequence[np.ndarray]:
+        """Per replica, A_k at `graph.edges`."""
         return [
-            (vectors[graph.edges[:, 0]] * vectors[graph.edges[:, 1]]) @ values >= KEPT_WEIGHT
+            (vectors[graph.edges[:, 0]] * vectors[graph.edges[:, 1]]) @ values
             for graph, (values, vectors) in zip(self._graphs, self._factors, strict=True)
         ]
+
+    def kept_edges(self) -> Sequence[np.ndarray]:
+        return [weights >= KEPT_WEIGHT for weights in self.edge_weights()]
 
 
 class _FirstOrderTruncation(Adjacency):
@@ -139,12 +144,20 @@ class _FirstOrderTruncation(Adjacency):
         image = matrix @ vectors
         half = image - vectors @ (vectors.mT @ image) / 2
         self._left, self._right = torch.cat([vectors, half], 2), torch.cat([half, vectors], 2)
+        self._removed: Tensor | None = None
+
+    def without_diagonal(self) -> Adjacency:
+        other = copy.copy(self)
+        other._removed = (self._left * self._right).sum(2, keepdim=True)
+        return other
 
     def __matmul__(self, h: Tensor) -> Tensor:
-        return self._left @ (self._right.mT @ h)
+        product = self._left @ (self._right.mT @ h)
+        return product if self._removed is None else product - self._removed * h
 
     def round_trips(self) -> Tensor:
-        return (self._left @ (self._right.mT @ self._left) * self._right).sum(2, keepdim=True)
+        trips = (self._left @ (self._right.mT @ self._left) * self._right).sum(2, keepdim=True)
+        return trips if self._removed is None else trips - self._removed.square()
 
 
 class SVD(Defense):
@@ -158,6 +171,12 @@ class SVD(Defense):
     def propagation(self, task: Task) -> Propagation:
         loops = task.backbone.self_loops
         return LowRankPropagation(task.graphs, int(self.rank), task.device, loops, task.spectra)
+
+    def edge_scores(self, task: Task, fit: Fit) -> np.ndarray:
+        operator = LowRankPropagation(
+            task.graphs, int(self.rank), task.device, spectra=task.spectra
+        )
+        return operator.edge_weights()[0]
 
     def relaxation(self, task: Task, fit: Fit) -> Relaxation:
         vectors = truncate(task.graphs[0].adjacency, int(self.rank))[1]

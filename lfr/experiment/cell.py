@@ -14,6 +14,7 @@ from lfr.core.protocol import Protocol
 from lfr.core.settings import Settings
 from lfr.data import Dataset
 from lfr.defenses import Defense, NoDefense
+from lfr.experiment import corrections
 from lfr.experiment.schema import GROUPS, Options, component, validated
 from lfr.experiment.sources import source_hash
 from lfr.experiment.store import Row, Store, key_of
@@ -156,7 +157,17 @@ class Cell:
             identity["evaded"] = self._identity(self.evaded)
         if self.victim:
             identity["victim"] = self.victim_identity(self.victim)
+            if corrected := corrections.of_relaxation(self.backbone, self.victim):
+                identity["corrected"] = corrected
         return identity
+
+    @cached_property
+    def corrected(self) -> list[str]:
+        if "protocol" not in READS[self.options.measure]:
+            return []
+        weights = self.protocol.adjacency
+        scoring = corrections.of_scoring(self.backbone, self.attack, self.defense, weights)
+        return sorted({*scoring, *self.attack_identity.get("corrected", ())})
 
     @cached_property
     def key(self) -> str:
@@ -172,6 +183,8 @@ class Cell:
             identity["attack"] = self.attack_identity
         if self.attack.evasion:
             identity["evasion"] = True
+        if self.corrected:
+            identity["corrected"] = self.corrected
         if "defense" in reads:
             identity |= {"defense": self._identity(self.defense), "seed": options.seed}
         if "protocol" in reads:
@@ -220,6 +233,7 @@ class Cell:
             "attack_key": key_of(self.attack_identity),
             "identity": self._content(),
             **({"sources": self.sources} if self.sources else {}),
+            **({"corrected": self.corrected} if self.corrected else {}),
             "nodes": self.graph.num_nodes,
             "settings": settings,
             "method_versions": methods,

@@ -71,6 +71,9 @@ class _Slots:
                 (f"split {row['dataset']} {data} {row['split_seed']}", parts["dataset"]),
                 row["split"],
             )
+            pairing = [_method(row, group) for group in METHODS]
+            pairing += [parts["backbone"], parts["attack"], str(settings.get("protocol.adjacency"))]
+            yield (" ".join(["corrections", *pairing]), "{}"), " ".join(row.get("corrected", ()))
         for group in filter(row.__contains__, METHODS):
             code = row.get("sources", {}).get(group, "")
             yield (_method(row, group), "{}"), f"{row['method_versions'][group]} {code}"

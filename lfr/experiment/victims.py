@@ -1,18 +1,17 @@
-"""What an adaptive attacker learns of the defense: its edge filter, or its trained model."""
+"""A cell's backbone and defense as a victim, with what the store remembers of it."""
 
 from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from lfr.attacks.base import Victim
-from lfr.core.errors import Skipped
+from lfr.core.graph import Split
 from lfr.defenses import Defense
 from lfr.experiment.cell import Cell
 from lfr.experiment.store import Store
-from lfr.models.layers import Features
-from lfr.models.weighted import WeightedGraph
+from lfr.robustness import DefendedVictim
+from lfr.runtime.resources import free_memory
 from lfr.spectrum.source import Spectra
 from lfr.training import Fit, Task
 
@@ -42,20 +41,43 @@ def settled(defense: Defense, cell: Cell, store: Store, task: Task) -> Defense:
     return candidates[int(stored["candidate"])]
 
 
+def stack_size(cell: Cell, device: torch.device, workers: int = 1) -> int:
+    """How many targets train as one model. On a CPU, one at a time is the fastest."""
+    if cell.protocol.warm_start or not (cell.defense.stackable and cell.backbone.stackable):
+        return 1
+    if cell.options.stack != "auto":
+        return cell.options.stack
+    if device.type == "cpu":
+        return 1
+    graph, backbone = cell.graph, cell.backbone
+    activations = 12 * backbone.layers * backbone.hidden * (graph.num_nodes + graph.num_features)
+    floats = activations + 8 * graph.features.nnz + 40 * graph.num_edges
+    needed = 4 * floats + cell.defense.candidates()[-1].memory(graph, True) / 4  # a basis, twice
+    return max(1, int(free_memory(device, workers) / 2 / needed))
+
+
+def victim_of(cell: Cell, store: Store, device: torch.device, workers: int = 1) -> DefendedVictim:
+    task = clean_task(cell, store, device)
+    checkpoint = store.checkpoint(cell.key, cell.options.checkpoint_seconds)
+    return DefendedVictim(
+        cell.graph,
+        cell.split,
+        cell.defense,
+        replace(task, checkpoint=checkpoint),
+        settle=lambda defense: settled(defense, cell, store, task),
+        stack=lambda defense: stack_size(replace(cell, defense=defense), device, workers),
+    )
+
+
+def _on_its_own(defense: Defense, task: Task) -> DefendedVictim:
+    split = Split(task.train, task.val, np.zeros(0, np.int64))
+    return DefendedVictim(task.graphs[0], split, defense, task)
+
+
 def trained_victim(defense: Defense, task: Task) -> tuple[Defense, Fit]:
-    return defense.tune(replace(task, keep_best_weights=True))
+    return _on_its_own(defense, task).trained
 
 
 def differentiable(defense: Defense, task: Task) -> Victim:
     """The defended model, trained on the task's graph, as a function of edge weights."""
-    if not task.backbone.hops:
-        raise Skipped("this backbone ignores edges, so it has no gradient to attack")
-    tuned, fit = trained_victim(defense, task)
-    relax, network = tuned.relaxation(task, fit), fit.channel.network.requires_grad_(False)
-    graph = task.graphs[0]
-    x = Features(graph.features, 1, task.device)
-
-    def logits(edge_index: Tensor, edge_weight: Tensor) -> Tensor:
-        return network(x, relax(WeightedGraph.of(edge_index, edge_weight, graph.num_nodes)))[0]
-
-    return logits
+    return _on_its_own(defense, task).relaxed()

@@ -18,6 +18,8 @@ from lfr.numerics.sparse import SparseMatrix, block_diagonal, host_product
 
 #: A multiplication in a sparse product takes about as long as this many in a dense one.
 SPARSE_COST = 6
+#: PyG's `edge_index` [2, E] and `edge_weight` [E], with both directions and no self-loops.
+WeightedEdges = tuple[Tensor, Tensor]
 
 
 def inverse_sqrt(degree: Tensor) -> Tensor:
@@ -36,6 +38,10 @@ class Adjacency(ABC):
     @abstractmethod
     def round_trips(self) -> Tensor:
         """The diagonal of M², as [B, N, 1]."""
+
+    def without_diagonal(self) -> "Adjacency":
+        """For the few that have one after all."""
+        return self
 
     def two_steps(self, h: Tensor, outputs: Rows, inputs: Rows) -> Tensor:
         """M (M + 2I) h on `outputs`, for one replica whose h is zero but on `inputs`.
@@ -56,6 +62,11 @@ class SparseAdjacency(Adjacency):
 
     def round_trips(self) -> Tensor:
         return self._round_trips
+
+    def weighted_edges(self) -> WeightedEdges:
+        pattern = self._matrix.pattern
+        edges = pattern.rows != pattern.columns
+        return torch.stack([pattern.rows, pattern.columns])[:, edges], self._matrix.values[edges]
 
     @cached_property
     def _round_trips(self) -> Tensor:
@@ -99,10 +110,14 @@ class Propagation(nn.Module, ABC):
 
     #: Whether `reads` and `part` are defined, so that training can leave out rows.
     divisible: ClassVar[bool] = False
+    #: Whether it is meant to take the place of any model's own aggregation, as no graph is.
+    replaces_aggregation: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         if {"forward", "transformed"} & vars(cls).keys() and "part" not in vars(cls):
             cls.divisible = False  # an inherited `part` would be that of another operator
+        if "forward" in vars(cls) and "weighted_edges" not in vars(cls):
+            cls.weighted_edges = Propagation.weighted_edges  # type: ignore[method-assign]
 
     @abstractmethod
     def forward(self, h: Tensor, hop: int, layer_input: Tensor | Features) -> Tensor:
@@ -136,6 +151,10 @@ class Propagation(nn.Module, ABC):
     def adjacency(self) -> Adjacency:
         """The weights before normalisation."""
 
+    def weighted_edges(self) -> WeightedEdges | None:
+        """The graph to hand to a model that aggregates by itself, if this operator is just one."""
+        return None
+
     def first_layer(self) -> list[nn.Parameter]:
         """The parameters that belong to the backbone's first layer."""
         return []
@@ -163,7 +182,8 @@ class SparsePropagation(Propagation):
         self._raw = block_diagonal(list(adjacencies))
         self._weights = normalize(self._raw, self_loops) if normalized else self._raw
         self._matrix = SparseMatrix(self._weights, device, symmetric=True)
-        self._plain = normalized and bool((self._raw.data == 1).all())
+        self._normalized = normalized
+        self._plain = normalized and bool(np.isin(self._raw.data, (0, 1)).all())
 
     def edge_index(self) -> Tensor | None:
         """The graph in PyG's form, unless this operator weighs its edges in some other way."""
@@ -171,6 +191,22 @@ class SparsePropagation(Propagation):
             return None
         edges = np.stack(self._raw.nonzero())
         return torch.as_tensor(edges, dtype=torch.int64, device=self._matrix.pattern.device)
+
+    def weighted_edges(self) -> WeightedEdges | None:
+        return self._edges if self._normalized else None
+
+    @cached_property
+    def _edges(self) -> WeightedEdges:
+        ends, device = self._raw.nonzero(), self._matrix.pattern.device
+        weights = self._raw.data[self._raw.data != 0]
+        return (
+            torch.as_tensor(np.stack(ends), dtype=torch.int64, device=device),
+            torch.as_tensor(weights, dtype=torch.float32, device=device),
+        )
+
+    @property
+    def weighs_edges(self) -> bool:
+        return not self._plain
 
     def forward(self, h: Tensor, hop: int, layer_input: Tensor | Features) -> Tensor:
         return self._matrix @ h

@@ -1,121 +1,138 @@
-"""Any PyG message-passing model as a backbone, with its code unchanged.
+"""Any PyG model as a backbone, with its code unchanged.
 
-On a plain graph the model runs as it is. Under any other operator, each of its `propagate` calls
-is answered by that operator instead, so attention and aggregation rules do not apply there.
+The model keeps its own aggregation, and is handed the defense's graph. An operator that is no
+graph can stand in only where the aggregation is N(A + I) h anyway, as in `GCNConv`. LFR's
+low-frequency channel is the one exception: it takes the place of any aggregation.
 """
 
 import functools
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
-from lfr.core.errors import InputError
+from lfr.core.errors import Unsupported
 from lfr.models.base import Backbone, Network
+from lfr.models.convention import pyg_data, with_edges
+from lfr.models.foreign import Foreign
 from lfr.models.layers import Drop, Features, Initializer, no_dropout
+from lfr.models.messages import clear_caches
 from lfr.models.propagation import Propagation, SparsePropagation
-from lfr.runtime.randomness import seeded_torch
+from lfr.runtime.randomness import generator, seeded_torch
 from lfr.runtime.resources import CPU
 
+__all__ = ["PyGBackbone", "PyGNetwork", "clear_caches", "count_hops"]
 
-@contextmanager
-def _running(model: nn.Module, answer: Callable[[Tensor], Tensor] | None = None) -> Iterator[None]:
-    """Switch off the layers' caches, which hold another graph; let `answer` propagate."""
-
-    def propagate(edge_index: Any, size: Any = None, **messages: Any) -> Tensor:
-        if answer is None or "x" not in messages:
-            raise InputError("Only layers that call propagate(edge_index, x=...) can be defended.")
-        x = messages["x"][0] if isinstance(messages["x"], tuple) else messages["x"]
-        return answer(x.flatten(1)[None])[0].view_as(x)
-
-    layers = [vars(module) for module in model.modules() if hasattr(module, "propagate")]
-    changes = [
-        {name: None for name in layer if name.startswith("_cached_")}
-        | ({"cached": False} if "cached" in layer else {})
-        | ({"propagate": propagate} if answer else {})
-        for layer in layers
-    ]
-    originals = [
-        {name: layer[name] for name in change if name in layer}
-        for layer, change in zip(layers, changes, strict=True)
-    ]
-    for layer, change in zip(layers, changes, strict=True):
-        layer.update(change)
-    try:
-        yield
-    finally:
-        for layer, original in zip(layers, originals, strict=True):
-            layer.pop("propagate", None)
-            layer.update(original)
+_SAMPLE_NODES = 12
 
 
-def clear_caches(model: nn.Module) -> None:
-    """Make layers with `cached=True` forget the graph that they saw."""
-    for layer in (vars(module) for module in model.modules() if hasattr(module, "propagate")):
-        layer.update({name: None for name in layer if name.startswith("_cached_")})
+def _sample(features: int) -> Any:
+    """A small path, for trial calls. They also settle lazy layers."""
+    x = torch.as_tensor(generator(0, "sample").random((_SAMPLE_NODES, features), "f4"))
+    steps = torch.arange(_SAMPLE_NODES).unfold(0, 2, 1).T
+    return pyg_data(x=x, edge_index=torch.cat([steps, steps.flip(0)], 1))
 
 
 def count_hops(model: nn.Module, features: int) -> int:
-    """By a dry run on two nodes, which also settles lazy layers."""
-    calls: list[Tensor] = []
-    device = next(model.parameters()).device
-    x, edges = torch.ones(2, features, device=device), torch.tensor([[0, 1], [1, 0]], device=device)
-
-    def note(h: Tensor) -> Tensor:
-        calls.append(h)
-        return h
-
-    with torch.no_grad(), _running(model.eval(), note):
-        model(x, edges)
-    return len(calls)
+    return Foreign(model, _sample(features)).hops
 
 
 class PyGNetwork(Network):
-    def __init__(self, model: nn.Module, features: int, seed: int) -> None:
+    def __init__(
+        self,
+        model: nn.Module,
+        features: int,
+        seed: int,
+        foreign: Foreign | None = None,
+        own_graph: Any = None,
+    ) -> None:
+        """`own_graph` is a `Data` to run on in place of the plain graph."""
         super().__init__()
         self.model = model
-        self._seeds = itertools.count(seed)
-        count_hops(model, features)
+        self.foreign = foreign or Foreign(model, _sample(features))
+        self._next_seed, self._own_graph = seed, own_graph
 
     def stem(self, x: Features, propagate: Propagation) -> Tensor:
+        self._features = x
         return x.dense
 
-    def head(self, h: Tensor, propagate: Propagation, drop: Drop) -> Tensor:
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in super().__getstate__().items() if key != "_features"}
+
+    def _data(self, x: Tensor, edge_index: Tensor | None = None) -> Any:
+        if self._own_graph is not None:
+            return (
+                self._own_graph if edge_index is None else with_edges(self._own_graph, edge_index)
+            )
+        edges = x.new_zeros(2, 0, dtype=torch.int64) if edge_index is None else edge_index
+        return pyg_data(x=x, edge_index=edges)
+
+    def _through(self, propagate: Propagation, x: Tensor) -> Tensor:
         hops = itertools.count()
-        edges = propagate.edge_index() if isinstance(propagate, SparsePropagation) else None
-        answer = None if edges is not None else lambda rows: propagate(rows, next(hops), rows)
-        if edges is None:
-            edges = torch.zeros(2, 0, dtype=torch.int64, device=h.device)
+
+        def mix(messages: Tensor, layer_input: Any) -> Tensor:
+            hop, seen = next(hops), messages[None]
+            if isinstance(layer_input, Tensor) and layer_input.shape[:1] == x.shape[:1]:
+                seen = layer_input.flatten(1).float()[None]
+            first = not hop and seen.shape[1:] == x.shape
+            return propagate(messages[None], hop, self._features if first else seen)[0]
+
+        return self.foreign.mixed(self._data(x), mix)
+
+    def _logits(self, x: Tensor, propagate: Propagation) -> Tensor:
+        foreign, graph = self.foreign, propagate.weighted_edges()
+        is_sparse = isinstance(propagate, SparsePropagation)
+        if graph and isinstance(propagate, SparsePropagation) and not propagate.weighs_edges:
+            return foreign(self._data(x, graph[0] if self._own_graph is None else None))
+        if foreign.is_convolution or (propagate.replaces_aggregation and foreign.can_be_mixed):
+            return self._through(propagate, x)
+        if graph and (foreign.uses_weights or not is_sparse):
+            return foreign.relaxed(self._data(x, graph[0]), graph[1])
+        if propagate.replaces_aggregation:
+            cause = "passes no message along a self-loop, or pools, so LFR has nothing to filter"
+        elif graph:
+            cause = "ignores edge_weight, and this defense weighs the edges"
+        else:
+            cause = (
+                "has its own aggregation, and this defense is an operator, not a graph to give it"
+            )
+        raise Unsupported(f"{type(self.model).__name__} {cause}")
+
+    def head(self, h: Tensor, propagate: Propagation, drop: Drop) -> Tensor:
         self.model.train(drop is not no_dropout)
         # The model's own dropout draws from torch's global state.
-        seed = next(self._seeds) if self.model.training else 0
-        with _running(self.model, answer), seeded_torch(seed, "model", h.device):
-            return self.model(h, edges)[None]
+        seed = self._next_seed if self.model.training else 0
+        self._next_seed += self.model.training
+        with seeded_torch(seed, "model", h.device):
+            return self._logits(h, propagate)[None]
 
 
 class PyGBackbone(Backbone, ABC):
-    """Subclass it and return from `model` a module that is called as `model(x, edge_index)`."""
+    """Subclass it and return from `model` a module that takes `(x, edge_index)` or a `Data`."""
 
     stackable: ClassVar[bool] = False
 
     @abstractmethod
     def model(self, features: int, classes: int) -> nn.Module: ...
 
+    def trial(self) -> Foreign:
+        """A small instance, to ask what the model does."""
+        return _trial(self)
+
     @property
     def hops(self) -> int:
-        return _hops(self)
+        return self.trial().hops
 
     def build(self, features: int, classes: int, init: Initializer) -> Network:
         seed = int(init.rng.integers(2**31))
         with seeded_torch(seed, "weights", CPU):
-            return PyGNetwork(self.model(features, classes), features, seed)
+            model = self.model(features, classes)
+            return PyGNetwork(model, features, seed, Foreign(model, _sample(features), [classes]))
 
 
 @functools.cache
-def _hops(backbone: PyGBackbone) -> int:
+def _trial(backbone: PyGBackbone) -> Foreign:
     with seeded_torch(0, "weights", CPU):
-        return count_hops(backbone.model(4, 2), 4)
+        return Foreign(backbone.model(4, 3), _sample(4), [3])

@@ -10,12 +10,18 @@ from torch import Tensor
 
 from lfr.core.graph import Graph, PairTest, row_indices
 from lfr.models.layers import Features
-from lfr.models.propagation import Adjacency, Propagation, SparseAdjacency, inverse_sqrt
+from lfr.models.propagation import (
+    Adjacency,
+    Propagation,
+    SparseAdjacency,
+    WeightedEdges,
+    inverse_sqrt,
+)
 from lfr.numerics.sparse import SparseMatrix
 
 
 class _Products(torch.autograd.Function):
-    """Gathering both ends' rows for autograd would take entries × width of memory."""
+    """`sampled(matrix, h, h)` on a symmetric pattern, whose gradient needs only one product."""
 
     @staticmethod
     def forward(ctx: Any, matrix: SparseMatrix, h: Tensor) -> Tensor:
@@ -96,7 +102,7 @@ class AdjacencyPropagation(Propagation):
     ) -> None:
         """`ones` is [1, N, 1], on the device."""
         super().__init__()
-        self._matrix = matrix
+        self._matrix, self._normalized = matrix, normalized
         self._self_loops = self_loops if normalized else 0.0
         self._scale = inverse_sqrt(matrix @ ones + self_loops) if normalized else ones
 
@@ -105,4 +111,9 @@ class AdjacencyPropagation(Propagation):
         return (self._matrix @ h).add(h, alpha=self._self_loops) * self._scale
 
     def adjacency(self) -> Adjacency:
-        return self._matrix
+        return self._matrix.without_diagonal()
+
+    def weighted_edges(self) -> WeightedEdges | None:
+        if not (self._normalized and isinstance(self._matrix, SparseAdjacency)):
+            return None
+        return self._matrix.weighted_edges()

@@ -38,15 +38,19 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, left: Tensor, right: Tensor, transposed: Tensor) -> Tensor:
         for_left, for_right, _ = ctx.needs_input_grad
+        transposed = left if for_left else transposed  # a copy would hide it from autograd
         ctx.save_for_backward(transposed if for_right else None, right if for_left else None)
         return _times(left, right).detach()  # autograd guards views more closely
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
         (transposed, right), grad = ctx.saved_tensors, grads[0].contiguous()
+        if transposed is not None and right is not None:
+            transposed = transposed.mT
+        times = torch.matmul if torch.is_grad_enabled() else _times
         return (
-            None if right is None else _times(grad, right.mT),
-            None if transposed is None else _times(transposed, grad),
+            None if right is None else times(grad, right.mT),
+            None if transposed is None else times(transposed, grad),
             None,
         )
 

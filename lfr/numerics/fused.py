@@ -47,9 +47,11 @@ class _Activation(torch.autograd.Function):
         return h
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor]:
         (h,) = ctx.saved_tensors
+        if torch.is_grad_enabled():  # this gradient is itself differentiated
+            passed = grads[0] * (h > 0)
+            return passed, passed.sum(1, keepdim=True)
         out, total = torch.empty_like(h), h.new_zeros(1, 1, h.shape[2])
         _kernels().activate_backward(*map(_array, (grads[0], h, out, total)))
         return out, total

@@ -70,7 +70,7 @@ class Pattern:
 
 
 class SparseMatrix:
-    """`matrix @ dense` is differentiable in `dense` and in `matrix.values`."""
+    """`matrix @ dense` has derivatives of any order in `dense` and in `matrix.values`."""
 
     def __init__(
         self,
@@ -104,6 +104,14 @@ class SparseMatrix:
             return self.csr
         pattern, order = self.pattern.transpose
         return pattern.filled(self.values.detach()[order])
+
+    def transposed(self) -> "SparseMatrix":
+        if self.symmetric and not self.values.requires_grad:
+            return self
+        pattern, order = self.pattern.transpose
+        other = self.with_values(self.values[order])
+        other.pattern = pattern
+        return other
 
     def __matmul__(self, dense: Tensor) -> Tensor:
         """[K, H] → [M, H]; for B diagonal blocks, [B, K/B, H] → [B, M/B, H]."""
@@ -154,10 +162,34 @@ class _Product(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[None, Tensor | None, Tensor | None]:
-        grad = grads[0].contiguous()
+        grad, matrix = grads[0].contiguous(), ctx.matrix
         _, for_values, for_dense = ctx.needs_input_grad
+        of_values = sampled(matrix, grad, ctx.saved_tensors[0]) if for_values else None
+        if for_dense and torch.is_grad_enabled():  # this gradient is itself differentiated
+            return None, of_values, matrix.transposed() @ grad
+        return None, of_values, multiply(matrix.transposed_csr, grad) if for_dense else None
+
+
+class _Sampled(torch.autograd.Function):
+    """Gathering both ends' rows for autograd would take entries × width of memory."""
+
+    @staticmethod
+    def forward(ctx: Any, matrix: SparseMatrix, left: Tensor, right: Tensor) -> Tensor:
+        ctx.matrix = matrix
+        ctx.save_for_backward(left, right)
+        return matrix.pattern.sample(left, right).detach()
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[None, Tensor | None, Tensor | None]:
+        (left, right), weights = ctx.saved_tensors, ctx.matrix.with_values(grads[0].contiguous())
+        _, for_left, for_right = ctx.needs_input_grad
         return (
             None,
-            ctx.matrix.pattern.sample(grad, ctx.saved_tensors[0]) if for_values else None,
-            multiply(ctx.matrix.transposed_csr, grad) if for_dense else None,
+            weights @ right if for_left else None,
+            weights.transposed() @ left if for_right else None,
         )
+
+
+def sampled(matrix: SparseMatrix, left: Tensor, right: Tensor) -> Tensor:
+    """left_i · right_j at each of the matrix's entries (i, j), with derivatives of any order."""
+    return _Sampled.apply(matrix, left, right)

@@ -9,9 +9,17 @@ from tqdm import tqdm
 T = TypeVar("T")
 
 
-def bar(items: Iterable[T], label: str, *, done: int = 0, total: int | None = None) -> Iterable[T]:
-    """A progress bar with the time left; silent off a terminal and for stages under a second."""
-    return tqdm(items, label, total, initial=done, disable=None, leave=False, delay=1)
+def bar(
+    items: Iterable[T],
+    label: str,
+    *,
+    done: int = 0,
+    total: int | None = None,
+    show: bool | None = None,
+) -> Iterable[T]:
+    """A progress bar with the time left. Unless `show`, only on a terminal and after a second."""
+    hidden = None if show is None else not show
+    return tqdm(items, label, total, initial=done, disable=hidden, leave=False, delay=int(not show))
 
 
 class Checkpoint:

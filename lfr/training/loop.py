@@ -11,6 +11,7 @@ from lfr.numerics.adam import Adam
 from lfr.runtime.allocator import reusing_memory
 from lfr.runtime.progress import bar
 from lfr.runtime.randomness import generator
+from lfr.training import replay
 from lfr.training.objective import Objective
 from lfr.training.passes import NarrowPasses, passes
 from lfr.training.task import Channel, Fit, Task
@@ -36,11 +37,15 @@ class Trainer:
         self._best_score = torch.full((replicas,), -1.0, dtype=torch.float64, device=device)
         self._best_logits: Tensor | None = None
         self._best_weights: list[Tensor] = []
-        if task.keep_best_weights:
-            self.keep_weights()
-        self.seed_dropout(0)
+        tape = replay.current.get()
+        self._taped = tape.next(self._weights) if tape else []
+        self.frozen = bool(tape and tape.frozen)
         if task.start:
             self._load(task.start)
+        self._assign(self._taped)
+        if task.keep_best_weights or tape:
+            self.keep_weights()
+        self.seed_dropout(0)
 
     def _adam(self, channels: Sequence[Channel]) -> Adam:
         backbone = self._task.backbone
@@ -75,6 +80,9 @@ class Trainer:
         return loss if more is None else loss + more
 
     def step(self, losses: Sequence[Tensor]) -> None:
+        if self.frozen:
+            self._assign(self._taped)  # a pass may have moved the running means
+            return
         for parameter in self._parameters:
             parameter.grad = None
         torch.autograd.backward(losses)
@@ -135,6 +143,7 @@ class Trainer:
     def finish(self) -> Fit:
         state = self.state()
         self._assign(self._best_weights)
+        self._taped[:] = self._best_weights
         logits = self._main(self.x) if self._best_logits is None else self._best_logits
         kept = self._main.propagation.kept_edges()
         return Fit(logits.cpu(), self._best_score.tolist(), self._main, state, kept)
@@ -162,7 +171,7 @@ def train(
             trainer.validate(stem)
 
     with reusing_memory():
-        for epoch in bar(range(task.backbone.epochs), "training"):
+        for epoch in bar(range(0 if trainer.frozen else task.backbone.epochs), "training"):
             stems = {c: runs[c].stem() for c in (schedule(epoch) if schedule else channels)}
             # The previous epoch is validated here, where its stem is at hand for nothing.
             if epoch and task.protocol.scored == "best":

@@ -105,6 +105,8 @@ class Fit:
     channel: Channel
     state: dict[str, Any]  # the last epoch's parameters and optimiser
     kept_edges: Sequence[np.ndarray] | None = None  # per replica, a mask over `graph.edges`
+    trainings: Sequence[list[Tensor]] = ()  # what `replay` needs, where a defense relies on it
+    notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if not all(t.isfinite().all() for t in (self.logits, *self.state.get("parameters", ()))):

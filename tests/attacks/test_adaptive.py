@@ -21,15 +21,13 @@ DEFENSES = [NoDefense(), LFR(d=20), SVD(rank=10), GNNGuard(variant="paper"), *FI
 
 @pytest.mark.parametrize("backbone", [GCN, GraphUNet])
 @pytest.mark.parametrize("defense", DEFENSES, ids=repr)
-def test_a_relaxation_is_the_defended_model_on_whole_edges(graph, defense, backbone, monkeypatch):
-    monkeypatch.setattr("lfr.defenses.screen.SOFTNESS", 1e-6)
+def test_a_relaxation_is_the_defended_model_on_whole_edges(graph, defense, backbone):
     task, absent = task_of(graph, backbone(hidden=8, epochs=10)), torch.tensor([[0, 58], [58, 0]])
     assert not graph.has_edges(absent.numpy()).any()
     edges = torch.cat([graph.edge_index(), absent], 1)
     weights = torch.cat([torch.ones(2 * graph.num_edges), torch.zeros(2)]).requires_grad_()
     logits = differentiable(defense, task)(edges, weights)
-    if not (isinstance(defense, SVD) and backbone is GraphUNet):  # its pooling keeps the diagonal
-        torch.testing.assert_close(logits, defense.fit(task).logits[0], atol=1e-3, rtol=1e-3)
+    torch.testing.assert_close(logits, defense.fit(task).logits[0], atol=1e-3, rtol=1e-3)
     (gradient,) = torch.autograd.grad(logits.square().sum(), weights)
     assert gradient.isfinite().all()
     assert gradient.any()

@@ -1,0 +1,61 @@
+"""What the attacks that follow a trained model's gradient have in common."""
+
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from lfr.attacks.base import RatedAttack, Scene
+from lfr.attacks.losses import Loss, harm, logit_margins, typical_margin
+from lfr.core.errors import InputError
+from lfr.core.graph import Flips
+
+#: The loss sharpens until its scale is this share of the typical margin.
+FINAL_SCALE = 0.2
+
+
+class GradientAttack(RatedAttack):
+    """The victim is the defended model, trained on the clean graph. The test labels are known.
+
+    Under `evasion` that model is scored on the perturbed graph; under `poisoning` the defense
+    trains afresh on the same flips.
+    """
+
+    mode: Literal["evasion", "poisoning"] = "poisoning"
+    adaptive: bool = True  # false attacks the undefended backbone, and transfers the flips
+
+    @property
+    def victim(self) -> Literal["defended", "undefended"]:
+        return "defended" if self.adaptive else "undefended"
+
+    @property
+    def evasion(self) -> bool:
+        return self.mode == "evasion"
+
+    def identity(self) -> dict[str, Any]:
+        return super().identity() | {"mode": None}  # both modes use the same flips
+
+
+class Goal:
+    """Making the victim wrong on the test nodes."""
+
+    def __init__(self, scene: Scene, loss: Loss = "tanh_margin") -> None:
+        if scene.victim is None or scene.predict is None:
+            raise InputError("This attack needs a trained victim. Run it with `assess`.")
+        self._victim, self._predict, self._loss = scene.victim, scene.predict, loss
+        self._test = scene.split.test
+        self._labels = torch.as_tensor(scene.graph.labels[self._test])
+        clean = self._predict(Flips.of())[self._test]
+        self._typical = typical_margin(clean, self._labels)
+        right = (logit_margins(clean, self._labels) > 0).numpy()
+        #: The nodes that there is something to gain on.
+        self.focus = self._test[right] if right.any() else self._test
+
+    def relaxed(self, edge_index: Tensor, edge_weight: Tensor, done: float) -> Tensor:
+        logits = self._victim(edge_index, edge_weight).cpu()[self._test]
+        return harm(logits, self._labels, self._loss, self._typical * FINAL_SCALE**done)
+
+    def real(self, flips: Flips) -> float:
+        """How many nodes the real model gets wrong, plus a fraction that breaks ties."""
+        margins = logit_margins(self._predict(flips)[self._test], self._labels)
+        return float((margins < 0).sum() - (margins / self._typical).tanh().double().mean() / 3)

@@ -1,0 +1,84 @@
+"""Projected gradient ascent (Xu et al., 2019), on a block of pairs that follows the gradient."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lfr.attacks.base import Scene
+from lfr.attacks.block import Block, project
+from lfr.attacks.gradient import Goal, GradientAttack
+from lfr.attacks.losses import Loss
+from lfr.core.graph import Flips
+from lfr.core.settings import Count, Positive
+from lfr.runtime.progress import bar
+from lfr.runtime.randomness import generator
+
+#: A share moves by at most this many steps at once.
+LONGEST_STEP = 3
+#: How hard shares are pushed towards 0 or 1 at the end. Rounding then loses little.
+COMMITMENT = 0.6
+#: From this part of the run on, the block is rounded every few epochs, and the best is kept.
+ROUNDING_FROM, ROUNDING_EVERY = 0.7, 4
+RENEWING_UNTIL = 0.9
+
+#: (edge_index, edge_weight, the part of the run that is done) → what to maximise.
+Objective = Callable[[Tensor, Tensor, float], Tensor]
+
+
+def ascend(
+    scene: Scene,
+    block: Block,
+    budget: int,
+    objective: Objective,
+    merit: Callable[[Flips], float],
+    epochs: int,
+    step_size: float,
+) -> Flips:
+    """The rounding of `block` with the highest `merit`. It resumes from the scene's checkpoint."""
+    if state := scene.checkpoint.load():
+        block.resume(state["block"])
+    else:
+        state = {"epoch": 0, "merit": -np.inf, "flips": []}
+        block.renew()
+    first = state["epoch"]
+    for epoch in bar(range(first, epochs), "PGD", done=first, total=epochs):
+        done, (edges, weights, shares) = epoch / epochs, block.weighted(scene.device)
+        (gradient,) = torch.autograd.grad(
+            objective(edges, weights, done), shares, materialize_grads=True
+        )
+        slope = gradient.nan_to_num(0, 0, 0).cpu().numpy()
+        # In units of the last slope that the budget could pay for, so that no model needs tuning.
+        rising = np.sort(slope[slope > 0])[-budget:]
+        steps = (slope / rising[0]).clip(-LONGEST_STEP, LONGEST_STEP) if len(rising) else 0
+        push = COMMITMENT * done**2 * (2 * block.shares - 1)
+        block.shares = project(block.shares + step_size * (steps + push), budget)
+        if (epochs - 1 - epoch) % ROUNDING_EVERY == 0 and (epoch + 1) / epochs > ROUNDING_FROM:
+            flips = block.top(budget)
+            if (score := merit(flips)) > state["merit"]:
+                state |= {"merit": score, "flips": flips.pairs.tolist()}
+        if done < RENEWING_UNTIL:
+            block.renew(slope, budget)
+        if scene.checkpoint.due():
+            scene.checkpoint.save(state | {"epoch": epoch + 1, "block": block.state()})
+    return Flips.of(state["flips"])
+
+
+class PGD(GradientAttack):
+    """Each candidate flip is made by a share in [0, 1], and the shares sum to the budget.
+
+    It holds all edges and `block_size` other pairs, so its memory is linear in the graph.
+    """
+
+    block_size: Count = 20_000
+    epochs: Count = 100
+    step_size: Positive = 0.3
+    loss: Loss = "tanh_margin"
+
+    def perturb(self, scene: Scene) -> Flips:
+        if not (budget := self.budget(scene.graph)):
+            return Flips.of()
+        goal, size = Goal(scene, self.loss), max(self.block_size, 8 * budget)
+        block = Block(scene.graph, size, goal.focus, generator(scene.seed, "pgd"))
+        return ascend(scene, block, budget, goal.relaxed, goal.real, self.epochs, self.step_size)

@@ -1,0 +1,37 @@
+"""Pairings of methods that the first release computed in another way, or wrongly.
+
+Each name enters the keys of just the results that it touches, so that all others stay valid.
+"""
+
+from lfr.attacks import Attack, TargetedAttack
+from lfr.defenses import SVD, Defense, Jaccard, LFRScreen, NoDefense
+from lfr.models import Backbone, GraphUNet, PyGBackbone
+
+
+def _own_aggregation(backbone: Backbone) -> bool:
+    try:
+        return isinstance(backbone, PyGBackbone) and not backbone.trial().is_convolution
+    except Exception:  # the cell itself reports what is wrong with the model
+        return True
+
+
+def of_relaxation(backbone: Backbone, defense: Defense) -> list[str]:
+    """For flips that were found through this victim's gradient."""
+    applies = {
+        "own aggregation": _own_aggregation(backbone),
+        "exact relaxation": not defense.has_relaxation()
+        or isinstance(defense, LFRScreen)
+        or (isinstance(defense, SVD) and isinstance(backbone, GraphUNet)),
+    }
+    return [name for name in applies if applies[name]]
+
+
+def of_scoring(backbone: Backbone, attack: Attack, defense: Defense, weights: str) -> list[str]:
+    """`weights` is the protocol's `adjacency`."""
+    plain_graph = type(defense) in (NoDefense, Jaccard) and weights == "normalized"
+    applies = {
+        "own aggregation": not plain_graph and _own_aggregation(backbone),
+        "defended evasion": attack.evasion
+        and (isinstance(attack, TargetedAttack) or not defense.predicts_by_propagation),
+    }
+    return [name for name in applies if applies[name]]

@@ -1,0 +1,163 @@
+"""Reaching into the message passing of a PyG model, through the hooks that its layers offer."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lfr.models.weighted import WeightedGraph
+
+#: edge_index [2, E] → how much of each edge is there, [E].
+Presence = Callable[[Tensor], Tensor]
+#: Their messages are a softmax's weights times a value.
+_ATTENDING = ("GATConv", "GATv2Conv", "TransformerConv")
+#: Their message is the sender's row as it is.
+_COPYING = ("MessagePassing.message", "SAGEConv.message", "GINConv.message")
+
+
+def layers_of(model: nn.Module) -> list[Any]:
+    return [module for module in model.modules() if hasattr(module, "propagate")]
+
+
+def clear_caches(model: nn.Module) -> None:
+    """Make layers with `cached=True` forget the graph that they saw."""
+    for layer in (module.__dict__ for module in layers_of(model)):
+        layer.update({name: None for name in layer if name.startswith("_cached_")})
+
+
+@contextmanager
+def uncached(model: nn.Module) -> Iterator[None]:
+    """With `cached=True`, a layer would go on using the first graph that it saw."""
+    layers = [module.__dict__ for module in layers_of(model)]
+    before = [
+        {k: v for k, v in layer.items() if k.lstrip("_").startswith("cached")} for layer in layers
+    ]
+    for layer, caches in zip(layers, before, strict=True):
+        layer.update({name: False if name == "cached" else None for name in caches})
+    try:
+        yield
+    finally:
+        for layer, caches in zip(layers, before, strict=True):
+            layer.update(caches)
+
+
+@contextmanager
+def aggregations(model: nn.Module, change: Callable[[Tensor, Any], Tensor]) -> Iterator[None]:
+    """Pass each aggregation's result [N, ...] through `change`, with its layer's input."""
+    inputs: dict[nn.Module, Any] = {}
+
+    def note(layer: nn.Module, arguments: tuple[Any, ...], named: dict[str, Any]) -> None:
+        inputs[layer] = next(iter((*arguments, *named.values())), None)
+
+    with ExitStack() as hooks:
+        for layer in layers_of(model):
+            hooks.enter_context(layer.register_forward_pre_hook(note, with_kwargs=True))
+            hooks.enter_context(
+                layer.register_aggregate_forward_hook(
+                    lambda layer, _, result: change(result, inputs.get(layer))
+                )
+            )
+        yield
+
+
+def presence_in(edge_index: Tensor, weights: Tensor, size: int) -> Presence:
+    """By looking edges up, since layers add and remove self-loops. Others are wholly there."""
+    codes, order = (edge_index[0] * size + edge_index[1]).sort()
+
+    def presence(edges: Tensor) -> Tensor:
+        wanted = edges[0] * size + edges[1]
+        if not len(codes):
+            return weights.new_ones(len(wanted))
+        place = torch.searchsorted(codes, wanted).clamp(max=len(codes) - 1)
+        return torch.where(codes[place] == wanted, weights[order[place]], 1)
+
+    return presence
+
+
+class _Mask:
+    """Scales one layer's messages. Means and attention are taken over what is there.
+
+    A plain mask would let the many absent candidates of an attack dilute both.
+    """
+
+    def __init__(self, layer: Any, presence: Presence) -> None:
+        self._presence = presence
+        self._product: Tensor | None = None
+        self._attends = any(kind.__name__ in _ATTENDING for kind in type(layer).__mro__)
+        self._copies = layer.message.__qualname__ in _COPYING and layer.aggr in (
+            "add",
+            "sum",
+            "mean",
+        )
+
+    def _totals(self, values: Tensor) -> Tensor:
+        """For each edge, the sum over the edges into its receiver."""
+        sums = values.new_zeros(int(self._receivers.max()) + 1, *values.shape[1:])
+        return sums.index_add(0, self._receivers, values)[self._receivers]
+
+    def before(self, layer: Any, inputs: tuple[Any, Any, dict[str, Any]]) -> Any:
+        edges, size, self._named = inputs
+        self._weights, self._product = self._presence(edges), None
+        self._receivers = edges[int(layer.flow == "source_to_target")]
+        x = self._named.get("x")
+        x = x[0] if isinstance(x, tuple) else x
+        if not (self._copies and isinstance(x, Tensor) and x.ndim == 2 and edges.shape[1]):
+            return None
+        # One sparse product, where the messages would take edges × width of memory.
+        weights = self._weights.to(x.dtype)
+        if layer.aggr == "mean":
+            weights = weights / self._totals(weights).clamp(min=1)
+        pairs = edges.flip(0) if layer.flow == "source_to_target" else edges
+        matrix = WeightedGraph.of(pairs, weights, len(x)).matrix
+        self._product = matrix.with_values(matrix.values) @ x
+        return edges[:, :0], size, self._named
+
+    def message(self, layer: Any, _: Any, messages: Tensor) -> Tensor:
+        if self._product is not None or not len(self._weights):
+            return messages
+        factors = self._weights.to(messages.dtype)
+        if self._attends:
+            attention = self._named.get("alpha", vars(layer).get("_alpha"))
+            remaining = self._totals(attention * factors[:, None]).clamp(min=1e-12)
+            factors = (factors * self._totals(factors).clamp(max=1))[:, None] / remaining
+        elif layer.aggr == "mean":
+            factors = (
+                factors
+                * self._totals(torch.ones_like(factors))
+                / self._totals(factors).clamp(min=1)
+            )
+        return messages * factors.view(*factors.shape, *[1] * (messages.ndim - factors.ndim))
+
+    def aggregated(self, layer: Any, _: Any, result: Tensor) -> Tensor:
+        return result if self._product is None else self._product
+
+
+@contextmanager
+def partly_present(model: nn.Module, presence: Presence, *, weighted: bool) -> Iterator[None]:
+    """Give each layer `presence` as its `edge_weight`, or as a mask on its messages.
+
+    `weighted` says that the model has been given it, and hands it to the layers that take it.
+    """
+
+    def weigh(layer: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        call = inspect.signature(layer.forward).bind(*arguments, **named)
+        given, edges = call.arguments.get("edge_weight"), call.arguments.get("edge_index")
+        if not isinstance(edges, Tensor) or edges.is_sparse or (weighted and given is not None):
+            return None
+        weights = presence(edges).to(next(model.parameters()).dtype)
+        call.arguments["edge_weight"] = weights if given is None else given.flatten() * weights
+        return call.args, call.kwargs
+
+    with ExitStack() as hooks:
+        for layer in layers_of(model):
+            if "edge_weight" in inspect.signature(layer.forward).parameters:
+                hooks.enter_context(layer.register_forward_pre_hook(weigh, with_kwargs=True))
+            elif not weighted or type(layer).__module__.startswith("torch_geometric"):
+                mask = _Mask(layer, presence)
+                hooks.enter_context(layer.register_propagate_forward_pre_hook(mask.before))
+                hooks.enter_context(layer.register_message_forward_hook(mask.message))
+                hooks.enter_context(layer.register_aggregate_forward_hook(mask.aggregated))
+        yield

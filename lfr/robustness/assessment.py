@@ -1,0 +1,155 @@
+"""The one way to a number: run an attack, check its budget, and score the real model."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import zip_longest
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lfr.attacks import Attack, GlobalAttack, Scene, TargetedAttack
+from lfr.core.errors import InputError
+from lfr.core.graph import Flips, Graph
+from lfr.robustness.threat import Threat, check_budget
+from lfr.robustness.victim import TargetOutcome, Victim, edge_counts
+from lfr.runtime.cache import Arrays
+from lfr.runtime.progress import bar
+
+#: Given how to compute an attack's arrays, returns them, perhaps from an earlier time.
+Keep = Callable[[Callable[[], Arrays]], Arrays]
+
+
+def _afresh(compute: Callable[[], Arrays]) -> Arrays:
+    return compute()
+
+
+@dataclass(frozen=True)
+class Attacked:
+    flips: list[Flips]  # one for each target, or one in all
+    targets: list[int]  # empty for a global attack
+    seconds: float  # what it took when it was computed
+
+    def as_arrays(self) -> Arrays:
+        return {
+            "pairs": np.concatenate([flips.pairs for flips in self.flips]).astype(np.int32),
+            "counts": np.array([len(flips) for flips in self.flips]),
+            "targets": np.array(self.targets, np.int64),
+            "seconds": np.array(self.seconds),
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self:
+        parts = np.split(arrays["pairs"], np.cumsum(arrays["counts"])[:-1])
+        return cls(list(map(Flips, parts)), arrays["targets"].tolist(), float(arrays["seconds"]))
+
+
+@dataclass(frozen=True)
+class Assessment:
+    attacked: Attacked
+    accuracy: float  # on the test nodes, or on the targets
+    val_accuracy: float
+    logits: Tensor  # [N, C]; or [targets, C], each on its own graph
+    chosen: dict[str, Any]
+    edge_counts: list[dict[str, Any]]  # for each attacked graph
+    notes: list[str]
+    seconds: float  # of scoring
+    outcomes: list[TargetOutcome] = field(default_factory=list)
+
+
+def _scene(victim: Victim, attack: Attack, threat: Threat) -> Scene:
+    known = victim.undefended() if attack.victim == "undefended" else victim
+    return Scene(
+        victim.graph,
+        victim.split,
+        threat.seed,
+        victim.device,
+        threat.checkpoint,
+        threat.insertable(),
+        known.relaxed() if attack.victim else None,
+        (lambda flips: known.predict(flips).logits) if attack.victim else None,
+    )
+
+
+def _check(attack: Attack, graph: Graph, attacked: Attacked) -> Attacked:
+    for flips, target in zip_longest(attacked.flips, attacked.targets):
+        check_budget(attack, graph, flips, target)
+    return attacked
+
+
+def find_flips(victim: Victim, attack: Attack, threat: Threat, keep: Keep = _afresh) -> Attacked:
+    """The attack's flips, within its budget."""
+
+    def compute() -> Arrays:
+        scene, started = _scene(victim, attack, threat), time.perf_counter()
+        if isinstance(attack, TargetedAttack):
+            targets = list(threat.targets or victim.choose_targets(attack.targets, threat.seed))
+            attacker = attack.attacker(scene)
+            flips = [attacker(target) for target in bar(targets, "attacking targets")]
+        elif isinstance(attack, GlobalAttack):
+            targets, flips = [], [attack.perturb(scene)]
+        else:
+            raise InputError("An attack must subclass GlobalAttack or TargetedAttack.")
+        attacked = Attacked(flips, targets, time.perf_counter() - started)
+        return _check(attack, victim.graph, attacked).as_arrays()
+
+    # Once more, for flips that were kept before anything checked them.
+    return _check(attack, victim.graph, Attacked.from_arrays(keep(compute)))
+
+
+def _shortfalls(attack: Attack, graph: Graph, attacked: Attacked) -> list[str]:
+    """Where the attack could not do all that its settings ask."""
+    notes = []
+    if isinstance(attack, TargetedAttack):
+        targets = attacked.targets
+        if len(targets) < attack.targets:
+            notes.append(f"only {len(targets)} correct test nodes for {attack.targets} targets")
+        if isolated := int((graph.degrees[targets] == 0).sum()):
+            notes.append(f"{isolated} target(s) of degree 0")
+        made = zip(targets, attacked.flips, strict=True)
+        if short := sum(len(flips) < attack.budget_for(graph, node) for node, flips in made):
+            notes.append(f"no allowed flip left for {short} target(s)")
+    elif isinstance(attack, GlobalAttack) and len(attacked.flips[0]) < (attack.budget(graph) or 0):
+        notes.append(f"only {len(attacked.flips[0])} of {attack.budget(graph)} flips were made")
+    return notes
+
+
+def assess(
+    victim: Victim, attack: Attack, threat: Threat | None = None, keep: Keep = _afresh
+) -> Assessment:
+    """Run `attack`, check its budget, and score the real victim on the real, discrete graph.
+
+    Raises `InputError` if the attack breaks its budget, and `Skipped` if it cannot meet this
+    victim, as an adaptive attack cannot without a relaxation.
+    """
+    threat = threat or Threat()
+    attacked = find_flips(victim, attack, threat, keep)
+    evasion = attack.evasion if threat.evasion is None else threat.evasion
+    notes, started = _shortfalls(attack, victim.graph, attacked), time.perf_counter()
+    if attacked.targets:
+        outcomes, chosen = victim.on_targets(attacked.targets, attacked.flips, evasion=evasion)
+        accuracy, val_accuracy = (
+            float(np.mean([outcome[name] for outcome in outcomes]))
+            for name in ("correct", "val_accuracy")
+        )
+        logits, seconds = (
+            torch.tensor([o["logits"] for o in outcomes]),
+            time.perf_counter() - started,
+        )
+        return Assessment(
+            attacked, accuracy, val_accuracy, logits, chosen, outcomes, notes, seconds, outcomes
+        )
+    (flips,) = attacked.flips
+    prediction = victim.predict(flips) if evasion else victim.refit(flips)
+    return Assessment(
+        attacked,
+        victim.accuracy(prediction.logits),
+        prediction.val_accuracy,
+        prediction.logits,
+        prediction.chosen,
+        [edge_counts(victim.graph, flips, prediction.kept_edges)],
+        [*notes, *prediction.notes],
+        time.perf_counter() - started,
+    )

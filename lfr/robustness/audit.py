@@ -1,0 +1,136 @@
+"""The suite against one victim, and what it found."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from lfr.attacks.targets import margins
+from lfr.core.errors import Skipped
+from lfr.core.graph import Flips
+from lfr.robustness.assessment import assess
+from lfr.robustness.suite import Member, Score, weak_signs, worst
+from lfr.robustness.threat import Threat
+from lfr.robustness.victim import Victim
+from lfr.runtime.progress import bar
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Audit:
+    """Every accuracy is the real model's, on the caller's graph with whole flips.
+
+    Attributes:
+        clean: The accuracy without an attack.
+        worst: By rate, the lowest accuracy that any attack reached within that budget.
+        flips: By rate, the node pairs [P, 2] that gave it.
+        table: One row per attack and rate: `attack`, `kind`, `rate`, `budget`, `flips`,
+            `accuracy`, `seconds`, and a `reason` if it could not run. `random` is the control.
+        fragile: The nodes that were right and went wrong, the most fragile first: `node`, `label`,
+            `degree`, the clean `margin`, the smallest rate `lost_at`, and the fewest `own_flips`
+            that touched the node in an attack that turned it.
+        mode: "evasion" or "poisoning".
+        notes: What to know before quoting a figure, such as the signs of a weak attack.
+    """
+
+    clean: float
+    worst: dict[float, float]
+    flips: dict[float, Tensor] = field(repr=False)
+    table: pd.DataFrame = field(repr=False)
+    fragile: pd.DataFrame = field(repr=False)
+    mode: Literal["evasion", "poisoning"]
+    notes: list[str]
+
+    def plot(self, path: str | Path | None = None) -> Any:
+        """A Matplotlib figure of accuracy against the budget. It is saved if `path` is given."""
+        from matplotlib.figure import Figure  # noqa: PLC0415  It is slow to import.
+
+        figure = Figure((5.5, 3.6), layout="constrained")
+        axes = figure.add_subplot(
+            xlabel="Flips, % of the edges", ylabel="Accuracy", title=self.mode
+        )
+        ran = self.table.dropna(subset="accuracy").groupby("attack", sort=False)
+        for (name, rows), marker in zip(ran, "osD^vP*X<>ph" * len(ran), strict=False):
+            axes.plot(
+                [0, *rows.rate * 100], [self.clean, *rows.accuracy], marker=marker, label=name
+            )
+        rates = [0, *(100 * rate for rate in self.worst)]
+        axes.plot(rates, [self.clean, *self.worst.values()], "k--", label="worst case")
+        axes.legend(fontsize="small")
+        if path:
+            figure.savefig(path)
+        return figure
+
+
+def _fragile(
+    victim: Victim, clean: Tensor, found: dict[Score, tuple[Flips, Tensor]], classes: np.ndarray
+) -> pd.DataFrame:
+    graph, nodes = victim.graph, victim.split.test
+    nodes = nodes[clean.argmax(1).numpy()[nodes] == graph.labels[nodes]]
+    labels, (lost_at, own_flips) = graph.labels[nodes], np.full((2, len(nodes)), np.inf)
+    for score, (flips, logits) in found.items():
+        lost = logits.argmax(1).numpy()[nodes] != labels
+        touching = np.bincount(flips.pairs.ravel(), minlength=graph.num_nodes)[nodes]
+        np.minimum(lost_at, score.rate, out=lost_at, where=lost)
+        np.minimum(own_flips, touching, out=own_flips, where=lost)
+    table = pd.DataFrame(
+        {
+            "node": nodes,
+            "label": classes[labels],
+            "degree": graph.degrees[nodes],
+            "margin": margins(clean[nodes], labels),
+            "lost_at": lost_at,
+            "own_flips": own_flips,
+        }
+    )
+    lost_nodes = table[np.isfinite(lost_at)].astype({"own_flips": int})
+    return lost_nodes.sort_values(["lost_at", "own_flips", "margin"], ignore_index=True)
+
+
+def audit(
+    victim: Victim,
+    suite: Sequence[Member],
+    threat: Threat,
+    classes: np.ndarray,
+    notes: Sequence[str] = (),
+    progress: bool | None = None,
+) -> Audit:
+    """`classes` are the labels that the logits stand for."""
+    none = Flips.of()
+    clean = (victim.predict if threat.evasion else victim.refit)(none).logits
+    unattacked = Score("none", "control", 0.0, victim.accuracy(clean))
+    found, rows = {unattacked: (none, clean)}, []
+    for member in bar(suite, "attacks", show=progress):
+        attack = member.attack
+        row: dict[str, Any] = {"attack": member.name, "kind": member.kind, "rate": attack.rate}
+        row |= {"budget": attack.budget(victim.graph), "flips": 0, "accuracy": np.nan}
+        try:
+            result = assess(victim, attack, threat)
+        except Skipped as reason:
+            rows.append(row | {"seconds": 0.0, "reason": str(reason)})
+            continue
+        (flips,), seconds = result.attacked.flips, result.attacked.seconds + result.seconds
+        found[Score(member.name, member.kind, attack.rate, result.accuracy)] = flips, result.logits
+        row |= {"flips": len(flips), "accuracy": result.accuracy}
+        rows.append(row | {"seconds": seconds, "reason": ""})
+    rates = sorted({member.attack.rate for member in suite})
+    lowest = {rate: worst(found, rate) or unattacked for rate in rates}
+    signs = [f"At {r:g}: {sign}." for r in rates if r for sign in weak_signs([*found], r)]
+    for note in (notes := [*notes, *signs]):
+        log.warning("%s", note)
+    return Audit(
+        unattacked.accuracy,
+        {rate: score.accuracy for rate, score in lowest.items()},
+        {rate: torch.as_tensor(found[score][0].pairs) for rate, score in lowest.items()},
+        pd.DataFrame(rows),
+        _fragile(victim, clean, found, classes),
+        "evasion" if threat.evasion else "poisoning",
+        notes,
+    )

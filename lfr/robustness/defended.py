@@ -1,0 +1,168 @@
+"""A backbone under a defense, as a victim."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lfr.attacks import RandomFlips, Scene
+from lfr.attacks.base import Victim as Relaxed
+from lfr.attacks.targets import homophilous
+from lfr.core.errors import Skipped
+from lfr.core.graph import Flips, Graph, Split
+from lfr.defenses import Defense, NoDefense
+from lfr.models.layers import Features
+from lfr.models.weighted import WeightedGraph
+from lfr.robustness.victim import Prediction, TargetOutcome, Victim, agree, on_whole_edges
+from lfr.runtime.progress import Checkpoint, bar
+from lfr.training import Fit, Task
+
+log = logging.getLogger(__name__)
+
+
+def _chosen(asked: Defense, tuned: Defense) -> dict[str, Any]:
+    return {name: getattr(tuned, name) for name in asked.undecided()}
+
+
+def _prediction(fit: Fit, chosen: dict[str, Any], replica: int = 0) -> Prediction:
+    kept = fit.kept_edges[replica] if fit.kept_edges else None
+    return Prediction(fit.logits[replica], fit.val_accuracy[replica], chosen, kept, fit.notes)
+
+
+class DefendedVictim(Victim):
+    """`task` is on the clean graph. Nothing is trained until it is needed.
+
+    `settle` chooses a defense's `auto` settings on the clean graph, perhaps from memory.
+    `stack` says how many targets may train as one model under a settled defense.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        split: Split,
+        defense: Defense,
+        task: Task,
+        *,
+        settle: Callable[[Defense], Defense] = lambda defense: defense,
+        stack: Callable[[Defense], int] = lambda defense: 1,
+    ) -> None:
+        super().__init__(graph, split, task.device)
+        self.defense, self.task, self._settle, self._stack = defense, task, settle, stack
+
+    @cached_property
+    def trained(self) -> tuple[Defense, Fit]:
+        """On the clean graph, with its scored weights."""
+        # Progress is kept for trainings on the attacked graph, and must not be mistaken for this.
+        task = replace(self.task, keep_best_weights=True, checkpoint=Checkpoint())
+        return self._settle(self.defense).tune(task)
+
+    def _task_on(self, *flips: Flips) -> Task:
+        return replace(self.task, graphs=[self.task.graphs[0].flip(own) for own in flips])
+
+    def clean_logits(self) -> Tensor:
+        return self.trained[1].logits[0]
+
+    def predict(self, flips: Flips) -> Prediction:
+        tuned, fit = self.trained
+        task = replace(self._task_on(flips), checkpoint=Checkpoint())
+        return _prediction(tuned.transfer(fit, task), _chosen(self.defense, tuned))
+
+    def refit(self, flips: Flips) -> Prediction:
+        tuned, fit = self.defense.tune(self._task_on(flips))
+        return _prediction(fit, _chosen(self.defense, tuned))
+
+    @cached_property
+    def _undefended(self) -> "DefendedVictim":
+        return DefendedVictim(self.graph, self.split, NoDefense(), self.task)
+
+    def undefended(self) -> Victim:
+        return self if type(self.defense) is NoDefense else self._undefended
+
+    def _relaxation(self) -> Relaxed:
+        if not self.task.backbone.hops:
+            raise Skipped("this backbone ignores edges, so it has no gradient to attack")
+        (tuned, fit), graph = self.trained, self.task.graphs[0]
+        relax, network = tuned.relaxation(self.task, fit), fit.channel.network.requires_grad_(False)
+        x = Features(graph.features, 1, self.device)
+
+        def logits(edge_index: Tensor, edge_weight: Tensor) -> Tensor:
+            return network(x, relax(WeightedGraph.of(edge_index, edge_weight, graph.num_nodes)))[0]
+
+        if not tuned.has_relaxation():
+            self._check_inherited(logits)
+        return logits
+
+    def _check_inherited(self, relaxed: Relaxed) -> None:
+        """A defense may leave the clean graph alone, so it is tried on a perturbed one."""
+        flips = RandomFlips(rate=0.3).perturb(Scene(self.graph, self.split))
+        try:
+            real = self.predict(flips).logits
+        except Skipped:
+            real = None
+        theirs = on_whole_edges(relaxed, self.graph.flip(flips), self.device)
+        if real is None or not agree(theirs, real):
+            raise Skipped(
+                f"{type(self.defense).__name__} has no `relaxation` or `edge_filter`, so no attack "
+                "can adapt to it. Define one, or use attack.adaptive=false"
+            )
+
+    def choose_targets(self, count: int, seed: int) -> list[int]:
+        """With the undefended backbone under the paper's protocol, whatever this one's is.
+
+        One borderline node changes a dozen targets, so this is done on the CPU, always in one way.
+        """
+        graph, pool = self.graph, self.split.test
+        if self.task.protocol.target_pool == "homophilous":
+            pool = pool[homophilous(graph)[pool]]
+        task = Task.of([graph], self.split, self.task.backbone, seed=seed, all_rows=True)
+        return self._targets_by(NoDefense().fit(task).logits[0], pool, count, seed)
+
+    def on_targets(
+        self, targets: Sequence[int], flips: Sequence[Flips], *, evasion: bool
+    ) -> tuple[list[TargetOutcome], dict[str, Any]]:
+        """Under poisoning there is one training per target, and progress is kept after each."""
+        if evasion:
+            return super().on_targets(targets, flips, evasion=True)
+        checkpoint, warm_start = self.task.checkpoint, self.task.protocol.warm_start
+
+        def task_for(indices: Sequence[int], start: dict[str, Any] | None = None) -> Task:
+            task, part = self._task_on(*(flips[i] for i in indices)), f"target{indices[0]}"
+            return replace(task, checkpoint=checkpoint.child(part), start=start)
+
+        state = checkpoint.load() or {"outcomes": [], "chosen": {}, "start": None}
+        outcomes: list[TargetOutcome] = state["outcomes"]
+        if self.defense.undecided() and not state["chosen"]:
+            state["chosen"] = _chosen(self.defense, self.defense.tune(task_for([0]))[0])
+            checkpoint.save(state)
+        defense = self.defense.model_copy(update=state["chosen"])
+        if warm_start and state["start"] is None:
+            state["start"] = defense.fit(self.task).state
+
+        def stacks(size: int) -> Iterator[tuple[range, Task, Fit]]:
+            while indices := range(len(outcomes), min(len(outcomes) + size, len(targets))):
+                stacked = task_for(indices, state["start"])
+                try:
+                    fit = defense.fit(stacked)
+                except torch.OutOfMemoryError:
+                    if not (size := len(indices) // 2):
+                        raise
+                    log.info("Out of memory; going on with stack=%d", size)
+                else:
+                    yield indices, stacked, fit
+                    del fit  # before the next stack asks for its memory
+
+        size = self._stack(defense)
+        total = -(-(len(targets) - len(outcomes)) // size)
+        for indices, stacked, fit in bar(stacks(size), "targets", total=total):
+            for replica, i in enumerate(indices):
+                outcomes.append(self.outcome(targets[i], flips[i], _prediction(fit, {}, replica)))
+            if warm_start:
+                state["start"] = fit.state
+            checkpoint.save(state)
+            stacked.checkpoint.discard()
+            del fit
+        return outcomes, state["chosen"]

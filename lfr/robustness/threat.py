@@ -1,0 +1,37 @@
+"""What an attacker may do."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from lfr.attacks import Attack, GlobalAttack, TargetedAttack
+from lfr.core.errors import InputError
+from lfr.core.graph import Flips, Graph, PairTest
+from lfr.runtime.progress import Checkpoint
+
+
+@dataclass(frozen=True)
+class Threat:
+    """Under evasion the flips meet a trained model. Under poisoning it is trained on them."""
+
+    evasion: bool | None = None  # None: as the attack says
+    targets: tuple[int, ...] | None = None  # of a targeted attack; None: the victim's choice
+    #: Gives the test that inserted edges must pass. It is called only if the attack has to run.
+    insertable: Callable[[], PairTest | None] = lambda: None
+    seed: int = 0
+    checkpoint: Checkpoint = field(default_factory=Checkpoint)
+
+
+def check_budget(attack: Attack, graph: Graph, flips: Flips, target: int | None = None) -> None:
+    """An accuracy under flips that break the rules would pass for one under the stated attack."""
+    name = type(attack).__name__
+    if not isinstance(flips, Flips):
+        raise InputError(f"{name} returned a {type(flips).__name__}. Return Flips.of(pairs).")
+    if len(flips) and not 0 <= flips.pairs.min() <= flips.pairs.max() < graph.num_nodes:
+        raise InputError(f"{name} flipped a node outside 0 to {graph.num_nodes - 1}. Correct it.")
+    budget = attack.budget(graph) if isinstance(attack, GlobalAttack) else None
+    if isinstance(attack, TargetedAttack) and target is not None:
+        budget = attack.budget_for(graph, target)
+    if budget is not None and len(flips) > budget:
+        raise InputError(
+            f"{name} made {len(flips)} flips, over its budget of {budget}. Correct it."
+        )

@@ -1,0 +1,131 @@
+"""What is attacked: a model that predicts on a graph, gives a gradient, and can be refitted."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lfr.attacks.base import Victim as Relaxed
+from lfr.attacks.targets import choose_targets, margins
+from lfr.core.errors import Skipped
+from lfr.core.graph import Flips, Graph, Split
+from lfr.runtime.progress import bar
+
+#: A node's logits agree if they differ by less than this share of the largest logit.
+TOLERANCE = 2e-3
+#: A score that lies on a threshold may round either way, so this share of nodes may differ.
+STRAY_SHARE = 0.01
+
+#: What happened to one target, in plain values.
+TargetOutcome = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Prediction:
+    logits: Tensor  # [N, C], on the CPU
+    val_accuracy: float
+    chosen: dict[str, Any] = field(default_factory=dict)  # each `auto`, as it was settled
+    kept_edges: np.ndarray | None = None  # a mask over the attacked graph's `edges`
+    notes: tuple[str, ...] = ()
+
+
+def agree(relaxed: Tensor, real: Tensor) -> bool:
+    real = real.detach().cpu()
+    close = (relaxed.detach().cpu() - real).abs().amax(1) <= TOLERANCE * real.abs().max()
+    return bool(close.double().mean() >= 1 - STRAY_SHARE)
+
+
+def on_whole_edges(relaxed: Relaxed, graph: Graph, device: torch.device) -> Tensor:
+    edges = graph.edge_index().to(device)
+    with torch.no_grad():
+        return relaxed(edges, torch.ones(edges.shape[1], device=device))
+
+
+def edge_counts(clean: Graph, flips: Flips, kept: np.ndarray | None) -> dict[str, int]:
+    """Counted here because the defense may not know which edges are the attacker's."""
+    attacked = clean.flip(flips)
+    planted = ~clean.has_edges(attacked.edges)
+    kept = np.ones(attacked.num_edges, bool) if kept is None else kept
+    counts = {"edges": attacked.num_edges, "inserted": int(planted.sum())}
+    return counts | {"kept": int(kept.sum()), "removed": int((planted & ~kept).sum())}
+
+
+class Victim(ABC):
+    """`graph` is the clean graph with all its labels, and `split.test` is what is scored."""
+
+    def __init__(self, graph: Graph, split: Split, device: torch.device) -> None:
+        self.graph, self.split, self.device = graph, split, device
+        self._relaxed: Relaxed | None = None
+
+    @abstractmethod
+    def predict(self, flips: Flips) -> Prediction:
+        """The real model, trained on the clean graph, on the graph with these flips."""
+
+    @abstractmethod
+    def refit(self, flips: Flips) -> Prediction:
+        """The real model, trained afresh on the graph with these flips."""
+
+    @abstractmethod
+    def undefended(self) -> "Victim":
+        """What an attacker who does not know this model would attack in its place."""
+
+    @abstractmethod
+    def _relaxation(self) -> Relaxed: ...
+
+    def relaxed(self) -> Relaxed:
+        """The logits as a function of edge weights. `Skipped` unless they are the real ones."""
+        if self._relaxed is None:
+            relaxed = self._relaxation()
+            if not agree(on_whole_edges(relaxed, self.graph, self.device), self.clean_logits()):
+                raise Skipped(
+                    "the relaxation does not give this model's logits on the clean graph, so an "
+                    "attack through it would not be adaptive. Correct `relaxation`, or use "
+                    "attack.adaptive=false"
+                )
+            self._relaxed = relaxed
+        return self._relaxed
+
+    def clean_logits(self) -> Tensor:
+        return self.predict(Flips.of()).logits
+
+    def accuracy(self, logits: Tensor, nodes: np.ndarray | None = None) -> float:
+        nodes = self.split.test if nodes is None else nodes
+        right = logits.argmax(1).numpy()[nodes] == self.graph.labels[nodes]
+        return float(right.mean()) if len(nodes) else float("nan")
+
+    def choose_targets(self, count: int, seed: int) -> list[int]:
+        return self._targets_by(self.clean_logits(), self.split.test, count, seed)
+
+    def _targets_by(self, logits: Tensor, pool: np.ndarray, count: int, seed: int) -> list[int]:
+        targets = choose_targets(pool, margins(logits[pool], self.graph.labels[pool]), count, seed)
+        if not len(targets):
+            raise Skipped("no test node in the target pool is classified correctly")
+        return targets.tolist()
+
+    def outcome(self, node: int, flips: Flips, prediction: Prediction) -> TargetOutcome:
+        logits, label = prediction.logits[[node]], self.graph.labels[[node]]
+        return {
+            "node": node,
+            "degree": int(self.graph.degrees[node]),
+            "flips": flips.pairs.tolist(),
+            "margin": float(margins(logits, label)[0]),
+            "correct": bool(logits.argmax() == label[0]),
+            "logits": logits[0].tolist(),
+            "val_accuracy": prediction.val_accuracy,
+            **edge_counts(self.graph, flips, prediction.kept_edges),
+        }
+
+    def on_targets(
+        self, targets: Sequence[int], flips: Sequence[Flips], *, evasion: bool
+    ) -> tuple[list[TargetOutcome], dict[str, Any]]:
+        """Each target's outcome on its own graph, and the settings that were chosen."""
+        outcomes, chosen = [], {}
+        for node, own in bar(list(zip(targets, flips, strict=True)), "targets"):
+            prediction = self.predict(own) if evasion else self.refit(own)
+            outcomes.append(self.outcome(node, own, prediction))
+            chosen = prediction.chosen
+        return outcomes, chosen
