@@ -32,7 +32,7 @@ from lfr.robustness.caller import CallerGraph
 from lfr.robustness.deployed import Defended, load, simple_data
 from lfr.robustness.given import GivenModel
 from lfr.robustness.own_model import ModelVictim, Train, steady
-from lfr.robustness.suite import member_of, members
+from lfr.robustness.suite import Suite, member_of
 from lfr.runtime.resources import select_device
 from lfr.spectrum.source import Spectra
 from lfr.training import Task
@@ -77,6 +77,7 @@ def evaluate(
     targets: Sequence[int] | Tensor | None = None,
     train: Train | None = None,
     attacks: Sequence[RatedAttack] | None = None,
+    effort: float = 1.0,
     seed: int = 0,
     split_seed: int = 0,
     progress: bool = True,
@@ -96,6 +97,7 @@ def evaluate(
         train: A function from a `Data` to a model trained on it. With it, the audit is of
             poisoning: every accuracy is that of a model which it trained on the flipped graph.
         attacks: Attacks to run at each rate in place of the suite, beside the random control.
+        effort: Scales the steps of the suite's attacks. Less is quicker, and flatters the model.
         seed: Of the attacks, and of torch while `train` runs.
         split_seed: See the module.
         progress: Whether to show a bar on standard error.
@@ -116,7 +118,10 @@ def evaluate(
             "The data has no masks, so a random 80 % of the nodes are scored, perhaps with some "
             "that the model was trained on. Set data.test_mask."
         )
-    suite = [member for rate in rates for member in members(rate, evasion=train is None)]
+    mode: Any = "evasion" if train is None else "poisoning"
+    suite = [
+        m for rate in rates for m in Suite(rate=rate, mode=mode, effort=effort).members(victim)
+    ]
     if attacks is not None:
         suite = [member for member in suite if member.name == "random"]
         suite += [member_of(method, rate) for rate in rates for method in attacks]

@@ -9,3 +9,4 @@ block_size: 20000  # candidates for insertion at a time
 epochs: 100
 step_size: 0.3
 loss: tanh_margin  # or prob_margin
+through_reweighting: true  # false takes the edge weights that a model derives as constants

@@ -1,22 +1,33 @@
 """Attacks: each chooses edges to flip."""
 
 from lfr.attacks.base import Attack, GlobalAttack, NoAttack, Scene, TargetedAttack
-from lfr.attacks.mettack import Mettack
+from lfr.attacks.collapse import Collapse
+from lfr.attacks.dice import DICE
+from lfr.attacks.grbcd import GRBCD
+from lfr.attacks.meta_pgd import MetaPGD
+from lfr.attacks.mettack import Mettack, MettackExact
 from lfr.attacks.nettack import Nettack
 from lfr.attacks.pgd import PGD
 from lfr.attacks.prbcd import PRBCD
 from lfr.attacks.precomputed import Precomputed
+from lfr.attacks.probe import Probe
 from lfr.attacks.random import RandomFlips
 
 __all__ = [
+    "DICE",
+    "GRBCD",
     "PGD",
     "PRBCD",
     "Attack",
+    "Collapse",
     "GlobalAttack",
+    "MetaPGD",
     "Mettack",
+    "MettackExact",
     "Nettack",
     "NoAttack",
     "Precomputed",
+    "Probe",
     "RandomFlips",
     "Scene",
     "TargetedAttack",

@@ -20,6 +20,8 @@ Engine = Literal["native", "deeprobust"]
 Evade = Literal["none", "middle", "strictest"]
 #: (edge_index, edge_weight) → logits [N, C], differentiable in the weights.
 Victim = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+#: (edge_index, edge_weight, steps, a number for the initial weights) → logits after training.
+Unrolled = Callable[[torch.Tensor, torch.Tensor, int, int], torch.Tensor]
 Rate = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -36,11 +38,15 @@ class Scene:
     victim: Victim | None = None
     #: The same model's real logits [N, C] on the graph with these flips.
     predict: Callable[[Flips], torch.Tensor] | None = None
+    unrolled: Unrolled | None = None
+    defense: Settings | None = None  # that model's, with each `auto` settled
 
 
 class Attack(Settings):
     #: Whether the flips depend on the seed.
     seeded: ClassVar[bool] = True
+    #: Whether it needs its victim's relaxation, and not only its predictions.
+    needs_gradient: ClassVar[bool] = True
 
     @property
     def victim(self) -> Literal["defended", "undefended"] | None:

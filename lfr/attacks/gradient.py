@@ -10,6 +10,7 @@ from lfr.attacks.losses import Loss, harm, logit_margins, typical_margin
 from lfr.core.errors import InputError
 from lfr.core.graph import Flips
 
+Mode = Literal["evasion", "poisoning"]
 #: The loss sharpens until its scale is this share of the typical margin.
 FINAL_SCALE = 0.2
 
@@ -21,7 +22,7 @@ class GradientAttack(RatedAttack):
     trains afresh on the same flips.
     """
 
-    mode: Literal["evasion", "poisoning"] = "poisoning"
+    mode: Mode = "poisoning"
     adaptive: bool = True  # false attacks the undefended backbone, and transfers the flips
 
     @property
@@ -54,6 +55,12 @@ class Goal:
     def relaxed(self, edge_index: Tensor, edge_weight: Tensor, done: float) -> Tensor:
         logits = self._victim(edge_index, edge_weight).cpu()[self._test]
         return harm(logits, self._labels, self._loss, self._typical * FINAL_SCALE**done)
+
+    def remaining(self, edge_index: Tensor, edge_weight: Tensor) -> Tensor:
+        """Only over the nodes that are still right: a greedy attack never gives one back."""
+        logits = self._victim(edge_index, edge_weight).cpu()[self._test]
+        right = logit_margins(logits, self._labels) >= 0
+        return harm(logits[right], self._labels[right], self._loss, self._typical)
 
     def real(self, flips: Flips) -> float:
         """How many nodes the real model gets wrong, plus a fraction that breaks ties."""

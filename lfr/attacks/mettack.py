@@ -1,6 +1,7 @@
-"""Mettack in its A-Meta-Self form (Zügner and Günnemann, 2019)."""
+"""Mettack (Zügner and Günnemann, 2019), in its A-Meta-Self form and as the exact Meta-Self."""
 
 from itertools import islice
+from typing import ClassVar, Literal
 
 import torch
 
@@ -9,8 +10,9 @@ from lfr.attacks.base import RatedAttack, Scene, SurrogateAttack
 from lfr.attacks.surrogate import Surrogate
 from lfr.core.graph import Flips
 from lfr.core.settings import Count, Positive
+from lfr.runtime.allocator import reusing_memory
 from lfr.runtime.progress import bar
-from lfr.runtime.resources import require_memory
+from lfr.runtime.resources import CPU, require_memory
 
 
 class Mettack(SurrogateAttack, RatedAttack):
@@ -21,6 +23,7 @@ class Mettack(SurrogateAttack, RatedAttack):
     degree_test: bool = False
 
     growth = 2
+    exact: ClassVar[bool] = False
 
     def perturb(self, scene: Scene) -> Flips:
         graph, budget = scene.graph, self.budget(scene.graph)
@@ -30,13 +33,13 @@ class Mettack(SurrogateAttack, RatedAttack):
             return deeprobust_engine.mettack(
                 scene, surrogate, budget, steps=self.steps, lr=self.lr, degree_test=self.degree_test
             )
-        from lfr.attacks.meta.poisoner import Poisoner  # noqa: PLC0415  Numba is slow to import
+        from lfr.attacks.meta.poisoner import ExactPoisoner, Poisoner  # noqa: PLC0415  Numba is slow.
 
         state = scene.checkpoint.load()
         if state is None:
             labels = Surrogate(graph, scene.split, scene.seed, scene.device).predictions
             state = {"pseudo_labels": torch.as_tensor(labels), "flips": []}
-        poisoner = Poisoner(
+        poisoner = (ExactPoisoner if self.exact else Poisoner)(
             graph,
             scene.split.train,
             state["pseudo_labels"].numpy(),
@@ -54,3 +57,20 @@ class Mettack(SurrogateAttack, RatedAttack):
             if scene.checkpoint.due():
                 scene.checkpoint.save(state)
         return Flips.of(state["flips"])
+
+
+class MettackExact(Mettack):
+    """The loss is taken after `steps` of momentum descent, and differentiated through them all."""
+
+    lr: Positive = 0.1
+    engine: Literal["native"] = "native"
+
+    exact = True
+
+    def perturb(self, scene: Scene) -> Flips:
+        graph, train = scene.graph, scene.split.train
+        near = min(graph.num_nodes, len(train) + int(graph.degrees[train].sum()))
+        floats = (near + 6 * len(train)) * graph.num_nodes + 3 * len(train) * graph.num_features
+        require_memory(4 * floats, CPU, f"The exact Mettack on {graph.num_nodes} nodes")
+        with reusing_memory():
+            return super().perturb(scene)

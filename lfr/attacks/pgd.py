@@ -12,6 +12,7 @@ from lfr.attacks.gradient import Goal, GradientAttack
 from lfr.attacks.losses import Loss
 from lfr.core.graph import Flips
 from lfr.core.settings import Count, Positive
+from lfr.models.aggregating import holding_reweighting
 from lfr.runtime.progress import bar
 from lfr.runtime.randomness import generator
 
@@ -75,10 +76,15 @@ class PGD(GradientAttack):
     epochs: Count = 100
     step_size: Positive = 0.3
     loss: Loss = "tanh_margin"
+    #: Whether gradients pass through the weights that a model gives the edges by its own state.
+    through_reweighting: bool = True
 
     def perturb(self, scene: Scene) -> Flips:
         if not (budget := self.budget(scene.graph)):
             return Flips.of()
         goal, size = Goal(scene, self.loss), max(self.block_size, 8 * budget)
         block = Block(scene.graph, size, goal.focus, generator(scene.seed, "pgd"))
-        return ascend(scene, block, budget, goal.relaxed, goal.real, self.epochs, self.step_size)
+        with holding_reweighting(not self.through_reweighting):
+            return ascend(
+                scene, block, budget, goal.relaxed, goal.real, self.epochs, self.step_size
+            )

@@ -1,11 +1,24 @@
 """Defenses: each trains any backbone on a graph that may be poisoned."""
 
 from lfr.defenses.base import Defense, NoDefense
+from lfr.defenses.features_only import FeaturesOnly
 from lfr.defenses.gnnguard import GNNGuard
 from lfr.defenses.jaccard import Jaccard
 from lfr.defenses.lfr import LFR
 from lfr.defenses.prognn import ProGNN
+from lfr.defenses.robust import LFRRobust
 from lfr.defenses.screen import LFRScreen
 from lfr.defenses.svd import SVD
 
-__all__ = ["LFR", "SVD", "Defense", "GNNGuard", "Jaccard", "LFRScreen", "NoDefense", "ProGNN"]
+__all__ = [
+    "LFR",
+    "SVD",
+    "Defense",
+    "FeaturesOnly",
+    "GNNGuard",
+    "Jaccard",
+    "LFRRobust",
+    "LFRScreen",
+    "NoDefense",
+    "ProGNN",
+]

@@ -13,6 +13,7 @@ from lfr.core.errors import Skipped, Unsupported
 from lfr.core.graph import Graph, PairTest
 from lfr.core.protocol import Weights
 from lfr.core.settings import LATER, Count, Settings
+from lfr.models.base import Backbone
 from lfr.models.layers import Features
 from lfr.models.propagation import Adjacency, Propagation
 from lfr.models.weighted import AdjacencyPropagation, WeightedGraph
@@ -50,6 +51,8 @@ class Defense(Settings):
     predicts_by_propagation: ClassVar[bool] = True
     #: Whether predicting needs the training labels, and so the nodes that it was trained with.
     predicts_with_labels: ClassVar[bool] = False
+    #: Whether it marks weights with `reweighting`.
+    reweighs: ClassVar[bool] = False
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
@@ -80,6 +83,9 @@ class Defense(Settings):
         available = resources.memory_of(device)
         count = next((count for count, need in enumerate(needs) if need > available), None)
         return self.model_copy(update={"first_candidates": count}) if count else self
+
+    def uses_edges(self, backbone: Backbone) -> bool:
+        return bool(backbone.hops)
 
     def propagation(self, task: Task) -> Propagation:
         return task.propagation()

@@ -1,16 +1,20 @@
 """Node embeddings from features alone, low-pass filters on them, and their nearest neighbours."""
 
+import functools
+
 import numpy as np
 import scipy.sparse as sp
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import normalize, one_hot
 
+from lfr.core.graph import Graph, digest
 from lfr.models.weighted import WeightedGraph
 from lfr.runtime.randomness import seeded_torch
 from lfr.runtime.resources import CPU
 
 DIMENSIONS = 128
+FIRST_NEIGHBOURS = 10
 TELEPORT, STEPS = 0.15, 10
 SIMILARITIES_AT_ONCE = 2**22
 
@@ -61,3 +65,48 @@ def low_pass(graph: WeightedGraph, embedding: Tensor) -> Tensor:
     for _ in range(STEPS):
         h = (operator @ h).lerp(embedding, TELEPORT)
     return centred(h)
+
+
+def ridge(h: Tensor, graph: Graph, train: np.ndarray) -> Tensor:
+    """[N, C]: the outputs of a ridge classifier on `h`, fitted to the training labels."""
+    classes, seen = one_hot(torch.as_tensor(graph.labels[train]), graph.num_classes).to(h), h[train]
+    gram = seen.T @ seen + torch.eye(h.shape[1], device=h.device)
+    return h @ torch.linalg.solve(gram, seen.T @ (classes - classes.mean(0)))
+
+
+class Guides:
+    """All that depends on the features alone. Equal features give equal keys, for the cache."""
+
+    def __init__(self, features: sp.csr_array, device: torch.device) -> None:
+        self._features, self._device = features, device
+        self._key = digest(features.indptr, features.indices, features.data), device
+        self._neighbours: dict[int, WeightedGraph] = {}
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Guides) and self._key == other._key
+
+    @functools.cached_property
+    def embedding(self) -> Tensor:
+        return embed(self._features).to(self._device)
+
+    def neighbours(self, count: int = FIRST_NEIGHBOURS) -> WeightedGraph:
+        if count not in self._neighbours:
+            self._neighbours[count] = nearest_neighbours(self.embedding, count)
+        return self._neighbours[count]
+
+    @functools.cached_property
+    def low(self) -> Tensor:
+        """The embedding, filtered over its own neighbours. It trusts no edge."""
+        return low_pass(self.neighbours(), self.embedding)
+
+
+@functools.lru_cache(maxsize=1)  # Every target of a cell has the same features.
+def _latest(known: Guides) -> Guides:
+    return known
+
+
+def guides(features: sp.csr_array, device: torch.device) -> Guides:
+    return _latest(Guides(features, device))

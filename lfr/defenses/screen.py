@@ -5,55 +5,41 @@ over edges that can be trusted. So: score each edge in such an embedding, trust 
 filter again, and finally keep the edges that pass. Nearest neighbours make up for those lost.
 """
 
-import functools
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
-import scipy.sparse as sp
 import torch
 from pydantic import Field
 from torch import Tensor
-from torch.nn.functional import normalize, one_hot
+from torch.nn.functional import normalize
 
-from lfr.core.graph import Graph, PairTest, digest, row_indices
+from lfr.core.graph import Graph, PairTest, row_indices
 from lfr.core.settings import Auto, Fraction, NonNegative
 from lfr.defenses.base import Defense, Relaxation, relaxed
-from lfr.defenses.embedding import embed, low_pass, nearest_neighbours
+from lfr.defenses.embedding import (
+    FIRST_NEIGHBOURS,
+    embed,
+    guides,
+    low_pass,
+    nearest_neighbours,
+    ridge,
+)
 from lfr.models.propagation import Propagation, PrunedPropagation
 from lfr.models.weighted import WeightedGraph
 from lfr.numerics.similarity import overlap
 from lfr.training import Fit, Task
 
+__all__ = ["FIRST_NEIGHBOURS", "LFRScreen", "Screening", "embed", "screen"]
+
 ROUNDS = 2
-NEIGHBOURS, FIRST_NEIGHBOURS = 5, 10
+NEIGHBOURS = 5
 GUIDE_WEIGHT = 0.1  # of the feature neighbours, while filtering
 FEATURE_SHARE = 0.6  # their weight in the final graph, against that of the filtered neighbours
 TRIANGLE_BONUS = 0.15
 KEEP_ALL = -1.0
 #: How far from the threshold a score still has a gradient.
 SOFTNESS = 0.05
-
-
-class _Guides:
-    """All that depends on the features alone. Equal features give equal keys, for the cache."""
-
-    def __init__(self, features: sp.csr_array, device: torch.device) -> None:
-        self._features, self._device = features, device
-        self._key = digest(features.indptr, features.indices, features.data), device
-
-    def __hash__(self) -> int:
-        return hash(self._key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Guides) and self._key == other._key
-
-    @functools.lru_cache(maxsize=1)  # noqa: B019  Every target of a cell has the same features.
-    def compute(self) -> tuple[Tensor, WeightedGraph, Tensor]:
-        """The embedding, its neighbours, and its first filtering, which trusts no edge."""
-        embedding = embed(self._features).to(self._device)
-        first = low_pass(nearest_neighbours(embedding, FIRST_NEIGHBOURS), embedding)
-        return embedding, nearest_neighbours(embedding, NEIGHBOURS), first
 
 
 @dataclass(frozen=True)
@@ -65,17 +51,14 @@ class Screening:
 
 def _views(h: Tensor, task: Task) -> Tensor:
     """Half the cosine in `h`, and half that between a ridge classifier's outputs on `h`."""
-    graph = task.graphs[0]
-    classes = one_hot(torch.as_tensor(graph.labels[task.train]), graph.num_classes).to(h)
-    seen = h[task.train]
-    gram = seen.T @ seen + torch.eye(h.shape[1], device=h.device)
-    outputs = h @ torch.linalg.solve(gram, seen.T @ (classes - classes.mean(0)))
+    outputs = ridge(h, task.graphs[0], task.train)
     return torch.cat([h, normalize(outputs, dim=1)], 1) * 0.5**0.5
 
 
 def screen(graph: WeightedGraph, task: Task) -> Screening:
     """Differentiable in the graph's weights, but for the triangles and the neighbours."""
-    embedding, neighbours, h = _Guides(task.graphs[0].features, task.device).compute()
+    known = guides(task.graphs[0].features, task.device)
+    embedding, neighbours, h = known.embedding, known.neighbours(NEIGHBOURS), known.low
     present = graph.as_matrix() > 0.5
     closes_triangle = overlap(present, row_indices(graph.entries), graph.entries.indices) > 0
     bonus = TRIANGLE_BONUS * torch.as_tensor(closes_triangle).to(h)

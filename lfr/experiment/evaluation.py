@@ -12,7 +12,9 @@ from lfr.experiment.exports import export_global, export_targets
 from lfr.experiment.poisoning import kept_flips, threat_of
 from lfr.experiment.store import Row, Store
 from lfr.experiment.victims import stack_size, victim_of
+from lfr.experiment.worst_case import worst_member
 from lfr.robustness import assess
+from lfr.robustness.suite import Suite
 
 __all__ = ["evaluate", "fitted", "stack_size"]
 
@@ -48,9 +50,12 @@ def evaluate(cell: Cell, store: Store, device: torch.device, workers: int = 1) -
         row["reason"] = "; ".join(filter(None, [note, row["reason"]]))
         return row | smaller.header() | {"key": cell.key, "candidates": count}
     victim, threat = victim_of(cell, store, device, workers), threat_of(cell, store, device)
-    result = assess(victim, cell.attack, threat, kept_flips(cell, store))
+    if isinstance(cell.attack, Suite):
+        result, row = worst_member(cell, cell.attack, victim, store, device)
+    else:
+        result, row = assess(victim, cell.attack, threat, kept_flips(cell, store)), {}
     attacked, spectrum = result.attacked, victim.task.spectra.seconds
-    row = {
+    row |= {
         "accuracy": result.accuracy,
         "val_accuracy": result.val_accuracy,
         "chosen": result.chosen,

@@ -1,6 +1,7 @@
 """What a backbone is: its settings, and the network they build."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Annotated, ClassVar
 
@@ -40,7 +41,13 @@ class Network(nn.Module, ABC):
         """The rest: logits [B, N, C]."""
 
     def forward(self, x: Features, propagate: Propagation, drop: Drop = no_dropout) -> Tensor:
-        return self.head(self.stem(x, propagate), propagate, drop)
+        return propagate.finished(self.head(self.stem(x, propagate), propagate, drop))
+
+    def further_loss(
+        self, propagate: Propagation, loss: Callable[[Tensor], Tensor]
+    ) -> Tensor | None:
+        """A term from the latest training pass. `loss` is the objective's, on all rows' logits."""
+        return None
 
     def first_layer(self) -> list[nn.Parameter]:
         owners = (list(module.parameters(recurse=False)) for module in self.modules())
@@ -59,6 +66,8 @@ class Backbone(Settings, ABC):
     self_loops: ClassVar[float] = 1.0
     #: Whether several replicas can train as one stacked model.
     stackable: ClassVar[bool] = True
+    #: Whether it marks weights with `reweighting`.
+    reweighs: ClassVar[bool] = False
 
     @property
     def hops(self) -> int:

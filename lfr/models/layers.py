@@ -51,6 +51,19 @@ class Features:
         """[B, F, H] → [B, N, H]."""
         return (self._tiled if self._tiled and self._tiled.suits(weight) else self._x) @ weight
 
+    @cached_property
+    def row_totals(self) -> Tensor:
+        """[1, N, 1]: each node's sum of absolute values."""
+        return torch.as_tensor(abs(self._matrix).sum(axis=1), device=self._device)[None, :, None]
+
+    def dropped(self, drop: Drop, weight: Tensor) -> Tensor:
+        """X W with dropout on X, for one replica."""
+        if drop is no_dropout:
+            return self @ weight
+        if isinstance(x := self._x, SparseMatrix):
+            return x.with_values(drop(x.values[None, None]).flatten()) @ weight
+        return matmul(drop(x.values), weight)
+
     def projected(self, vectors: Tensor) -> Tensor:
         """UᵀX [B, k, F] for U [B, N, k], without a gradient."""
         padded = nn.functional.pad(vectors, (0, -vectors.shape[2] % 64)) if self._tiled else vectors

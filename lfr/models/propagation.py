@@ -54,7 +54,7 @@ class Adjacency(ABC):
 
 class SparseAdjacency(Adjacency):
     def __init__(self, matrix: SparseMatrix, replicas: int) -> None:
-        self._matrix = matrix
+        self.matrix = self._matrix = matrix
         self._replicas = replicas
 
     def __matmul__(self, h: Tensor) -> Tensor:
@@ -112,6 +112,8 @@ class Propagation(nn.Module, ABC):
     divisible: ClassVar[bool] = False
     #: Whether it is meant to take the place of any model's own aggregation, as no graph is.
     replaces_aggregation: ClassVar[bool] = False
+    #: An operator with `weighted_edges` sets it.
+    num_nodes: int
 
     def __init_subclass__(cls) -> None:
         if {"forward", "transformed"} & vars(cls).keys() and "part" not in vars(cls):
@@ -151,6 +153,10 @@ class Propagation(nn.Module, ABC):
     def adjacency(self) -> Adjacency:
         """The weights before normalisation."""
 
+    def finished(self, logits: Tensor) -> Tensor:
+        """A last step on the network's logits [B, N, C]. It needs `divisible` to be false."""
+        return logits
+
     def weighted_edges(self) -> WeightedEdges | None:
         """The graph to hand to a model that aggregates by itself, if this operator is just one."""
         return None
@@ -180,6 +186,7 @@ class SparsePropagation(Propagation):
         super().__init__()
         self._replicas = len(adjacencies)
         self._raw = block_diagonal(list(adjacencies))
+        self.num_nodes = self._raw.shape[0]
         self._weights = normalize(self._raw, self_loops) if normalized else self._raw
         self._matrix = SparseMatrix(self._weights, device, symmetric=True)
         self._normalized = normalized

@@ -113,6 +113,11 @@ class AdjacencyPropagation(Propagation):
     def adjacency(self) -> Adjacency:
         return self._matrix.without_diagonal()
 
+    def graph(self) -> WeightedGraph | None:
+        if not (self._normalized and isinstance(self._matrix, SparseAdjacency)):
+            return None
+        return WeightedGraph(self._matrix.matrix.pattern.entries, self._matrix.matrix)
+
     def weighted_edges(self) -> WeightedEdges | None:
         if not (self._normalized and isinstance(self._matrix, SparseAdjacency)):
             return None

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from typing import Any, Self
 
@@ -60,16 +60,23 @@ class Assessment:
 
 
 def _scene(victim: Victim, attack: Attack, threat: Threat) -> Scene:
-    known = victim.undefended() if attack.victim == "undefended" else victim
-    return Scene(
+    scene = Scene(
         victim.graph,
         victim.split,
         threat.seed,
         victim.device,
         threat.checkpoint,
         threat.insertable(),
-        known.relaxed() if attack.victim else None,
-        (lambda flips: known.predict(flips).logits) if attack.victim else None,
+    )
+    if not attack.victim:
+        return scene
+    known = victim.undefended() if attack.victim == "undefended" else victim
+    return replace(
+        scene,
+        victim=known.relaxed() if attack.needs_gradient else None,
+        predict=lambda flips: known.predict(flips).logits,
+        unrolled=known.unrolled,
+        defense=known.settled_defense(),
     )
 
 

@@ -1,5 +1,6 @@
 """The suite against one victim, and what it found."""
 
+import functools
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,13 +13,23 @@ import torch
 from torch import Tensor
 
 from lfr.attacks.targets import margins
-from lfr.core.errors import Skipped
 from lfr.core.graph import Flips
-from lfr.robustness.assessment import assess
-from lfr.robustness.suite import Member, Score, weak_signs, worst
+from lfr.defenses import Defense
+from lfr.robustness.assessment import Assessment, Attacked, find_flips
+from lfr.robustness.defended import DefendedVictim
+from lfr.robustness.suite import (
+    SOURCE_BACKBONE,
+    Member,
+    Score,
+    record,
+    run_members,
+    weak_signs,
+    worst,
+)
 from lfr.robustness.threat import Threat
 from lfr.robustness.victim import Victim
 from lfr.runtime.progress import bar
+from lfr.training import Task
 
 log = logging.getLogger(__name__)
 
@@ -94,6 +105,12 @@ def _fragile(
     return lost_nodes.sort_values(["lost_at", "own_flips", "margin"], ignore_index=True)
 
 
+def _source(victim: Victim, seed: int, defense: Defense) -> Victim:
+    defense.check(victim.graph, victim.device)
+    task = Task.of([victim.graph], victim.split, SOURCE_BACKBONE, seed=seed, device=victim.device)
+    return DefendedVictim(victim.graph, victim.split, defense, task)
+
+
 def audit(
     victim: Victim,
     suite: Sequence[Member],
@@ -107,19 +124,18 @@ def audit(
     clean = (victim.predict if threat.evasion else victim.refit)(none).logits
     unattacked = Score("none", "control", 0.0, victim.accuracy(clean))
     found, rows = {unattacked: (none, clean)}, []
-    for member in bar(suite, "attacks", show=progress):
-        attack = member.attack
-        row: dict[str, Any] = {"attack": member.name, "kind": member.kind, "rate": attack.rate}
-        row |= {"budget": attack.budget(victim.graph), "flips": 0, "accuracy": np.nan}
-        try:
-            result = assess(victim, attack, threat)
-        except Skipped as reason:
-            rows.append(row | {"seconds": 0.0, "reason": str(reason)})
-            continue
-        (flips,), seconds = result.attacked.flips, result.attacked.seconds + result.seconds
-        found[Score(member.name, member.kind, attack.rate, result.accuracy)] = flips, result.logits
-        row |= {"flips": len(flips), "accuracy": result.accuracy}
-        rows.append(row | {"seconds": seconds, "reason": ""})
+    source = functools.cache(functools.partial(_source, victim, threat.seed))
+
+    def flips_of(member: Member) -> Attacked:
+        return find_flips(source(member.source) if member.source else victim, member.attack, threat)
+
+    for member, result in run_members(
+        victim, bar(suite, "attacks", show=progress), threat, flips_of
+    ):
+        rows.append(record(member, result) | {"budget": member.attack.budget(victim.graph)})
+        if isinstance(result, Assessment):
+            score = Score(member.name, member.kind, member.attack.rate, result.accuracy)
+            found[score] = result.attacked.flips[0], result.logits
     rates = sorted({member.attack.rate for member in suite})
     lowest = {rate: worst(found, rate) or unattacked for rate in rates}
     signs = [f"At {r:g}: {sign}." for r in rates if r for sign in weak_signs([*found], r)]

@@ -15,11 +15,13 @@ from lfr.attacks.targets import homophilous
 from lfr.core.errors import Skipped
 from lfr.core.graph import Flips, Graph, Split
 from lfr.defenses import Defense, NoDefense
+from lfr.defenses.base import Relaxation
 from lfr.models.layers import Features
 from lfr.models.weighted import WeightedGraph
 from lfr.robustness.victim import Prediction, TargetOutcome, Victim, agree, on_whole_edges
 from lfr.runtime.progress import Checkpoint, bar
 from lfr.training import Fit, Task
+from lfr.training.unrolled import unrolled
 
 log = logging.getLogger(__name__)
 
@@ -82,15 +84,35 @@ class DefendedVictim(Victim):
     def undefended(self) -> Victim:
         return self if type(self.defense) is NoDefense else self._undefended
 
+    @cached_property
+    def _x(self) -> Features:
+        return Features(self.graph.features, 1, self.device)
+
+    @cached_property
+    def _relax(self) -> Relaxation:
+        return self.trained[0].relaxation(self.task, self.trained[1])
+
+    def settled_defense(self) -> Defense:
+        return self.trained[0]
+
+    @property
+    def reweighs(self) -> bool:
+        return self.task.backbone.reweighs or self.defense.reweighs
+
+    def unrolled(self, edge_index: Tensor, edge_weight: Tensor, steps: int, draw: int) -> Tensor:
+        """Plain training under the defense's operator. Whatever else `fit` does is left out."""
+        graph = WeightedGraph.of(edge_index, edge_weight, self.graph.num_nodes)
+        network = self.task.network(f"unrolled {draw}")
+        return unrolled(self.task, network, self._x, self._relax(graph), steps)
+
     def _relaxation(self) -> Relaxed:
-        if not self.task.backbone.hops:
-            raise Skipped("this backbone ignores edges, so it has no gradient to attack")
-        (tuned, fit), graph = self.trained, self.task.graphs[0]
-        relax, network = tuned.relaxation(self.task, fit), fit.channel.network.requires_grad_(False)
-        x = Features(graph.features, 1, self.device)
+        if not self.defense.uses_edges(self.task.backbone):
+            raise Skipped("this model ignores edges, so it has no gradient to attack")
+        (tuned, fit), x, relax, size = self.trained, self._x, self._relax, self.graph.num_nodes
+        network = fit.channel.network.requires_grad_(False)
 
         def logits(edge_index: Tensor, edge_weight: Tensor) -> Tensor:
-            return network(x, relax(WeightedGraph.of(edge_index, edge_weight, graph.num_nodes)))[0]
+            return network(x, relax(WeightedGraph.of(edge_index, edge_weight, size)))[0]
 
         if not tuned.has_relaxation():
             self._check_inherited(logits)

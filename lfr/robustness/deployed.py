@@ -38,7 +38,8 @@ def _described(settings: Settings) -> dict[str, Any]:
 
 def _subclasses(base: type) -> Iterator[type]:
     yield base
-    for kind in reversed(base.__subclasses__()):  # a class that was defined again comes first
+    kinds: list[type] = base.__subclasses__()
+    for kind in reversed(kinds):  # a class that was defined again comes first
         yield from _subclasses(kind)
 
 

@@ -12,21 +12,20 @@ from torch import Tensor, nn
 from lfr.attacks.base import Victim as Relaxed
 from lfr.core.errors import InputError, Skipped
 from lfr.core.graph import Flips
-from lfr.defenses import NoDefense
-from lfr.models import GCN
+from lfr.defenses import Defense, NoDefense
 from lfr.models.convention import copied, device_of
 from lfr.models.foreign import Foreign
 from lfr.models.messages import presence_in
 from lfr.robustness.caller import CallerGraph
 from lfr.robustness.defended import DefendedVictim
 from lfr.robustness.deployed import Defended
+from lfr.robustness.suite import SOURCE_BACKBONE
 from lfr.robustness.victim import Prediction, Victim
 from lfr.runtime.randomness import seeded_torch
 from lfr.training import Task
 
 #: A `Data` → a model that was trained on it from the start.
 Train = Callable[[Any], nn.Module]
-SURROGATE = GCN(hidden=32)
 
 
 def steady(model: Any, caller: CallerGraph, data: Any = None) -> Foreign:
@@ -82,11 +81,22 @@ class ModelVictim(Victim):
 
     @cached_property
     def _surrogate(self) -> Victim:
-        task = Task.of([self.graph], self.split, SURROGATE, seed=self._seed, device=self.device)
+        task = Task.of(
+            [self.graph], self.split, SOURCE_BACKBONE, seed=self._seed, device=self.device
+        )
         return DefendedVictim(self.graph, self.split, NoDefense(), task)
 
     def undefended(self) -> Victim:
         return self._surrogate
+
+    def settled_defense(self) -> Defense | None:
+        model = self._foreign.model
+        return model.defense if isinstance(model, Defended) else None
+
+    @property
+    def reweighs(self) -> bool:
+        model = self._foreign.model
+        return isinstance(model, Defended) and model.victim(self.graph, self.split).reweighs
 
     def _relaxation(self) -> Relaxed:
         foreign, caller, size = self._foreign, self._caller, self.graph.num_nodes

@@ -1,17 +1,33 @@
 """The attacks that together give a worst case, and the signs that they were too weak."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
-from lfr.attacks import PGD, RandomFlips
+from lfr.attacks import DICE, GRBCD, PGD, Collapse, MetaPGD, MettackExact, Probe, RandomFlips, Scene
 from lfr.attacks.base import RatedAttack
-from lfr.core.errors import InputError
+from lfr.attacks.gradient import Mode
+from lfr.core.errors import InputError, Skipped
+from lfr.core.graph import Flips
+from lfr.core.settings import Positive
+from lfr.defenses import SVD, Defense, GNNGuard, Jaccard, NoDefense
+from lfr.models import GCN
+from lfr.robustness.assessment import Assessment, Attacked, assess
+from lfr.robustness.threat import Threat
+from lfr.robustness.victim import Victim
 
 #: A control knows nothing, a transferred attack knows another model, an adaptive one this model.
 Kind = Literal["control", "transferred", "adaptive"]
 #: Accuracies closer than this count as equal.
 NOISE = 0.01
+#: Flips against this GCN under these defenses are tried on every victim. The list is fixed, so
+#: that no figure depends on what else has been run.
+SOURCE_BACKBONE = GCN(hidden=32)
+SOURCES: dict[str, Defense] = {
+    "gcn": NoDefense(),
+    "jaccard": Jaccard(threshold=0.01),
+    "gnnguard": GNNGuard(cut=0.05),
+}
 
 
 @dataclass(frozen=True)
@@ -19,6 +35,7 @@ class Member:
     name: str
     kind: Kind
     attack: RatedAttack
+    source: Defense | None = None  # attack `SOURCE_BACKBONE` under this, and transfer the flips
 
 
 @dataclass(frozen=True)
@@ -31,12 +48,77 @@ class Score:
     accuracy: float
 
 
-def members(rate: float, *, evasion: bool) -> list[Member]:
-    return [
-        Member("random", "control", RandomFlips(rate=rate)),
-        Member("pgd_transferred", "transferred", PGD(rate=rate, adaptive=False)),
-        Member("pgd", "adaptive", PGD(rate=rate)),
-    ]
+class Suite(RatedAttack):
+    """All attacks of one mode at one rate. Its accuracy is the lowest of theirs."""
+
+    mode: Mode = "evasion"
+    effort: Positive = 1.0  # scales every member's steps
+
+    @property
+    def evasion(self) -> bool:
+        return self.mode == "evasion"
+
+    def perturb(self, scene: Scene) -> Flips:
+        raise InputError("The suite is many attacks. Use api.evaluate, or measure=accuracy.")
+
+    def _steps(self, usual: int) -> int:
+        return max(1, round(self.effort * usual))
+
+    def members(self, victim: Victim) -> list[Member]:
+        rate, steps = self.rate, self._steps
+        pgd = PGD(rate=rate, epochs=steps(100))
+        found = [Member("random", "control", RandomFlips(rate=rate))]
+        found += [Member("dice", "transferred", DICE(rate=rate)), Member("pgd", "adaptive", pgd)]
+        if self.evasion:
+            shared: RatedAttack = pgd
+            found += self._only_evading(victim, pgd)
+        else:
+            shared = MetaPGD(rate=rate, epochs=steps(50))
+            found.append(Member("meta_pgd", "adaptive", shared))
+            exact = MettackExact(rate=rate, steps=steps(100))
+            found.append(Member("mettack_exact", "transferred", exact))
+        name = "pgd" if self.evasion else "meta_pgd"
+        return found + [
+            Member(f"{name}_from_{n}", "transferred", shared, d) for n, d in SOURCES.items()
+        ]
+
+    def _only_evading(self, victim: Victim, pgd: PGD) -> list[Member]:
+        rate, steps = self.rate, self._steps
+        attacks: dict[str, RatedAttack] = {"grbcd": GRBCD(rate=rate, epochs=steps(25))}
+        if victim.reweighs:
+            attacks["pgd_held"] = pgd.model_copy(update={"through_reweighting": False})
+        if isinstance(victim.settled_defense(), SVD):  # each query would be a decomposition
+            attacks["collapse"] = Collapse(rate=rate, rounds=steps(40))
+        else:
+            attacks["probe"] = Probe(rate=rate, queries=steps(25))
+        return [Member(name, "adaptive", attack) for name, attack in attacks.items()]
+
+
+def run_members(
+    victim: Victim,
+    members: Iterable[Member],
+    threat: Threat,
+    flips_of: Callable[[Member], Attacked],
+) -> Iterator[tuple[Member, Assessment | Skipped]]:
+    """Each member's flips, scored on the victim; or why it could not run."""
+    for member in members:
+        try:
+            arrays = flips_of(member).as_arrays()
+            yield member, assess(victim, member.attack, threat, lambda _: arrays)  # noqa: B023
+        except Skipped as reason:
+            yield member, reason
+
+
+def record(member: Member, result: Assessment | Skipped) -> dict[str, Any]:
+    about = {"attack": member.name, "kind": member.kind, "rate": member.attack.rate}
+    if isinstance(result, Skipped):
+        return about | {"flips": 0, "accuracy": None, "seconds": 0.0, "reason": str(result)}
+    return about | {
+        "flips": len(result.attacked.flips[0]),
+        "accuracy": result.accuracy,
+        "seconds": result.attacked.seconds + result.seconds,
+        "reason": "",
+    }
 
 
 def worst(scores: Iterable[Score], rate: float) -> Score | None:

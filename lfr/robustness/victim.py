@@ -13,6 +13,7 @@ from lfr.attacks.base import Victim as Relaxed
 from lfr.attacks.targets import choose_targets, margins
 from lfr.core.errors import Skipped
 from lfr.core.graph import Flips, Graph, Split
+from lfr.defenses import Defense
 from lfr.runtime.progress import bar
 
 #: A node's logits agree if they differ by less than this share of the largest logit.
@@ -88,6 +89,18 @@ class Victim(ABC):
                 )
             self._relaxed = relaxed
         return self._relaxed
+
+    def unrolled(self, edge_index: Tensor, edge_weight: Tensor, steps: int, draw: int) -> Tensor:
+        """The logits after `steps` of training on these weights, with a gradient in them."""
+        raise Skipped("this model's training cannot be unrolled")
+
+    def settled_defense(self) -> Defense | None:
+        return None
+
+    @property
+    def reweighs(self) -> bool:
+        """Whether its gradient differs under `holding_reweighting`."""
+        return False
 
     def clean_logits(self) -> Tensor:
         return self.predict(Flips.of()).logits

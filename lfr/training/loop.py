@@ -73,11 +73,13 @@ class Trainer:
 
     def loss_on_rows(self, outputs: Tensor, channel: Channel) -> Tensor:
         objective = self.objective
-        loss, more = (
-            objective.loss(objective.readout(outputs, "train")),
-            objective.regulariser(channel),
-        )
-        return loss if more is None else loss + more
+        loss = objective.loss(objective.readout(outputs, "train"))
+        own = channel.network.further_loss(channel.propagation, self._plain_loss)
+        return sum((t for t in (objective.regulariser(channel), own) if t is not None), loss)
+
+    def _plain_loss(self, logits: Tensor) -> Tensor:
+        objective = self.objective
+        return objective.loss(objective.readout(objective.rows["train"].take(logits), "train"))
 
     def step(self, losses: Sequence[Tensor]) -> None:
         if self.frozen:

@@ -92,7 +92,7 @@ class Channel(nn.Module):
         return self.network.stem(x, self.propagation)
 
     def head(self, h: Tensor, drop: Drop = no_dropout) -> Tensor:
-        return self.network.head(h, self.propagation, drop)
+        return self.propagation.finished(self.network.head(h, self.propagation, drop))
 
     def forward(self, x: Features, drop: Drop = no_dropout) -> Tensor:
         return self.head(self.stem(x), drop)

@@ -7,6 +7,7 @@ import torch
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from lfr.attacks.degree_test import DegreeTest
+from lfr.attacks.meta import exact
 from lfr.attacks.meta.gradient import MetaGradient
 from lfr.attacks.meta.search import best_flip
 from lfr.attacks.surrogate import HIDDEN
@@ -14,8 +15,10 @@ from lfr.core.graph import Flips, Graph, PairTest
 from lfr.runtime.randomness import generator
 from lfr.runtime.resources import full_precision
 
+Weights = tuple[np.ndarray, np.ndarray]
 
-def initial_weights(graph: Graph, seed: int, flip: int) -> tuple[np.ndarray, np.ndarray]:
+
+def initial_weights(graph: Graph, seed: int, flip: int) -> Weights:
     """W₁ and W₂ from ±1/√fan_out. They depend on the flip's number, which makes resuming exact."""
     rng = generator(seed, "mettack", flip)
     first = rng.uniform(-1, 1, (graph.num_features, HIDDEN)) / np.sqrt(HIDDEN)
@@ -41,11 +44,18 @@ class Poisoner:
         self._original = reverse_cuthill_mckee(graph.adjacency, symmetric_mode=True).astype("i8")
         self._position = np.argsort(self._original)
         self._clean = graph.subgraph(self._original)
-        self._gradient = MetaGradient(
-            self._clean, self._position[train], pseudo_labels[self._original], steps, device
-        )
         self._lr, self._degree_test, self._seed = lr, degree_test, seed
         self._insertable = insertable
+        self._prepare(self._position[train], pseudo_labels[self._original], steps, device)
+
+    def _prepare(
+        self, train: np.ndarray, guesses: np.ndarray, steps: int, device: torch.device
+    ) -> None:
+        self._gradient = MetaGradient(self._clean, train, guesses, steps, device)
+
+    def _best(self, graph: Graph, weights: Weights, *allowed: PairTest) -> tuple[int, int] | None:
+        factors = self._gradient(graph.adjacency, *weights, self._lr)
+        return best_flip(factors, self._clean.edges, *allowed)
 
     def flips(self, done: Sequence[Sequence[int]] = ()) -> Iterator[tuple[int, int]]:
         """The flips that follow `done`, for as long as any is allowed."""
@@ -72,9 +82,20 @@ class Poisoner:
             return allowed & unnoticed(u, v, 1)
 
         def may_delete(u: np.ndarray, v: np.ndarray) -> np.ndarray:
-            present = graph.has_edges(np.column_stack([u, v]))
+            pairs = np.column_stack([u, v])
+            present = graph.has_edges(pairs) & self._clean.has_edges(pairs)
             return present & (degrees[u] > 1) & (degrees[v] > 1) & unnoticed(u, v, -1)
 
-        weights = initial_weights(graph, self._seed, count)
-        factors = self._gradient(graph.adjacency, *weights, self._lr)
-        return best_flip(factors, self._clean.edges, may_insert, may_delete)
+        return self._best(graph, initial_weights(graph, self._seed, count), may_insert, may_delete)
+
+
+class ExactPoisoner(Poisoner):
+    """With the true meta-gradient, on the CPU whatever the device."""
+
+    def _prepare(
+        self, train: np.ndarray, guesses: np.ndarray, steps: int, device: torch.device
+    ) -> None:
+        self._exact = exact.ExactGradient(self._clean, train, guesses, steps, self._lr)
+
+    def _best(self, graph: Graph, weights: Weights, *allowed: PairTest) -> tuple[int, int] | None:
+        return exact.best_flip(self._exact(graph.adjacency, *weights), graph.adjacency, *allowed)

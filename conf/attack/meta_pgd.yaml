@@ -1,0 +1,11 @@
+name: meta_pgd
+title: Meta-PGD
+citation: Mujkanovic et al., 2022
+_target_: lfr.attacks.MetaPGD
+rate: 0.1  # the most flips, as a share of the edges
+adaptive: true  # false attacks the undefended backbone, and transfers the flips
+block_size: 10000
+epochs: 50
+steps: 10  # of unrolled training, for each epoch
+step_size: 0.3
+loss: tanh_margin  # or prob_margin

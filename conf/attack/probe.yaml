@@ -1,0 +1,9 @@
+name: probe
+title: Probe
+citation: this project
+_target_: lfr.attacks.Probe
+rate: 0.1  # the most flips, as a share of the edges
+mode: evasion  # or poisoning
+adaptive: true  # false attacks the undefended backbone, and transfers the flips
+stages: 12
+queries: 25  # calls of the model in each stage

@@ -1,0 +1,4 @@
+# The floor: it ignores the edges.
+name: features_only
+title: Features only
+_target_: lfr.defenses.FeaturesOnly

@@ -1,0 +1,31 @@
+"""DICE (Waniek et al., 2018): delete internally, connect externally."""
+
+import numpy as np
+
+from lfr.attacks.base import RatedAttack, Scene
+from lfr.attacks.gradient import Mode
+from lfr.core.graph import UNLABELLED, Flips
+from lfr.runtime.randomness import generator
+
+#: Draws per flip, after which pairs across classes are taken to have run out.
+PATIENCE = 20
+
+
+class DICE(RatedAttack):
+    """A fair coin deletes an edge within a class or adds one across classes, by all labels."""
+
+    mode: Mode = "poisoning"
+
+    @property
+    def evasion(self) -> bool:
+        return self.mode == "evasion"
+
+    def perturb(self, scene: Scene) -> Flips:
+        graph, budget, rng = scene.graph, self.budget(scene.graph), generator(scene.seed, "dice")
+        labels, ends = graph.labels, graph.labels[graph.edges]
+        inside = graph.edges[(ends[:, 0] == ends[:, 1]) & (ends[:, 0] != UNLABELLED)]
+        deleted = rng.permutation(inside)[: rng.binomial(budget, 0.5)]
+        pairs = np.sort(rng.choice(np.flatnonzero(labels != UNLABELLED), (PATIENCE * budget, 2)))
+        pairs = pairs[(labels[pairs[:, 0]] != labels[pairs[:, 1]]) & ~graph.has_edges(pairs)]
+        first = np.sort(np.unique(pairs @ [graph.num_nodes, 1], return_index=True)[1])
+        return Flips(np.concatenate([deleted, pairs[first]])[:budget])

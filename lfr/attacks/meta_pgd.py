@@ -1,0 +1,52 @@
+"""Meta-PGD (Mujkanovic et al., 2022): PGD on the loss after the victim's own training, unrolled."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from lfr.attacks.base import RatedAttack, Scene
+from lfr.attacks.block import Block
+from lfr.attacks.losses import Loss, harm, typical_margin
+from lfr.attacks.pgd import ascend
+from lfr.core.errors import InputError
+from lfr.core.graph import Flips
+from lfr.core.settings import Count, Positive
+from lfr.runtime.randomness import generator
+
+
+class MetaPGD(RatedAttack):
+    """A poisoning attack that knows the test labels. It keeps `steps` of training in memory."""
+
+    adaptive: bool = True  # false attacks the undefended backbone, and transfers the flips
+    block_size: Count = 10_000
+    epochs: Count = 50
+    steps: Count = 10  # of Adam, for each epoch
+    step_size: Positive = 0.3
+    loss: Loss = "tanh_margin"
+
+    @property
+    def victim(self) -> Literal["defended", "undefended"]:
+        return "defended" if self.adaptive else "undefended"
+
+    def perturb(self, scene: Scene) -> Flips:
+        graph, test, unrolled = scene.graph, scene.split.test, scene.unrolled
+        if unrolled is None:
+            raise InputError("Meta-PGD needs a victim that can be trained. Run it with `assess`.")
+        if not (budget := self.budget(graph)):
+            return Flips.of()
+        labels = torch.as_tensor(graph.labels[test])
+
+        def objective(edges: Tensor, weights: Tensor, done: float) -> Tensor:
+            # New initial weights in each epoch, so that the flips harm any run of the training.
+            logits = unrolled(edges, weights, self.steps, round(done * self.epochs)).cpu()[test]
+            return harm(logits, labels, self.loss, typical_margin(logits.detach(), labels))
+
+        def merit(flips: Flips) -> float:
+            edges = graph.flip(flips).edge_index().to(scene.device)
+            logits = unrolled(edges, torch.ones_like(edges[0]).float(), self.steps, self.epochs)
+            return float((logits.argmax(1).cpu()[test] != labels).sum())
+
+        size, focus = max(self.block_size, 8 * budget), scene.split.train
+        block = Block(graph, size, focus, generator(scene.seed, "meta pgd"))
+        return ascend(scene, block, budget, objective, merit, self.epochs, self.step_size)

@@ -1,0 +1,149 @@
+"""An attack that asks the real model and takes no gradient, so that none can be hidden from it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.sparse.csgraph import dijkstra
+
+from lfr.attacks.base import Scene
+from lfr.attacks.gradient import GradientAttack, Mode
+from lfr.core.errors import InputError, Skipped
+from lfr.core.graph import Flips, Graph
+from lfr.core.settings import Count
+from lfr.runtime.progress import bar
+from lfr.runtime.randomness import generator
+
+#: The share of the nodes that get a move in one query. More, and they blur each other's credit.
+CROWD = 0.04
+#: A change is credited to the nearest move within this many hops.
+REACH = 3
+LONGEST_MOVE = 4
+
+
+@dataclass
+class Move:
+    """A few flips at one node, and what they gained each time that they were tried."""
+
+    node: int
+    others: tuple[int, ...]
+    gained: float = 0.0
+    tries: int = 0
+
+    def worth(self, doubt: float) -> float:
+        """Per flip. `doubt` counts as so many tries that gained nothing."""
+        return self.gained / (self.tries + doubt) / len(self.others)
+
+
+class _Search:
+    def __init__(self, scene: Scene, predict: Callable[[Flips], np.ndarray]) -> None:
+        self._scene, self._predict = scene, predict
+        self._rng, self.made = generator(scene.seed, "probe"), set[tuple[int, int]]()
+        self._scored = np.isin(np.arange(scene.graph.num_nodes), scene.split.test)
+        self._alone = predict(Flips(scene.graph.edges))  # what each node is without any edge
+        self._look()
+
+    def _look(self) -> None:
+        self._graph: Graph = self._scene.graph.flip(Flips.of(sorted(self.made)))
+        self._now = now = self._predict(Flips.of(sorted(self.made)))
+        self._class, degrees = now.argmax(1), self._graph.degrees
+        self._wrong = self._scored & (self._class != self._graph.labels)
+        # Likely to fall: of low degree, and without edges not what it is now.
+        own = self._alone[np.arange(len(now)), self._class]
+        weights = (self._class == self._graph.labels) * (1.05 - own) / (degrees + 1) + 1e-9
+        self._weights = weights / weights.sum()
+        self._members = [np.flatnonzero(self._class == c) for c in range(now.shape[1])]
+
+    def _partner(self, node: int, wanted: int) -> int:
+        """The best of a few nodes of that class: sure of it, or like this node without edges."""
+        some = self._rng.choice(self._members[wanted], 12)
+        alike = self._alone[some] @ self._alone[node] + self._now[some] @ self._now[node]
+        merit = (self._now[some, wanted] + self._alone[some, wanted], alike)[self._rng.integers(2)]
+        return int(
+            some[(merit / (self._graph.degrees[some] + 1) ** (self._rng.random() / 4)).argmax()]
+        )
+
+    def _drawn(self, node: int) -> Move:
+        rng, own, near = self._rng, self._class[node], self._graph.neighbours(node)
+        odds = (self._alone[node] + self._now[node]) ** 2 + 1e-9
+        odds *= [len(members) > 0 and c != own for c, members in enumerate(self._members)]
+        friends = rng.permutation(near[self._class[near] == own]).tolist()
+        count = min(rng.geometric(0.55), len(friends) + 1, LONGEST_MOVE)
+        others = friends[: rng.integers(count + 1)]
+        if odds.any():
+            wanted = rng.choice(len(odds), p=odds / odds.sum())
+            others += [self._partner(node, wanted) for _ in range(count - len(others))]
+        return Move(node, tuple(dict.fromkeys(other for other in others if other != node)))
+
+    def pairs(self, move: Move) -> set[tuple[int, int]]:
+        return {(min(move.node, other), max(move.node, other)) for other in move.others} - self.made
+
+    def query(self, known: list[Move]) -> list[Move]:
+        """Try these again, beside new ones, in one call of the model. Returns the new ones."""
+        size = self._graph.num_nodes
+        nodes = self._rng.choice(size, max(1, int(CROWD * size)), replace=False, p=self._weights)
+        taken = {move.node for move in known}
+        fresh = [
+            move
+            for node in nodes[len(known) :].tolist()
+            if node not in taken and (move := self._drawn(node)).others
+        ]
+        if moves := [*known, *fresh]:
+            after = self._predict(Flips.of(sorted(self.made.union(*map(self.pairs, moves)))))
+            change = (self._scored & (after.argmax(1) != self._graph.labels)) * 1.0 - self._wrong
+            starts = [move.node for move in moves]
+            nearest = dijkstra(
+                self._graph.adjacency, True, starts, True, True, REACH, min_only=True
+            )[2]
+            credit = np.bincount(nearest[nearest >= 0], change[nearest >= 0], size)
+            for move in moves:
+                move.gained, move.tries = move.gained + credit[move.node], move.tries + 1
+        return fresh
+
+    def stage(self, moves: list[Move], queries: int, allowance: int) -> list[Move]:
+        """Make the best moves until `allowance` flips are made. Returns those that remain."""
+        for _ in range(queries):
+            moves.sort(key=lambda move: -move.worth(0) / move.tries**0.5)
+            again = {
+                move.node: move
+                for move in reversed(moves[: int(CROWD * self._graph.num_nodes / 3)])
+            }
+            moves = [move for move in moves + self.query([*again.values()]) if move.gained > 0]
+        taken = set[int]()
+        for move in sorted(moves, key=lambda move: -move.worth(1)):
+            if move.node not in taken and len(self.made) + len(self.pairs(move)) <= allowance:
+                self.made |= self.pairs(move)
+                taken |= {move.node, *self._graph.neighbours(move.node).tolist()}
+        self._look()
+        return [
+            Move(move.node, move.others, move.gained / move.tries, 1)
+            for move in moves
+            if move.node not in taken and not self._wrong[move.node]
+        ]
+
+
+class Probe(GradientAttack):
+    """Tries a few flips at many nodes at once, and keeps those that turn the most nodes.
+
+    It needs no relaxation, so it adapts to any defense that can predict on another graph.
+    """
+
+    mode: Mode = "evasion"
+    stages: Count = 12
+    queries: Count = 25  # calls of the model in each stage
+
+    needs_gradient = False
+
+    def perturb(self, scene: Scene) -> Flips:
+        if (predict := scene.predict) is None:
+            raise InputError("This attack needs a trained victim. Run it with `assess`.")
+        if not (budget := self.budget(scene.graph)):
+            return Flips.of()
+        if torch.equal(predict(Flips.of()), predict(Flips(scene.graph.edges))):
+            raise Skipped("this model ignores edges, so there is nothing to probe")
+        search = _Search(scene, lambda flips: predict(flips).double().softmax(1).numpy())
+        moves: list[Move] = []
+        for stage in bar(range(1, self.stages + 1), "probing"):
+            moves = search.stage(moves, self.queries, budget * stage // self.stages)
+        return Flips.of(sorted(search.made))

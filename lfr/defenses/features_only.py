@@ -1,0 +1,42 @@
+"""The floor: what the features alone give. No attack on the edges can move it."""
+
+from torch import Tensor
+
+from lfr.defenses.base import Defense
+from lfr.defenses.embedding import guides
+from lfr.models.base import Backbone
+from lfr.models.propagation import Propagation, SparsePropagation
+from lfr.training import Task
+
+STEPS, TELEPORT = 4, 0.2
+
+
+class NeighbourPropagation(SparsePropagation):
+    """The usual operator on the graph of each node's ten nearest neighbours by features."""
+
+    divisible = False
+
+    def __init__(self, task: Task) -> None:
+        self.guides = guides(task.graphs[0].features, task.device)
+        matrix = self.guides.neighbours().as_matrix()
+        super().__init__([matrix], task.device, task.backbone.self_loops)
+        self._steps = 0 if task.backbone.hops else STEPS
+
+    def finished(self, logits: Tensor) -> Tensor:
+        """A backbone that does not propagate has its logits smoothed."""
+        h = logits
+        for _ in range(self._steps):
+            h = (self._matrix @ h).lerp(logits, TELEPORT)
+        return h
+
+
+class FeaturesOnly(Defense):
+    """The backbone runs on the features' nearest-neighbour graph, in place of the given one."""
+
+    needs_features = True
+
+    def uses_edges(self, backbone: Backbone) -> bool:
+        return False
+
+    def propagation(self, task: Task) -> Propagation:
+        return NeighbourPropagation(task)

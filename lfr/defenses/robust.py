@@ -1,0 +1,123 @@
+"""`lfr_robust`: this project's own defense. It is not in the paper.
+
+The backbone trains on the features' nearest-neighbour graph, and never on the given edges. So it
+can neither be poisoned nor memorise the clean graph. The edges only low-pass its class
+probabilities p, at prediction, in steps of
+
+    q_i ← (Σ_j w_ij s(q_j) + κ Σ_j K_ij s(q_j) + α p_i) / (Σ_j w_ij + κ + α)
+
+K is the normalised neighbour graph, and s squares and renormalises. A message is a probability
+vector, so no edge can send more than its weight w_ij. That grows with the likeness of its ends'
+features, with the agreement of their q, and if it closes a triangle.
+"""
+
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize, one_hot
+
+from lfr.core.graph import row_indices
+from lfr.core.settings import Auto, Fraction, NonNegative, Positive
+from lfr.defenses.base import Defense, Relaxation
+from lfr.defenses.embedding import ridge
+from lfr.defenses.features_only import FeaturesOnly, NeighbourPropagation
+from lfr.models.aggregating import reweighting
+from lfr.models.base import Backbone
+from lfr.models.propagation import Propagation
+from lfr.models.weighted import WeightedGraph
+from lfr.numerics.similarity import overlap
+from lfr.training import Channel, Fit, Task
+
+STEPS = 10
+RIDGE_TEMPERATURE = 0.12
+#: A training node's label holds it this many times as firmly as p holds any other node.
+LABEL_ANCHOR = 4
+#: An edge's weight is from 0.4 to 1.6 by its ends' cosine, and switches around `LIKE`.
+LIKE, LIKE_WIDTH, LIKE_EFFECT = 0.15, 0.1, 0.6
+#: What is left of an edge whose ends wholly disagree, so that a wrong node can be won back.
+LEAST_TRUST = 0.03
+
+
+class TrustedSmoothing(NeighbourPropagation):
+    def __init__(self, settings: "LFRRobust", task: Task, graph: WeightedGraph) -> None:
+        super().__init__(task)
+        self._settings, self._graph, known = settings, graph, task.graphs[0]
+        self._guess = (ridge(self.guides.low, known, task.train) / RIDGE_TEMPERATURE).softmax(1)
+        labels = torch.as_tensor(known.labels[task.train])
+        self._labels = torch.zeros_like(self._guess)
+        self._labels[task.train] = one_hot(labels, known.num_classes).to(self._guess)
+        embedding, ends = self.guides.embedding, (row_indices(graph.entries), graph.entries.indices)
+        likeness = (
+            (graph.matrix.pattern.sample(embedding, embedding) - LIKE) / LIKE_WIDTH
+        ).sigmoid()
+        closes = torch.as_tensor(overlap(graph.as_matrix() > 0.5, *ends) > 0).to(likeness)
+        self._prior = graph.matrix.values * (1 + LIKE_EFFECT * (2 * likeness - 1)) * (1 + closes)
+
+    def weights(self, q: Tensor) -> Tensor:
+        """w, at each entry of the graph."""
+        agreement = self._graph.products(normalize(reweighting(q), dim=1)).clamp(min=1e-6)
+        return self._prior * (LEAST_TRUST + agreement ** float(self._settings.strictness))
+
+    def finished(self, logits: Tensor) -> Tensor:
+        settings, matrix, labelled = self._settings, self._graph.matrix, self._labels.sum(1, True)
+        p = (super().finished(logits)[0].softmax(1) + self._guess) / 2 * (1 - labelled)
+        q = p = p + self._labels
+        anchor = settings.anchor * (1 + (LABEL_ANCHOR - 1) * labelled)
+        guide = float(settings.neighbour_weight)
+        for _ in range(STEPS):
+            weights, sent = self.weights(q), normalize(q.square(), 1, dim=1)
+            total = matrix.pattern.row_sums(weights)[:, None] + guide + anchor
+            q = (
+                matrix.with_values(weights) @ sent + guide * (self._matrix @ sent) + anchor * p
+            ) / total
+        return (q + 1e-4).log()[None]
+
+
+class LFRRobust(Defense):
+    """The features' prediction, smoothed over the edges as far as each can be trusted."""
+
+    strictness: NonNegative | Auto = "auto"  # the power of the ends' agreement in w
+    neighbour_weight: NonNegative | Auto = "auto"  # κ
+    anchor: Positive = 0.2  # α
+    #: The validation accuracy that a κ of 1 may lose and still be chosen. It is harder to attack.
+    benefit_of_doubt: Fraction = 0.005
+
+    grid: ClassVar[dict[str, Any]] = {
+        "strictness": (1.0, 0.0, 2.0, 4.0),
+        "neighbour_weight": (1.0, 0.3),
+    }
+    needs_features = True
+    predicts_by_propagation = True
+    predicts_with_labels = True
+    reweighs = True
+
+    def uses_edges(self, backbone: Backbone) -> bool:
+        return True
+
+    def merit(self, val_accuracy: float) -> float:
+        return val_accuracy + self.benefit_of_doubt * (float(self.neighbour_weight) >= 1)
+
+    def propagation(self, task: Task) -> Propagation:
+        return TrustedSmoothing(self, task, WeightedGraph.whole(task.graphs[0], task.device))
+
+    def fit(self, task: Task) -> Fit:
+        floor = task.remember(
+            "floor", lambda: FeaturesOnly().fit(replace(task, keep_best_weights=True))
+        )
+        channel = Channel(floor.channel.network, self.propagation(task))
+        fit = self.transfer(replace(floor, channel=channel), task)
+        right = fit.predictions[0] == task.graphs[0].labels
+        return replace(fit, val_accuracy=[float(right[task.val].mean())])
+
+    def edge_scores(self, task: Task, fit: Fit) -> np.ndarray:
+        """Each edge's weight at the end, with the agreement counted at least once."""
+        graph = WeightedGraph.whole(task.graphs[0], task.device)
+        strict = self.model_copy(update={"strictness": max(1.0, float(self.strictness))})
+        weights = TrustedSmoothing(strict, task, graph).weights(fit.logits[0].exp().to(task.device))
+        return weights.cpu().numpy()[row_indices(graph.entries) < graph.entries.indices]
+
+    def relaxation(self, task: Task, fit: Fit) -> Relaxation:
+        return lambda graph: TrustedSmoothing(self, task, graph)

@@ -1,0 +1,70 @@
+"""APPNP (Gasteiger et al., 2019)."""
+
+from typing import cast
+
+from torch import Tensor, nn
+
+from lfr.core.settings import Count, Fraction
+from lfr.models.base import Backbone, Network, layer_stack
+from lfr.models.layers import Drop, Features, Initializer
+from lfr.models.propagation import Propagation
+
+
+class Perceptron(nn.Module):
+    """An MLP that can drop features too. Then nothing comes before its first dropout."""
+
+    def __init__(self, features: int, classes: int, settings: Backbone, init: Initializer) -> None:
+        super().__init__()
+        sizes = [features, *[settings.hidden] * (settings.layers - 1), classes]
+        self._layers = layer_stack(sizes, init, "fan_in")
+        self.layers = nn.ModuleList(self._layers)
+
+    def projected(self, x: Tensor, drop: Drop) -> Tensor:
+        """X W of the first layer. `x` is what `as_stem` made."""
+        return cast("Features", x).dropped(drop, self._layers[0].weight)
+
+    def rest(self, h: Tensor, drop: Drop) -> Tensor:
+        h = h + self._layers[0].bias
+        for layer in self._layers[1:]:
+            h = layer(drop(h.relu()))
+        return h
+
+    def forward(self, x: Tensor, drop: Drop) -> Tensor:
+        return self.rest(self.projected(x, drop), drop)
+
+
+def as_stem(x: Features) -> Tensor:
+    """Nothing but `head` reads a stem, so the sparse features can pass for one."""
+    return cast("Tensor", x)
+
+
+class APPNPNetwork(Network):
+    def __init__(self, features: int, classes: int, settings: "APPNP", init: Initializer) -> None:
+        super().__init__()
+        self.mlp, self._settings = Perceptron(features, classes, settings, init), settings
+
+    def stem(self, x: Features, propagate: Propagation) -> Tensor:
+        return as_stem(x)
+
+    def head(self, h: Tensor, propagate: Propagation, drop: Drop) -> Tensor:
+        h = start = self.mlp(h, drop)
+        for hop in range(self._settings.steps):
+            h = propagate(h, hop, h).lerp(start, self._settings.teleport)
+        return h
+
+
+class APPNP(Backbone):
+    """`steps` of Z ← (1 − teleport) Â Z + teleport · MLP(X)."""
+
+    hidden: Count = 64
+    steps: Count = 10
+    teleport: Fraction = 0.1
+
+    stackable = False
+
+    @property
+    def hops(self) -> int:
+        return self.steps
+
+    def build(self, features: int, classes: int, init: Initializer) -> Network:
+        return APPNPNetwork(features, classes, self, init)

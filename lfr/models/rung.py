@@ -1,0 +1,73 @@
+"""RUNG (Hou et al., 2024): smoothing in which an edge counts less, the more its ends differ."""
+
+from torch import Tensor
+
+from lfr.core.settings import Count, Positive
+from lfr.models.aggregating import AggregatingBackbone, AggregatingNetwork, reweighting
+from lfr.models.appnp import Perceptron, as_stem
+from lfr.models.base import Network
+from lfr.models.layers import Drop, Features, Initializer, no_dropout
+from lfr.models.propagation import Propagation
+from lfr.models.weighted import WeightedGraph
+
+SMOOTHING = 0.01  # under the root, where the distance has no gradient at 0
+
+
+class RUNGNetwork(AggregatingNetwork):
+    def __init__(self, features: int, classes: int, settings: "RUNG", init: Initializer) -> None:
+        super().__init__()
+        self.mlp, self._settings = Perceptron(features, classes, settings, init), settings
+
+    def prepare(self, graph: WeightedGraph) -> tuple[WeightedGraph, Tensor]:
+        """The graph, and d^-½ [N, 1] with self-loops."""
+        return graph, (graph.matrix.pattern.row_sums(graph.matrix.values) + 1).rsqrt()[:, None]
+
+    def stem(self, x: Features, propagate: Propagation) -> Tensor:
+        return self.mlp.projected(as_stem(x), no_dropout)
+
+    def _step(self, f: Tensor, start: Tensor, graph: WeightedGraph, scale: Tensor) -> Tensor:
+        matrix, pattern, anchor = graph.matrix, graph.matrix.pattern, self._settings.anchor
+        scaled = f * scale
+        # Training takes the weights as constants, as the authors' does. An attacker need not.
+        ends = reweighting(scaled) if matrix.values.requires_grad else scaled.detach()
+        gaps = ends.index_select(0, pattern.rows) - ends.index_select(0, pattern.columns)
+        trust = ((gaps.square().sum(1) + SMOOTHING).rsqrt() - 1 / self._settings.gamma).relu() / 2
+        weights = trust * matrix.values
+        total = pattern.row_sums(weights)[:, None] * scale.square()
+        return (scale * (matrix.with_values(weights) @ scaled) + anchor * start) / (total + anchor)
+
+    def head(self, h: Tensor, propagate: Propagation, drop: Drop) -> Tensor:
+        f = start = self.mlp.rest(h, drop)
+        prepared, teleport = (
+            self.prepared(propagate),
+            self._settings.anchor / (1 + self._settings.anchor),
+        )
+        for hop in range(self._settings.steps):
+            if prepared:
+                f = self._step(f[0], start[0], *prepared)[None]
+            else:
+                f = propagate(f, hop, f).lerp(start, teleport)
+        return f
+
+
+class RUNG(AggregatingBackbone):
+    """F_i ← (Σ_j W_ij Â_ij F_j + λ F⁰_i) / (Σ_j W_ij A_ij / d_i + λ), from F⁰ = MLP(X).
+
+    W_ij = max(0, 1 / 2y_ij − 1 / 2γ), where y_ij = ‖F_i/√d_i − F_j/√d_j‖.
+    """
+
+    hidden: Count = 64
+    lr: Positive = 0.05
+    epochs: Count = 300
+    steps: Count = 10
+    anchor: Positive = 1 / 9  # λ
+    gamma: Positive = 36.0
+
+    reweighs = True
+
+    @property
+    def hops(self) -> int:
+        return self.steps
+
+    def build(self, features: int, classes: int, init: Initializer) -> Network:
+        return RUNGNetwork(features, classes, self, init)
