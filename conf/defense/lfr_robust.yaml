@@ -5,5 +5,5 @@ citation: this project
 _target_: lfr.defenses.LFRRobust
 strictness: auto  # how much an edge's weight depends on its ends' agreement
 neighbour_weight: auto
-anchor: 0.2  # the weight of a node's own features
+anchor: 0.8  # the weight of a node's own features
 benefit_of_doubt: 0.005  # the validation accuracy that the safer neighbour_weight may lose

@@ -81,7 +81,7 @@ class LFRRobust(Defense):
 
     strictness: NonNegative | Auto = "auto"  # the power of the ends' agreement in w
     neighbour_weight: NonNegative | Auto = "auto"  # κ
-    anchor: Positive = 0.2  # α
+    anchor: Positive = 0.8  # α
     #: The validation accuracy that a κ of 1 may lose and still be chosen. It is harder to attack.
     benefit_of_doubt: Fraction = 0.005
 

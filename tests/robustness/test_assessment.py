@@ -165,11 +165,14 @@ def test_every_attack_keeps_its_budget_against_every_defense(tmp_path):
     )
     command = [f"attack={','.join(attacks)}", f"defense={','.join(defenses)}", "attack.targets=1"]
     command += ["defense.d=10", "defense.rank=10", "defense.cut=0.1", "defense.threshold=0.05"]
-    command += ["defense.min_score=0.25", "defense.neighbour_weight=0.25"]
+    command += ["defense.min_score=0.25", "defense.neighbour_weight=0.25", "defense.strictness=1"]
+    command += ["attack.effort=0.02", "attack.queries=3", "attack.stages=2", "attack.rounds=3"]
     rows = run(tmp_path / "out", *TINY, *command).results
     assert len(rows) == len(attacks) * len(defenses)
     assert {*rows.status} == {"ok", "skipped"}
-    assert {*rows.defense[rows.status == "skipped"]} == {"prognn"}
+    skipped = rows[rows.status == "skipped"]
+    assert {*skipped.defense[skipped.attack != "collapse"]} == {"prognn", "features_only"}
+    assert rows.defense[(rows.attack == "collapse") & (rows.status == "ok")].tolist() == ["svd"]
     edges = rows.edges[rows.attack == "none"].iloc[0]
     for row in Store(tmp_path / "out").rows("rows"):
         if row["status"] == "ok" and "targets" in row:
@@ -177,7 +180,7 @@ def test_every_attack_keeps_its_budget_against_every_defense(tmp_path):
             allowed = 1 if row["attack"] == "nettack_one" else target["degree"] + 2
             assert 0 < len(target["flips"]) <= allowed
         elif row["status"] == "ok":
-            assert (row["attack"] != "none") <= row["flips"] <= 0.03 * edges
+            assert (row["attack"] not in ("none", "collapse")) <= row["flips"] <= 0.03 * edges
 
 
 @pytest.mark.parametrize("symmetric", [False, True])

@@ -62,7 +62,7 @@ def test_absent_candidates_leave_a_relaxed_model_as_it_is(data, name):
 
 def test_the_whole_suite_with_its_table_nodes_and_plot(data, tmp_path, capsys):
     model = trained(Two, data)
-    audit = api.evaluate(model, data, rates=[0.05, 0.1])
+    audit = api.evaluate(model, data, rates=[0.05, 0.1], effort=0.15)
     assert "attacks" in capsys.readouterr().err
     assert audit.worst[0.1] == audit.table.accuracy.min() < audit.worst[0.05] < audit.clean
     assert {*audit.table.kind} == {"control", "transferred", "adaptive"}
