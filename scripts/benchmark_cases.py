@@ -3,6 +3,7 @@
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -15,7 +16,7 @@ import torch
 from scipy.sparse.csgraph import breadth_first_order
 
 from lfr.attacks import Nettack, Scene, deeprobust_engine
-from lfr.attacks.meta.poisoner import Poisoner, initial_weights
+from lfr.attacks.meta.poisoner import ExactPoisoner, Poisoner, initial_weights
 from lfr.attacks.nettack import FlipScorer, greedy_flips
 from lfr.attacks.surrogate import Surrogate
 from lfr.core.graph import Flips, Graph
@@ -24,6 +25,7 @@ from lfr.data.splits import stratified_split
 from lfr.defenses import LFR, Defense, NoDefense, ProGNN
 from lfr.defenses.prognn import ProGNNRun
 from lfr.models import GCN, GCNII, SGC, Backbone, GraphUNet, JKNet
+from lfr.runtime.allocator import reusing_memory
 from lfr.spectrum.basis import TOLERANCE, Basis, component_count, laplacian
 from lfr.spectrum.solve import lowest_eigenpairs
 from lfr.spectrum.source import Spectra
@@ -92,22 +94,24 @@ def nettack(bench: Bench) -> Case:
     yield "DeepRobust Nettack", seconds / count
 
 
-def mettack(bench: Bench) -> Case:
-    scene, steps = bench.scene(), 10 if bench.quick else 100
+def mettack(bench: Bench, *, exact: bool = False) -> Case:
+    scene, steps, lr = bench.scene(), 10 if bench.quick else 100, 0.1 if exact else 0.01
     graph, surrogate = scene.graph, Surrogate(scene.graph, scene.split, 0, bench.device)
-    options: dict[str, Any] = {"steps": steps, "lr": 0.01, "degree_test": False, "seed": 0}
-    flips = Poisoner(
+    options: dict[str, Any] = {"steps": steps, "lr": lr, "degree_test": False, "seed": 0}
+    flips = (ExactPoisoner if exact else Poisoner)(
         graph, scene.split.train, surrogate.predictions, device=bench.device, **options
     ).flips()
-    first = next(flips)
-    yield bench.timed(lambda: list(islice(flips, 10)), 5)[0] / 10
-    peer = deeprobust_engine.meta_approx(scene, surrogate, steps, 0.01)
+    with reusing_memory() if exact else nullcontext():
+        first = next(flips)
+        seconds = bench.timed(lambda: list(islice(flips, 10)), 5)[0] / 10
+    yield seconds
+    peer = deeprobust_engine.meta_approx(scene, surrogate, steps, lr, exact=exact)
     for parameter, value in zip(peer.weights, initial_weights(graph, 0, 0), strict=True):
         parameter.data = torch.as_tensor(value).to(parameter)
     peer._initialize = lambda: None  # keep those weights
     seconds, theirs = bench.timed(lambda: deeprobust_engine.run_meta_approx(peer, scene, 1))
     agree(theirs.pairs.tolist() == [sorted(first)], "Mettack's flip")
-    yield f"DeepRobust MetaApprox, {steps} inner steps", seconds
+    yield f"DeepRobust {type(peer).__name__}, {steps} inner steps", seconds
 
 
 def training(defense: Defense, bench: Bench) -> Case:
@@ -233,6 +237,7 @@ def stacked_cell(bench: Bench) -> Case:
 AGAINST_PEERS: dict[str, Callable[[Bench], Case]] = {
     "nettack": nettack,
     "mettack": mettack,
+    "mettack_exact": partial(mettack, exact=True),
     "train_gcn": partial(training, NoDefense()),
     "train_lfr": partial(training, LFR(d=50)),
     "pubmed_gcn": partial(on_pubmed, GCN),

@@ -5,5 +5,6 @@ _target_: lfr.attacks.Nettack
 budget: 1  # flips per target: a number, or degree
 targets: 40
 degree_test: true
+features: false  # true: a flip may also switch one of the target's binary features
 engine: native  # or deeprobust
 evade: none  # or middle, strictest: insert only what that setting of the defense would keep

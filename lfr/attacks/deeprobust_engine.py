@@ -79,8 +79,11 @@ def nettack(
     return Flips.of([pair for pair in dict.fromkeys(pairs) if pairs.count(pair) % 2])
 
 
-def meta_approx(scene: Scene, surrogate: Surrogate, steps: int, lr: float) -> Any:
-    attack = load("global_attack", "mettack").MetaApprox(
+def meta_approx(
+    scene: Scene, surrogate: Surrogate, steps: int, lr: float, *, exact: bool = False
+) -> Any:
+    module = load("global_attack", "mettack")
+    attack = (module.Metattack if exact else module.MetaApprox)(
         as_model(surrogate, scene.device),
         scene.graph.num_nodes,
         device=scene.device,

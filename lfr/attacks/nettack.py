@@ -1,16 +1,19 @@
-"""Nettack (Zügner et al., 2018): direct, on the structure only."""
+"""Nettack (Zügner et al., 2018): direct, on the target's edges and, if asked, its features."""
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 
 from lfr.attacks import deeprobust_engine
 from lfr.attacks.base import Scene, SurrogateAttack, TargetedAttack
 from lfr.attacks.degree_test import DegreeTest
+from lfr.attacks.feature_flips import FeatureFlips
 from lfr.attacks.surrogate import Surrogate
+from lfr.core.errors import InputError
 from lfr.core.graph import Flips, Graph, PairTest
-from lfr.core.settings import Count
+from lfr.core.settings import LATER, Count
+from lfr.numerics.similarity import is_binary
 
 
 class FlipScorer:
@@ -78,13 +81,15 @@ def greedy_flips(
     *,
     degree_test: bool = True,
     insertable: PairTest | None = None,
+    features: FeatureFlips | None = None,
 ) -> Flips:
     """Up to `budget` times, make the allowed flip that leaves the target the lowest margin."""
     size, label, neighbours = graph.num_nodes, graph.labels[target], graph.neighbours(target)
     degrees, flipped = graph.degrees, np.zeros(size)
     free = insertable(np.full(size, target), np.arange(size)) if insertable else np.ones(size, bool)
     free[neighbours], free[target] = True, False
-    chosen = []
+    chosen, switched = list[tuple[int, int]](), list[tuple[int, int]]()
+    switchable = features.unnoticed(target) if features else np.zeros(0, bool)
     for _ in range(budget):
         allowed = free.copy()
         allowed[neighbours] &= (degrees[neighbours] > 1) & (degrees[target] > 1)
@@ -93,17 +98,27 @@ def greedy_flips(
             passes = test.passes(own, np.arange(degrees.max() + 1), 1)[degrees]
             passes[neighbours] = test.passes(own, degrees[neighbours], -1)
             allowed &= passes
-        if not allowed.any():
+        if not (allowed.any() or switchable.any()):
             break
         logits = scorer.logits(target, flipped)
         true = logits[label].copy()
         logits[label] = -np.inf
-        partner = int(np.where(allowed, true - logits.max(0), np.inf).argmin())
+        margins = np.where(allowed, true - logits.max(0), np.inf)
+        partner = int(margins.argmin())
+        if features:
+            current = graph.flip(Flips(np.array(chosen), np.array(switched)))
+            feature, margin = features.best(current, target, switchable)
+            if margin < margins[partner]:
+                switchable[feature] = False
+                switched.append((target, feature))
+                x = graph.flip(Flips(np.zeros(0), np.array(switched))).features
+                scorer = FlipScorer(graph, x @ features.weights)
+                continue
         flipped[partner] = change = -1 if partner in neighbours else 1
         degrees[[target, partner]] += change
         free[partner] = False
         chosen.append((target, partner))
-    return Flips.of(chosen)
+    return Flips(np.array(chosen), np.array(switched))
 
 
 class Nettack(SurrogateAttack, TargetedAttack):
@@ -111,6 +126,16 @@ class Nettack(SurrogateAttack, TargetedAttack):
 
     budget: Count | Literal["degree"] = 1
     degree_test: bool = True
+    features: Annotated[bool, LATER] = False  # a flip may also switch one of the target's features
+
+    def check(self, graph: Graph) -> None:
+        super().check(graph)
+        binary = graph.has_features and is_binary(graph.features)
+        if self.features and not (binary and self.engine == "native"):
+            raise InputError(
+                "attack.features=true needs features of 0 and 1, and attack.engine=native. "
+                "Leave it out."
+            )
 
     def budget_for(self, graph: Graph, target: int) -> int:
         return max(1, len(graph.neighbours(target))) if self.budget == "degree" else self.budget
@@ -119,13 +144,21 @@ class Nettack(SurrogateAttack, TargetedAttack):
         graph = scene.graph
         surrogate = Surrogate(graph, scene.split, scene.seed, scene.device)
         scorer = FlipScorer(graph, surrogate.unpropagated(graph))
+        weights = surrogate.first.astype(np.float64) @ surrogate.second
+        features = FeatureFlips(graph, weights) if self.features else None
 
         def attack(target: int) -> Flips:
             budget, test = self.budget_for(graph, target), self.degree_test
             if self.engine == "deeprobust":
                 return deeprobust_engine.nettack(graph, surrogate, target, budget, degree_test=test)
             return greedy_flips(
-                graph, scorer, target, budget, degree_test=test, insertable=scene.insertable
+                graph,
+                scorer,
+                target,
+                budget,
+                degree_test=test,
+                insertable=scene.insertable,
+                features=features,
             )
 
         return attack

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -55,12 +55,15 @@ class Flips:
     """Distinct node pairs whose edge is inserted or deleted, in the order they were chosen."""
 
     pairs: np.ndarray  # [P, 2], the smaller index first
+    #: [Q, 2]: a node, and one of its binary features to switch.
+    features: np.ndarray = field(default_factory=lambda: np.zeros((0, 2), np.int64))
 
     def __post_init__(self) -> None:
         pairs = np.sort(np.asarray(self.pairs, np.int64).reshape(-1, 2), axis=1)
         if (pairs[:, 0] == pairs[:, 1]).any() or len(np.unique(pairs, axis=0)) < len(pairs):
             raise InputError("Flips must be distinct pairs of two different nodes.")
         object.__setattr__(self, "pairs", pairs)
+        object.__setattr__(self, "features", np.asarray(self.features, np.int64).reshape(-1, 2))
 
     @classmethod
     def of(cls, pairs: object = ()) -> "Flips":
@@ -71,7 +74,7 @@ class Flips:
         return cls(np.column_stack(sp.triu(before != after, 1).nonzero()))
 
     def __len__(self) -> int:
-        return len(self.pairs)
+        return len(self.pairs) + len(self.features)
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,7 +185,11 @@ class Graph:
         if not len(flips):
             return self
         toggled = self.adjacency != adjacency_of(flips.pairs, self.num_nodes)
-        return replace(self, adjacency=toggled.astype(np.float32))
+        x = self.features
+        if len(flips.features):
+            switched = sp.csr_array((np.ones(len(flips.features)), flips.features.T), x.shape)
+            x = (x != switched).astype(np.float32)
+        return replace(self, adjacency=toggled.astype(np.float32), features=x)
 
     def with_labels_of(self, nodes: np.ndarray) -> "Graph":
         """The same graph with every other label hidden, and no trace of its unattacked source."""

@@ -20,7 +20,7 @@ __all__ = ["evaluate", "fitted", "stack_size"]
 
 log = logging.getLogger(__name__)
 
-_OF_A_TARGET = ("node", "degree", "flips", "margin", "correct")
+_OF_A_TARGET = ("node", "degree", "flips", "feature_flips", "margin", "correct")
 
 
 def _edge_summary(counts: Sequence[dict[str, Any]]) -> Row:
@@ -63,7 +63,7 @@ def evaluate(cell: Cell, store: Store, device: torch.device, workers: int = 1) -
     }
     if cell.targeted:
         export_targets(cell, attacked.targets, attacked.flips, result.logits)
-        row["targets"] = [{key: one[key] for key in _OF_A_TARGET} for one in result.outcomes]
+        row["targets"] = [{k: one[k] for k in _OF_A_TARGET if k in one} for one in result.outcomes]
     else:
         export_global(cell, attacked.flips[0], result.logits)
     training = max(0.0, result.seconds - spectrum)

@@ -39,6 +39,7 @@ def is_exported(cell: Cell, row: Row) -> bool:
         )
         named = [(written[column], expected[column]) for column in ("id", "label")]
         if targets:
+            flips = flips[flips.change != "feature"]
             pairs = np.array([pair for t in targets for pair in t["flips"]], int).reshape(-1, 2)
             named += zip((flips.source, flips.target), graph.node_ids[pairs.T], strict=True)
         known = {*written.prediction} <= {*map(inert, graph.class_names.tolist())}
@@ -50,7 +51,16 @@ def is_exported(cell: Cell, row: Row) -> bool:
 def _flip_table(graph: Graph, flips: Flips) -> pd.DataFrame:
     change = np.where(graph.has_edges(flips.pairs), "delete", "insert")
     source, target = graph.node_ids[flips.pairs.T]
-    return pd.DataFrame({"source": source, "target": target, "change": change})
+    edges = pd.DataFrame({"source": source, "target": target, "change": change})
+    if not len(flips.features):
+        return edges
+    nodes, features = flips.features.T
+    switched = {
+        "source": graph.node_ids[nodes],
+        "target": features.astype(str),
+        "change": "feature",
+    }
+    return pd.concat([edges, pd.DataFrame(switched)])
 
 
 def _prediction_table(cell: Cell, nodes: np.ndarray, logits: Tensor) -> pd.DataFrame:

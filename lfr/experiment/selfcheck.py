@@ -13,17 +13,54 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lfr.attacks import PRBCD, GlobalAttack, Mettack, Nettack, RandomFlips, Scene
+from lfr.attacks import (
+    GRBCD,
+    PGD,
+    PRBCD,
+    GlobalAttack,
+    MetaPGD,
+    Mettack,
+    Nettack,
+    RandomFlips,
+    Scene,
+)
 from lfr.core.graph import Flips, normalize
 from lfr.core.protocol import Protocol
 from lfr.data import Demo
-from lfr.defenses import LFR, SVD, Defense, GNNGuard, Jaccard, LFRScreen, NoDefense, ProGNN
+from lfr.defenses import (
+    LFR,
+    SVD,
+    Defense,
+    FeaturesOnly,
+    GNNGuard,
+    Jaccard,
+    LFRRobust,
+    LFRScreen,
+    NoDefense,
+    ProGNN,
+)
 from lfr.experiment.victims import differentiable
-from lfr.models import GCN, GCNII, MLP, SGC, Backbone, GraphUNet, JKNet
+from lfr.models import (
+    APPNP,
+    GAT,
+    GCN,
+    GCNII,
+    GRAND,
+    MLP,
+    RUNG,
+    SAGE,
+    SGC,
+    Backbone,
+    GraphUNet,
+    JKNet,
+    SoftMedian,
+)
 from lfr.models.layers import Dropout, Features
 from lfr.numerics.dense import matmul
 from lfr.numerics.rows import Rows
 from lfr.numerics.sparse import SparseMatrix
+from lfr.robustness import DefendedVictim, Threat
+from lfr.robustness.assessment import find_flips
 from lfr.runtime.progress import bar
 from lfr.runtime.randomness import generator
 from lfr.runtime.resources import CPU, full_precision
@@ -45,6 +82,12 @@ BACKBONES: dict[str, type[Backbone]] = {
     "graph_unet": GraphUNet,
     "gcnii": GCNII,
     "mlp": MLP,
+    "gat": GAT,
+    "sage": SAGE,
+    "appnp": APPNP,
+    "rung": RUNG,
+    "grand": GRAND,
+    "soft_median": SoftMedian,
 }
 DEFENSES: dict[str, Defense] = {
     "jaccard": Jaccard(threshold=0.03),
@@ -54,13 +97,20 @@ DEFENSES: dict[str, Defense] = {
     "lfr": LFR(d=10),
     "lfr_noshare": LFR(d=10, share=False),
     "lfr_screen": LFRScreen(min_score=0.1, neighbour_weight=0.25),
+    "lfr_robust": LFRRobust(strictness=1, neighbour_weight=1),
 }
 #: These have one form only, so they need a second device.
-ONE_FORM_DEFENSES: dict[str, Defense] = {"prognn": ProGNN(epochs=2, smoothness=1e-3)}
+ONE_FORM_DEFENSES: dict[str, Defense] = {
+    "prognn": ProGNN(epochs=2, smoothness=1e-3),
+    "features_only": FeaturesOnly(),
+}
 ATTACKS: dict[str, GlobalAttack] = {
     "random": RandomFlips(),
     "mettack": Mettack(rate=0.005, steps=20),
     "prbcd": PRBCD(epochs=5, block_size=5000),
+    "pgd": PGD(epochs=5, block_size=5000),
+    "grbcd": GRBCD(epochs=5, block_size=5000),
+    "meta_pgd": MetaPGD(epochs=3, steps=3, block_size=5000),
 }
 
 #: (device, whether to use plain arithmetic) → a result.
@@ -181,8 +231,8 @@ class _Cases:
 
     def attack(self, method: GlobalAttack, device: torch.device, plain: bool) -> Tensor:
         """The loss that the flips cause: a near tie may change a flip, and hardly the harm."""
-        victim = differentiable(NoDefense(), self.task(device)) if method.victim else None
-        flips = method.perturb(Scene(self.graph, self.split, device=device, victim=victim))
+        victim = DefendedVictim(self.graph, self.split, NoDefense(), self.task(device))
+        (flips,) = find_flips(victim, method, Threat()).flips
         edges = self.graph.flip(flips).edge_index()
         logits = differentiable(NoDefense(), self.task(CPU))(edges, torch.ones(edges.shape[1]))
         return torch.nn.functional.cross_entropy(logits, torch.as_tensor(self.graph.labels))

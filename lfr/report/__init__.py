@@ -19,6 +19,7 @@ from lfr.report.cards import Cards
 from lfr.report.comparison import comparison
 from lfr.report.comparisons import controls, gains, table_8
 from lfr.report.curves import budget_curves
+from lfr.report.leaderboard import leaderboard
 from lfr.report.measured_tables import measured_tables
 from lfr.report.page import Picture, page
 from lfr.report.results import results_table, summary, targets_table
@@ -50,7 +51,7 @@ MADE_BY = {
 def all_tables(results: Results) -> dict[str, Table]:
     """By name: the paper's, in its order, and then the others."""
     tables = [*accuracy_tables(results), *measured_tables(results), table_8(results)]
-    tables += [gains(results), controls(results), adaptive_table(results)]
+    tables += [gains(results), controls(results), adaptive_table(results), leaderboard(results)]
     return {
         t.name: t for t in sorted(tables, key=lambda t: (not t.name.startswith("table"), t.name))
     }

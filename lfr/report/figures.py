@@ -12,6 +12,7 @@ from lfr.report import paper
 from lfr.report.accuracy_tables import Column
 from lfr.report.cards import PALETTE, shipped
 from lfr.report.curves import worst_curves
+from lfr.report.leaderboard import leaderboard_curves
 from lfr.report.page import Picture
 from lfr.report.plots import STYLE, curve_chart, gain_chart, panels, picture
 from lfr.report.statistics import Baselines, pooled
@@ -107,6 +108,13 @@ def figures(
         ),
         "figure_7": lambda: by_setting(7, "defense.alpha", "α", "α", ["none", "nettack_one"]),
         "adaptive": worst,
+        "leaderboard": lambda: curve_chart(
+            "leaderboard",
+            "Each model's worst accuracy under the suite. Bars are one standard deviation.",
+            leaderboard_curves(tables["leaderboard"]),
+            results.cards,
+            "worst accuracy",
+        ),
     }
     with mpl.rc_context(STYLE):
         yield from (draw() for name, draw in drawings.items() if wanted is None or name in wanted)

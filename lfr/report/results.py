@@ -48,7 +48,8 @@ def targets_table(rows: Sequence[Row]) -> pd.DataFrame:
     cells = cells.loc[cells.index.repeat([len(row["targets"]) for row in targeted])]
     targets = [target for row in targeted for target in row["targets"]]
     details = {name: [target[name] for target in targets] for name in TARGET_DETAILS}
-    return cells.assign(**details | {"flips": list(map(len, details["flips"]))})
+    counts = [len(target["flips"]) + len(target.get("feature_flips", ())) for target in targets]
+    return cells.assign(**details | {"flips": counts})
 
 
 def summary(rows: Sequence[Row]) -> str:

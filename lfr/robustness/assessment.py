@@ -33,9 +33,11 @@ class Attacked:
     seconds: float  # what it took when it was computed
 
     def as_arrays(self) -> Arrays:
-        return {
+        switched = [np.insert(f.features, 0, index, axis=1) for index, f in enumerate(self.flips)]
+        features = {"features": np.concatenate(switched)} if any(map(len, switched)) else {}
+        return features | {
             "pairs": np.concatenate([flips.pairs for flips in self.flips]).astype(np.int32),
-            "counts": np.array([len(flips) for flips in self.flips]),
+            "counts": np.array([len(flips.pairs) for flips in self.flips]),
             "targets": np.array(self.targets, np.int64),
             "seconds": np.array(self.seconds),
         }
@@ -43,7 +45,9 @@ class Attacked:
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:
         parts = np.split(arrays["pairs"], np.cumsum(arrays["counts"])[:-1])
-        return cls(list(map(Flips, parts)), arrays["targets"].tolist(), float(arrays["seconds"]))
+        switched = arrays.get("features", np.zeros((0, 3), np.int64))  # whose, node, feature
+        flips = [Flips(part, switched[switched[:, 0] == i, 1:]) for i, part in enumerate(parts)]
+        return cls(flips, arrays["targets"].tolist(), float(arrays["seconds"]))
 
 
 @dataclass(frozen=True)

@@ -139,4 +139,7 @@ class CallerGraph:
         deleted = self.graph.has_edges(flips.pairs)
         keep = ~np.isin(self._codes(self._ends), self._codes(flips.pairs[deleted]), kind="sort")
         added = np.concatenate([flips.pairs[~deleted], flips.pairs[~deleted, ::-1]])
-        return self.with_changes(self.data if data is None else data, keep, added)
+        changed = self.with_changes(self.data if data is None else data, keep, added)
+        if len(flips.features):
+            changed.x = torch.as_tensor(self.graph.flip(flips).features.toarray()).to(changed.x)
+        return changed

@@ -177,7 +177,8 @@ class DefendedVictim(Victim):
                     yield indices, stacked, fit
                     del fit  # before the next stack asks for its memory
 
-        size = self._stack(defense)
+        # A stack shares one feature matrix.
+        size = 1 if any(len(own.features) for own in flips) else self._stack(defense)
         total = -(-(len(targets) - len(outcomes)) // size)
         for indices, stacked, fit in bar(stacks(size), "targets", total=total):
             for replica, i in enumerate(indices):

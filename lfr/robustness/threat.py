@@ -26,7 +26,7 @@ def check_budget(attack: Attack, graph: Graph, flips: Flips, target: int | None 
     name = type(attack).__name__
     if not isinstance(flips, Flips):
         raise InputError(f"{name} returned a {type(flips).__name__}. Return Flips.of(pairs).")
-    if len(flips) and not 0 <= flips.pairs.min() <= flips.pairs.max() < graph.num_nodes:
+    if len(flips.pairs) and not 0 <= flips.pairs.min() <= flips.pairs.max() < graph.num_nodes:
         raise InputError(f"{name} flipped a node outside 0 to {graph.num_nodes - 1}. Correct it.")
     budget = attack.budget(graph) if isinstance(attack, GlobalAttack) else None
     if isinstance(attack, TargetedAttack) and target is not None:

@@ -125,6 +125,7 @@ class Victim(ABC):
             "node": node,
             "degree": int(self.graph.degrees[node]),
             "flips": flips.pairs.tolist(),
+            **({"feature_flips": flips.features.tolist()} if len(flips.features) else {}),
             "margin": float(margins(logits, label)[0]),
             "correct": bool(logits.argmax() == label[0]),
             "logits": logits[0].tolist(),

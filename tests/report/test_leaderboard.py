@@ -1,0 +1,64 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from lfr.experiment.store import Store
+from tests.helpers import ROOT, TINY, run
+
+QUICK = [*(o for o in TINY if not o.startswith("attack.")), "attack.effort=0.04", "dataset=demo"]
+QUICK += ["experiment=leaderboard", "attack.mode=evasion", "split_seed=0,1"]
+
+
+def test_the_leaderboard_is_the_envelope_of_its_rows_and_a_plug_in_joins_it(tmp_path):
+    out = tmp_path / "out"
+    assert run(out, *QUICK, "backbone=gcn,mlp", "defense=none").status == 0
+    table = (
+        pd.read_csv(out / "tables/leaderboard.csv")
+        .set_index(["backbone", "defense", "mode", "rate"])
+        .sort_index()
+    )
+    rows = Store(out).rows("rows")
+
+    def envelope(backbone, seed, rate):
+        own = [r for r in rows if (r["backbone"], r["split_seed"]) == (backbone, seed)]
+        within = [r for r in own if r["settings"].get("attack.rate", 0) <= rate]
+        return min(m["accuracy"] or 1 for r in within for m in r.get("members", [r]))
+
+    for rate in (0.05, 0.1, 0.2):
+        line, values = (
+            table.loc["gcn", "none", "evasion", rate],
+            [envelope("gcn", s, rate) for s in (0, 1)],
+        )
+        assert (line["mean"], line["std"], line.splits) == pytest.approx(
+            (np.mean(values), np.std(values, ddof=1), 2)
+        )
+        assert "effort 0.04" in line["flags"]
+        assert line.worst_attack not in ("random", "none")
+    areas = []
+    for seed in (0, 1):
+        rates, floor = [0, 0.05, 0.1, 0.2], envelope("mlp", seed, 0)
+        curve = np.interp(
+            np.linspace(0, 0.15, 9999), rates, [envelope("gcn", seed, r) for r in rates]
+        )
+        areas.append((curve - floor).clip(min=0).mean() / (1 - floor))
+    assert table.rauc["gcn", "none", "evasion", 0.1] == pytest.approx(np.mean(areas), abs=1e-3)
+    assert np.mean(areas) > 0
+    assert (
+        table.status["gcn", "svd", "evasion", 0.1]
+        == table.status["gcn", "none", "poisoning", 0.1]
+        == "not run"
+    )
+    assert "on 2 split(s)" in (out / "tables/leaderboard.md").read_text()
+    assert (out / "figures/leaderboard.pdf").exists()
+
+    stored = set(out.glob("store/attacks/*"))
+    plug_in = [f"--config-dir={ROOT}/docs/examples/plugin", "defense=triangles", "backbone=gcn"]
+    joined = run(out, *QUICK, *plug_in, "attack.rate=0.1", "split_seed=0")
+    assert "2 cells: 0 stored, 2 to run" in joined.text
+    assert (
+        len(set(out.glob("store/attacks/*")) - stored) == 1
+    )  # only the attack that needs no gradient
+    table = pd.read_csv(out / "tables/leaderboard.csv").query(
+        "defense == 'triangles' and splits > 0"
+    )
+    assert table["mode"].tolist() == ["clean", "evasion"]
