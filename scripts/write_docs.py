@@ -6,6 +6,7 @@ Each stands between `<!-- reference: NAME -->` and `<!-- end -->`.
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -93,8 +94,43 @@ def coverage() -> str:
     return _markdown(["", *(f"Table {number}" for number in (1, 2, 3, 4))], lines)
 
 
+#: At 10 % on Cora, under evasion and under poisoning.
+PUBLISHED = {
+    ("gcn", "none"): "0.687 / 0.529",
+    ("gcn", "jaccard"): "0.672 / 0.546",
+    ("gcn", "svd"): "0.083 / 0.079",
+    ("gcn", "gnnguard"): "0.659 / 0.593",
+    ("gcn", "prognn"): "0.684 / 0.526",
+    ("grand", "none"): "0.696 / 0.551",
+    ("soft_median", "none"): "0.724 / 0.552",
+    ("rung", "none"): "0.757 / –",
+}
+
+
+def leaderboard() -> str:
+    rows = _csv("leaderboard").query("dataset == 'cora' and settings == '' and rate != 0.05")
+
+    def cell(row: dict[Any, Any]) -> str:
+        if row["status"] != "ok":
+            return str(row["status"])
+        return f"{row['mean']:.3f}" + f" ({row['splits']})" * (row["splits"] != 3)
+
+    lines = [
+        [
+            f"`{backbone}`",
+            f"`{defense}`",
+            *map(cell, own.to_dict("records")[:4]),
+            PUBLISHED.get((str(backbone), str(defense)), ""),
+        ]
+        for (backbone, defense), own in rows.groupby(["backbone", "defense"], sort=False)
+    ]
+    figures = ["Clean", "Evasion 10 %", "Evasion 20 %", "Poisoning 10 %"]
+    return _markdown(["Backbone", "Defense", *figures, "Published evasion / poisoning"], lines)
+
+
 TABLES: dict[str, Callable[[], str]] = {
-    table.__name__: table for table in (headline, verdicts, verdict_scopes, controls, coverage)
+    table.__name__: table
+    for table in (headline, verdicts, verdict_scopes, controls, coverage, leaderboard)
 }
 
 

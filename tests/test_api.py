@@ -97,7 +97,7 @@ def blocks(page, language):
 
 def test_the_docs_python_example():
     names = {}
-    exec(blocks("extending.md", "python")[0], names)
+    exec(blocks("api.md", "python")[0], names)
     assert 0 <= names["result"].test_accuracy <= 1
     assert len(names["poisoned"].flips)
 
@@ -108,3 +108,12 @@ def test_the_docs_commands(tmp_path, monkeypatch, page, rows):
     command = blocks(page, "sh")[0].replace("--config-dir ", "--config-dir=")
     outcome = run(tmp_path / "out", *shlex.split(command)[2:], "backbone.epochs=5")
     assert outcome.results.status.tolist() == ["ok"] * rows
+
+
+def test_the_tutorials_audit(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec(blocks("tutorial.md", "python")[1].replace("0.1]", "0.1], effort=0.1"), names)
+    assert names["audit"].worst[0.1] < names["audit"].clean
+    data, safer = names["data"], names["safer"]
+    assert torch.equal(names["deployed"](data.x, data.edge_index), safer.logits)

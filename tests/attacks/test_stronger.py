@@ -214,7 +214,7 @@ def test_a_few_flips_collapse_svd_on_cora(real):
 
 
 def test_nettack_takes_the_best_of_all_edge_and_feature_flips():
-    graph = random_graph(0, degree=2, density=0.3)
+    graph = random_graph(0, density=0.3, isolated=8)
     # With insertions only at even nodes, features get to win at the odd ones.
     scene, size = Scene(graph, split_of(graph), insertable=lambda u, v: u % 2 == 0), graph.num_nodes
     surrogate = Surrogate(graph, scene.split, 0, CPU)
