@@ -121,6 +121,8 @@ def checked(found: Found, options: TableOptions) -> Reading:
     x = _features(found, options, warnings)
     encoded, classes = encode_labels(labels, source, options, warnings, found.place)
     adjacency, changed = simplified(entries, source)
+    if not adjacency.nnz:
+        warnings.append(f"{source} has no edge between two different nodes. Check its edges.")
     names = classes if found.class_names is None else found.class_names[classes]
     graph = Graph(
         adjacency=adjacency,

@@ -5,9 +5,9 @@ from itertools import pairwise
 from torch import Tensor, nn
 
 from lfr.core.settings import Count
-from lfr.models.aggregating import AggregatingBackbone, AggregatingNetwork
+from lfr.models.aggregating import AggregatingBackbone, LayeredNetwork
 from lfr.models.base import Network
-from lfr.models.layers import Drop, Features, Initializer, Linear, transform
+from lfr.models.layers import Features, Initializer, Linear, transform
 from lfr.models.propagation import Propagation
 from lfr.models.weighted import WeightedGraph
 from lfr.numerics.sparse import SparseMatrix
@@ -19,7 +19,7 @@ class SAGELayer(Linear):
         self.of_neighbours = init.uniform(-(inputs**-0.5), inputs**-0.5, inputs, outputs)
 
 
-class SAGENetwork(AggregatingNetwork):
+class SAGENetwork(LayeredNetwork):
     def __init__(self, sizes: list[int], init: Initializer) -> None:
         super().__init__()
         self._layers = [SAGELayer(inputs, outputs, init) for inputs, outputs in pairwise(sizes)]
@@ -36,14 +36,6 @@ class SAGENetwork(AggregatingNetwork):
         layer, mean = self._layers[hop], self.prepared(propagate)
         messages = transform(h, layer.of_neighbours)
         return layer(h) + (mean @ messages if mean else propagate(messages, hop, h))
-
-    def stem(self, x: Features, propagate: Propagation) -> Tensor:
-        return self._layer(x, propagate, 0)
-
-    def head(self, h: Tensor, propagate: Propagation, drop: Drop) -> Tensor:
-        for hop in range(1, len(self._layers)):
-            h = self._layer(drop(h.relu()), propagate, hop)
-        return h
 
 
 class SAGE(AggregatingBackbone):

@@ -10,9 +10,9 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from lfr.core.settings import Count, NonNegative, Positive
-from lfr.models.aggregating import AggregatingBackbone, AggregatingNetwork, reweighting
+from lfr.models.aggregating import AggregatingBackbone, LayeredNetwork, reweighting
 from lfr.models.base import Network, layer_stack
-from lfr.models.layers import Drop, Features, Initializer, transform
+from lfr.models.layers import Features, Initializer, transform
 from lfr.models.propagation import Propagation
 from lfr.models.weighted import WeightedGraph
 from lfr.numerics.sparse import SparseMatrix, multiply, sampled
@@ -75,7 +75,7 @@ def soft_median(h: Tensor, diffusion: Diffusion, temperature: float) -> Tensor:
     )
 
 
-class SoftMedianNetwork(AggregatingNetwork):
+class SoftMedianNetwork(LayeredNetwork):
     def __init__(self, sizes: list[int], settings: "SoftMedian", init: Initializer) -> None:
         super().__init__()
         self._layers, self._settings = layer_stack(sizes, init), settings
@@ -96,14 +96,6 @@ class SoftMedianNetwork(AggregatingNetwork):
         if not diffusion:
             return propagate(messages, hop, h) + layer.bias
         return soft_median(messages[0], diffusion, self._settings.temperature) + layer.bias
-
-    def stem(self, x: Features, propagate: Propagation) -> Tensor:
-        return self._layer(x, propagate, 0)
-
-    def head(self, h: Tensor, propagate: Propagation, drop: Drop) -> Tensor:
-        for hop in range(1, len(self._layers)):
-            h = self._layer(drop(h.relu()), propagate, hop)
-        return h
 
 
 class SoftMedian(AggregatingBackbone):

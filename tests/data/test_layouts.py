@@ -263,3 +263,9 @@ def test_a_list_by_id_is_applied_anew_when_only_the_ids_change(tmp_path):
     after = run(tmp_path / "out", *command).results
     assert after.data.tolist() == before.data.tolist()
     assert after.key.tolist() != before.key.tolist()
+
+
+def test_a_graph_without_edges_gets_a_warning(tmp_path, caplog):
+    folder = edited(tmp_path, lambda text: text.partition("\n")[0], ["edges.csv"])
+    assert Files(path=folder).load().num_edges == 0
+    assert "has no edge" in caplog.text
