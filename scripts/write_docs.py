@@ -19,8 +19,9 @@ BLOCK = re.compile(r"(<!-- reference: (\w+) -->\n).*?(<!-- end -->)", re.S)
 
 
 def _csv(name: str) -> pd.DataFrame:
-    words = dict.fromkeys(("settings", "reason", "left_out", "population"), str)
-    return pd.read_csv(REFERENCE / f"tables/{name}.csv", converters=words)
+    words = ("settings", "reason", "left_out", "population")
+    table = pd.read_csv(REFERENCE / f"tables/{name}.csv", dtype=dict.fromkeys(words, str))
+    return table.fillna({word: "" for word in words if word in table})
 
 
 def _markdown(header: Sequence[str], lines: Iterable[Sequence[object]]) -> str:

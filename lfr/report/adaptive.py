@@ -83,10 +83,13 @@ def adaptive_table(results: Results) -> Table:
     }
     for dataset in sorted(attacked | {_GRIDS[0]["dataset"]}):
         by_budget: dict[Budget, list[Variant]] = defaultdict(list)
+        # Another experiment may have used another part of this graph.
+        own_attacks = [v for name in ADAPTIVE for v in results.find(dataset=dataset, attack=name)]
+        graphs = {variant.settings["data"] for variant in own_attacks}
         for variant in _first_split(
             results.find(dataset=dataset, backbone=_GRIDS[-1]["backbone"], protocol="paper")
         ):
-            if budget := _budget(variant):
+            if (budget := _budget(variant)) and (not graphs or variant.settings["data"] in graphs):
                 by_budget[budget].append(variant)
         floor = _first_split(results.named(dataset, _GRIDS[0]["backbone"], "none", "none", "paper"))
         ran = {v.name("defense") for b, variants in by_budget.items() for v in variants if b[0]}

@@ -82,7 +82,7 @@ class _Record:
     def rauc(self, threat: str, floor: float | None) -> float | None:
         """The mean of max(0, accuracy − floor) / (1 − floor), linear between rates."""
         rates = sorted(rate for m, rate in self.suites if m == threat)
-        if floor in (None, 1) or self.clean is None or not rates or rates[-1] < RAUC_UP_TO:
+        if floor in (None, 1) or self.clean is None or not {*RATES} <= {*rates}:
             return None
         known = [self.clean, *(self.worst(threat, rate)[0] for rate in rates)]
         curve = np.interp((np.arange(300) + 0.5) / 300 * RAUC_UP_TO, [0, *rates], known)

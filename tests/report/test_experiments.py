@@ -13,6 +13,7 @@ REFERENCE = ROOT / "outputs/reference"
 def test_every_experiment_runs_on_the_demo_and_fills_its_table(tmp_path):
     names = sorted(path.stem for path in (CONF / "experiment").glob("*.yaml"))
     names.remove("reference")  # its cells are the others', on more splits
+    names.remove("leaderboard")  # it has a test of its own
     command = [*TINY, "dataset=demo", "backbone.epochs=2", "attack.targets=2"]
     command += ["seed=0,1", "attack.rate=0.05"]
     assert run(tmp_path / "out", "experiment=adaptive", *command, "backbone=mlp").status == 0

@@ -171,5 +171,4 @@ def test_edge_scores_find_the_planted_edges_of_published_cora(beside_mirror, tmp
     assert accuracy(loaded, data, data.idx_test) == result.test_accuracy > 0.78
     true, scores = clean.has_edges(edges.T), result.edge_scores.numpy()
     wins = mannwhitneyu(scores[true], scores[~true]).statistic
-    print("AUC", wins / true.sum() / (~true).sum(), result.test_accuracy)
     assert wins / true.sum() / (~true).sum() > 0.85
