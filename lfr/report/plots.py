@@ -47,9 +47,10 @@ def picture(name: str, caption: str, figure: Figure) -> Picture:
 @mpl.rc_context(STYLE)
 def gain_chart(table: Table) -> Picture:
     shown: dict[str, dict[str, dict[str, Entry]]] = defaultdict(lambda: defaultdict(dict))
+    contexts: dict[Any, str] = {}  # of each line, the one that the table shows
     for entry in table.entries:
-        line = entry.line
-        if line["protocol"] == "paper" and not entry.context:
+        line, context = entry.line, contexts.setdefault(entry.place[0], entry.context)
+        if line["protocol"] == "paper" and entry.context == context:
             place = ", ".join(table.cards.title(key, line[key]) for key in ("dataset", "backbone"))
             shown[line["attack"]][place].setdefault(str(entry.extra["defense"]), entry)
     places = list(dict.fromkeys(place for by_place in shown.values() for place in by_place))
