@@ -10,4 +10,5 @@ weight_decay: 5e-4
 epochs: 300
 steps: 10
 anchor: 0.1111111111111111  # λ = 1/9
-gamma: 36.0
+gamma: 6.0
+under_root: distance  # or square, which its authors use with gamma=36

@@ -1,5 +1,7 @@
 """RUNG (Hou et al., 2024): smoothing in which an edge counts less, the more its ends differ."""
 
+from typing import Literal
+
 from torch import Tensor
 
 from lfr.core.settings import Count, Positive
@@ -31,7 +33,10 @@ class RUNGNetwork(AggregatingNetwork):
         # Training takes the weights as constants, as the authors' does. An attacker need not.
         ends = reweighting(scaled) if matrix.values.requires_grad else scaled.detach()
         gaps = ends.index_select(0, pattern.rows) - ends.index_select(0, pattern.columns)
-        trust = ((gaps.square().sum(1) + SMOOTHING).rsqrt() - 1 / self._settings.gamma).relu() / 2
+        apart = gaps.square().sum(1)
+        if self._settings.under_root == "distance":
+            apart = (apart + 1e-12).sqrt()
+        trust = ((apart + SMOOTHING).rsqrt() - 1 / self._settings.gamma).relu() / 2
         weights = trust * matrix.values
         total = pattern.row_sums(weights)[:, None] * scale.square()
         return (scale * (matrix.with_values(weights) @ scaled) + anchor * start) / (total + anchor)
@@ -53,7 +58,8 @@ class RUNGNetwork(AggregatingNetwork):
 class RUNG(AggregatingBackbone):
     """F_i ← (Σ_j W_ij Â_ij F_j + λ F⁰_i) / (Σ_j W_ij A_ij / d_i + λ), from F⁰ = MLP(X).
 
-    W_ij = max(0, 1 / 2y_ij − 1 / 2γ), where y_ij = ‖F_i/√d_i − F_j/√d_j‖.
+    W_ij = max(0, 1 / 2y_ij − 1 / 2γ), where y_ij is the root of the distance ‖F_i/√d_i − F_j/√d_j‖,
+    or of its square. The authors have released both, the second with γ = 36.
     """
 
     hidden: Count = 64
@@ -61,7 +67,8 @@ class RUNG(AggregatingBackbone):
     epochs: Count = 300
     steps: Count = 10
     anchor: Positive = 1 / 9  # λ
-    gamma: Positive = 36.0
+    gamma: Positive = 6.0
+    under_root: Literal["distance", "square"] = "distance"
 
     reweighs = True
 

@@ -58,14 +58,15 @@ def test_appnp_equals_pygs(graph):
     torch.testing.assert_close(logits, pyg.APPNP(10, 0.1)(start, graph.edge_index()))
 
 
-def test_rung_follows_its_formula(graph):
-    network, logits = built(graph, RUNG(hidden=8, gamma=0.2))
+@pytest.mark.parametrize(("under_root", "power"), [("distance", 1), ("square", 2)])
+def test_rung_follows_its_formula(graph, under_root, power):
+    network, logits = built(graph, RUNG(hidden=8, gamma=0.2, under_root=under_root))
     f = start = perceptron(network, dense(graph.features))
     a = dense(graph.adjacency)
     degree = a.sum(1, keepdim=True) + 1
     for _ in range(10):
         ends = f / degree.sqrt()
-        y = ((ends[:, None] - ends).square().sum(2) + 0.01).sqrt()
+        y = ((ends[:, None] - ends).norm(dim=2) ** power + 0.01).sqrt()
         w = (1 / (2 * y) - 1 / 0.4).clamp(min=0).fill_diagonal_(0)
         f = (w * dense_normalized(a) @ f + start / 9) / (
             (w * a).sum(1, keepdim=True) / degree + 1 / 9
