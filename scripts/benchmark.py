@@ -22,7 +22,9 @@ from lfr.core.errors import InputError
 from lfr.runtime.files import write_csv
 from lfr.runtime.resources import select_device
 from scripts.benchmark_cases import AGAINST_PEERS, ALONE, Bench, Disagreement
+from scripts.scale_cases import AT_SCALE
 
+CASES = AGAINST_PEERS | ALONE | AT_SCALE
 COLUMNS = ["case", "peer", "peer_seconds", "seconds", "ratio", "peak_mb"]
 
 
@@ -36,7 +38,7 @@ def measure(name: str, bench: Bench) -> dict[str, Any]:
             sizes.append(process.memory_info().rss)
 
     threading.Thread(target=watch, daemon=True).start()
-    case = (AGAINST_PEERS | ALONE)[name](bench)
+    case = CASES[name](bench)
     seconds = next(case)
     stop.set()
     peak = max(*sizes, process.memory_info().rss) - sizes[0]
@@ -53,7 +55,7 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true", help="smaller work; a few minutes")
     parser.add_argument("--out", type=Path, default=Path("outputs/benchmark.csv"))
     parser.add_argument("--device", default="auto")
-    parser.add_argument("--cases", nargs="+", choices=AGAINST_PEERS | ALONE, default=AGAINST_PEERS)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=AGAINST_PEERS)
     parser.add_argument("--data", type=Path, default=Path("data"), help="the dataset cache")
     parser.add_argument("--mirror", type=Path, default=os.getenv("LFR_DATA_MIRROR") or None)
     options = parser.parse_args()

@@ -180,7 +180,7 @@ def prognn(bench: Bench) -> Case:
     run = ProGNNRun(settings, task)
     numbers = iter(range(epochs))
     yield bench.timed(lambda: run.epoch(next(numbers)), epochs)[0]
-    small = bench.task(_generated(100))
+    small = bench.task(generated(100))
     peer_prognn(settings, small, small.network())
     seconds, peer = bench.timed(lambda: peer_prognn(settings, task, task.network()))
     agree(
@@ -190,14 +190,14 @@ def prognn(bench: Bench) -> Case:
     yield "DeepRobust ProGNN", seconds / epochs
 
 
-def _generated(nodes: int) -> Scene:
+def generated(nodes: int) -> Scene:
     graph = Demo(nodes=nodes).load()
     return Scene(graph, stratified_split(graph))
 
 
 def nettack_at(nodes: int, bench: Bench) -> Case:
     """Per flip. The cost does not depend on the surrogate's weights, so they are random."""
-    graph = _generated(nodes).graph
+    graph = generated(nodes).graph
     scorer = FlipScorer(graph, np.random.default_rng(0).normal(size=(nodes, graph.num_classes)))
     targets = range(nodes // 2, nodes // 2 + 10)
     seconds, flips = bench.timed(lambda: [greedy_flips(graph, scorer, t, 3) for t in targets], 3)
@@ -205,7 +205,7 @@ def nettack_at(nodes: int, bench: Bench) -> Case:
 
 
 def epoch_at(nodes: int, bench: Bench) -> Case:
-    task = bench.task(_generated(nodes), epochs=30)
+    task = bench.task(generated(nodes), epochs=30)
     yield bench.timed(lambda: NoDefense().fit(task), 3)[0] / 30
 
 

@@ -9,3 +9,5 @@ training: alternating  # or joint
 share: true
 band: low  # or high, random, all
 filter: learned  # or fixed
+basis: eigen  # or polynomial: this project's approximation, for large graphs
+order: 16  # the polynomial's degree

@@ -58,6 +58,10 @@ class Attack(Settings):
         """Whether the flips meet a model that was trained on the clean graph."""
         return False
 
+    def memory_needed(self, scene: Scene, model: float) -> float:
+        """Roughly its bytes at the peak, against a victim whose training takes `model` bytes."""
+        return model * bool(self.victim) + 200 * (scene.graph.num_edges + scene.graph.num_nodes)
+
     def check(self, graph: Graph) -> None:
         """Raise `InputError` if these settings do not suit this graph or this installation."""
 

@@ -91,6 +91,9 @@ class Collapse(GradientAttack):
     tries: Count = 3
     rounds: Count = 40  # truncations for each try
 
+    def memory_needed(self, scene: Scene, model: float) -> float:
+        return 3 * model  # three truncations at a time
+
     def perturb(self, scene: Scene) -> Flips:
         graph, rank = scene.graph, getattr(scene.defense, "rank", None)
         if not isinstance(rank, int):

@@ -13,6 +13,8 @@ from lfr.core.graph import Flips
 Mode = Literal["evasion", "poisoning"]
 #: The loss sharpens until its scale is this share of the typical margin.
 FINAL_SCALE = 0.2
+#: What an edge or a candidate takes in a pass with a gradient.
+PAIR_BYTES = 500
 
 
 class GradientAttack(RatedAttack):
@@ -32,6 +34,10 @@ class GradientAttack(RatedAttack):
     @property
     def evasion(self) -> bool:
         return self.mode == "evasion"
+
+    def memory_needed(self, scene: Scene, model: float) -> float:
+        """For a block of up to eight candidates for each flip."""
+        return model + PAIR_BYTES * (scene.graph.num_edges + 8 * self.budget(scene.graph))
 
     def identity(self) -> dict[str, Any]:
         return super().identity() | {"mode": None}  # both modes use the same flips

@@ -5,7 +5,7 @@ import torch
 
 from lfr.attacks.base import Scene
 from lfr.attacks.block import Block, largest
-from lfr.attacks.gradient import Goal, GradientAttack
+from lfr.attacks.gradient import PAIR_BYTES, Goal, GradientAttack
 from lfr.attacks.losses import Loss
 from lfr.core.graph import Flips
 from lfr.core.settings import Count
@@ -32,6 +32,9 @@ class GRBCD(GradientAttack):
     block_size: Count = 20_000
     epochs: Count = 100
     loss: Loss = "tanh_margin"
+
+    def memory_needed(self, scene: Scene, model: float) -> float:
+        return super().memory_needed(scene, model) + PAIR_BYTES * self.block_size
 
     def perturb(self, scene: Scene) -> Flips:
         if not (budget := self.budget(scene.graph)):

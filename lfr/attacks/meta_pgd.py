@@ -7,6 +7,7 @@ from torch import Tensor
 
 from lfr.attacks.base import RatedAttack, Scene
 from lfr.attacks.block import Block
+from lfr.attacks.gradient import PAIR_BYTES
 from lfr.attacks.losses import Loss, harm, typical_margin
 from lfr.attacks.pgd import ascend
 from lfr.core.errors import InputError
@@ -28,6 +29,10 @@ class MetaPGD(RatedAttack):
     @property
     def victim(self) -> Literal["defended", "undefended"]:
         return "defended" if self.adaptive else "undefended"
+
+    def memory_needed(self, scene: Scene, model: float) -> float:
+        pairs = scene.graph.num_edges + max(self.block_size, 8 * self.budget(scene.graph))
+        return model * (1 + self.steps / 2) + PAIR_BYTES * pairs
 
     def perturb(self, scene: Scene) -> Flips:
         graph, test, unrolled = scene.graph, scene.split.test, scene.unrolled

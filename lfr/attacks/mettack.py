@@ -25,10 +25,18 @@ class Mettack(SurrogateAttack, RatedAttack):
     growth = 2
     exact: ClassVar[bool] = False
 
+    def memory_needed(self, scene: Scene, model: float) -> float:
+        graph = scene.graph
+        if self.engine == "deeprobust":
+            return 20 * 4 * graph.num_nodes**2
+        classes = graph.num_classes  # up to 16, they are padded to a power of two
+        lanes = self.steps * (classes if classes > 16 else 1 << (classes - 1).bit_length())
+        floats = lanes * (4 * graph.num_nodes + graph.num_features) + 300 * graph.num_nodes
+        return 4 * floats + 40 * graph.features.nnz + 200 * graph.num_edges
+
     def perturb(self, scene: Scene) -> Flips:
         graph, budget = scene.graph, self.budget(scene.graph)
         if self.engine == "deeprobust":
-            require_memory(20 * 4 * graph.num_nodes**2, scene.device, "DeepRobust's MetaApprox")
             surrogate = Surrogate(graph, scene.split, scene.seed, scene.device)
             return deeprobust_engine.mettack(
                 scene, surrogate, budget, steps=self.steps, lr=self.lr, degree_test=self.degree_test
@@ -67,10 +75,14 @@ class MettackExact(Mettack):
 
     exact = True
 
-    def perturb(self, scene: Scene) -> Flips:
+    def memory_needed(self, scene: Scene, model: float) -> float:
         graph, train = scene.graph, scene.split.train
         near = min(graph.num_nodes, len(train) + int(graph.degrees[train].sum()))
         floats = (near + 6 * len(train)) * graph.num_nodes + 3 * len(train) * graph.num_features
-        require_memory(4 * floats, CPU, f"The exact Mettack on {graph.num_nodes} nodes")
+        return 4 * floats
+
+    def perturb(self, scene: Scene) -> Flips:
+        what = f"The exact Mettack on {scene.graph.num_nodes} nodes"
+        require_memory(self.memory_needed(scene, 0), CPU, what)  # whatever the scene's device
         with reusing_memory():
             return super().perturb(scene)

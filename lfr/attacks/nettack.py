@@ -140,6 +140,12 @@ class Nettack(SurrogateAttack, TargetedAttack):
     def budget_for(self, graph: Graph, target: int) -> int:
         return max(1, len(graph.neighbours(target))) if self.budget == "degree" else self.budget
 
+    def memory_needed(self, scene: Scene, model: float) -> float:
+        """A model is trained to choose the targets."""
+        graph = scene.graph
+        own = 8 * graph.num_nodes * (10 * graph.num_classes + 30)
+        return model + own + 8 * graph.num_features**2 * self.features
+
     def attacker(self, scene: Scene) -> Callable[[int], Flips]:
         graph = scene.graph
         surrogate = Surrogate(graph, scene.split, scene.seed, scene.device)

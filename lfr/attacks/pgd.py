@@ -8,7 +8,7 @@ from torch import Tensor
 
 from lfr.attacks.base import Scene
 from lfr.attacks.block import Block, project
-from lfr.attacks.gradient import Goal, GradientAttack
+from lfr.attacks.gradient import PAIR_BYTES, Goal, GradientAttack
 from lfr.attacks.losses import Loss
 from lfr.core.graph import Flips
 from lfr.core.settings import Count, Positive
@@ -78,6 +78,9 @@ class PGD(GradientAttack):
     loss: Loss = "tanh_margin"
     #: Whether gradients pass through the weights that a model gives the edges by its own state.
     through_reweighting: bool = True
+
+    def memory_needed(self, scene: Scene, model: float) -> float:
+        return super().memory_needed(scene, model) + PAIR_BYTES * self.block_size
 
     def perturb(self, scene: Scene) -> Flips:
         if not (budget := self.budget(scene.graph)):

@@ -1,27 +1,16 @@
 """PyG's PRBCD (Geisler et al., 2021), against the defended model itself."""
 
-import warnings
 from typing import Literal
 
 import torch
-from torch import Tensor, nn
 
-from lfr.attacks.base import Scene, Victim
-from lfr.attacks.gradient import GradientAttack
+from lfr.attacks.base import Scene
+from lfr.attacks.gradient import PAIR_BYTES, GradientAttack
 from lfr.core.errors import InputError
 from lfr.core.graph import Flips, adjacency_of
 from lfr.core.settings import Count, Positive
 from lfr.runtime.randomness import seeded_torch
 from lfr.runtime.resources import CPU
-
-
-class _AsPyGModel(nn.Module):
-    def __init__(self, victim: Victim, device: torch.device) -> None:
-        super().__init__()
-        self._victim, self._device = victim, device
-
-    def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor) -> Tensor:
-        return self._victim(edge_index.to(self._device), edge_weight.to(self._device)).cpu()
 
 
 class PRBCD(GradientAttack):
@@ -32,9 +21,12 @@ class PRBCD(GradientAttack):
     step_size: Positive = 1000.0
     loss: Literal["tanh_margin", "prob_margin", "margin", "masked"] = "tanh_margin"
 
+    def memory_needed(self, scene: Scene, model: float) -> float:
+        return super().memory_needed(scene, model) + PAIR_BYTES * self.block_size
+
     def perturb(self, scene: Scene) -> Flips:
-        with warnings.catch_warnings(action="ignore"):
-            from torch_geometric.contrib.nn import PRBCDAttack  # noqa: PLC0415  It is slow to import.
+        from lfr.attacks.pyg_prbcd import ResumingPRBCD  # noqa: PLC0415  It is slow to import.
+
         graph, budget = scene.graph, self.budget(scene.graph)
         if scene.victim is None:
             raise InputError("PRBCD needs a trained victim. Run it with `assess`.")
@@ -44,14 +36,15 @@ class PRBCD(GradientAttack):
             graph.edge_index(),
             *map(torch.tensor, (graph.labels, scene.split.test)),
         )
-        attack = PRBCDAttack(
-            _AsPyGModel(scene.victim, scene.device),
-            max(self.block_size, 4 * budget),
+        attack = ResumingPRBCD(
+            scene.victim,
+            scene.device,
+            scene.checkpoint,
+            block_size=max(self.block_size, 4 * budget),
             epochs=self.epochs,
             epochs_resampling=max(1, 4 * self.epochs // 5),
             loss=self.loss,
             lr=self.step_size,
-            log=False,
         )
         # Only the victim is on the device, so every device draws the same blocks.
         with seeded_torch(scene.seed, "prbcd", CPU):

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import scipy.sparse as sp
@@ -125,6 +126,8 @@ class Graph:
     node_ids: np.ndarray  # [N] str: what the source calls each node
     has_features: bool = True
     origin: Origin | None = None
+    #: [N], ascending, for a collection of graphs: each node's graph, whose label the node has.
+    members: np.ndarray | None = None
 
     @property
     def num_nodes(self) -> int:
@@ -161,11 +164,17 @@ class Graph:
         x = self.features
         sizes = np.array([self.num_features, self.num_classes, self.has_features])
         structure = self.adjacency.indptr, self.adjacency.indices
-        return digest(*structure, x.indptr, x.indices, x.data, self.labels, sizes)
+        members = [] if self.members is None else [self.members]
+        return digest(*structure, x.indptr, x.indices, x.data, self.labels, sizes, *members)
 
     @cached_property
     def ids_digest(self) -> str:
         return hashlib.sha256(repr(self.node_ids.tolist()).encode()).hexdigest()[:24]
+
+    def parts(self) -> list[sp.csr_array]:
+        """The adjacency of each graph of a collection."""
+        sizes = [self.num_nodes] if self.members is None else np.bincount(self.members)
+        return [self.adjacency[a:b, a:b] for a, b in pairwise([0, *np.cumsum(sizes)])]
 
     def edge_index(self) -> torch.Tensor:
         """[2, 2E]: PyG's form, with both directions."""
@@ -206,6 +215,7 @@ class Graph:
             labels=self.labels[nodes],
             node_ids=self.node_ids[nodes],
             origin=self.origin and self.origin.of_nodes(nodes, self.num_nodes),
+            members=None if self.members is None else self.members[nodes],
         )
 
     def largest_component(self) -> "Graph":

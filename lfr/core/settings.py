@@ -16,6 +16,7 @@ Seed = Annotated[int, Field(ge=0)]
 #: Marks a setting, as in `Annotated[bool, LATER] = False`, that was added after a release. While
 #: it has its default it is in no key and no grouping, so stored results stay valid.
 LATER = object()
+EVERY_PROBLEM = ("node", "link", "graph")
 
 
 class Settings(BaseModel):
@@ -27,6 +28,8 @@ class Settings(BaseModel):
     version: ClassVar[int] = 1
     #: A method's time grows roughly as the number of nodes to this power.
     growth: ClassVar[float] = 1
+    #: The problems on which a method has a meaning. On any other its cells are skipped.
+    problems: ClassVar[tuple[str, ...]] = ("node",)
 
     @model_serializer(mode="wrap")
     def _without_later_defaults(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from pydantic import Field
 from lfr.core.errors import Skipped, Unsupported
 from lfr.core.graph import Graph, PairTest
 from lfr.core.protocol import Weights
-from lfr.core.settings import LATER, Count, Settings
+from lfr.core.settings import EVERY_PROBLEM, LATER, Count, Settings
 from lfr.models.base import Backbone
 from lfr.models.layers import Features
 from lfr.models.propagation import Adjacency, Propagation
@@ -76,10 +76,15 @@ class Defense(Settings):
         """Bytes that it needs beyond the backbone's, with none of its settings at `auto`."""
         return 0
 
+    def cheaper(self) -> str:
+        """What to use where its `memory` is not to be had."""
+        return ""
+
     def fitting(self, graph: Graph, device: torch.device, *, targeted: bool = False) -> Self:
         """Itself, without the candidates for `auto` that do not fit. `Skipped` if none does."""
         needs = [candidate.memory(graph, targeted) for candidate in self.candidates()]
-        require_memory(needs[0], device, f"{type(self).__name__} on {graph.num_nodes} nodes")
+        what = f"{type(self).__name__} on {graph.num_nodes} nodes"
+        require_memory(needs[0], device, what, self.cheaper())
         available = resources.memory_of(device)
         count = next((count for count, need in enumerate(needs) if need > available), None)
         return self.model_copy(update={"first_candidates": count}) if count else self
@@ -180,6 +185,7 @@ class NoDefense(Defense):
 
     switches = ("adjacency",)
     stackable = True
+    problems = EVERY_PROBLEM
 
     def propagation(self, task: Task) -> Propagation:
         return task.propagation(weights=task.protocol.adjacency)

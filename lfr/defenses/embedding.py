@@ -10,13 +10,18 @@ from torch.nn.functional import normalize, one_hot
 
 from lfr.core.graph import Graph, digest
 from lfr.models.weighted import WeightedGraph
+from lfr.numerics.neighbours import APPROXIMATE_FROM, most_similar
 from lfr.runtime.randomness import seeded_torch
 from lfr.runtime.resources import CPU
 
 DIMENSIONS = 128
 FIRST_NEIGHBOURS = 10
 TELEPORT, STEPS = 0.15, 10
-SIMILARITIES_AT_ONCE = 2**22
+
+
+def embedding_memory(graph: Graph) -> float:
+    """Roughly the bytes for the embedding, its neighbours and a filter over them."""
+    return 4 * DIMENSIONS * (8 * graph.num_nodes + 4 * graph.num_features) + 60 * graph.features.nnz
 
 
 def centred(h: Tensor) -> Tensor:
@@ -42,20 +47,18 @@ def embed(features: sp.csr_array) -> Tensor:
     return centred(matrix @ directions[:, :DIMENSIONS])
 
 
-@torch.no_grad()
 def nearest_neighbours(embedding: Tensor, count: int) -> WeightedGraph:
-    """Each node joined, both ways, to its `count` most similar nodes; a few rows at a time."""
-    size, pairs = len(embedding), []
-    for rows in torch.arange(size, device=embedding.device).split(
-        max(1, SIMILARITIES_AT_ONCE // size)
-    ):
-        similarity = (embedding[rows] @ embedding.T).scatter_(1, rows[:, None], -1.0)
-        values, columns = similarity.topk(min(count, size), 1)
-        pairs.append(torch.stack([rows[:, None].expand_as(columns), columns])[:, values > 0])
-    edges = torch.cat(pairs, 1)
+    """Each node joined, both ways, to its `count` most similar nodes."""
+    return _joined(*most_similar(embedding, count))
+
+
+def _joined(values: Tensor, columns: Tensor) -> WeightedGraph:
+    size = len(columns)
+    rows = torch.arange(size, device=columns.device)[:, None].expand_as(columns)
+    edges = torch.stack([rows, columns])[:, values > 0]
     codes = torch.cat([edges[0] * size + edges[1], edges[1] * size + edges[0]]).unique()
     return WeightedGraph.of(
-        torch.stack([codes // size, codes % size]), embedding.new_ones(len(codes)), size
+        torch.stack([codes // size, codes % size]), values.new_ones(len(codes)), size
     )
 
 
@@ -92,8 +95,16 @@ class Guides:
     def embedding(self) -> Tensor:
         return embed(self._features).to(self._device)
 
+    @functools.cached_property
+    def _nearest(self) -> tuple[Tensor, Tensor]:
+        return most_similar(self.embedding, FIRST_NEIGHBOURS)
+
     def neighbours(self, count: int = FIRST_NEIGHBOURS) -> WeightedGraph:
-        if count not in self._neighbours:
+        if count in self._neighbours:
+            return self._neighbours[count]
+        if len(self.embedding) >= APPROXIMATE_FROM and count <= FIRST_NEIGHBOURS:  # one index
+            self._neighbours[count] = _joined(*(part[:, :count] for part in self._nearest))
+        else:
             self._neighbours[count] = nearest_neighbours(self.embedding, count)
         return self._neighbours[count]
 

@@ -2,8 +2,9 @@
 
 from torch import Tensor
 
+from lfr.core.graph import Graph
 from lfr.defenses.base import Defense
-from lfr.defenses.embedding import guides
+from lfr.defenses.embedding import embedding_memory, guides
 from lfr.models.base import Backbone
 from lfr.models.propagation import Propagation, SparsePropagation
 from lfr.training import Task
@@ -34,6 +35,10 @@ class FeaturesOnly(Defense):
     """The backbone runs on the features' nearest-neighbour graph, in place of the given one."""
 
     needs_features = True
+    problems = ("node", "link")
+
+    def memory(self, graph: Graph, targeted: bool) -> float:
+        return embedding_memory(graph)
 
     def uses_edges(self, backbone: Backbone) -> bool:
         return False

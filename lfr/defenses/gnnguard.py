@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from lfr.core.graph import Graph, PairTest
-from lfr.core.settings import Auto, Fraction, NonNegative
+from lfr.core.settings import EVERY_PROBLEM, Auto, Fraction, NonNegative
 from lfr.defenses.base import Defense, Relaxation
 from lfr.models.layers import Features, before_dropout
 from lfr.models.propagation import (
@@ -209,9 +209,13 @@ class GNNGuard(Defense):
     predicts_by_propagation = True
     needs_features = True
     stackable = True
+    problems = EVERY_PROBLEM
 
     def effective(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude={"cut"} if self.variant == "paper" else None)
+
+    def memory(self, graph: Graph, targeted: bool) -> float:
+        return 400 * graph.num_edges + 1000 * graph.num_nodes
 
     def propagation(self, task: Task, weighted: WeightedGraph | None = None) -> Propagation:
         if self.variant == "paper":

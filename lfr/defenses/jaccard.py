@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from lfr.core.graph import PairTest
-from lfr.core.settings import Auto, Fraction
+from lfr.core.graph import Graph, PairTest
+from lfr.core.settings import EVERY_PROBLEM, Auto, Fraction
 from lfr.defenses.base import Defense
 from lfr.models.propagation import Propagation, PrunedPropagation
 from lfr.numerics.similarity import cosine, is_binary, jaccard
@@ -21,6 +21,10 @@ class Jaccard(Defense):
     grid: ClassVar[dict[str, Any]] = {"threshold": (0.01, 0.02, 0.03, 0.05, 0.1)}
     needs_features = True
     stackable = True
+    problems = EVERY_PROBLEM
+
+    def memory(self, graph: Graph, targeted: bool) -> float:
+        return 100 * graph.num_edges + 20 * graph.features.nnz
 
     def _similarity(self, task: Task) -> PairTest:
         features = task.graphs[0].features

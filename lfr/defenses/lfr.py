@@ -1,43 +1,47 @@
 """GCN-LFR (Chang et al., 2021)."""
 
-from typing import Annotated, Any, ClassVar, Literal
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, Any, ClassVar, Literal, Self
 
+import numpy as np
+import scipy.sparse as sp
 import torch
-from pydantic import Field
+from pydantic import Field, model_validator
 from torch import Tensor, nn
 
+from lfr.core.errors import Skipped
 from lfr.core.graph import Graph
-from lfr.core.settings import Auto, Fraction
+from lfr.core.settings import EVERY_PROBLEM, LATER, Auto, Count, Fraction
+from lfr.defenses.bands import BandPropagation, CollectionPropagation, PolynomialPropagation
 from lfr.defenses.base import Defense, Relaxation, relaxed
 from lfr.models.base import Network
 from lfr.models.layers import Features, Initializer
-from lfr.models.propagation import Adjacency, Part, Propagation
+from lfr.models.propagation import Part, Propagation
 from lfr.numerics.dense import DenseMatrix
 from lfr.numerics.rows import Rows
 from lfr.runtime.randomness import generator
-from lfr.spectrum.basis import component_count
+from lfr.spectrum.basis import Basis, component_count
+from lfr.spectrum.solve import lowest_eigenpairs, solver_memory
 from lfr.spectrum.source import spectrum_memory
 from lfr.training import Channel, Fit, Task, train
 
 Percent = Annotated[float, Field(gt=0, le=100)]
+POLYNOMIAL_BYTES = 1500  # for each node
+ENTRY_BYTES = 60  # for each entry of a collection's sparse U
 
 
-class SpectralPropagation(Propagation):
+class SpectralPropagation(BandPropagation):
     """U diag(f) Uᵀ h for U [B, N, k], with one learned f per hop, or with f = 1."""
 
     divisible = True
-    replaces_aggregation = True
 
     def __init__(
         self, vectors: Tensor, hops: int, init: Initializer | None, spatial: Propagation
     ) -> None:
-        super().__init__()
+        super().__init__(vectors.shape[2], hops, init, spatial)
         self._vectors = DenseMatrix(vectors)
         self._projected: DenseMatrix | None = None
-        self._spatial = spatial
-        self.filters = nn.ParameterList(
-            [init.uniform(0.9, 1.1, vectors.shape[2], 1) for _ in range(hops)] if init else []
-        )
 
     def forward(self, h: Tensor, hop: int, layer_input: Tensor | Features) -> Tensor:
         return self._vectors @ self._filtered(self._vectors.transposed_times(h), hop)
@@ -60,12 +64,6 @@ class SpectralPropagation(Propagation):
     def _filtered(self, coefficients: Tensor, hop: int) -> Tensor:
         return coefficients * self.filters[hop] if self.filters else coefficients
 
-    def adjacency(self) -> Adjacency:
-        return self._spatial.adjacency()  # pooled levels have no spectrum of their own
-
-    def first_layer(self) -> list[nn.Parameter]:
-        return list(self.filters)[:1]
-
 
 def _share_biases(source: Network, target: Network) -> None:
     for theirs, ours in zip(source.modules(), target.modules(), strict=True):
@@ -82,30 +80,72 @@ class LFR(Defense):
     share: bool = True  # false is NoShare: the channels have only their biases in common
     band: Literal["low", "high", "random", "all"] = "low"
     filter: Literal["learned", "fixed"] = "learned"
+    #: `polynomial` is this project's approximation of the band, for graphs too large to decompose.
+    basis: Annotated[Literal["eigen", "polynomial"], LATER] = "eigen"
+    order: Annotated[Count, LATER] = 16  # the polynomial's degree
 
     grid: ClassVar[dict[str, Any]] = {"d": tuple(map(float, range(5, 51, 5)))}
     switches = ("lfr_adjacency", "lfr_init")
     stackable = True
     predicts_by_propagation = True
+    problems = EVERY_PROBLEM
     growth = 2
+
+    @model_validator(mode="after")
+    def _polynomial_is_low(self) -> Self:
+        if self.basis == "polynomial" and self.band != "low":
+            raise ValueError("basis=polynomial has only band=low. Use basis=eigen for the others")
+        return self
 
     def effective(self) -> dict[str, Any]:
         unused = {"alpha": self.training == "joint", "d": self.band == "all"}
+        unused["order"] = self.basis == "eigen"
         return self.model_dump(mode="json", exclude={name for name in unused if unused[name]})
 
+    def check(self, graph: Graph, device: torch.device) -> None:
+        if self.basis == "polynomial" and graph.members is not None:
+            raise Skipped("a collection's graphs each have their own band. Use defense.basis=eigen")
+        super().check(graph, device)
+
     def memory(self, graph: Graph, targeted: bool) -> float:
+        if self.basis == "polynomial":
+            return POLYNOMIAL_BYTES * (graph.num_nodes + graph.num_edges / 10)
         percent = float(self.d) if self.band == "low" else 100
+        if graph.members is not None:
+            sizes = np.bincount(graph.members).astype(float)
+            return (
+                solver_memory(*[int(sizes.max())] * 2) + ENTRY_BYTES * percent / 100 * sizes @ sizes
+            )
         return spectrum_memory(graph, component_count(graph.num_nodes, percent), updated=targeted)
 
-    def _vectors(self, task: Task, graph: Graph) -> Tensor:
-        size = graph.num_nodes
+    def cheaper(self) -> str:
+        return "defense.basis=polynomial needs no eigenvectors" * (self.basis == "eigen")
+
+    def _in_band(self, lowest: Callable[[int], Basis], size: int, seed: int) -> Tensor:
         count = size if self.band == "all" else component_count(size, float(self.d))
         if self.band == "low":
-            return task.spectra.lowest(graph, count).vectors
-        vectors = task.spectra.lowest(graph, size).vectors
+            return lowest(count).vectors
+        vectors = lowest(size).vectors
         if self.band == "random":
-            return vectors[:, sorted(generator(task.seed, "band").permutation(size)[:count])]
+            return vectors[:, sorted(generator(seed, "band").permutation(size)[:count])]
         return vectors[:, -count:]
+
+    def _vectors(self, task: Task, graph: Graph) -> Tensor:
+        return self._in_band(partial(task.spectra.lowest, graph), graph.num_nodes, task.seed)
+
+    def _second_operator(self, task: Task, spatial: Propagation) -> Propagation:
+        init = task.initializer("filter") if self.filter == "learned" else None
+        if self.basis == "polynomial":
+            return PolynomialPropagation(task, float(self.d), self.order, init, spatial)
+        if task.graphs[0].members is not None:
+
+            def vectors_of(part: sp.csr_array) -> Tensor:
+                return self._in_band(partial(lowest_eigenpairs, part), part.shape[0], task.seed)
+
+            return CollectionPropagation(task, vectors_of, init, spatial)
+        bases = [self._vectors(task, graph) for graph in task.graphs]
+        vectors = bases[0][None] if len(bases) == 1 else torch.stack(bases)
+        return SpectralPropagation(vectors, task.backbone.hops, init, spatial)
 
     def propagation(self, task: Task) -> Propagation:
         return task.propagation(weights=task.protocol.lfr_adjacency)
@@ -120,14 +160,7 @@ class LFR(Defense):
             twin = task.network("second channel", fan_out=fan_out)
             _share_biases(network, twin)
         main = Channel(network, self.propagation(task))
-        bases = [self._vectors(task, graph) for graph in task.graphs]
-        spectral = SpectralPropagation(
-            bases[0][None] if len(bases) == 1 else torch.stack(bases),
-            task.backbone.hops,
-            task.initializer("filter") if self.filter == "learned" else None,
-            main.propagation,
-        )
-        channels = [main, Channel(twin, spectral)]
+        channels = [main, Channel(twin, self._second_operator(task, main.propagation))]
         if self.training == "joint":
             return train(task, channels)
         low = generator(task.seed, "turns").random(task.backbone.epochs) < self.alpha

@@ -19,10 +19,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
-from lfr.core.graph import row_indices
+from lfr.core.graph import Graph, row_indices
 from lfr.core.settings import Auto, Fraction, NonNegative, Positive
 from lfr.defenses.base import Defense, Relaxation
-from lfr.defenses.embedding import ridge
+from lfr.defenses.embedding import embedding_memory, ridge
 from lfr.defenses.features_only import FeaturesOnly, NeighbourPropagation
 from lfr.models.aggregating import reweighting
 from lfr.models.base import Backbone
@@ -93,6 +93,9 @@ class LFRRobust(Defense):
     predicts_by_propagation = True
     predicts_with_labels = True
     reweighs = True
+
+    def memory(self, graph: Graph, targeted: bool) -> float:
+        return embedding_memory(graph) + 200 * graph.num_edges
 
     def uses_edges(self, backbone: Backbone) -> bool:
         return True

@@ -20,6 +20,7 @@ from lfr.defenses.base import Defense, Relaxation, relaxed
 from lfr.defenses.embedding import (
     FIRST_NEIGHBOURS,
     embed,
+    embedding_memory,
     guides,
     low_pass,
     nearest_neighbours,
@@ -91,6 +92,9 @@ class LFRScreen(Defense):
     needs_features = True
     predicts_with_labels = True
     stackable = True
+
+    def memory(self, graph: Graph, targeted: bool) -> float:
+        return 1.3 * embedding_memory(graph) + 400 * graph.num_edges
 
     def merit(self, val_accuracy: float) -> float:
         return val_accuracy + self.benefit_of_doubt * (self.min_score != KEEP_ALL)

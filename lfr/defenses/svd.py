@@ -167,6 +167,11 @@ class SVD(Defense):
 
     grid: ClassVar[dict[str, Any]] = {"rank": (10, 15, 50, 100, 200)}
     stackable = True
+    problems = ("node", "link")  # one truncation would span a whole collection
+
+    def memory(self, graph: Graph, targeted: bool) -> float:
+        size, rank = graph.num_nodes, int(self.rank)
+        return 48 * size * (rank + 10) if 5 * rank < size else 32 * size**2
 
     def propagation(self, task: Task) -> Propagation:
         loops = task.backbone.self_loops

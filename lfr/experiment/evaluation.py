@@ -15,6 +15,7 @@ from lfr.experiment.victims import stack_size, victim_of
 from lfr.experiment.worst_case import worst_member
 from lfr.robustness import assess
 from lfr.robustness.suite import Suite
+from lfr.runtime.resources import require_memory
 
 __all__ = ["evaluate", "fitted", "stack_size"]
 
@@ -47,9 +48,12 @@ def evaluate(cell: Cell, store: Store, device: torch.device, workers: int = 1) -
         row, count = evaluate(smaller, store, device, workers), smaller.defense.first_candidates
         store.drop_progress(smaller.key)
         note = f"tuned over the first {count} candidate(s) only: the others need more memory"
+        note += f" ({cell.defense.cheaper()})" if cell.defense.cheaper() else ""
         row["reason"] = "; ".join(filter(None, [note, row["reason"]]))
         return row | smaller.header() | {"key": cell.key, "candidates": count}
     victim, threat = victim_of(cell, store, device, workers), threat_of(cell, store, device)
+    what = f"{type(cell.backbone).__name__} under {type(cell.defense).__name__}"
+    require_memory(victim.memory_needed(), device, f"{what} on {cell.graph.num_nodes} nodes")
     if isinstance(cell.attack, Suite):
         result, row = worst_member(cell, cell.attack, victim, store, device)
     else:

@@ -8,6 +8,7 @@ from typing import Annotated, ClassVar
 from pydantic import Field
 from torch import Tensor, nn
 
+from lfr.core.graph import Graph
 from lfr.core.settings import Count, NonNegative, Positive, Settings
 from lfr.models.layers import Drop, Features, Initializer, Linear, Rule, no_dropout
 from lfr.models.propagation import Propagation
@@ -68,11 +69,20 @@ class Backbone(Settings, ABC):
     stackable: ClassVar[bool] = True
     #: Whether it marks weights with `reweighting`.
     reweighs: ClassVar[bool] = False
+    #: A plug-in may mix all rows, and so the graphs of a collection.
+    problems = ("node", "link")
 
     @property
     def hops(self) -> int:
         """How often one pass calls the propagation operator."""
         return self.layers
+
+    def memory_needed(self, graph: Graph) -> float:
+        """Roughly the bytes that a training takes at its peak."""
+        hidden = self.hidden if "hidden" in self.effective() else graph.num_classes
+        per_node = (2 + 4 * (self.layers - 1)) * hidden + 4 * self.hops * graph.num_classes
+        floats = graph.num_nodes * per_node + 8 * graph.num_features * hidden
+        return 4 * floats + 40 * graph.features.nnz + 150 * graph.num_edges
 
     @abstractmethod
     def build(self, features: int, classes: int, init: Initializer) -> Network: ...

@@ -9,6 +9,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from lfr.core.graph import Graph
 from lfr.core.settings import Count, NonNegative, Positive
 from lfr.models.aggregating import AggregatingBackbone, LayeredNetwork, reweighting
 from lfr.models.base import Network, layer_stack
@@ -109,6 +110,9 @@ class SoftMedian(AggregatingBackbone):
 
     reweighs = True
     growth = 3
+
+    def memory_needed(self, graph: Graph) -> float:
+        return super().memory_needed(graph) + DENSE_MATRICES * 4 * graph.num_nodes**2
 
     def build(self, features: int, classes: int, init: Initializer) -> Network:
         return SoftMedianNetwork(

@@ -17,6 +17,7 @@ from lfr.robustness.threat import Threat, check_budget
 from lfr.robustness.victim import TargetOutcome, Victim, edge_counts
 from lfr.runtime.cache import Arrays
 from lfr.runtime.progress import bar
+from lfr.runtime.resources import require_memory
 
 #: Given how to compute an attack's arrays, returns them, perhaps from an earlier time.
 Keep = Callable[[Callable[[], Arrays]], Arrays]
@@ -72,9 +73,11 @@ def _scene(victim: Victim, attack: Attack, threat: Threat) -> Scene:
         threat.checkpoint,
         threat.insertable(),
     )
+    known = victim.undefended() if attack.victim == "undefended" else victim
+    what = f"{type(attack).__name__} on {victim.graph.num_nodes} nodes"
+    require_memory(attack.memory_needed(scene, known.memory_needed()), victim.device, what)
     if not attack.victim:
         return scene
-    known = victim.undefended() if attack.victim == "undefended" else victim
     return replace(
         scene,
         victim=known.relaxed() if attack.needs_gradient else None,

@@ -92,6 +92,10 @@ class DefendedVictim(Victim):
     def _relax(self) -> Relaxation:
         return self.trained[0].relaxation(self.task, self.trained[1])
 
+    def memory_needed(self) -> float:
+        own = self.defense.candidates()[0].memory(self.graph, False)
+        return self.task.backbone.memory_needed(self.graph) + own
+
     def settled_defense(self) -> Defense:
         return self.trained[0]
 

@@ -94,6 +94,10 @@ class Victim(ABC):
         """The logits after `steps` of training on these weights, with a gradient in them."""
         raise Skipped("this model's training cannot be unrolled")
 
+    def memory_needed(self) -> float:
+        """Roughly the bytes that its training takes, if that is known."""
+        return 0
+
     def settled_defense(self) -> Defense | None:
         return None
 

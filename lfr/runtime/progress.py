@@ -1,12 +1,28 @@
 """What long stages show and save while they run."""
 
+import logging
+import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sized
 from typing import Any, TypeVar
 
 from tqdm import tqdm
 
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
+#: Seconds from a stage's start to its first line in a log, and the most between two lines.
+FIRST_LINE, LONGEST_SILENCE = 10.0, 120.0
+
+
+def _logged(items: Iterable[T], label: str, done: int, total: int | None) -> Iterator[T]:
+    started, due = time.monotonic(), FIRST_LINE
+    for count, item in enumerate(items):
+        if count and (spent := time.monotonic() - started) >= due:
+            due = spent + min(spent, LONGEST_SILENCE)
+            left = tqdm.format_interval(spent / count * (total - done - count)) if total else "?"
+            log.info("%s: %d of %s, %s left", label, done + count, total or "?", left)
+        yield item
 
 
 def bar(
@@ -17,8 +33,10 @@ def bar(
     total: int | None = None,
     show: bool | None = None,
 ) -> Iterable[T]:
-    """A progress bar with the time left. Unless `show`, only on a terminal and after a second."""
-    hidden = None if show is None else not show
+    """Progress, with the time left: a bar on a terminal or if `show`, and otherwise log lines."""
+    if show is None and not sys.stderr.isatty():
+        return _logged(items, label, done, total or (len(items) if isinstance(items, Sized) else 0))
+    hidden = show is False
     return tqdm(items, label, total, initial=done, disable=hidden, leave=False, delay=int(not show))
 
 

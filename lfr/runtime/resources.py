@@ -95,9 +95,10 @@ def full_precision() -> Iterator[None]:
         torch.set_float32_matmul_precision(before)
 
 
-def require_memory(needed: float, device: torch.device, what: str) -> None:
+def require_memory(needed: float, device: torch.device, what: str, advice: str = "") -> None:
     available = memory_of(device)
     if needed > available:
         raise Skipped(
             f"{what} needs about {needed / 2**30:.1f} GB; {device} has {available / 2**30:.1f} GB"
+            + (f". {advice}" if advice else "")
         )

@@ -1,0 +1,40 @@
+"""The benchmark's cases on large generated graphs: how time and memory grow, and what is lost."""
+
+from collections.abc import Callable
+from functools import partial
+
+from lfr.attacks import PRBCD
+from lfr.defenses import LFR, Defense, LFRScreen, NoDefense
+from lfr.robustness import DefendedVictim, Threat
+from lfr.robustness.assessment import find_flips
+from scripts.benchmark_cases import Bench, Case, generated
+
+EPOCHS = 20
+
+
+def defense_at(defense: Defense, nodes: int, bench: Bench) -> Case:
+    """All that the defense prepares, and a short training."""
+    defense.fit(bench.task(generated(2000), epochs=2))
+    task = bench.task(generated(nodes), epochs=EPOCHS)
+    yield bench.timed(lambda: defense.fit(task))[0]
+
+
+def prbcd_at(nodes: int, bench: Bench) -> Case:
+    """Five epochs and the final draws, with a block of a quarter of the nodes' number."""
+    for scene in (generated(2000), generated(nodes)):
+        victim = DefendedVictim(scene.graph, scene.split, NoDefense(), bench.task(scene, epochs=5))
+        attack = PRBCD(rate=0.02, epochs=5, block_size=scene.graph.num_nodes // 4)
+        seconds = find_flips(victim, attack, Threat()).seconds
+    yield seconds
+
+
+_GROWING = {
+    "polynomial": partial(defense_at, LFR(d=5, basis="polynomial")),
+    "screen": partial(defense_at, LFRScreen(min_score=0.1, neighbour_weight=0.25)),
+    "prbcd": prbcd_at,
+}
+AT_SCALE: dict[str, Callable[[Bench], Case]] = {
+    f"{name}_{nodes // 1000}k": partial(case, nodes)
+    for name, case in _GROWING.items()
+    for nodes in (20_000, 200_000)
+}
