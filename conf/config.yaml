@@ -1,6 +1,7 @@
 defaults:
   - group_keys  # every key of every built-in choice, unset; see lfr/cli.py
   - _self_
+  - problem: node
   - dataset: demo
   - backbone: gcn
   - attack: none

@@ -10,14 +10,14 @@ from omegaconf import DictConfig
 from lfr.command.keys import prepared
 from lfr.command.sweep import plain_errors
 from lfr.core.errors import InputError
-from lfr.experiment.schema import CONF, GROUPS, built_in_keys
+from lfr.experiment.schema import CHOICES, CONF, built_in_keys
 
 _INFORMATION_FLAGS = ("-c", "--cfg", "-i", "--info", "-sc", "--shell-completion", "-r", "--run")
 
 
 def register_schema() -> None:
     """Declare every built-in key in each group, so `defense=none,lfr defense.d=10` composes."""
-    keys = {group: dict.fromkeys(sorted(built_in_keys(group))) for group in GROUPS}
+    keys = {group: dict.fromkeys(sorted(built_in_keys(group))) for group in CHOICES}
     ConfigStore.instance().store("group_keys", keys, package="_global_")
 
 

@@ -28,7 +28,7 @@ def prbcd_at(nodes: int, bench: Bench) -> Case:
     yield seconds
 
 
-_GROWING = {
+_GROWING: dict[str, Callable[[int, Bench], Case]] = {
     "polynomial": partial(defense_at, LFR(d=5, basis="polynomial")),
     "screen": partial(defense_at, LFRScreen(min_score=0.1, neighbour_weight=0.25)),
     "prbcd": prbcd_at,

@@ -6,12 +6,15 @@ from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import Annotated, Any, ClassVar, Literal
 
+import numpy as np
 import torch
 from pydantic import Field
 
 from lfr.core.errors import InputError
 from lfr.core.graph import Flips, Graph, PairTest, Split
-from lfr.core.settings import Count, Settings
+from lfr.core.settings import EVERY_PROBLEM, Count, Settings
+from lfr.problems.base import Question
+from lfr.problems.node import NodeQuestion
 from lfr.runtime.progress import Checkpoint
 from lfr.runtime.resources import CPU
 
@@ -40,6 +43,11 @@ class Scene:
     predict: Callable[[Flips], torch.Tensor] | None = None
     unrolled: Unrolled | None = None
     defense: Settings | None = None  # that model's, with each `auto` settled
+    question: Question | None = None  # where it is not about the nodes' classes
+
+    @property
+    def asked(self) -> Question:
+        return self.question or NodeQuestion(self.graph, self.split)
 
 
 class Attack(Settings):
@@ -98,12 +106,18 @@ class GlobalAttack(Attack, ABC):
 
 
 class RatedAttack(GlobalAttack, ABC):
-    """Its budget is a share of the edges, rounded down."""
+    """Its budget is a share of the edges, rounded down; in a collection, of each graph's."""
 
     rate: Rate = 0.1
 
     def budget(self, graph: Graph) -> int:
-        return int(self.rate * graph.num_edges + 1e-9)
+        return int(self.budgets(graph).sum())
+
+    def budgets(self, graph: Graph) -> np.ndarray:
+        """For each graph of a collection, or for the only one."""
+        members = graph.members
+        edges = [graph.num_edges] if members is None else np.bincount(members, graph.degrees) / 2
+        return (self.rate * np.asarray(edges) + 1e-9).astype(np.int64)
 
 
 class TargetedAttack(Attack, ABC):
@@ -121,6 +135,7 @@ class TargetedAttack(Attack, ABC):
 
 class NoAttack(GlobalAttack):
     seeded = False
+    problems = EVERY_PROBLEM
 
     def perturb(self, scene: Scene) -> Flips:
         return Flips.of()

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lfr.core.graph import Flips, Graph
+from lfr.core.graph import Flips, Graph, distinct
 
 #: Pairs per flip of the budget whose ends are recombined into new candidates.
 PARENTS = 4
@@ -35,21 +35,27 @@ class Block:
     """
 
     def __init__(
-        self, graph: Graph, size: int, focus: np.ndarray, rng: np.random.Generator
+        self,
+        graph: Graph,
+        size: int,
+        focus: np.ndarray,
+        rng: np.random.Generator,
+        held_out: np.ndarray | None = None,
     ) -> None:
+        """`held_out` [P, 2] are pairs that never become candidates."""
         self._nodes, self._edges, self._size = graph.num_nodes, graph.num_edges, size
         self._focus, self.rng = focus, rng
-        self.codes = graph.edges.astype(np.int64) @ [self._nodes, 1]
+        self.codes: np.ndarray = graph.edges.astype(np.int64) @ [self._nodes, 1]
         self.shares = np.zeros(self._edges, np.float32)
+        self._barred = self.codes[:0] if held_out is None else held_out @ [self._nodes, 1]
 
     def pairs(self, places: np.ndarray | slice = slice(None)) -> np.ndarray:
         return np.column_stack(np.divmod(self.codes[places], self._nodes))
 
     def add(self, pairs: np.ndarray) -> None:
         pairs = np.sort(pairs[pairs[:, 0] != pairs[:, 1]], axis=1).astype(np.int64)
-        codes = np.sort(pairs @ [self._nodes, 1])
-        codes = codes[np.diff(codes, prepend=-1) != 0]
-        fresh = codes[~np.isin(codes, self.codes, assume_unique=True, kind="sort")]
+        codes, taken = distinct(pairs @ [self._nodes, 1]), np.append(self.codes, self._barred)
+        fresh = codes[~np.isin(codes, taken, assume_unique=True, kind="sort")]
         self.codes = np.concatenate([self.codes, fresh])
         self.shares = np.pad(self.shares, (0, len(fresh)))
 
@@ -76,6 +82,27 @@ class Block:
         ends = torch.as_tensor(self.pairs().T, device=device)
         weights = torch.cat([1 - shares[: self._edges], shares[self._edges :]])
         return torch.cat([ends, ends.flip(0)], 1), weights.repeat(2), shares
+
+    def unit(self, slope: np.ndarray, budget: int) -> np.ndarray:
+        """The last rising slope that the budget could pay for, or infinity."""
+        rising = np.sort(slope[slope > 0])[-budget:]
+        return rising[0] if len(rising) else np.array(np.inf, np.float32)
+
+    def move(self, shares: np.ndarray, budget: int) -> None:
+        self.shares = project(shares, budget)
+
+    def commit(self, slope: np.ndarray, budget: int, epoch: int, epochs: int) -> None:
+        """Make the steepest flips whole, until `epoch` of `epochs` parts of the budget are spent.
+
+        No two share an end: several flips at one node would all pay for the same gain.
+        """
+        count = budget * epoch // epochs - int(self.shares.sum())
+        ranked, chosen, taken = largest(slope, 20 * count), [], set[int]()
+        for place, ends in zip(ranked.tolist(), self.pairs(ranked).tolist(), strict=True):
+            if taken.isdisjoint(ends):
+                chosen.append(place)
+                taken.update(ends)
+        self.shares[chosen[:count]] = 1
 
     def top(self, budget: int) -> Flips:
         """The pairs of the largest shares."""

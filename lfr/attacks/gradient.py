@@ -2,13 +2,17 @@
 
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from lfr.attacks.base import RatedAttack, Scene
+from lfr.attacks.block import Block
+from lfr.attacks.collection_block import CollectionBlock
 from lfr.attacks.losses import Loss, harm, logit_margins, typical_margin
 from lfr.core.errors import InputError
 from lfr.core.graph import Flips
+from lfr.runtime.randomness import generator
 
 Mode = Literal["evasion", "poisoning"]
 #: The loss sharpens until its scale is this share of the typical margin.
@@ -43,32 +47,40 @@ class GradientAttack(RatedAttack):
         return super().identity() | {"mode": None}  # both modes use the same flips
 
 
+def block_for(attack: RatedAttack, scene: Scene, size: int, focus: np.ndarray, stage: str) -> Block:
+    """With room for at least `size` insertions, and for eight for each flip."""
+    graph, rng = scene.graph, generator(scene.seed, stage)
+    size = max(size, 8 * attack.budget(graph))
+    if graph.members is None:
+        return Block(graph, size, focus, rng, scene.asked.held_out)
+    return CollectionBlock(graph, size, focus, rng, attack.budgets(graph))
+
+
 class Goal:
-    """Making the victim wrong on the test nodes."""
+    """Making the victim wrong on the test items: nodes, pairs or graphs."""
 
     def __init__(self, scene: Scene, loss: Loss = "tanh_margin") -> None:
         if scene.victim is None or scene.predict is None:
             raise InputError("This attack needs a trained victim. Run it with `assess`.")
         self._victim, self._predict, self._loss = scene.victim, scene.predict, loss
-        self._test = scene.split.test
-        self._labels = torch.as_tensor(scene.graph.labels[self._test])
-        clean = self._predict(Flips.of())[self._test]
+        self._logits, self._labels = scene.asked.logits, torch.as_tensor(scene.asked.labels())
+        clean = self._logits(self._predict(Flips.of()))
         self._typical = typical_margin(clean, self._labels)
         right = (logit_margins(clean, self._labels) > 0).numpy()
         #: The nodes that there is something to gain on.
-        self.focus = self._test[right] if right.any() else self._test
+        self.focus = scene.asked.nodes(right if right.any() else ~right)
 
     def relaxed(self, edge_index: Tensor, edge_weight: Tensor, done: float) -> Tensor:
-        logits = self._victim(edge_index, edge_weight).cpu()[self._test]
+        logits = self._logits(self._victim(edge_index, edge_weight).cpu())
         return harm(logits, self._labels, self._loss, self._typical * FINAL_SCALE**done)
 
     def remaining(self, edge_index: Tensor, edge_weight: Tensor) -> Tensor:
-        """Only over the nodes that are still right: a greedy attack never gives one back."""
-        logits = self._victim(edge_index, edge_weight).cpu()[self._test]
+        """Only over the items that are still right: a greedy attack never gives one back."""
+        logits = self._logits(self._victim(edge_index, edge_weight).cpu())
         right = logit_margins(logits, self._labels) >= 0
         return harm(logits[right], self._labels[right], self._loss, self._typical)
 
     def real(self, flips: Flips) -> float:
-        """How many nodes the real model gets wrong, plus a fraction that breaks ties."""
-        margins = logit_margins(self._predict(flips)[self._test], self._labels)
+        """How many items the real model gets wrong, plus a fraction that breaks ties."""
+        margins = logit_margins(self._logits(self._predict(flips)), self._labels)
         return float((margins < 0).sum() - (margins / self._typical).tanh().double().mean() / 3)

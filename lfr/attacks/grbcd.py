@@ -4,23 +4,11 @@ import numpy as np
 import torch
 
 from lfr.attacks.base import Scene
-from lfr.attacks.block import Block, largest
-from lfr.attacks.gradient import PAIR_BYTES, Goal, GradientAttack
+from lfr.attacks.gradient import PAIR_BYTES, Goal, GradientAttack, block_for
 from lfr.attacks.losses import Loss
 from lfr.core.graph import Flips
-from lfr.core.settings import Count
+from lfr.core.settings import EVERY_PROBLEM, Count
 from lfr.runtime.progress import bar
-from lfr.runtime.randomness import generator
-
-
-def _apart(block: Block, ranked: np.ndarray, count: int) -> list[int]:
-    """The first that share no end. Several flips at one node would all pay for the same gain."""
-    chosen, taken = [], set[int]()
-    for place, ends in zip(ranked.tolist(), block.pairs(ranked).tolist(), strict=True):
-        if taken.isdisjoint(ends):
-            chosen.append(place)
-            taken.update(ends)
-    return chosen[:count]
 
 
 class GRBCD(GradientAttack):
@@ -33,26 +21,25 @@ class GRBCD(GradientAttack):
     epochs: Count = 100
     loss: Loss = "tanh_margin"
 
+    problems = EVERY_PROBLEM
+
     def memory_needed(self, scene: Scene, model: float) -> float:
         return super().memory_needed(scene, model) + PAIR_BYTES * self.block_size
 
     def perturb(self, scene: Scene) -> Flips:
         if not (budget := self.budget(scene.graph)):
             return Flips.of()
-        goal, epochs = Goal(scene, self.loss), min(self.epochs, budget)
-        block = Block(
-            scene.graph,
-            max(self.block_size, 8 * budget),
-            goal.focus,
-            generator(scene.seed, "grbcd"),
+        goal, epochs = (
+            Goal(scene, self.loss),
+            min(self.epochs, int(self.budgets(scene.graph).max())),
         )
+        block = block_for(self, scene, self.block_size, goal.focus, "grbcd")
         block.renew()
         for epoch in bar(range(epochs), "GRBCD"):
             edges, weights, shares = block.weighted(scene.device)
             harm = goal.remaining(edges, weights)
             (gradient,) = torch.autograd.grad(harm, shares, materialize_grads=True)
             slope = np.where(block.shares > 0, -np.inf, gradient.nan_to_num().cpu().numpy())
-            count = budget * (epoch + 1) // epochs - int(block.shares.sum())
-            block.shares[_apart(block, largest(slope, 20 * count), count)] = 1
+            block.commit(slope, budget, epoch + 1, epochs)
             block.renew(slope, budget)
         return block.top(budget)

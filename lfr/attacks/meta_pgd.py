@@ -6,14 +6,12 @@ import torch
 from torch import Tensor
 
 from lfr.attacks.base import RatedAttack, Scene
-from lfr.attacks.block import Block
-from lfr.attacks.gradient import PAIR_BYTES
+from lfr.attacks.gradient import PAIR_BYTES, block_for
 from lfr.attacks.losses import Loss, harm, typical_margin
 from lfr.attacks.pgd import ascend
 from lfr.core.errors import InputError
 from lfr.core.graph import Flips
 from lfr.core.settings import Count, Positive
-from lfr.runtime.randomness import generator
 
 
 class MetaPGD(RatedAttack):
@@ -32,7 +30,7 @@ class MetaPGD(RatedAttack):
 
     def memory_needed(self, scene: Scene, model: float) -> float:
         pairs = scene.graph.num_edges + max(self.block_size, 8 * self.budget(scene.graph))
-        return model * (1 + self.steps / 2) + PAIR_BYTES * pairs
+        return model * (1 + self.steps) + PAIR_BYTES * pairs
 
     def perturb(self, scene: Scene) -> Flips:
         graph, test, unrolled = scene.graph, scene.split.test, scene.unrolled
@@ -52,6 +50,5 @@ class MetaPGD(RatedAttack):
             logits = unrolled(edges, torch.ones_like(edges[0]).float(), self.steps, self.epochs)
             return float((logits.argmax(1).cpu()[test] != labels).sum())
 
-        size, focus = max(self.block_size, 8 * budget), scene.split.train
-        block = Block(graph, size, focus, generator(scene.seed, "meta pgd"))
+        block = block_for(self, scene, self.block_size, scene.split.train, "meta pgd")
         return ascend(scene, block, budget, objective, merit, self.epochs, self.step_size)

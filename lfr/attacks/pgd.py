@@ -7,14 +7,13 @@ import torch
 from torch import Tensor
 
 from lfr.attacks.base import Scene
-from lfr.attacks.block import Block, project
-from lfr.attacks.gradient import PAIR_BYTES, Goal, GradientAttack
+from lfr.attacks.block import Block
+from lfr.attacks.gradient import PAIR_BYTES, Goal, GradientAttack, block_for
 from lfr.attacks.losses import Loss
 from lfr.core.graph import Flips
-from lfr.core.settings import Count, Positive
+from lfr.core.settings import EVERY_PROBLEM, Count, Positive
 from lfr.models.aggregating import holding_reweighting
 from lfr.runtime.progress import bar
-from lfr.runtime.randomness import generator
 
 #: A share moves by at most this many steps at once.
 LONGEST_STEP = 3
@@ -51,10 +50,9 @@ def ascend(
         )
         slope = gradient.nan_to_num(0, 0, 0).cpu().numpy()
         # In units of the last slope that the budget could pay for, so that no model needs tuning.
-        rising = np.sort(slope[slope > 0])[-budget:]
-        steps = (slope / rising[0]).clip(-LONGEST_STEP, LONGEST_STEP) if len(rising) else 0
+        steps = (slope / block.unit(slope, budget)).clip(-LONGEST_STEP, LONGEST_STEP)
         push = COMMITMENT * done**2 * (2 * block.shares - 1)
-        block.shares = project(block.shares + step_size * (steps + push), budget)
+        block.move(block.shares + step_size * (steps + push), budget)
         if (epochs - 1 - epoch) % ROUNDING_EVERY == 0 and (epoch + 1) / epochs > ROUNDING_FROM:
             flips = block.top(budget)
             if (score := merit(flips)) > state["merit"]:
@@ -79,14 +77,16 @@ class PGD(GradientAttack):
     #: Whether gradients pass through the weights that a model gives the edges by its own state.
     through_reweighting: bool = True
 
+    problems = EVERY_PROBLEM
+
     def memory_needed(self, scene: Scene, model: float) -> float:
         return super().memory_needed(scene, model) + PAIR_BYTES * self.block_size
 
     def perturb(self, scene: Scene) -> Flips:
         if not (budget := self.budget(scene.graph)):
             return Flips.of()
-        goal, size = Goal(scene, self.loss), max(self.block_size, 8 * budget)
-        block = Block(scene.graph, size, goal.focus, generator(scene.seed, "pgd"))
+        goal = Goal(scene, self.loss)
+        block = block_for(self, scene, self.block_size, goal.focus, "pgd")
         with holding_reweighting(not self.through_reweighting):
             return ascend(
                 scene, block, budget, goal.relaxed, goal.real, self.epochs, self.step_size

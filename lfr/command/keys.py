@@ -13,7 +13,7 @@ from lfr.experiment.cell import Cell
 from lfr.experiment.schema import (
     CARD,
     CARRIED,
-    GROUPS,
+    CHOICES,
     Options,
     built_in_keys,
     class_named,
@@ -33,7 +33,7 @@ def prepared(arguments: Sequence[str]) -> list[str]:
 
     def forced(override: str) -> str:
         group, _, key = override.partition("=")[0].partition(".")
-        foreign = group in GROUPS and key and key not in built_in_keys(group)
+        foreign = group in CHOICES and key and key not in built_in_keys(group)
         return f"++{override}" if foreign else override
 
     flags = [argument for argument in arguments if not _OVERRIDE.match(argument)]
@@ -53,10 +53,10 @@ def explained(error: HydraException) -> InputError:
         *holder, _ = found[1].split(".")
         nested = Options.model_fields.get(".".join(holder))
         known = getattr(
-            nested and nested.annotation, "model_fields", [*Options.model_fields, *GROUPS]
+            nested and nested.annotation, "model_fields", [*Options.model_fields, *CHOICES]
         )
         close = (
-            difflib.get_close_matches(holder[0], [*GROUPS, *Options.model_fields], 1)
+            difflib.get_close_matches(holder[0], [*CHOICES, *Options.model_fields], 1)
             if holder
             else []
         )
@@ -69,7 +69,7 @@ def explained(error: HydraException) -> InputError:
 
 def share_plug_in_keys(configs: Sequence[dict[str, Any]]) -> None:
     """Take a plug-in's keys out of the other methods' cells. A key that none has is an error."""
-    for group in GROUPS:
+    for group in CHOICES:
         nodes = [config[group] for config in configs if (config.get(group) or {}).get("_target_")]
         own = {t: class_named(group, t).model_fields for t in {node["_target_"] for node in nodes}}
         common = {"name", "_target_", *CARD, *CARRIED.get(group, ()), *built_in_keys(group)}
@@ -96,7 +96,7 @@ def warn_of_unread_keys(asked: Iterable[str], cells: Sequence[Cell]) -> None:
         key
         for key in keys
         for group, _, name in [key.partition(".")]
-        if group in GROUPS and (name in built_in_keys(group) or name in CARRIED["protocol"])
+        if group in CHOICES and (name in built_in_keys(group) or name in CARRIED["protocol"])
     }
     for cell in cells:
         if not (unread := unread - _read_keys(cell)):

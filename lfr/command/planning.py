@@ -129,7 +129,7 @@ def distinct(cells: Sequence[Cell]) -> list[Cell]:
     checked = set()
     for cell in cells:
         unique.setdefault((cell.options.paths.out, cell.key), cell)
-        if (pair := (cell.graph.digest, repr(cell.attack))) not in checked:
+        if not cell.refusal and (pair := (cell.graph.digest, repr(cell.attack))) not in checked:
             cell.attack.check(cell.graph)
             checked.add(pair)
     return list(unique.values())

@@ -35,6 +35,12 @@ def adjacency_of(pairs: np.ndarray, num_nodes: int) -> sp.csr_array:
     return sp.csr_array((ones, (ends[:, 0], ends[:, 1])), shape=(num_nodes, num_nodes))
 
 
+def distinct(keys: np.ndarray) -> np.ndarray:
+    """`np.unique` hashes integers, which on millions is many times slower than sorting them."""
+    keys = np.sort(keys)
+    return keys[np.diff(keys, prepend=-1) != 0]
+
+
 def row_indices(matrix: sp.csr_array) -> np.ndarray:
     """The row of each stored entry."""
     return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
@@ -171,10 +177,15 @@ class Graph:
     def ids_digest(self) -> str:
         return hashlib.sha256(repr(self.node_ids.tolist()).encode()).hexdigest()[:24]
 
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """[G + 1]: where each graph of a collection begins, and where the last one ends."""
+        sizes = [self.num_nodes] if self.members is None else np.bincount(self.members)
+        return np.cumsum([0, *sizes])
+
     def parts(self) -> list[sp.csr_array]:
         """The adjacency of each graph of a collection."""
-        sizes = [self.num_nodes] if self.members is None else np.bincount(self.members)
-        return [self.adjacency[a:b, a:b] for a, b in pairwise([0, *np.cumsum(sizes)])]
+        return [self.adjacency[a:b, a:b] for a, b in pairwise(self.starts)]
 
     def edge_index(self) -> torch.Tensor:
         """[2, 2E]: PyG's form, with both directions."""

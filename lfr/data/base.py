@@ -36,6 +36,8 @@ class Dataset(Settings, ABC):
 
     def load(self, cache: Path = Path("data"), mirror: Path | None = None) -> Graph:
         graph = self.read(cache, mirror)
+        if self.largest_component and graph.members is not None:
+            raise InputError("A collection has no largest component. Leave out that setting.")
         if self.largest_component:
             whole, graph = graph.num_nodes, graph.largest_component()
             log.info("Kept the largest component: %d of %d nodes", graph.num_nodes, whole)

@@ -1,4 +1,4 @@
-"""The paper's seven datasets, through PyG's loaders."""
+"""The paper's seven datasets and two collections of graphs, through PyG's loaders."""
 
 import contextlib
 import io
@@ -8,7 +8,7 @@ import tempfile
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from filelock import FileLock
 
@@ -17,6 +17,8 @@ from lfr.core.graph import Graph
 from lfr.data.base import Dataset
 from lfr.data.cleaning import from_pyg
 from lfr.data.matrices import read_graph, write_graph
+from lfr.data.options import TableOptions
+from lfr.data.tu import read_tu
 from lfr.runtime.files import atomic, content_digest
 
 log = logging.getLogger(__name__)
@@ -46,7 +48,14 @@ def _geom_gcn(loader: str, name: str, folder: str) -> Source:
     return Source(loader, name, folder, tables + splits)
 
 
+def _tu(name: str) -> Source:
+    parts = ("A", "graph_indicator", "graph_labels", "node_labels")
+    return Source("TUDataset", name, f"{name}/raw", [f"{name}_{part}.txt" for part in parts])
+
+
 SOURCES = {
+    "mutag": _tu("MUTAG"),
+    "proteins": _tu("PROTEINS_full"),
     "cora": _planetoid("Cora"),
     "citeseer": _planetoid("CiteSeer"),
     "pubmed": _planetoid("PubMed"),
@@ -57,7 +66,7 @@ SOURCES = {
 }
 
 
-def _through_pyg(source: Source, origin: Path | None, cache: Path) -> Graph:
+def _through_pyg(source: Source, origin: Path | None, cache: Path) -> Any:
     """Load in a scratch folder, so that only whole, readable raw files ever reach `cache`."""
     with warnings.catch_warnings(action="ignore"):
         from torch_geometric import datasets  # noqa: PLC0415  It takes seconds to import.
@@ -89,12 +98,20 @@ def _through_pyg(source: Source, origin: Path | None, cache: Path) -> Graph:
             (cache / source.folder).mkdir(parents=True, exist_ok=True)
             for name in source.files:
                 (raw / name).replace(cache / source.folder / name)
-    return from_pyg(data, source.name)
+    return data
 
 
 class Catalogued(Dataset):
     source: Literal[
-        "cora", "citeseer", "pubmed", "coauthor_cs", "amazon_photo", "wisconsin", "chameleon"
+        "cora",
+        "citeseer",
+        "pubmed",
+        "coauthor_cs",
+        "amazon_photo",
+        "wisconsin",
+        "chameleon",
+        "mutag",
+        "proteins",
     ]
 
     def read(self, cache: Path, mirror: Path | None) -> Graph:
@@ -109,6 +126,12 @@ class Catalogued(Dataset):
         cache.mkdir(parents=True, exist_ok=True)
         with FileLock(cache / f".{self.source}.lock"):
             origin = next((root for root in (mirror, cache) if root and source.is_in(root)), None)
+            if source.loader == "TUDataset":
+                if not origin:
+                    log.info("Downloading %s", source.name)
+                    _through_pyg(source, None, cache)
+                raw = (origin or cache) / source.folder
+                return read_tu(raw, TableOptions(), attributes=False).reported()
             if origin and (path := cleaned(origin)).exists():
                 try:
                     return read_graph(path, source.name)
@@ -116,7 +139,7 @@ class Catalogued(Dataset):
                     log.warning("%s is damaged and will be made again", path)
             if not origin:
                 log.info("Downloading %s", source.name)
-            graph = _through_pyg(source, origin, cache)
+            graph = from_pyg(_through_pyg(source, origin, cache), source.name)
             with atomic(cleaned(origin or cache)) as file:
                 write_graph(graph, file)
             return graph

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from lfr.core.errors import InputError
-from lfr.core.graph import UNLABELLED, GivenSplits, Graph, Origin, adjacency_of
+from lfr.core.graph import UNLABELLED, GivenSplits, Graph, Origin, adjacency_of, distinct
 from lfr.data.labels import encode_labels
 from lfr.data.options import TableOptions
 from lfr.data.scaling import scale_warning, scaled
@@ -53,12 +53,6 @@ class Reading:
         return self.graph
 
 
-def _distinct(keys: np.ndarray) -> np.ndarray:
-    """`np.unique` hashes integers, which on millions is many times slower than sorting them."""
-    keys = np.sort(keys)
-    return keys[np.diff(keys, prepend=-1) != 0]
-
-
 def simplified(entries: sp.coo_array, source: str) -> tuple[sp.csr_array, str]:
     """The undirected, simple graph, and what had to change, in words."""
     if not np.isfinite(entries.data).all():
@@ -68,8 +62,8 @@ def simplified(entries: sp.coo_array, source: str) -> tuple[sp.csr_array, str]:
     rows, columns = entries.row[present].astype("i8"), entries.col[present].astype("i8")
     loops = rows == columns
     rows, columns = rows[~loops], columns[~loops]
-    arcs = len(_distinct(rows * size + columns))
-    edges = _distinct(np.minimum(rows, columns) * size + np.maximum(rows, columns))
+    arcs = len(distinct(rows * size + columns))
+    edges = distinct(np.minimum(rows, columns) * size + np.maximum(rows, columns))
     changes = {
         "edges of weight 0 dropped": (~present).sum(),
         "self-loops dropped": loops.sum(),

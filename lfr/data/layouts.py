@@ -36,7 +36,7 @@ UNREAD = (
         "Planetoid's pickles",
         "Use dataset=cora, citeseer or pubmed, or load them with PyG and save dataset[0]",
     ),
-    (r"_graph_indicator\.txt$", "a TU collection of graphs", "Only a single graph is read"),
+    (r"_graph_indicator\.txt$", "a TU collection of graphs", "Add dataset.format=tu problem=graph"),
     (
         r"\.(pkl|pickle|gpickle)$",
         "a pickle, which can run code",

@@ -30,14 +30,16 @@ PART_NAME = re.compile(
 )
 
 
-def stratified_split(graph: Graph, seed: int = 0, train: float = 0.1, val: float = 0.1) -> Split:
+def stratified_split(
+    graph: Graph, seed: int = 0, train: float = 0.1, val: float = 0.1, unit: str = "node"
+) -> Split:
     """Split each class in the given shares, with at least one of its nodes in every part.
 
     A class of one node is only trained on. One of two is trained on and tested.
     """
     if are_not_classes(graph.labels[graph.labels != UNLABELLED]):
         raise InputError(
-            f"Most nodes have a label that fewer than {SPLITTABLE} nodes share, such as "
+            f"Most {unit}s have a label that fewer than {SPLITTABLE} {unit}s share, such as "
             f"{listed(graph.class_names, 3)}: too few for training, validation and test. Use "
             "classes as labels, not names or measurements."
         )
@@ -54,10 +56,9 @@ def stratified_split(graph: Graph, seed: int = 0, train: float = 0.1, val: float
             small.append(name)
     if small:
         log.warning(
-            "Warning: the class %s is too small to split, with under %d nodes. One of its nodes "
+            "Warning: the class %s is too small to split, with under %d %ss. One of its %ss "
             "is trained on, and any other is tested.",
-            listed(small),
-            SPLITTABLE,
+            *(listed(small), SPLITTABLE, unit, unit),
         )
     return Split(*(np.sort(np.concatenate(part)) for part in zip(*parts, strict=True)))
 

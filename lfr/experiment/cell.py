@@ -2,10 +2,12 @@
 
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from lfr.attacks import Attack, Precomputed, TargetedAttack
 from lfr.attacks.base import SurrogateAttack
@@ -15,10 +17,12 @@ from lfr.core.settings import Settings
 from lfr.data import Dataset
 from lfr.defenses import Defense, NoDefense
 from lfr.experiment import corrections
-from lfr.experiment.schema import GROUPS, Options, component, validated
+from lfr.experiment.schema import CHOICES, DIVIDING, GROUPS, Options, component, validated
 from lfr.experiment.sources import source_hash
 from lfr.experiment.store import Row, Store, key_of
 from lfr.models import Backbone
+from lfr.problems import NodeProblem, Problem, Question
+from lfr.problems.node import NodeQuestion
 
 #: Raise it when training or scoring starts to give other results for every method.
 PIPELINE_VERSION = 1
@@ -42,14 +46,16 @@ def _graph(dataset: Dataset, cache: Path, mirror: Path | None) -> Graph:
 
 
 @functools.lru_cache(maxsize=64)
-def _split(dataset: Dataset, graph: Graph, seed: int) -> Split:
-    return dataset.divide(graph, seed)
+def _question(problem: Problem, dataset: Dataset, graph: Graph, seed: int) -> Question:
+    if problem.unfit(graph):  # The cell is skipped, and needs a split only for its key.
+        return NodeQuestion(graph, Split(*np.zeros((3, 0), np.int64)))
+    return problem.pose(graph, seed, functools.partial(dataset.divide, graph, seed))
 
 
 def forget_data() -> None:
     """Files may change between two commands in one process."""
     _graph.cache_clear()
-    _split.cache_clear()
+    _question.cache_clear()
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,23 +69,50 @@ class Cell:
     protocol: Protocol
     #: False gives the keys of the first release, which knew nothing of a plug-in's code.
     hashes_code: bool = True
+    problem: Problem = field(default_factory=NodeProblem)
 
     @classmethod
     def of(cls, config: Mapping[str, Any]) -> "Cell":
-        rest = {key: value for key, value in config.items() if key not in GROUPS}
+        rest = {key: value for key, value in config.items() if key not in CHOICES}
         options = validated(Options, rest)
         parts: dict[str, Any] = {
             group: component(group, config.get(group) or {}) for group in GROUPS
         }
+        if config.get("problem") and options.measure == "accuracy":
+            parts["problem"] = component("problem", config["problem"])
         return cls(config, options, **parts)
 
     @property
-    def graph(self) -> Graph:
+    def data(self) -> Graph:
+        """As it was read, with any edges that the problem holds out."""
         return _graph(self.dataset, self.options.paths.data, self.options.paths.mirror)
 
     @property
+    def question(self) -> Question:
+        return _question(self.problem, self.dataset, self.data, self.options.split_seed)
+
+    @property
+    def graph(self) -> Graph:
+        """What is attacked, defended and trained on."""
+        return self.data if self.on_nodes else self.question.graph
+
+    @property
     def split(self) -> Split:
-        return _split(self.dataset, self.graph, self.options.split_seed)
+        return self.question.split
+
+    @property
+    def on_nodes(self) -> bool:
+        """Then the problem is in no name and no key, as in the first release."""
+        return type(self.problem) is NodeProblem
+
+    @property
+    def refusal(self) -> str:
+        """Why this pairing has no meaning; empty if it has one."""
+        if self.dataset.split and not self.on_nodes:
+            return (
+                f"dataset.split divides nodes, and problem={self.problem.kind} draws its own split"
+            )
+        return self.problem.refusal(self.data, self.backbone, self.attack, self.defense)
 
     @property
     def targeted(self) -> bool:
@@ -91,7 +124,7 @@ class Cell:
 
     @property
     def names(self) -> dict[str, str]:
-        groups = ("dataset", *READS[self.options.measure])
+        groups = ("dataset", *READS[self.options.measure], *["problem"] * (not self.on_nodes))
         return {group: str(self.config[group]["name"]) for group in groups}
 
     def __str__(self) -> str:
@@ -136,13 +169,18 @@ class Cell:
     def victim_identity(self, defense: Defense) -> list[Any]:
         """What a model trained under `defense` depends on, besides the data."""
         switches = self._switches(defense)
-        return [self._identity(self.backbone), self._identity(defense), switches, self.options.seed]
+        methods = [self._identity(self.backbone), self._identity(defense)]
+        return [*methods, switches, self.options.seed, *self._posed().values()]
+
+    def _posed(self) -> dict[str, Any]:
+        return {} if self.on_nodes else {"problem": self._identity(self.problem)}
 
     @cached_property
     def attack_identity(self) -> dict[str, Any]:
         identity: dict[str, Any] = {
             "graph": self.graph.digest,
             "attack": self._identity(self.attack),
+            **self._posed(),
         }
         if self.attack.seeded:
             identity |= {"split": self.split.digest, "seed": self.options.split_seed}
@@ -199,7 +237,7 @@ class Cell:
         """A hash of each thing that the row came from, whatever its name or path."""
         methods = {"backbone", "attack", "defense"} & self.names.keys()
         return {
-            "data": self.graph.digest,
+            "data": self.data.digest,
             "split": self.split.digest,
             "flips": key_of(self.attack_identity),
             **{group: key_of(self._identity(getattr(self, group))) for group in sorted(methods)},
@@ -214,10 +252,12 @@ class Cell:
             methods[group] = part.version
             values = self._switches(self.defense) if group == "protocol" else part.effective()
             settings |= {f"{group}.{name}": value for name, value in values.items()}
+        if not self.on_nodes:
+            settings = {key: value for key, value in settings.items() if key not in DIVIDING}
         if "attack.evade" in settings and not self.evaded:
             settings["attack.evade"] = "none"  # with no filter to evade, it is the plain attack
         config = {
-            key: {k: v for k, v in node.items() if v is not None} if key in GROUPS else node
+            key: {k: v for k, v in node.items() if v is not None} if key in CHOICES else node
             for key, node in self.config.items()
             if key not in ("experiment", "also", "table")
         }
@@ -225,9 +265,10 @@ class Cell:
             "key": self.key,
             "measure": self.options.measure,
             **self.names,
+            **({} if self.on_nodes else {"metric": self.problem.metric}),
             "seed": self.options.seed,
             "split_seed": self.options.split_seed,
-            "data": self.graph.digest[:12],
+            "data": self.data.digest[:12],
             "split": self.split.digest[:12],
             **({"split_given": True} if self.graph.origin and self.graph.origin.splits else {}),
             "attack_key": key_of(self.attack_identity),

@@ -12,6 +12,8 @@ from lfr.data import Files
 from lfr.data.matrices import write_graph
 from lfr.experiment.cell import Cell
 from lfr.experiment.store import Row
+from lfr.problems.base import Part
+from lfr.problems.graph import GraphQuestion
 from lfr.runtime.files import atomic, inert, write_csv
 
 
@@ -29,6 +31,8 @@ def is_exported(cell: Cell, row: Row) -> bool:
         return True
     if not (folder / "predictions.csv").exists():
         return cell.options.export == "auto"
+    if not cell.on_nodes:
+        return _names_hold(cell, folder / "predictions.csv")
     graph, targets = cell.graph, row.get("targets")
     nodes = np.array([t["node"] for t in targets]) if targets else np.arange(graph.num_nodes)
     expected = _prediction_table(cell, nodes, torch.zeros(len(nodes), graph.num_classes))
@@ -46,6 +50,38 @@ def is_exported(cell: Cell, row: Row) -> bool:
     except (OSError, ValueError, KeyError, AttributeError):
         return False
     return known and all([*old] == [inert(str(name)) for name in new] for old, new in named)
+
+
+def _names_hold(cell: Cell, path: Path) -> bool:
+    outputs = torch.zeros(cell.graph.num_nodes, 2 * cell.graph.num_classes)
+    expected = _item_table(cell, outputs).filter(["source", "target", "label"])
+    try:
+        written = pd.read_csv(path, dtype=str, keep_default_na=False)
+        return all([*written[c]] == [inert(str(name)) for name in expected[c]] for c in expected)
+    except (OSError, ValueError, KeyError):
+        return False
+
+
+def _item_table(cell: Cell, outputs: Tensor) -> pd.DataFrame:
+    """A row for each held-out pair, or for each labelled graph of a collection."""
+    question, graph, tables = cell.question, cell.graph, []
+    parts: tuple[Part, ...] = ("train", "val", "test")
+    for part in parts if isinstance(question, GraphQuestion) else parts[1:]:
+        logits, labels = question.logits(outputs, part).double(), question.labels(part)
+        if isinstance(question, GraphQuestion):
+            confidence, predicted = (values.numpy() for values in logits.softmax(1).max(1))
+            columns = {"graph": question.poolings[part].graphs + 1, "split": part}
+            columns |= {"label": graph.class_names[labels]}
+            columns |= {
+                "prediction": graph.class_names[predicted],
+                "confidence": confidence.round(4),
+            }
+        else:
+            source, target = graph.node_ids[getattr(cell.split, part).T]
+            columns = {"source": source, "target": target, "split": part}
+            columns |= {"label": labels, "score": logits[:, 1].numpy()}
+        tables.append(pd.DataFrame(columns))
+    return pd.concat(tables)
 
 
 def _flip_table(graph: Graph, flips: Flips) -> pd.DataFrame:
@@ -81,13 +117,15 @@ def _prediction_table(cell: Cell, nodes: np.ndarray, logits: Tensor) -> pd.DataF
 
 def export_global(cell: Cell, flips: Flips, logits: Tensor) -> None:
     if folder := export_folder(cell):
-        graph = cell.graph
-        write_csv(
-            folder / "predictions.csv", _prediction_table(cell, np.arange(len(logits)), logits)
+        graph, nodes = cell.graph, np.arange(len(logits))
+        table = (
+            _prediction_table(cell, nodes, logits) if cell.on_nodes else _item_table(cell, logits)
         )
+        write_csv(folder / "predictions.csv", table)
         write_csv(folder / "flips.csv", _flip_table(graph, flips))
-        with atomic(folder / "poisoned.npz") as file:
-            write_graph(graph.flip(flips), file)
+        if graph.members is None:  # the format holds one graph
+            with atomic(folder / "poisoned.npz") as file:
+                write_graph(graph.flip(flips), file)
 
 
 def export_targets(cell: Cell, targets: list[int], flips: list[Flips], logits: Tensor) -> None:

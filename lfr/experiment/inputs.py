@@ -15,15 +15,13 @@ from lfr.attacks import Precomputed
 from lfr.core.errors import InputError
 from lfr.data.sheet import is_text
 from lfr.experiment.cell import Cell
-from lfr.experiment.schema import CARD
+from lfr.experiment.schema import CARD, DIVIDING
 from lfr.experiment.sources import source_files
 from lfr.experiment.store import Row, Store
 
 log = logging.getLogger(__name__)
 
 METHODS = ("backbone", "attack", "defense")
-#: The dataset's settings that divide the graph. The others say where and how it is read.
-DIVIDING = ("dataset.split", "dataset.train_share", "dataset.val_share", "dataset.random_split")
 
 #: What a slot belongs to, and the settings that name it, as JSON.
 Slot = tuple[str, str]
@@ -62,15 +60,14 @@ class _Slots:
                 )
                 for name, group, unwanted in (
                     ("data", "dataset.", DIVIDING),
-                    *((group, f"{group}.", ()) for group in ("dataset", *METHODS)),
+                    *((group, f"{group}.", ()) for group in ("dataset", "problem", *METHODS)),
                 )
             }
         yield (f"data {row['dataset']}", parts["data"]), data
         if "protocol" in row:
-            yield (
-                (f"split {row['dataset']} {data} {row['split_seed']}", parts["dataset"]),
-                row["split"],
-            )
+            owner = f"split {row['dataset']} {data} {row['split_seed']}"
+            owner += f" {row['problem']} {parts['problem']}" if "problem" in row else ""
+            yield (owner, parts["dataset"]), row["split"]
             pairing = [_method(row, group) for group in METHODS]
             pairing += [parts["backbone"], parts["attack"], str(settings.get("protocol.adjacency"))]
             yield (" ".join(["corrections", *pairing]), "{}"), " ".join(row.get("corrected", ()))
@@ -122,7 +119,7 @@ def note_inputs(cells: Sequence[Cell]) -> None:
             rows = [row := cell.header()]
             seeds = record["split_seeds"].setdefault(row["dataset"], [])
             seeds += {row["split_seed"]} - {*seeds}
-            if (place := (row["dataset"], repr(cell.dataset))) not in seen:
+            if (place := (row["dataset"], repr(cell.dataset), repr(cell.problem))) not in seen:
                 seen.add(place)
                 rows += _at_other_seeds(cell, seeds)
             for (owner, settings), content in (pair for row in rows for pair in slots(row)):

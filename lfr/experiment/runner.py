@@ -98,6 +98,8 @@ class Runner:
         row = cell.header() | {"versions": versions(), "threads": torch.get_num_threads()}
         log.debug("Starting %s with %s", cell, row["config"])
         try:
+            if cell.refusal:
+                raise Skipped(cell.refusal)
             device = select_device(options.device, self.worker)
             row["device"] = "cpu" if device.type == "cpu" else torch.cuda.get_device_name(device)
             measure = (MEASURES | {"accuracy": partial(evaluate, workers=self.workers)})[

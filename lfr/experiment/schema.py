@@ -25,6 +25,7 @@ from lfr.core.settings import Auto, Count, NonNegative, Seed, Settings
 from lfr.data import Dataset
 from lfr.defenses import Defense
 from lfr.models import Backbone
+from lfr.problems import Problem
 from lfr.runtime.resources import DEVICE_PATTERN
 
 _PACKAGE = Path(__file__).parents[1]
@@ -38,8 +39,12 @@ GROUPS: dict[str, type[Settings]] = {
     "defense": Defense,
     "protocol": Protocol,
 }
+#: All that a command chooses. Tables keep the problems apart, so that one is no factor of theirs.
+CHOICES: dict[str, type[Settings]] = GROUPS | {"problem": Problem}
 #: Keys of a group's YAML that its class does not take: other keys interpolate from them.
 CARRIED = {"dataset": {"released_adjacency"}, "protocol": {"d", "threshold", "rank", "cut"}}
+#: The dataset's settings that divide its nodes. The others say where and how it is read.
+DIVIDING = ("dataset.split", "dataset.train_share", "dataset.val_share", "dataset.random_split")
 #: How a choice is shown. No result depends on these.
 CARD = ("title", "colour", "citation")
 
@@ -96,7 +101,7 @@ class Additions(Settings):
 
 
 class Options(Settings):
-    """The keys outside the five groups."""
+    """The keys outside the groups."""
 
     seed: Seed
     split_seed: Seed
@@ -131,7 +136,7 @@ def _explain(error: ValidationError, prefix: str, kind: type[BaseModel]) -> str:
     depth = 1 if holder is kind else 2
     key = ".".join(filter(None, [prefix, *location[:depth]]))
     if first["type"] == "extra_forbidden":
-        return unknown_key(key, [*holder.model_fields, *([] if prefix else GROUPS)])
+        return unknown_key(key, [*holder.model_fields, *([] if prefix else CHOICES)])
     if first["type"] == "missing":
         return f"{key} is required. Add {key}=... to the command."
     if first["type"] == "string_pattern_mismatch":
@@ -154,7 +159,7 @@ def validated(kind: type[Model], values: Mapping[str, Any], prefix: str = "") ->
 
 
 def class_named(group: str, target: Any) -> type[Settings]:
-    base = GROUPS[group]
+    base = CHOICES[group]
     try:
         kind = pkgutil.resolve_name(str(target))
     except (ImportError, AttributeError, ValueError) as error:

@@ -55,10 +55,11 @@ class _Predictor:
                     self._known[like][nodes].append(seconds / work(row["settings"]))
 
     def _classes(self, row: Row) -> list[tuple[object, ...]]:
-        return [(keys, row["measure"], *map(row.get, keys)) for keys in self._likeness]
+        return [(keys, *map(row.get, ("measure", "problem", *keys))) for keys in self._likeness]
 
     def __call__(self, cell: Cell) -> float | None:
-        header, growth = cell.header(), getattr(cell, self._group).growth
+        header, method = cell.header(), getattr(cell, self._group)
+        growth = 1 if getattr(method, "basis", None) == "polynomial" else method.growth
         for by_size in filter(None, map(self._known.get, self._classes(header))):
             nearest = min(by_size, key=lambda nodes: abs(math.log(header["nodes"] / nodes)))
             if 1 / FARTHEST <= (ratio := header["nodes"] / nearest) <= FARTHEST:
@@ -92,7 +93,7 @@ def _estimates(
 
 
 def _sizes(cells: Iterable[Cell]) -> dict[str, int]:
-    return {cell.graph.digest[:12]: cell.graph.num_nodes for cell in cells}
+    return {cell.data.digest[:12]: cell.graph.num_nodes for cell in cells}
 
 
 def seconds_left(waiting: Sequence[Cell], finished: Sequence[Row], store: Store) -> float | None:

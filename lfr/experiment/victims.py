@@ -9,7 +9,7 @@ from lfr.attacks.base import Victim
 from lfr.core.graph import Split
 from lfr.defenses import Defense
 from lfr.experiment.cell import Cell
-from lfr.experiment.store import Store
+from lfr.experiment.store import Store, key_of
 from lfr.robustness import DefendedVictim
 from lfr.runtime.resources import free_memory
 from lfr.spectrum.source import Spectra
@@ -17,9 +17,7 @@ from lfr.training import Fit, Task
 
 
 def clean_task(cell: Cell, store: Store, device: torch.device) -> Task:
-    return Task.of(
-        [cell.graph],
-        cell.split,
+    return cell.question.task(
         cell.backbone,
         protocol=cell.protocol,
         seed=cell.options.seed,
@@ -33,9 +31,14 @@ def settled(defense: Defense, cell: Cell, store: Store, task: Task) -> Defense:
     candidates = defense.candidates()
     if len(candidates) == 1:
         return candidates[0]
+    identity = {"tuning": cell.victim_identity(defense)}
+    identity["data"] = [cell.graph.digest, cell.split.digest]
+    task = replace(
+        task, checkpoint=store.checkpoint(key_of(identity), cell.options.checkpoint_seconds)
+    )
     stored = store.arrays(
         "attacks",
-        {"tuning": cell.victim_identity(defense), "data": [cell.graph.digest, cell.split.digest]},
+        identity,
         lambda: {"candidate": np.array(candidates.index(defense.tune(task)[0]))},
     )
     return candidates[int(stored["candidate"])]
@@ -66,6 +69,7 @@ def victim_of(cell: Cell, store: Store, device: torch.device, workers: int = 1) 
         replace(task, checkpoint=checkpoint),
         settle=lambda defense: settled(defense, cell, store, task),
         stack=lambda defense: stack_size(replace(cell, defense=defense), device, workers),
+        question=None if cell.on_nodes else cell.question,
     )
 
 

@@ -3,13 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from itertools import pairwise
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Self
 
 from pydantic import Field
 from torch import Tensor, nn
 
 from lfr.core.graph import Graph
-from lfr.core.settings import Count, NonNegative, Positive, Settings
+from lfr.core.settings import EVERY_PROBLEM, Count, NonNegative, Positive, Settings
 from lfr.models.layers import Drop, Features, Initializer, Linear, Rule, no_dropout
 from lfr.models.propagation import Propagation
 
@@ -28,6 +28,8 @@ class Network(nn.Module, ABC):
     stem_hops: int | None = None
     #: Whether `head` looks at all rows of the stem, and narrows them by itself.
     whole_stem: ClassVar[bool] = False
+    #: [N], on a collection: each node's graph. A network that picks among nodes does so in each.
+    members: Tensor | None = None
 
     def __init_subclass__(cls) -> None:
         if {"stem", "head"} & vars(cls).keys() and "stem_hops" not in vars(cls):
@@ -69,18 +71,26 @@ class Backbone(Settings, ABC):
     stackable: ClassVar[bool] = True
     #: Whether it marks weights with `reweighting`.
     reweighs: ClassVar[bool] = False
-    #: A plug-in may mix all rows, and so the graphs of a collection.
-    problems = ("node", "link")
+    #: About so many tensors of a hidden layer's size are held for each one in a training step.
+    activations_held: ClassVar[float] = 8
+    problems = EVERY_PROBLEM
 
     @property
     def hops(self) -> int:
         """How often one pass calls the propagation operator."""
         return self.layers
 
+    def without_node_classes(self) -> Self:
+        """Itself, for a problem in which its outputs are not each node's logits."""
+        return self
+
     def memory_needed(self, graph: Graph) -> float:
         """Roughly the bytes that a training takes at its peak."""
         hidden = self.hidden if "hidden" in self.effective() else graph.num_classes
-        per_node = (2 + 4 * (self.layers - 1)) * hidden + 4 * self.hops * graph.num_classes
+        per_node = (
+            self.activations_held * max(1, self.layers - 1) * hidden
+            + 4 * self.hops * graph.num_classes
+        )
         floats = graph.num_nodes * per_node + 8 * graph.num_features * hidden
         return 4 * floats + 40 * graph.features.nnz + 150 * graph.num_edges
 

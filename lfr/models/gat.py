@@ -73,5 +73,7 @@ class GAT(AggregatingBackbone):
     lr: Positive = 0.005
     heads: Count = 8
 
+    activations_held = 18
+
     def build(self, features: int, classes: int, init: Initializer) -> Network:
         return GATNetwork(features, classes, self, init)

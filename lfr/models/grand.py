@@ -1,6 +1,7 @@
 """GRAND (Feng et al., 2020): random propagation, and a loss that makes its samples agree."""
 
 from collections.abc import Callable
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -70,10 +71,14 @@ class GRAND(Backbone):
     input_dropout: bool = True
 
     stackable = False
+    activations_held = 55
 
     @property
     def hops(self) -> int:
         return self.steps
+
+    def without_node_classes(self) -> Self:
+        return self.model_copy(update={"consistency": 0.0})
 
     def build(self, features: int, classes: int, init: Initializer) -> Network:
         return GRANDNetwork(features, classes, self, init)

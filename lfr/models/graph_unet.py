@@ -80,13 +80,28 @@ class UNetwork(Network):
             h = propagate.narrowed(self._pooled(h, propagate), propagate.levels[1])
         return convolve(self._up[-1], drop(h), propagate, 1)
 
+    def _best(self, score: Tensor, poolings: int) -> Tensor:
+        """[B, N, 1]: 1 for the nodes that so many poolings leave of each graph."""
+        if (members := self.members) is None:
+            count = score.shape[1]
+            for _ in range(poolings):
+                count = math.ceil(self._ratio * count)
+            return torch.zeros_like(score).scatter_(1, score.topk(count, 1, sorted=False)[1], 1.0)
+        first = torch.searchsorted(members, members)
+        counts = (torch.searchsorted(members, members, right=True) - first).double()
+        for _ in range(poolings):
+            counts = (self._ratio * counts).ceil()
+        order = score.argsort(dim=1, descending=True, stable=True)
+        order = order.gather(1, members[order].argsort(dim=1, stable=True))
+        stays = torch.arange(len(members), device=score.device) - first < counts
+        return torch.zeros_like(score).scatter_(1, order, stays[:, None].expand_as(score).to(score))
+
     def _pooled_compactly(self, h: Tensor, window: Window) -> Tensor:
         """One pooling, on the kept rows alone. Their number reaches the host, so not for a GPU."""
         size, read, finer = h.shape[1], window.levels[1], window.adjacency()
         direction = self.pools[0] / self.pools[0].norm(dim=1, keepdim=True)
         with torch.no_grad():
-            top = matmul(h, direction).tanh().topk(math.ceil(self._ratio * size), 1, sorted=False)
-        mask = torch.zeros_like(h[..., :1]).scatter_(1, top.indices, 1.0)
+            mask = self._best(matmul(h, direction).tanh(), 1)
         is_kept, level = mask.numpy().ravel() > 0, PooledLevel(finer, mask)
         kept = Rows(np.flatnonzero(is_kept), size, h.device)
         wanted = Rows(read.nodes[is_kept[read.nodes]], size, h.device)
@@ -102,13 +117,11 @@ class UNetwork(Network):
 
     def _pooled(self, h: Tensor, propagate: Propagation) -> Tensor:
         """Down through the poolings and up again, with the skip connection."""
-        adjacency, kept, count = propagate.adjacency(), torch.ones_like(h[..., :1]), h.shape[1]
+        adjacency, kept = propagate.adjacency(), torch.ones_like(h[..., :1])
         path: list[tuple[Tensor, PooledLevel]] = []  # each level with the skip that passes over it
         for direction, conv in zip(self.pools, self._down[1:], strict=True):
             score = matmul(h, direction / direction.norm(dim=1, keepdim=True)).tanh()
-            count = math.ceil(self._ratio * count)
-            top = score.detach().masked_fill(kept == 0, -torch.inf).topk(count, 1, sorted=False)
-            kept = torch.zeros_like(kept).scatter_(1, top.indices, 1.0)
+            kept = self._best(score.detach().masked_fill(kept == 0, -torch.inf), len(path) + 1)
             adjacency = level = PooledLevel(adjacency, kept)
             path.append((h, level))
             h = level.convolve(conv, h * score)
@@ -126,6 +139,7 @@ class GraphUNet(Backbone):
     pool_ratio: Annotated[float, Field(gt=0, le=1)] = 0.5
 
     self_loops: ClassVar[float] = SELF_LOOPS
+    activations_held = 15
 
     @property
     def hops(self) -> int:

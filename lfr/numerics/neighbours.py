@@ -1,17 +1,22 @@
 """Each row's most similar other rows, by their dot product."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from lfr.runtime.progress import bar
+from lfr.runtime.randomness import generator
 
 #: From so many rows on, an index takes the place of comparing every pair.
 APPROXIMATE_FROM = 20_000
 SIMILARITIES_AT_ONCE = 2**22
 ROWS_AT_ONCE = 10_000
-#: A graph index with 24 links for each row, over values rounded to 8 bits.
-INDEX, SEARCH_BREADTH = "HNSW24,SQ8", 48
+#: The index has a list for each so many rows, and a row is compared with those of `PROBED` lists.
+LIST_LENGTH, PROBED = 400, 32
+#: From this width on, the lists are scanned in 4-bit codes, and only the best are scored exactly.
+CODED_FROM = 32
 
 
 def exactly(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
@@ -24,26 +29,30 @@ def exactly(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
     return torch.cat([top.values for top in found]), torch.cat([top.indices for top in found])
 
 
-def approximately(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
+def _index(points: np.ndarray) -> Any:
     import faiss  # noqa: PLC0415  Only large graphs need it.
 
-    points = rows.cpu().contiguous().numpy()
-    index = faiss.index_factory(points.shape[1], INDEX, faiss.METRIC_INNER_PRODUCT)
-    index.train(points)
-    parts = np.array_split(points, -(-len(points) // ROWS_AT_ONCE))
-    faiss.omp_set_num_threads(1)  # Threads would insert in another order in every run.
-    try:
-        for part in bar(parts, "indexing"):
-            index.add(part)
-    finally:
-        faiss.omp_set_num_threads(torch.get_num_threads())
-    breadth = faiss.SearchParametersHNSW(efSearch=max(SEARCH_BREADTH, 2 * count))
-    found = [index.search(part, count + 1, params=breadth) for part in bar(parts, "neighbours")]
+    faiss.omp_set_num_threads(torch.get_num_threads())
+    size, width = points.shape
+    lists = max(1, size // LIST_LENGTH)
+    codes, more = f"PQ{width // 2}x4fs,RFlat", ("k_factor_rf", 4)
+    if width < CODED_FROM:  # `max_codes` bounds the work where many rows are equal
+        codes, more = "Flat", ("max_codes", 2 * PROBED * LIST_LENGTH)
+    index = faiss.index_factory(width, f"IVF{lists},{codes}", faiss.METRIC_INNER_PRODUCT)
+    index.train(generator(0, "index").permutation(points)[: max(ROWS_AT_ONCE, 50 * lists)])
+    index.add(points)
+    for name, value in (("nprobe", PROBED), more):
+        faiss.ParameterSpace().set_index_parameter(index, name, value)
+    return index
+
+
+def approximately(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    points = torch.nn.functional.pad(rows.cpu(), (0, rows.shape[1] % 2)).contiguous().numpy()
+    index, parts = _index(points), np.array_split(points, -(-len(points) // ROWS_AT_ONCE))
+    found = [index.search(part, count + 1) for part in bar(parts, "neighbours")]
     values, columns = (torch.as_tensor(np.concatenate(part)) for part in zip(*found, strict=True))
-    # A row of zeros is like no other, which rounding would hide.
-    empty = ~torch.as_tensor(points).any(1)
     unfit = (columns == torch.arange(len(points))[:, None]) | (columns < 0)
-    top = values.masked_fill(unfit | empty[:, None] | empty[columns], -1.0).topk(count, 1)
+    top = values.masked_fill(unfit, -1.0).topk(count, 1)
     return top.values.to(rows.device), columns.gather(1, top.indices).to(rows.device)
 
 

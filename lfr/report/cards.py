@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 import yaml
 
-from lfr.experiment.schema import CARD, CONF, GROUPS
+from lfr.experiment.schema import CARD, CHOICES, CONF
 
 Card = Mapping[str, str | None]
 #: Okabe and Ito's colours, then Tol's muted ones. Each set is safe for colour blindness.
@@ -16,7 +16,7 @@ PALETTE_MORE = ("#117733", "#999933", "#AA4499", "#44AA99", "#CC6677", "#DDCC77"
 
 @functools.cache
 def shipped(group: str) -> dict[str, Card]:
-    files = sorted((CONF / group).glob("*.yaml")) if group in GROUPS else []
+    files = sorted((CONF / group).glob("*.yaml")) if group in CHOICES else []
     nodes = (yaml.safe_load(path.read_bytes()) for path in files)
     return {node["name"]: {key: node.get(key) for key in CARD} for node in nodes}
 

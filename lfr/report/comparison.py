@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 #: With more columns than this, their settings go down the side.
 MOST_COLUMNS = 10
+METRICS = {"accuracy": "Accuracy", "roc_auc": "ROC-AUC"}
 FIGURES = ["mean", "std", "runs", "splits", "gain", "low", "high", "attack_hurts"]
 
 
@@ -56,7 +57,23 @@ def _note(items: Sequence[Compared], fixed: Sequence[str], common: Mapping[str, 
 
 
 def comparison(results: Results, layout: Layout | None = None) -> Table:
-    layout, items = layout or Layout(), compared(results)
+    """A table for each problem, one below the other, and one CSV."""
+    found = [one for one in (results, *results.others.values()) if one.find()] or [results]
+    first, *rest = tables = [_of_one_problem(one, layout or Layout()) for one in found]
+    below = [part for table in rest for part in table.parts()]
+    below = [replace(part, name=f"{part.name}_{n}", sequel=()) for n, part in enumerate(below, 2)]
+    records = pd.concat([table.frame() for table in tables])
+    return replace(first, sequel=[*first.sequel, *below], records=records)
+
+
+def caption(results: Results) -> str:
+    metric = METRICS.get(results.metric, results.metric)
+    problem = results.cards.title("problem", results.problem)
+    return metric if results.problem == "node" else f"{problem}: {metric}"
+
+
+def _of_one_problem(results: Results, layout: Layout) -> Table:
+    items = compared(results)
     across = list(layout.columns)
     down = [factor for factor in dict.fromkeys([*layout.rows, *GROUPS]) if factor not in across]
     factors = [*down, *across]
@@ -69,7 +86,7 @@ def comparison(results: Results, layout: Layout | None = None) -> Table:
 
     def column(item: Compared) -> str:
         apart = [*factors, *item.shown] if wide else factors
-        return ", ".join(item.label(factor, apart) for factor in across) or "Accuracy"
+        return ", ".join(item.label(factor, apart) for factor in across) or caption(results)
 
     baselines, undefended = Baselines(results, layout.baseline), Baselines(results)
     if items and layout.baseline != "none" and not results.find(defense=layout.baseline):
@@ -130,11 +147,11 @@ def comparison(results: Results, layout: Layout | None = None) -> Table:
     note += _note(items, fixed, common) if items else ""
     return Table(
         "comparison",
-        "Accuracy",
+        caption(results),
         entries,
         note.strip(),
         columns=order,
         sequel=[gained] if gains else [],
-        records=frame,
+        records=frame.assign(problem=results.problem, metric=results.metric),
         **shared,
     )

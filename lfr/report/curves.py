@@ -3,6 +3,7 @@
 from collections import defaultdict
 from operator import itemgetter
 
+from lfr.report.comparison import caption
 from lfr.report.factors import compared
 from lfr.report.table import Table, summarise
 from lfr.report.variants import Results
@@ -40,6 +41,8 @@ def budget_curves(results: Results) -> Curves:
         for method, points in lines.items():
             if (*origins[title], method) in clean:
                 points.setdefault(0.0, clean[*origins[title], method])
+    for other in results.others.values():
+        curves |= {f"{caption(other)}\n{t}": lines for t, lines in budget_curves(other).items()}
     return {
         t: dict(sorted(lines.items(), key=lambda i: i[0][0] != "none"))
         for t, lines in curves.items()

@@ -16,7 +16,8 @@ HASHES = {"data": "dataset", "split": "dataset", "flips": "attack"}
 
 
 def _factor(key: str) -> str:
-    return "defense" if key.startswith(OWN) else HASHES.get(key, key.partition(".")[0])
+    group = HASHES.get(key, key.partition(".")[0])
+    return "defense" if key.startswith(OWN) else "dataset" if group == "problem" else group
 
 
 def _is_hash(key: str) -> bool:

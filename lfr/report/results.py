@@ -28,6 +28,11 @@ def _settings(rows: Sequence[Row]) -> pd.DataFrame:
     )
 
 
+def _problems(rows: Sequence[Row]) -> pd.DataFrame:
+    table = pd.DataFrame(rows, columns=["problem", "metric"], dtype=object)
+    return table.where(table.notna(), pd.Series({"problem": "node", "metric": "accuracy"}), axis=1)
+
+
 def results_table(rows: Sequence[Row]) -> pd.DataFrame:
     """With a column for each setting that differs among the rows."""
     table = pd.DataFrame(rows, columns=[*LEADING, *DETAILS]).astype({"flips": "Int64"})
@@ -37,7 +42,7 @@ def results_table(rows: Sequence[Row]) -> pd.DataFrame:
     )
     chosen = pd.DataFrame([row.get("chosen", {}) for row in rows]).add_prefix("chosen.")
     timings = pd.DataFrame([row.get("timings", {}) for row in rows]).add_suffix("_seconds")
-    parts = [table[LEADING], settings[differing], chosen, timings, table[DETAILS]]
+    parts = [table[LEADING], settings[differing], chosen, timings, table[DETAILS], _problems(rows)]
     return pd.concat(parts, axis=1).sort_values([*CELL, "split_seed", "seed", "key"])
 
 
@@ -59,16 +64,17 @@ def summary(rows: Sequence[Row]) -> str:
     rows = [row for row in rows if row["measure"] == "accuracy"]
     if not rows:
         return "\n".join(lines)
-    table = pd.DataFrame(rows, columns=LEADING)
+    table = pd.DataFrame(rows, columns=LEADING).join(_problems(rows))
     settings = _settings(rows)
+    names = [*CELL, *["problem", "metric"] * any("problem" in row for row in rows)]
     # A setting is shown only if the names of the choices do not already imply it.
     swept = [
         name
         for name in settings
-        if settings[name].astype(str).groupby([table[key] for key in CELL]).nunique().max() > 1
+        if settings[name].astype(str).groupby([table[key] for key in names]).nunique().max() > 1
     ]
     table[swept] = settings[swept].fillna("").astype(str)
-    pooled = table.groupby([*CELL, *swept, "status"], sort=False, as_index=False).agg(
+    pooled = table.groupby([*names, *swept, "status"], sort=False, as_index=False).agg(
         accuracy=("accuracy", "mean"),
         std=("accuracy", "std"),
         runs=("seed", "size"),

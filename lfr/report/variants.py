@@ -11,8 +11,8 @@ from typing import Any
 from omegaconf import OmegaConf
 
 from lfr.core.settings import LATER
-from lfr.experiment.inputs import DIVIDING, file_flips
-from lfr.experiment.schema import CONF, GROUPS, built_in_keys, class_named
+from lfr.experiment.inputs import file_flips
+from lfr.experiment.schema import CONF, DIVIDING, GROUPS, built_in_keys, class_named
 from lfr.experiment.store import Row
 from lfr.report.cards import Cards
 
@@ -99,6 +99,9 @@ class Variant:
     def overrides(self) -> dict[str, Any]:
         """Where it departs from the shipped configuration."""
         shipped = _shipped(tuple(map(self.name, GROUPS)))
+        shipped = shipped | {
+            f"problem.{k}": v for k, v in _yaml("problem", self.name("problem")).items()
+        }
         return {
             key: value
             for key, value in self.settings.items()
@@ -155,12 +158,22 @@ def label(variant: Variant, rivals: Iterable[Variant], implied: Iterable[str] = 
 
 
 class Results:
-    """All stored rows, as variants that are found by their names."""
+    """One problem's stored rows, as variants that are found by their names.
 
-    def __init__(self, rows: Iterable[Row], cards: Cards | None = None) -> None:
-        self.cards = cards or Cards()
-        grouped, spellings = defaultdict(list), {}
+    The other problems' are in `others`, so that no table can take one metric for another.
+    """
+
+    def __init__(
+        self, rows: Iterable[Row], cards: Cards | None = None, problem: str = "node"
+    ) -> None:
+        self.cards, self.problem = cards or Cards(), problem
+        grouped, spellings, by_problem = defaultdict(list), {}, defaultdict(list)
         for row in rows:
+            by_problem[row.get("problem", "node")].append(row)
+        own = by_problem.pop(problem, [])
+        self.metric = own[0].get("metric", "accuracy") if own else "accuracy"
+        self.others = {name: Results(by_problem[name], cards, name) for name in sorted(by_problem)}
+        for row in own:
             names = (row["measure"], *(row.get(group, "") for group in GROUPS))
             content = _content(row)
             same = row["settings"], row["method_versions"], content

@@ -13,7 +13,7 @@ from torch import Tensor
 from lfr.attacks import Attack, GlobalAttack, Scene, TargetedAttack
 from lfr.core.errors import InputError
 from lfr.core.graph import Flips, Graph
-from lfr.robustness.threat import Threat, check_budget
+from lfr.robustness.threat import Threat, check_budget, check_held_out
 from lfr.robustness.victim import TargetOutcome, Victim, edge_counts
 from lfr.runtime.cache import Arrays
 from lfr.runtime.progress import bar
@@ -72,6 +72,7 @@ def _scene(victim: Victim, attack: Attack, threat: Threat) -> Scene:
         victim.device,
         threat.checkpoint,
         threat.insertable(),
+        question=victim.question,
     )
     known = victim.undefended() if attack.victim == "undefended" else victim
     what = f"{type(attack).__name__} on {victim.graph.num_nodes} nodes"
@@ -87,9 +88,11 @@ def _scene(victim: Victim, attack: Attack, threat: Threat) -> Scene:
     )
 
 
-def _check(attack: Attack, graph: Graph, attacked: Attacked) -> Attacked:
+def _check(attack: Attack, victim: Victim, attacked: Attacked) -> Attacked:
     for flips, target in zip_longest(attacked.flips, attacked.targets):
-        check_budget(attack, graph, flips, target)
+        check_budget(attack, victim.graph, flips, target)
+        if victim.question:
+            check_held_out(attack, victim.question, flips)
     return attacked
 
 
@@ -107,10 +110,10 @@ def find_flips(victim: Victim, attack: Attack, threat: Threat, keep: Keep = _afr
         else:
             raise InputError("An attack must subclass GlobalAttack or TargetedAttack.")
         attacked = Attacked(flips, targets, time.perf_counter() - started)
-        return _check(attack, victim.graph, attacked).as_arrays()
+        return _check(attack, victim, attacked).as_arrays()
 
     # Once more, for flips that were kept before anything checked them.
-    return _check(attack, victim.graph, Attacked.from_arrays(keep(compute)))
+    return _check(attack, victim, Attacked.from_arrays(keep(compute)))
 
 
 def _shortfalls(attack: Attack, graph: Graph, attacked: Attacked) -> list[str]:
@@ -125,6 +128,8 @@ def _shortfalls(attack: Attack, graph: Graph, attacked: Attacked) -> list[str]:
         made = zip(targets, attacked.flips, strict=True)
         if short := sum(len(flips) < attack.budget_for(graph, node) for node, flips in made):
             notes.append(f"no allowed flip left for {short} target(s)")
+    elif graph.members is not None and attack.victim:
+        pass  # It leaves the training graphs alone, and any test graph that is wrong already.
     elif isinstance(attack, GlobalAttack) and len(attacked.flips[0]) < (attack.budget(graph) or 0):
         notes.append(f"only {len(attacked.flips[0])} of {attack.budget(graph)} flips were made")
     return notes

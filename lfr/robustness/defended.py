@@ -18,6 +18,7 @@ from lfr.defenses import Defense, NoDefense
 from lfr.defenses.base import Relaxation
 from lfr.models.layers import Features
 from lfr.models.weighted import WeightedGraph
+from lfr.problems import Question
 from lfr.robustness.victim import Prediction, TargetOutcome, Victim, agree, on_whole_edges
 from lfr.runtime.progress import Checkpoint, bar
 from lfr.training import Fit, Task
@@ -51,8 +52,10 @@ class DefendedVictim(Victim):
         *,
         settle: Callable[[Defense], Defense] = lambda defense: defense,
         stack: Callable[[Defense], int] = lambda defense: 1,
+        question: Question | None = None,
     ) -> None:
         super().__init__(graph, split, task.device)
+        self.question = question
         self.defense, self.task, self._settle, self._stack = defense, task, settle, stack
 
     @cached_property
@@ -79,7 +82,9 @@ class DefendedVictim(Victim):
 
     @cached_property
     def _undefended(self) -> "DefendedVictim":
-        return DefendedVictim(self.graph, self.split, NoDefense(), self.task)
+        return DefendedVictim(
+            self.graph, self.split, NoDefense(), self.task, question=self.question
+        )
 
     def undefended(self) -> Victim:
         return self if type(self.defense) is NoDefense else self._undefended

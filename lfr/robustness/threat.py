@@ -3,9 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from lfr.attacks import Attack, GlobalAttack, TargetedAttack
+from lfr.attacks.base import RatedAttack
 from lfr.core.errors import InputError
 from lfr.core.graph import Flips, Graph, PairTest
+from lfr.problems import Question
 from lfr.runtime.progress import Checkpoint
 
 
@@ -34,4 +38,21 @@ def check_budget(attack: Attack, graph: Graph, flips: Flips, target: int | None 
     if budget is not None and len(flips) > budget:
         raise InputError(
             f"{name} made {len(flips)} flips, over its budget of {budget}. Correct it."
+        )
+    if graph.members is not None:
+        first, second = graph.members[flips.pairs.T]
+        if (first != second).any():
+            raise InputError(f"{name} joined two graphs of the collection. Correct it.")
+        made = np.bincount(first, minlength=len(graph.starts) - 1)
+        if isinstance(attack, RatedAttack) and (over := made > attack.budgets(graph)).any():
+            raise InputError(f"{name} is over its budget in graph {over.argmax() + 1}. Correct it.")
+
+
+def check_held_out(attack: Attack, question: Question, flips: Flips) -> None:
+    """Such a flip would give an answer away, or change it."""
+    radix = [question.graph.num_nodes, 1]
+    if np.isin(flips.pairs @ radix, question.held_out @ radix, kind="sort").any():
+        raise InputError(
+            f"{type(attack).__name__} flipped a validation or test pair. Keep it off "
+            "scene.asked.held_out."
         )

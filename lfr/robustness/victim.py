@@ -14,6 +14,7 @@ from lfr.attacks.targets import choose_targets, margins
 from lfr.core.errors import Skipped
 from lfr.core.graph import Flips, Graph, Split
 from lfr.defenses import Defense
+from lfr.problems import Question
 from lfr.runtime.progress import bar
 
 #: A node's logits agree if they differ by less than this share of the largest logit.
@@ -60,6 +61,7 @@ class Victim(ABC):
 
     def __init__(self, graph: Graph, split: Split, device: torch.device) -> None:
         self.graph, self.split, self.device = graph, split, device
+        self.question: Question | None = None  # where it is not about the nodes' classes
         self._relaxed: Relaxed | None = None
 
     @abstractmethod
@@ -110,6 +112,9 @@ class Victim(ABC):
         return self.predict(Flips.of()).logits
 
     def accuracy(self, logits: Tensor, nodes: np.ndarray | None = None) -> float:
+        """On these nodes; or else the problem's metric on the test items."""
+        if self.question and nodes is None:
+            return self.question.score(logits)
         nodes = self.split.test if nodes is None else nodes
         right = logits.argmax(1).numpy()[nodes] == self.graph.labels[nodes]
         return float(right.mean()) if len(nodes) else float("nan")

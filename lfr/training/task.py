@@ -42,6 +42,9 @@ class Task:
     #: Compute every row with the plainest operators. It is slower, and rounds alike in every
     #: release, which the choice of targets and the surrogate rely on.
     all_rows: bool = False
+    #: For links and whole graphs: what to train on, and how many outputs each node has.
+    learning: Callable[["Task"], Objective] | None = None
+    width: int | None = None
     _memory: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -59,6 +62,8 @@ class Task:
         return self._memory[key]
 
     def objective(self) -> Objective:
+        if self.learning:
+            return self.learning(self)
         return NodeClassification(self.graphs[0].labels, self.train, self.val, self.device)
 
     def initializer(self, stage: str, *, fan_out: bool = False) -> Initializer:
@@ -66,7 +71,10 @@ class Task:
 
     def network(self, stage: str = "weights", *, fan_out: bool = False) -> Network:
         graph, init = self.graphs[0], self.initializer(stage, fan_out=fan_out)
-        return self.backbone.build(graph.num_features, graph.num_classes, init).to(self.device)
+        network = self.backbone.build(graph.num_features, self.width or graph.num_classes, init)
+        if graph.members is not None:
+            network.members = torch.as_tensor(graph.members, device=self.device)
+        return network.to(self.device)
 
     def propagation(
         self, adjacencies: Sequence[sp.csr_array] | None = None, weights: Weights = "normalized"

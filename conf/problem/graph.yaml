@@ -1,0 +1,5 @@
+name: graph
+title: Graph classification
+_target_: lfr.problems.GraphProblem
+train_share: 0.8  # of each class's graphs
+val_share: 0.1

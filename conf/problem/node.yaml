@@ -1,0 +1,3 @@
+name: node
+title: Node classification
+_target_: lfr.problems.NodeProblem

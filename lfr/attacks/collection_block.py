@@ -1,0 +1,65 @@
+"""A block on a collection: a candidate lies within one graph, and each graph has its own budget."""
+
+import numpy as np
+
+from lfr.attacks.block import BISECTIONS, Block
+from lfr.core.graph import Flips, Graph
+
+
+class CollectionBlock(Block):
+    """`budgets` [G] take the place of each method's `budget`, which is their sum."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        size: int,
+        focus: np.ndarray,
+        rng: np.random.Generator,
+        budgets: np.ndarray,
+    ) -> None:
+        super().__init__(graph, size, focus, rng)
+        self._starts, self._sizes, self._budgets = graph.starts, np.diff(graph.starts), budgets
+        self._members = np.repeat(np.arange(len(budgets)), self._sizes)
+
+    def _graphs(self) -> np.ndarray:
+        return self._members[self.codes // self._nodes]
+
+    def _best(self, values: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """The places of up to `counts` [G] of each graph's largest positive values."""
+        places = np.flatnonzero(values > 0)
+        graphs = self._graphs()[places]
+        order = np.lexsort((-values[places], graphs))
+        places, graphs = places[order], graphs[order]
+        return places[np.arange(len(places)) - np.searchsorted(graphs, graphs) < counts[graphs]]
+
+    def add(self, pairs: np.ndarray) -> None:
+        """A second end in another graph is replaced by one in the first end's."""
+        first, second = pairs.T
+        own = self._members[first]
+        inside = self._starts[own] + self.rng.integers(self._sizes[own])
+        super().add(
+            np.column_stack([first, np.where(self._members[second] == own, second, inside)])
+        )
+
+    def unit(self, slope: np.ndarray, budget: int) -> np.ndarray:
+        graphs, paid = self._graphs(), self._best(slope, self._budgets)
+        least = np.full(len(self._budgets), np.inf, np.float32)
+        np.minimum.at(least, graphs[paid], slope[paid])
+        return least[graphs]
+
+    def move(self, shares: np.ndarray, budget: int) -> None:
+        graphs, rising = self._graphs(), shares > 0
+        own, values = graphs[rising], shares[rising]
+        low, high = np.outer([0, values.max(initial=0)], np.ones(len(self._budgets)))
+        for _ in range(BISECTIONS):
+            middle = (low + high) / 2
+            over = np.bincount(own, (values - middle[own]).clip(0, 1), len(low)) > self._budgets
+            low, high = np.where(over, middle, low), np.where(over, high, middle)
+        self.shares = (shares - high[graphs]).clip(0, 1).astype(np.float32)
+
+    def commit(self, slope: np.ndarray, budget: int, epoch: int, epochs: int) -> None:
+        made = np.bincount(self._graphs(), self.shares, len(self._budgets))
+        self.shares[self._best(slope, -(-self._budgets * epoch // epochs) - made)] = 1
+
+    def top(self, budget: int) -> Flips:
+        return Flips(self.pairs(self._best(self.shares, self._budgets)))

@@ -1,0 +1,144 @@
+"""A collection of graphs in the raw layout of the TU datasets: text files that count from 1."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from lfr.core.errors import InputError
+from lfr.data.cleaning import Found, Reading, checked
+from lfr.data.limits import check_size
+from lfr.data.options import TableOptions, listed, short
+
+INDICATOR = "_graph_indicator.txt"
+
+
+def _prefix(path: Path) -> Path:
+    """What the files' names begin with. `path` is one of them, their folder, or the one above."""
+    folder = path.parent if path.is_file() else path
+    found = sorted(folder.glob(f"[!.]*{INDICATOR}")) or sorted(folder.glob(f"*/[!.]*{INDICATOR}"))
+    prefixes = [file.with_name(file.name.removesuffix(INDICATOR)) for file in found]
+    named = [prefix for prefix in prefixes if path.name == prefix.name + INDICATOR] or prefixes
+    if len(named) > 1:
+        raise InputError(
+            f"{folder} holds the collections {listed(p.name for p in named)}. Set dataset.path to "
+            f"one's NAME{INDICATOR}."
+        )
+    if not named:
+        raise InputError(
+            f"dataset.path {path} has no NAME{INDICATOR}. dataset.format=tu needs a folder with "
+            "that, NAME_A.txt and NAME_graph_labels.txt."
+        )
+    return named[0]
+
+
+class _Files:
+    def __init__(self, prefix: Path, encoding: str) -> None:
+        self._prefix, self._encoding, self.used = prefix, encoding, list[Path]()
+
+    def path(self, part: str) -> Path:
+        return self._prefix.with_name(f"{self._prefix.name}_{part}.txt")
+
+    def cells(self, part: str, rows: int | None = None, width: int | None = None) -> pd.DataFrame:
+        if not (path := self.path(part)).is_file():
+            raise InputError(f"{path} is missing. A collection in TU's layout needs it.")
+        check_size(path, unpacked_bytes=path.stat().st_size)
+        try:
+            table = pd.read_csv(
+                path, header=None, skipinitialspace=True, na_filter=False, encoding=self._encoding
+            )
+        except (OSError, ValueError, LookupError) as error:
+            raise InputError(
+                f"Cannot read {path}: {short(error, 120)}. It should be {self._encoding} text, as "
+                "dataset.encoding says, with commas between its values."
+            ) from error
+        if width and table.shape[1] != width:
+            raise InputError(
+                f"{path} has {table.shape[1]} value(s) in a row. Give {width}, with no header, "
+                "and commas between them."
+            )
+        if rows is not None and len(table) != rows:
+            unit = part.partition("_")[0]
+            raise InputError(
+                f"{path} has {len(table)} rows for {rows} {unit}s. Give one row for each {unit}, "
+                "with no header."
+            )
+        self.used.append(path)
+        return table
+
+    def numbers(self, part: str, table: pd.DataFrame, largest: int | None = None) -> np.ndarray:
+        """With `largest`, they are ids, and are returned counted from 0."""
+        values = table.apply(pd.to_numeric, errors="coerce").to_numpy(float)
+        fit, wanted = np.isfinite(values), "a number"
+        if largest is not None:
+            fit &= (values >= 1) & (values <= largest) & (values == values.round())
+            wanted = f"a whole number from 1 to {largest}, as TU's layout counts from 1"
+        if not fit.all():
+            row, column = np.argwhere(~fit)[0]
+            raise InputError(
+                f"{self.path(part)}, row {row + 1}: '{short(table.iat[row, column])}' should be "
+                f"{wanted}. Correct it, and leave out any header."
+            )
+        return values if largest is None else values.astype(np.int64) - 1
+
+
+def _one_hot(column: pd.Series) -> sp.csr_array:
+    numbers = pd.to_numeric(column, errors="coerce")
+    values = numbers if numbers.notna().all() else column.astype(str).str.strip()
+    codes = pd.factorize(values, sort=True)[0]
+    return sp.csr_array((np.ones(len(codes)), (np.arange(len(codes)), codes)))
+
+
+def collection(
+    source: str,
+    edges: np.ndarray,
+    features: sp.csr_array | None,
+    members: np.ndarray,
+    labels: np.ndarray,
+    options: TableOptions,
+) -> Reading:
+    """From `edges` [M, 2], each node's graph [N] and each graph's label [G]."""
+    size, order = len(members), np.argsort(members, kind="stable")
+    entries = sp.coo_array((np.ones(len(edges)), tuple(np.argsort(order)[edges].T)), (size, size))
+    # A constant, as degrees would carry the clean edges past an attack.
+    x = np.ones((size, 1)) if features is None else features[order]
+    found = Found(source, entries, x, labels[members[order]], order + 1)
+    found.place = lambda node: f"{source}, graph {members[order[node]] + 1}"
+    found.notes.append(f"{source}: a collection of {len(labels)} graphs")
+    reading = checked(found, options.model_copy(update={"unlabelled": options.unlabelled or ()}))
+    graph = replace(reading.graph, members=members[order], has_features=features is not None)
+    return replace(reading, graph=graph)
+
+
+def read_tu(path: Path, options: TableOptions, *, attributes: bool = True) -> Reading:
+    """The features are the nodes' attributes, and then their labels, one-hot."""
+    files = _Files(prefix := _prefix(path), options.encoding)
+    indicator = files.cells("graph_indicator", width=1)
+    check_size(files.path("graph_indicator"), nodes=(size := len(indicator)))
+    members = files.numbers("graph_indicator", indicator, size)[:, 0]
+    if not (sizes := np.bincount(members)).all():
+        raise InputError(
+            f"{files.path('graph_indicator')} has no node in graph {sizes.argmin() + 1}. Number "
+            "the graphs from 1, with no gap."
+        )
+    labels = files.cells("graph_labels", len(sizes), 1)[0].to_numpy().astype(str)
+    edges = files.numbers("A", files.cells("A", width=2), size)
+    if (across := members[edges[:, 0]] != members[edges[:, 1]]).any():
+        raise InputError(
+            f"{files.path('A')}, row {across.argmax() + 1}: the edge joins two graphs. Number the "
+            f"nodes through the whole collection, by their rows in {prefix.name}{INDICATOR}."
+        )
+    parts = []
+    if attributes and files.path("node_attributes").exists():
+        table = files.cells("node_attributes", size)
+        parts.append(sp.csr_array(files.numbers("node_attributes", table)))
+    if files.path("node_labels").exists():
+        parts += [_one_hot(column) for _, column in files.cells("node_labels", size).items()]
+    features = sp.hstack(parts, format="csr") if parts else None
+    reading = collection(str(prefix), edges, features, members, labels, options)
+    others = [f for f in prefix.parent.iterdir() if f.name.startswith(f"{prefix.name}_")]
+    if unused := sorted(file.name for file in others if file not in files.used):
+        reading.notes.append(f"{prefix}: left unused: {listed(unused)}")
+    return reading

@@ -1,0 +1,11 @@
+"""What is learned: nodes' classes, links, or whole graphs' classes.
+
+Each problem is a split, a readout, a loss and a metric. Everything else is shared.
+"""
+
+from lfr.problems.base import Problem, Question
+from lfr.problems.graph import GraphProblem
+from lfr.problems.link import LinkProblem
+from lfr.problems.node import NodeProblem
+
+__all__ = ["GraphProblem", "LinkProblem", "NodeProblem", "Problem", "Question"]

@@ -1,0 +1,73 @@
+"""What a problem is, and what it becomes on one graph and one split."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+from torch import Tensor
+
+from lfr.core.graph import Graph, Split
+from lfr.core.settings import Settings
+from lfr.models.base import Backbone
+from lfr.training import Task
+
+Part = Literal["train", "val", "test"]
+
+
+@dataclass(frozen=True, eq=False)
+class Question(ABC):
+    """An item is what gets a prediction: a node, a pair of nodes or a graph."""
+
+    graph: Graph  # all that a model, a defense or an attacker may see of the edges
+    split: Split
+
+    @property
+    def held_out(self) -> np.ndarray:
+        """[P, 2], the smaller node first: the pairs that no attack may flip."""
+        return np.zeros((0, 2), np.int64)
+
+    @abstractmethod
+    def task(self, backbone: Backbone, **options: Any) -> Task:
+        """What a defense is given. It holds no answer for a test item."""
+
+    @abstractmethod
+    def logits(self, outputs: Tensor, part: Part = "test") -> Tensor:
+        """[items, C], from a network's outputs [N, ·] on the CPU."""
+
+    @abstractmethod
+    def labels(self, part: Part = "test") -> np.ndarray:
+        """[items]: the column of `logits` that is right."""
+
+    @abstractmethod
+    def nodes(self, chosen: np.ndarray) -> np.ndarray:
+        """Those of the test items in the mask `chosen`."""
+
+    def score(self, outputs: Tensor, part: Part = "test") -> float:
+        """The problem's metric."""
+        right = self.logits(outputs, part).argmax(1).numpy() == self.labels(part)
+        return float(right.mean()) if len(right) else float("nan")
+
+
+class Problem(Settings, ABC):
+    kind: ClassVar[str]  # what a method lists in its `problems`
+    metric: ClassVar[str] = "accuracy"
+
+    def unfit(self, graph: Graph) -> str:
+        """Why this problem has no meaning on this data, if it has none."""
+        return "it is a collection of graphs. Use problem=graph" * (graph.members is not None)
+
+    def refusal(self, graph: Graph, *methods: Settings) -> str:
+        """Why the data or one of the methods does not go with it; empty if all do."""
+        if reason := self.unfit(graph):
+            return f"problem={self.kind} does not suit this dataset: {reason}"
+        for method in methods:
+            if self.kind not in method.problems:
+                name, known = type(method).__name__, " and ".join(method.problems)
+                return f"{name} is defined for problem={known}, and not for problem={self.kind}"
+        return ""
+
+    @abstractmethod
+    def pose(self, graph: Graph, seed: int, node_split: Callable[[], Split]) -> Question:
+        """`node_split` gives the dataset's own split of its nodes."""

@@ -1,0 +1,128 @@
+"""Graph classification. A collection is one batch: its graphs side by side, unjoined."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from pydantic import model_validator
+from torch import Tensor
+
+from lfr.core.errors import InputError
+from lfr.core.graph import Graph, Split
+from lfr.data.base import Share
+from lfr.data.splits import stratified_split
+from lfr.models.base import Backbone
+from lfr.numerics.rows import Rows
+from lfr.numerics.sparse import SparseMatrix
+from lfr.problems.base import Part, Problem, Question
+from lfr.runtime.resources import CPU
+from lfr.training import Task
+from lfr.training.objective import NodeClassification, Stage
+
+log = logging.getLogger(__name__)
+
+
+def _members(graph: Graph) -> np.ndarray:
+    assert graph.members is not None
+    return graph.members
+
+
+class Pooling:
+    """From outputs [..., len(nodes), 2C] to each graph's logits [..., G, C].
+
+    Those are the mean of the first C outputs, plus the sum of the others over a training graph's
+    mean size. It equals a linear layer on the mean and the sum of the last hidden layer.
+    """
+
+    def __init__(
+        self, graph: Graph, nodes: np.ndarray, train: np.ndarray, device: torch.device
+    ) -> None:
+        members = _members(graph)
+        self.graphs, first, rows, sizes = np.unique(members[nodes], True, True, True)
+        self.labels = graph.labels[nodes[first]]
+        entries = np.ones(len(nodes), np.float32), (rows, np.arange(len(nodes)))
+        self._sum = SparseMatrix(sp.csr_array(entries), device)
+        self._sizes = torch.as_tensor(sizes[:, None], dtype=torch.float32, device=device)
+        self._usual = len(train) / len(np.unique(members[train]))
+
+    def __call__(self, outputs: Tensor) -> Tensor:
+        averaged, summed = (self._sum @ outputs).chunk(2, -1)
+        return averaged / self._sizes + summed / self._usual
+
+
+class GraphClassification(NodeClassification):
+    """Cross-entropy on the training graphs, and accuracy on the validation graphs."""
+
+    def __init__(self, task: Task) -> None:
+        graph, device = task.graphs[0], task.device
+        nodes: dict[Stage, np.ndarray] = {"train": task.train, "val": task.val}
+        self.rows = {s: Rows(part, graph.num_nodes, device) for s, part in nodes.items()}
+        self._poolings = {s: Pooling(graph, part, task.train, device) for s, part in nodes.items()}
+        self._train, self._val = (
+            torch.as_tensor(pooling.labels, device=device) for pooling in self._poolings.values()
+        )
+
+    def readout(self, outputs: Tensor, stage: Stage) -> Tensor:
+        return self._poolings[stage](outputs)
+
+
+class GraphQuestion(Question):
+    """Each part of the split is all the nodes of its graphs."""
+
+    @cached_property
+    def poolings(self) -> dict[str, Pooling]:
+        return {
+            part: Pooling(self.graph, getattr(self.split, part), self.split.train, CPU)
+            for part in ("train", "val", "test")
+        }
+
+    def task(self, backbone: Backbone, **options: Any) -> Task:
+        options |= {"learning": GraphClassification, "width": 2 * self.graph.num_classes}
+        return Task.of([self.graph], self.split, backbone.without_node_classes(), **options)
+
+    def logits(self, outputs: Tensor, part: Part = "test") -> Tensor:
+        return self.poolings[part](outputs[getattr(self.split, part)])
+
+    def labels(self, part: Part = "test") -> np.ndarray:
+        return self.poolings[part].labels
+
+    def nodes(self, chosen: np.ndarray) -> np.ndarray:
+        return np.flatnonzero(np.isin(_members(self.graph), self.poolings["test"].graphs[chosen]))
+
+
+class GraphProblem(Problem):
+    """The shares are of each class's graphs. The rest are tested."""
+
+    train_share: Share = 0.8
+    val_share: Share = 0.1
+
+    kind = "graph"
+
+    @model_validator(mode="after")
+    def _leaves_test_graphs(self) -> Self:
+        if self.train_share + self.val_share >= 1:
+            raise ValueError("train_share and val_share must add up to less than 1")
+        return self
+
+    def unfit(self, graph: Graph) -> str:
+        advice = "Use dataset=mutag or proteins, or dataset.format=tu"
+        return f"it is a single graph. {advice}" * (graph.members is None)
+
+    def pose(self, graph: Graph, seed: int, node_split: Callable[[], Split]) -> Question:
+        members = _members(graph)
+        one_each = replace(graph, labels=graph.labels[np.unique(members, return_index=True)[1]])
+        split = stratified_split(one_each, seed, self.train_share, self.val_share, "graph")
+        parts = split.train, split.val, split.test
+        if not all(map(len, parts)):
+            raise InputError("No class has three graphs, to train, validate and test. Add some.")
+        log.info(
+            "Split: %d training, %d validation and %d test graphs, by class, with split_seed=%d",
+            *map(len, parts),
+            seed,
+        )
+        return GraphQuestion(graph, Split(*(np.flatnonzero(np.isin(members, p)) for p in parts)))
