@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lfr.attacks import Attack, GlobalAttack, TargetedAttack
+from lfr.attacks import Attack, GlobalAttack, NoAttack, TargetedAttack
 from lfr.attacks.base import RatedAttack
 from lfr.core.errors import InputError
 from lfr.core.graph import Graph
@@ -25,19 +25,31 @@ from lfr.defenses import LFR, Defense, NoDefense
 from lfr.models import GCN, Backbone
 from lfr.models.foreign import Foreign
 from lfr.models.messages import clear_caches
-from lfr.robustness import DefendedVictim, Threat, Victim
+from lfr.problems import Problem
+from lfr.robustness import Assessment, DefendedVictim, Threat, Victim, assess
 from lfr.robustness.assessment import find_flips
 from lfr.robustness.audit import Audit, audit
 from lfr.robustness.caller import CallerGraph
 from lfr.robustness.deployed import Defended, load, simple_data
 from lfr.robustness.given import GivenModel
+from lfr.robustness.given_data import question_of
 from lfr.robustness.own_model import ModelVictim, Train, steady
 from lfr.robustness.suite import Suite, member_of
 from lfr.runtime.resources import select_device
 from lfr.spectrum.source import Spectra
 from lfr.training import Task
 
-__all__ = ["Audit", "Defended", "Result", "attack", "co_train", "defend", "evaluate", "load"]
+__all__ = [
+    "Audit",
+    "Defended",
+    "Result",
+    "attack",
+    "co_train",
+    "defend",
+    "evaluate",
+    "load",
+    "score",
+]
 
 log = logging.getLogger(__name__)
 
@@ -166,6 +178,44 @@ def attack(
     poisoned = caller.flipped(flips)
     poisoned.flips = torch.as_tensor(flips.pairs)
     return poisoned
+
+
+def score(
+    data: Any,
+    defense: Defense | None = None,
+    method: Attack | None = None,
+    backbone: Backbone | None = None,
+    *,
+    problem: Problem | str = "node",
+    seed: int = 0,
+    split_seed: int = 0,
+    device: str = "auto",
+) -> Assessment:
+    """Split, attack, train and score, as one cell of a sweep does, for any problem.
+
+    The result's `accuracy` and `val_accuracy` hold the problem's metric, its `logits` each node's
+    outputs, and `attacked.flips` the flips. Raises `Skipped` for a pairing that has no meaning.
+
+    Args:
+        data: A graph, which for links needs no `y`. For whole graphs, a list or a PyG dataset of
+            them, each with one label `y`; their nodes are numbered through the collection.
+        defense: By default none.
+        method: The attack. By default none.
+        backbone: By default a GCN.
+        problem: "node", "link" or "graph"; or one from `lfr.problems`, with its settings.
+        seed: Of the weights and the dropout.
+        split_seed: Of the split and of the attack.
+        device: "auto", "cpu", "cuda" or "cuda:N".
+    """
+    defense, method, backbone = defense or NoDefense(), method or NoAttack(), backbone or GCN()
+    question = question_of(data, problem, split_seed, backbone, method, defense)
+    graph, where = question.graph, select_device(device)
+    method.check(graph)
+    defense.check(graph, where)
+    task = question.task(backbone, seed=seed, device=where, spectra=Spectra(where))
+    victim = DefendedVictim(graph, question.split, defense, task, question=question)
+    with torch.enable_grad():
+        return assess(victim, method, Threat(seed=split_seed))
 
 
 def _victim(

@@ -9,7 +9,7 @@ from torch_geometric import nn as pyg
 from torch_geometric.data import Data
 
 from lfr import api
-from lfr.attacks import Mettack
+from lfr.attacks import GRBCD, Mettack
 from lfr.attacks.meta.gradient import MetaGradient
 from lfr.attacks.meta.poisoner import Poisoner, initial_weights
 from lfr.defenses import LFR, NoDefense, ProGNN
@@ -23,6 +23,7 @@ from lfr.spectrum.source import Spectra
 from tests.attacks.test_mettack import all_scores
 from tests.defenses.test_every_defense import DEFENSES
 from tests.helpers import BACKBONES, TINY, random_graph, run, split_of, star_flips, task_of
+from tests.problems.collections import small_graphs
 from tests.spectrum.test_solvers import assert_lowest
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -82,6 +83,8 @@ def test_the_check_passes(tmp_path):
     [
         ["attack=prbcd", "attack.mode=evasion,poisoning", ALL],
         ["attack=prbcd", "backbone=graph_unet", "defense=svd,gnnguard", "defense.variant=paper"],
+        ["problem=link", "attack=random,pgd", "defense=lfr", "defense.basis=eigen,polynomial"],
+        ["attack=nettack_one", "defense=lfr", "defense.basis=polynomial"],
         ["attack=nettack_multi", ALL, "export=true"],
         ["attack=nettack_one", "protocol=released", "defense=lfr_noshare"],
         ["attack=nettack_one,mettack", "attack.evade=middle", "defense=lfr_screen"],
@@ -149,6 +152,16 @@ def test_co_train(where, kind):
     model = getattr(pyg, kind)(30, 8, 2, 3, dropout=0.5, norm="batch_norm").to(where)
     api.co_train(model, data, LFR(d=20), epochs=3, device=str(CUDA))
     assert model(data.x, data.edge_index).device == where
+
+
+@pytest.mark.parametrize("backbone", [GCN, GraphUNet])
+def test_whole_graphs_agree_with_the_cpu(backbone):
+    graphs = small_graphs()
+    for graph in graphs:  # so that no two nodes tie in a pooling
+        graph.x = torch.rand(graph.num_nodes, 2, generator=torch.manual_seed(graph.num_edges))
+    given = graphs, LFR(d=30), GRBCD(), backbone(hidden=8, epochs=3)
+    on_gpu, on_cpu = (api.score(*given, problem="graph", device=str(d)) for d in (CUDA, CPU))
+    torch.testing.assert_close(on_gpu.logits, on_cpu.logits, atol=1e-2, rtol=1e-2)
 
 
 def test_results_are_where_the_data_is():

@@ -47,7 +47,8 @@ def _graph(dataset: Dataset, cache: Path, mirror: Path | None) -> Graph:
 
 @functools.lru_cache(maxsize=64)
 def _question(problem: Problem, dataset: Dataset, graph: Graph, seed: int) -> Question:
-    if problem.unfit(graph):  # The cell is skipped, and needs a split only for its key.
+    if problem.unfit(graph) or (dataset.split and problem.kind != "node"):
+        # The cell is skipped, and needs a split only for a key of its own.
         return NodeQuestion(graph, Split(*np.zeros((3, 0), np.int64)))
     return problem.pose(graph, seed, functools.partial(dataset.divide, graph, seed))
 
@@ -108,7 +109,7 @@ class Cell:
     @property
     def refusal(self) -> str:
         """Why this pairing has no meaning; empty if it has one."""
-        if self.dataset.split and not self.on_nodes:
+        if self.dataset.split and self.problem.kind != "node":
             return (
                 f"dataset.split divides nodes, and problem={self.problem.kind} draws its own split"
             )
@@ -252,7 +253,7 @@ class Cell:
             methods[group] = part.version
             values = self._switches(self.defense) if group == "protocol" else part.effective()
             settings |= {f"{group}.{name}": value for name, value in values.items()}
-        if not self.on_nodes:
+        if not (self.on_nodes or self.dataset.split):
             settings = {key: value for key, value in settings.items() if key not in DIVIDING}
         if "attack.evade" in settings and not self.evaded:
             settings["attack.evade"] = "none"  # with no filter to evade, it is the plain attack

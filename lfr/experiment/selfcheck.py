@@ -96,6 +96,7 @@ DEFENSES: dict[str, Defense] = {
     "gnnguard, paper": GNNGuard(variant="paper"),
     "lfr": LFR(d=10),
     "lfr_noshare": LFR(d=10, share=False),
+    "lfr, polynomial": LFR(d=10, basis="polynomial", order=4),
     "lfr_screen": LFRScreen(min_score=0.1, neighbour_weight=0.25),
     "lfr_robust": LFRRobust(strictness=1, neighbour_weight=1),
 }

@@ -17,10 +17,11 @@ from lfr.report.accuracy_tables import accuracy_tables
 from lfr.report.adaptive import adaptive_table
 from lfr.report.cards import Cards
 from lfr.report.comparison import comparison
-from lfr.report.comparisons import controls, gains, table_8
+from lfr.report.comparisons import controls, gains, polynomial, table_8
 from lfr.report.curves import budget_curves
 from lfr.report.leaderboard import leaderboard
 from lfr.report.measured_tables import measured_tables
+from lfr.report.other_problems import appendix_g
 from lfr.report.page import Picture, page
 from lfr.report.results import results_table, summary, targets_table
 from lfr.report.table import Table
@@ -52,6 +53,7 @@ def all_tables(results: Results) -> dict[str, Table]:
     """By name: the paper's, in its order, and then the others."""
     tables = [*accuracy_tables(results), *measured_tables(results), table_8(results)]
     tables += [gains(results), controls(results), adaptive_table(results), leaderboard(results)]
+    tables += [appendix_g(results), polynomial(results)]
     return {
         t.name: t for t in sorted(tables, key=lambda t: (not t.name.startswith("table"), t.name))
     }

@@ -2,17 +2,18 @@
 
 import warnings
 from collections.abc import Iterator
+from operator import itemgetter
 from statistics import fmean
 from typing import Any
 
 from lfr.report import paper
 from lfr.report.accuracy_tables import CLEAN, Column, Line, lines_of
-from lfr.report.gains import gains, interval_fields
-from lfr.report.statistics import Baselines, context, pooled
-from lfr.report.table import Entry, Table, summarise
-from lfr.report.variants import Results, Variant, label
+from lfr.report.gains import INTERVALS, gains, interval_fields
+from lfr.report.statistics import Baselines, context, paired, pooled
+from lfr.report.table import ABSENT, Entry, Table, summarise
+from lfr.report.variants import Results, Variant, label, preferred, spelled, substance
 
-__all__ = ["controls", "gains", "table_8"]
+__all__ = ["controls", "gains", "polynomial", "table_8"]
 
 
 def _p_value(results: Results, line: Line) -> tuple[float, str] | None:
@@ -56,6 +57,28 @@ def table_8(results: Results) -> Table:
         ] or [Entry(names, "p-value", paper=printed)]
     note = "Two-sided ttest_ind between the runs with and without LFR, averaged over backbones."
     return Table("table_08", "Table 8: t-test on clean accuracy", entries, note)
+
+
+def polynomial(results: Results) -> Table:
+    """Each run of LFR's polynomial form, beside the run that differs from it in that alone."""
+
+    def apart_from_basis(variant: Variant) -> tuple[str, ...]:
+        settings = substance(variant.settings) | {"defense.basis": None, "defense.order": None}
+        return *map(variant.name, ("dataset", "backbone", "attack", "protocol")), spelled(settings)
+
+    variants, entries = preferred(results.find(defense="lfr")), []
+    exact = {apart_from_basis(v): v for v in variants if "defense.basis" not in v.settings}
+    for variant in sorted(variants, key=apart_from_basis):
+        if (other := exact.get(place := apart_from_basis(variant))) and other is not variant:
+            line = dict(zip(("dataset", "backbone", "attack", "protocol"), place, strict=False))
+            settings = label(variant, [], ["defense.basis"])
+            for column, own in (("Eigenvectors", other), ("Polynomial", variant)):
+                fields = summarise(own, itemgetter("accuracy"))
+                entries.append(Entry(line, column, settings=settings, **fields))
+            if gap := paired(variant, other):
+                entries.append(Entry(line, "Difference", settings=settings, **interval_fields(gap)))
+    note = f"The polynomial is this project's approximation. The difference is paired. {INTERVALS}"
+    return Table("polynomial", "LFR's two forms", entries, note, results.cards, ABSENT)
 
 
 def _controls() -> Iterator[tuple[str, str, dict[str, Any], str]]:

@@ -55,6 +55,7 @@ SPREADS_11 = {
 }
 #: The settings that make a defense the one that the paper's columns mean.
 AS_PUBLISHED = {
+    "defense.basis": "eigen",
     "defense.band": "low",
     "defense.filter": "learned",
     "defense.training": "alternating",

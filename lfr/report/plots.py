@@ -1,6 +1,7 @@
 """Figures of whatever was run, and how all figures are drawn and saved."""
 
 import io
+import re
 from collections import defaultdict
 from typing import Any
 
@@ -49,9 +50,11 @@ def gain_chart(table: Table) -> Picture:
     shown: dict[str, dict[str, dict[str, Entry]]] = defaultdict(lambda: defaultdict(dict))
     contexts: dict[Any, str] = {}  # of each line, the one that the table shows
     for entry in table.entries:
-        line, context = entry.line, contexts.setdefault(entry.place[0], entry.context)
+        line, data = entry.line, " ".join(re.findall(r"dataset\.(\S+)", entry.context))
+        context = contexts.setdefault((entry.place[0], data), entry.context)
         if line["protocol"] == "paper" and entry.context == context:
             place = ", ".join(table.cards.title(key, line[key]) for key in ("dataset", "backbone"))
+            place += f"\n{data}" if data else ""  # so that a part does not pass for the whole
             shown[line["attack"]][place].setdefault(str(entry.extra["defense"]), entry)
     places = list(dict.fromkeys(place for by_place in shown.values() for place in by_place))
     defenses = list(

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import product
 
 from lfr.report import paper
@@ -15,6 +16,12 @@ POPULATIONS = {
     "split": "new splits of these graphs, each attacked afresh",
     "graph": "graphs like these, as each has one split",
 }
+
+#: The problems that Appendix G names, each with the attacks and the datasets that judge it.
+APPENDIX_G = (
+    ("link", "link prediction", ("random", "pgd", "grbcd"), paper.DATASETS),
+    ("graph", "graph classification", ("random", "pgd", "grbcd"), ("mutag", "proteins")),
+)
 
 
 @dataclass(frozen=True)
@@ -72,15 +79,17 @@ def _listed(comparisons: Iterable[Names], splits: Mapping[str, list[int]] | None
 
 
 def verdicts(results: Results) -> list[Verdict]:
-    plain, unshared = Baselines(results), Baselines(results, "lfr_noshare")
+    index = cache(Baselines)
 
     def judge(
         claim: str,
         attacks: Sequence[str],
         datasets: Sequence[str] = paper.DATASETS,
-        baselines: Baselines = plain,
+        baseline: str = "none",
         bar: float = 0.0,
+        results: Results = results,
     ) -> Verdict:
+        plain, baselines = index(results, "none"), index(results, baseline)
         gains, hurt = {}, {}
         for dataset, backbone, attack in product(datasets, paper.BACKBONES, attacks):
             variants = Column("", attack, "lfr").variants(results, (dataset, backbone, "paper"))
@@ -106,6 +115,11 @@ def verdicts(results: Results) -> list[Verdict]:
     return [
         *(judge(f"LFR beats its backbone under {paper.title(a)}", [a]) for a in paper.ATTACKS),
         judge("LFR costs no clean accuracy (under one point)", ["none"], bar=-NEGLIGIBLE),
-        judge("Sharing weights beats NoShare under Mettack", ["mettack"], baselines=unshared),
+        judge("Sharing weights beats NoShare under Mettack", ["mettack"], baseline="lfr_noshare"),
         judge("LFR helps under heterophily", ["none", "mettack"], paper.HETEROPHILOUS),
+        *(
+            judge(f"LFR beats its backbone under attack in {words}", attacks, data, results=other)
+            for problem, words, attacks, data in APPENDIX_G
+            if (other := results.others.get(problem))
+        ),
     ]

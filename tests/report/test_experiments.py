@@ -13,6 +13,7 @@ REFERENCE = ROOT / "outputs/reference"
 def test_every_experiment_runs_on_the_demo_and_fills_its_table(tmp_path):
     names = sorted(path.stem for path in (CONF / "experiment").glob("*.yaml"))
     names.remove("reference")  # its cells are the others', on more splits
+    names.remove("appendix_g")  # tests/problems has its table
     names.remove("leaderboard")  # it has a test of its own
     command = [*TINY, "dataset=demo", "backbone.epochs=2", "attack.targets=2"]
     command += ["seed=0,1", "attack.rate=0.05"]
@@ -20,7 +21,7 @@ def test_every_experiment_runs_on_the_demo_and_fills_its_table(tmp_path):
     outcome = run(tmp_path / "out", f"experiment={','.join(names)}", *command, "backbone=gcn")
     assert outcome.status == 0, outcome.text
     tables = [f"table_{number:02}" for number in range(1, 12)]
-    for name in [*tables, "gains", "controls", "theory", "adaptive", "lfr_screen"]:
+    for name in [*tables, "gains", "controls", "theory", "adaptive", "lfr_screen", "polynomial"]:
         frame = pd.read_csv(outcome.out / f"tables/{name}.csv")
         own = frame[frame.dataset == "demo"]
         if name in ("table_01", "table_02"):  # the controls add a line that is partly filled

@@ -1,0 +1,70 @@
+"""A caller's graph or collection of graphs, as a problem's question."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+
+from lfr.core.errors import InputError, Skipped
+from lfr.core.graph import Graph, Split
+from lfr.core.settings import Settings
+from lfr.data.options import TableOptions
+from lfr.data.tensors import attributes, read_data
+from lfr.data.tu import collection
+from lfr.problems import GraphProblem, LinkProblem, NodeProblem, Problem, Question
+from lfr.robustness.caller import CallerGraph
+
+PROBLEMS: dict[str, Problem] = {p.kind: p for p in (NodeProblem(), LinkProblem(), GraphProblem())}
+
+
+def _collection(graphs: Any) -> Graph:
+    if hasattr(graphs, "to_data_list"):
+        graphs = graphs.to_data_list()
+    edges, features, labels, sizes = [], [], [], [0]
+    for number, data in enumerate(graphs):
+        y, ends, x = (getattr(data, name, None) for name in ("y", "edge_index", "x"))
+        if y is None or ends is None or torch.as_tensor(y).numel() != 1 or not data.num_nodes:
+            raise InputError(
+                "problem='graph' takes a list or a dataset of graphs, each with nodes, an "
+                f"edge_index and one label y. Correct item {number}."
+            )
+        if not ((ends >= 0) & (ends < data.num_nodes)).all():
+            raise InputError(f"Graph {number} has an edge to a node that it lacks. Correct it.")
+        edges.append(ends.cpu().numpy().T + sizes[-1])
+        if x is not None:
+            features.append(sp.csr_array(x.detach().cpu().to_dense().float().view(len(x), -1)))
+        labels.append(torch.as_tensor(y).item())
+        sizes.append(sizes[-1] + data.num_nodes)
+    widths, rows = {x.shape[1] for x in features}, sum(x.shape[0] for x in features)
+    if not labels or len(widths) > 1 or rows not in (0, sizes[-1]):
+        raise InputError("Give some graphs, all with x of one width for each node, or all without.")
+    x = sp.vstack(features, format="csr") if features else None
+    members = np.repeat(np.arange(len(labels)), np.diff(sizes))
+    whole = np.concatenate(edges)
+    return collection("data", whole, x, members, np.array(labels), TableOptions()).reported()
+
+
+def _without_labels(data: Any) -> Graph:
+    held = attributes(data, "data")
+    kept = {name: held[name] for name in ("edge_index", "edge_weight", "x") if name in held}
+    size = getattr(data, "num_nodes", None) or len(held["x"])
+    # A reader needs two classes. Nothing about links looks at them.
+    return read_data(kept | {"y": torch.arange(size) % 2}, "data").reported()
+
+
+def question_of(data: Any, problem: Problem | str, seed: int, *methods: Settings) -> Question:
+    """Raises `Skipped` if the problem has no meaning for the data or for one of the methods."""
+    if isinstance(problem, str):
+        if problem not in PROBLEMS:
+            raise InputError(f"problem='{problem}' is unknown. Use 'node', 'link' or 'graph'.")
+        problem = PROBLEMS[problem]
+    if isinstance(problem, GraphProblem | LinkProblem):
+        graph = _collection(data) if problem.kind == "graph" else _without_labels(data)
+        split = Split(*np.zeros((3, 0), np.int64))
+    else:
+        caller = CallerGraph(data, seed)
+        graph, split = caller.graph, caller.split
+    if refusal := problem.refusal(graph, *methods):
+        raise Skipped(refusal)
+    return problem.pose(graph, seed, lambda: split)

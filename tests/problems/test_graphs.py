@@ -1,0 +1,185 @@
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from torch_geometric.nn import global_add_pool, global_mean_pool
+
+from lfr import api
+from lfr.attacks import GRBCD, PGD, RandomFlips
+from lfr.attacks.base import RatedAttack
+from lfr.attacks.block import project
+from lfr.attacks.collection_block import CollectionBlock
+from lfr.attacks.losses import logit_margins
+from lfr.core.errors import InputError
+from lfr.core.graph import Flips
+from lfr.defenses import LFR, NoDefense
+from lfr.experiment.schema import CONF
+from lfr.models import GCN, GraphUNet
+from lfr.models.layers import Features
+from lfr.problems import GraphProblem
+from lfr.robustness import DefendedVictim, assess
+from lfr.robustness.given_data import question_of
+from lfr.runtime.resources import CPU
+from lfr.spectrum.basis import laplacian
+from tests.helpers import TINY, run
+from tests.problems.collections import small_graphs, tu_texts, write_tu
+
+SMALL = GCN(hidden=8, epochs=30)
+THIRDS = GraphProblem(train_share=0.4, val_share=0.2)
+
+
+@pytest.fixture(scope="module")
+def question():
+    return question_of(small_graphs(), THIRDS, 0)
+
+
+def victim_of(question, backbone=SMALL):
+    task = question.task(backbone)
+    return DefendedVictim(question.graph, question.split, NoDefense(), task, question=question)
+
+
+def test_whole_graphs_are_split_by_class_and_test_labels_are_hidden(question):
+    parts = [question.poolings[part].graphs for part in ("train", "val", "test")]
+    assert sorted(np.concatenate(parts)) == list(range(30))
+    assert [np.bincount(part % 2).tolist() for part in parts] == [[6, 6], [3, 3], [6, 6]]
+    assert (question.labels() == parts[2] % 2).all()
+    assert (question.task(SMALL).graphs[0].labels[question.split.test] < 0).all()
+
+
+def test_the_readout_is_pygs_pooling(question):
+    outputs, batch = torch.randn(question.graph.num_nodes, 4), torch.tensor(question.graph.members)
+    usual = len(question.split.train) / 12
+    pooled = (
+        global_mean_pool(outputs[:, :2], batch) + global_add_pool(outputs[:, 2:], batch) / usual
+    )
+    torch.testing.assert_close(question.logits(outputs), pooled[question.poolings["test"].graphs])
+
+
+@pytest.mark.parametrize("backbone", [SMALL, *(GraphUNet(hidden=8, depth=d) for d in (1, 2))])
+def test_a_graph_in_the_batch_gets_what_it_gets_alone(backbone):
+    graphs = small_graphs()
+    for graph in graphs:  # so that no two nodes tie in a pooling
+        graph.x = torch.rand(graph.num_nodes, 2, generator=torch.manual_seed(graph.num_edges))
+    question = question_of(graphs, THIRDS, 0)
+    task = question.task(backbone)
+    network, graph = task.network(), task.graphs[0]
+    together = network(Features(graph.features, 1, CPU), task.propagation())
+    network.members = None
+    for start, stop in itertools.pairwise(graph.starts[:6]):
+        part = graph.subgraph(np.arange(start, stop))
+        alone = network(Features(part.features, 1, CPU), task.propagation([part.adjacency]))
+        torch.testing.assert_close(together[:, start:stop], alone)
+
+
+def test_each_graph_is_filtered_by_its_own_band(question):
+    task, graph = question.task(SMALL), question.graph
+    operator = LFR(d=40, filter="fixed")._second_operator(task, task.propagation())
+    whole = operator(torch.eye(graph.num_nodes)[None], 0, None)[0].numpy()
+    assert not whole[graph.members[:, None] != graph.members].any()
+    for start, part in zip(graph.starts, graph.parts(), strict=False):
+        size, matrix = part.shape[0], laplacian(part).toarray()
+        own, lowest = (
+            whole[start:, start:][:size, :size],
+            np.linalg.eigvalsh(matrix)[: size * 2 // 5],
+        )
+        np.testing.assert_allclose(own @ own, own, atol=1e-5)
+        assert np.trace(own) == pytest.approx(len(lowest), abs=1e-4)
+        assert np.trace(own @ matrix) == pytest.approx(lowest.sum(), abs=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_projection_is_each_graphs_own(question, seed):
+    rng, graph = np.random.default_rng(seed), question.graph
+    budgets = rng.integers(4, size=30)
+    block = CollectionBlock(graph, 500, question.split.test, rng, budgets)
+    block.renew()
+    values, (first, second) = rng.normal(0, 0.5, len(block.codes)), graph.members[block.pairs().T]
+    block.move(values, budgets.sum())
+    assert (first == second).all()
+    for index, budget in enumerate(budgets):
+        own = first == index
+        np.testing.assert_allclose(block.shares[own], project(values[own], budget), atol=1e-5)
+
+
+def test_random_flips_spend_each_graphs_budget(question):
+    (flips,) = assess(victim_of(question), RandomFlips(rate=0.25)).attacked.flips
+    made = np.bincount(question.graph.members[flips.pairs[:, 0]])
+    assert made.tolist() == [graph.num_edges // 2 // 4 for graph in small_graphs()]
+
+
+@pytest.mark.parametrize("kind", [PGD, GRBCD])
+def test_one_flip_a_graph_comes_close_to_brute_force(question, kind):
+    victim, graph, attack = victim_of(question), question.graph, kind(mode="evasion", epochs=20)
+    tested, labels = question.poolings["test"].graphs, torch.tensor(question.labels())
+
+    def margins(pairs):
+        return logit_margins(question.logits(victim.predict(Flips.of(pairs)).logits), labels)
+
+    choices = [[*itertools.combinations(range(*graph.starts[g : g + 2]), 2)] for g in tested]
+    tried = [margins([*filter(None, pairs)]) for pairs in itertools.zip_longest(*choices)]
+    clean, found = margins([]), margins(assess(victim, attack).attacked.flips[0].pairs)
+    counted = (clean > 0) & torch.tensor(attack.budgets(graph)[tested] == 1)
+    assert counted.sum() >= 5
+    best = (clean - torch.stack(tried).amin(0))[counted].sum()
+    assert 0.5 * best <= (clean - found)[counted].sum() <= best + 1e-5
+
+
+class Given(RatedAttack):
+    pairs: tuple
+    problems = ("graph",)
+
+    def perturb(self, scene):
+        return Flips.of(self.pairs)
+
+
+@pytest.mark.parametrize(
+    ("pairs", "message"),
+    [(((0, 50),), "joined two graphs"), (((0, 1), (0, 2), (0, 3)), "over its budget in graph 1")],
+)
+def test_flips_outside_a_graphs_allowance_are_refused(question, pairs, message):
+    with pytest.raises(InputError, match=message):
+        assess(victim_of(question), Given(pairs=pairs))
+
+
+def test_the_command_and_the_api_agree(tmp_path):
+    folder = write_tu(tmp_path / "toy", tu_texts(small_graphs()))
+    command = ["problem=graph", "dataset=files", "dataset.format=tu", f"dataset.path={folder}"]
+    command += ["backbone.hidden=8", "backbone.epochs=30", "attack=random", "defense=lfr"]
+    outcome = run(tmp_path / "out", *command, "defense.d=30", "problem.train_share=0.4")
+    (row,) = outcome.results.itertuples()
+    problem = GraphProblem(train_share=0.4)
+    result = api.score(small_graphs(), LFR(d=30), RandomFlips(), SMALL, problem=problem)
+    assert (row.accuracy, row.val_accuracy) == pytest.approx((result.accuracy, result.val_accuracy))
+    table = pd.read_csv(outcome.out / f"cells/{row.key}/predictions.csv")
+    assert (table.label == 1 - 2 * (table.graph % 2)).all()
+    tested = table[table.split == "test"]
+    assert (tested.label == tested.prediction).mean() == pytest.approx(row.accuracy)
+
+
+def test_every_method_runs_on_a_collection_or_says_why_not(tmp_path):
+    folder = write_tu(tmp_path / "toy", tu_texts(small_graphs()))
+    command = ["problem=graph", "dataset=files", "dataset.format=tu", f"dataset.path={folder}"]
+    command += [
+        *TINY,
+        "backbone.epochs=2",
+        "attack.rate=0.2",
+        "defense.d=20",
+        f"attack.path={folder / 'TOY_A.txt'}",
+    ]
+    for group in ("backbone", "attack", "defense"):
+        names = ",".join(path.stem for path in (CONF / group).glob("*.yaml"))
+        outcome = run(tmp_path / "out", *command, f"{group}={names}")
+        assert outcome.status == 0, outcome.text
+    ran, skipped = (outcome.results.query(f"status == '{word}'") for word in ("ok", "skipped"))
+    assert ran.backbone.nunique() == len([*(CONF / "backbone").glob("*.yaml")])
+    assert set(ran.attack) == {"none", "random", "pgd", "grbcd"}
+    assert set(ran.defense) == {"none", "lfr", "lfr_noshare", "jaccard", "gnnguard"}
+    assert skipped.reason.str.endswith("and not for problem=graph").all()
+
+
+@pytest.mark.parametrize("graphs", [[], small_graphs()[0], [*small_graphs(), 3]])
+def test_the_api_names_what_is_not_a_collection(graphs):
+    with pytest.raises(InputError, match="graphs"):
+        api.score(graphs, problem="graph")

@@ -1,0 +1,152 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from scipy.stats import mannwhitneyu
+from torch_geometric.data import Data
+
+from lfr import api
+from lfr.attacks import GRBCD, PGD, GlobalAttack, NoAttack, RandomFlips
+from lfr.core.errors import InputError, Skipped
+from lfr.core.graph import Flips, Graph
+from lfr.data.cleaning import from_pyg
+from lfr.defenses import LFR, SVD, GNNGuard, Jaccard, NoDefense
+from lfr.experiment.schema import CONF
+from lfr.models import GCN
+from lfr.problems import LinkProblem
+from lfr.problems.link import roc_auc
+from lfr.robustness import DefendedVictim, assess
+from tests.helpers import TINY, random_graph, run
+
+SMALL = GCN(hidden=8, epochs=20)
+
+
+def posed(graph, seed=0, **settings):
+    return LinkProblem(dimensions=8, **settings).pose(graph, seed, None)
+
+
+def victim_of(question, defense=None, backbone=SMALL):
+    task, defense = question.task(backbone), defense or NoDefense()
+    return DefendedVictim(question.graph, question.split, defense, task, question=question)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_auc_is_the_rank_statistic_with_ties(seed):
+    scores = np.random.default_rng(seed).integers(6, size=(2, 25))
+    expected = mannwhitneyu(*scores).statistic / 25**2
+    assert float(roc_auc(torch.tensor(scores.ravel()).float())) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("seed", "degree"), [(0, 4), (1, 4), (2, 40)])
+def test_the_split_holds_out_edges_and_as_many_non_edges(seed, degree):
+    graph = random_graph(seed, degree=degree)
+    question = posed(graph, seed)
+    for part, share in (("val", 0.05), ("test", 0.1)):
+        pairs = getattr(question.split, part)
+        assert len(pairs) == 2 * round(share * graph.num_edges)
+        assert (graph.has_edges(pairs) == question.labels(part)).all()
+    assert len(np.unique(question.held_out, axis=0)) == len(question.held_out)
+    assert not question.graph.has_edges(question.held_out).any()
+    assert question.graph.num_edges + len(question.held_out) // 2 == graph.num_edges
+    assert question.graph.origin is None
+
+
+@pytest.mark.parametrize("attack", ["none", "random", "pgd"])
+def test_no_graph_after_the_split_has_a_held_out_edge(tmp_path, monkeypatch, attack):
+    """Every operator, spectrum, defense and attack reads its edges from some Graph's adjacency."""
+    read, questions, pose = [], [], LinkProblem.pose
+
+    def recording(self, name):
+        value = object.__getattribute__(self, name)
+        if name == "adjacency" and questions:
+            read.append(value)
+        return value
+
+    def posing(*arguments):
+        questions.append(pose(*arguments))
+        return questions[-1]
+
+    monkeypatch.setattr(LinkProblem, "pose", posing)
+    monkeypatch.setattr(Graph, "__getattribute__", recording)
+    monkeypatch.setattr(LinkProblem, "unfit", lambda *_: "")  # it counts the whole graph's edges
+    command = ["problem=link", f"attack={attack}", "defense=none,lfr,jaccard,svd,gnnguard"]
+    command += ["defense.d=20", "defense.rank=5", "defense.cut=0.1", "attack.rate=0.5"]
+    monkeypatch.setattr(Graph, "digest", property(lambda graph: f"{graph.num_nodes} nodes"))
+    outcome = run(tmp_path / "out", *TINY, *command)
+    assert set(outcome.results.status) == {"ok"}, outcome.text
+    (question,) = questions
+    assert len(read) > 20
+    assert not any(matrix[tuple(question.held_out.T)].any() for matrix in read)
+
+
+@pytest.mark.parametrize("defense", [NoDefense(), LFR(d=20)], ids=repr)
+def test_links_that_only_a_leak_could_tell_score_by_chance(defense):
+    pairs = torch.tensor(np.random.default_rng(0).integers(400, size=(2, 800)))
+    graph = from_pyg(Data(torch.eye(400), pairs, y=torch.arange(400) % 2))
+    question, backbone = LinkProblem(test_share=0.3).pose(graph, 0, None), GCN(hidden=32, epochs=40)
+    honest, leaky = (
+        assess(victim_of(q, defense, backbone), NoAttack()).accuracy
+        for q in (question, replace(question, graph=graph))
+    )
+    assert honest == pytest.approx(0.5, abs=0.08)
+    assert leaky > 0.8
+
+
+@pytest.mark.parametrize("kind", [PGD, GRBCD])
+def test_a_gradient_attack_beats_random_flips(kind):
+    victim = victim_of(posed(random_graph(0, nodes=150, degree=8, classes=6, density=0.3)))
+    result = assess(victim, kind(mode="evasion", epochs=15, block_size=2000))
+    flips = assess(victim, RandomFlips()).attacked.flips[0]
+    assert result.accuracy < victim.accuracy(victim.predict(flips).logits) - 0.1
+
+
+class Cheat(GlobalAttack):
+    problems = ("link",)
+
+    def perturb(self, scene):
+        return Flips(scene.split.test[-1:])
+
+
+def test_a_flip_of_a_test_pair_is_refused(graph):
+    with pytest.raises(InputError, match="Cheat flipped a validation or test pair"):
+        assess(victim_of(posed(graph)), Cheat())
+
+
+@pytest.mark.parametrize("defense", [Jaccard(), SVD(rank=5), GNNGuard(cut=0.1)], ids=repr)
+def test_a_task_holds_no_test_pair_and_no_label(graph, defense):
+    question = posed(graph)
+    swapped = replace(question, split=replace(question.split, test=question.split.test[::-1]))
+    first, second = (defense.tune(q.task(SMALL))[1] for q in (question, swapped))
+    assert torch.equal(first.logits, second.logits)
+    assert first.val_accuracy[0] == pytest.approx(question.score(first.logits[0], "val"))
+    assert (question.task(SMALL).graphs[0].labels < 0).all()
+
+
+def test_a_complete_graph_is_skipped():
+    data = Data(torch.eye(6), (1 - torch.eye(6)).nonzero().T)
+    with pytest.raises(Skipped, match="too few edges or non-edges"):
+        api.score(data, problem="link")
+
+
+def test_every_backbone_predicts_links_and_exports_its_scores(tmp_path):
+    names = ",".join(path.stem for path in (CONF / "backbone").glob("*.yaml"))
+    command = ["problem=link", f"backbone={names}", "defense=lfr", "defense.d=20", "export=true"]
+    outcome = run(tmp_path / "out", *TINY, *command, "backbone.epochs=2")
+    assert set(outcome.results.status) == {"ok"}, outcome.text
+    for row in outcome.results.itertuples():
+        table = pd.read_csv(outcome.out / f"cells/{row.key}/predictions.csv").query(
+            "split == 'test'"
+        )
+        edges, others = (table.score[table.label == label] for label in (1, 0))
+        assert mannwhitneyu(edges, others).statistic / len(edges) ** 2 == pytest.approx(
+            row.accuracy
+        )
+    assert "0 to run" in run(tmp_path / "out", *TINY, *command, "backbone.epochs=2").text
+
+
+@pytest.mark.parametrize("defense", [NoDefense(), LFR(d=20, basis="polynomial")], ids=repr)
+def test_coras_links(real, defense):
+    question = LinkProblem().pose(real("cora"), 0, None)
+    assert assess(victim_of(question, defense, GCN(epochs=40)), NoAttack()).accuracy >= 0.88
