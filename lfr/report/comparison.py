@@ -35,6 +35,7 @@ def _common(items: Sequence[Compared]) -> dict[str, Any]:
         key: value
         for key, value in changed.items()
         if all(item.variant.settings.get(key, value) == value for item in items)
+        and not any(key in item.shown for item in items)
         and not key.endswith((".version", ".first_candidates"))
     }
 

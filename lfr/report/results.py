@@ -71,9 +71,9 @@ def summary(rows: Sequence[Row]) -> str:
     swept = [
         name
         for name in settings
-        if settings[name].astype(str).groupby([table[key] for key in names]).nunique().max() > 1
+        if settings[name].map(str).groupby([table[key] for key in names]).nunique().max() > 1
     ]
-    table[swept] = settings[swept].fillna("").astype(str)
+    table[swept] = settings[swept].fillna("-").astype(str)
     pooled = table.groupby([*names, *swept, "status"], sort=False, as_index=False).agg(
         accuracy=("accuracy", "mean"),
         std=("accuracy", "std"),

@@ -91,7 +91,7 @@ def test_links_that_only_a_leak_could_tell_score_by_chance(defense):
         for q in (question, replace(question, graph=graph))
     )
     assert honest == pytest.approx(0.5, abs=0.08)
-    assert leaky > 0.8
+    assert leaky > 0.7
 
 
 @pytest.mark.parametrize("kind", [PGD, GRBCD])

@@ -1,4 +1,7 @@
+import re
+
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from numpy.polynomial.chebyshev import chebval
@@ -69,3 +72,14 @@ def test_it_has_a_table_of_its_own_and_stays_out_of_the_papers(tmp_path):
     assert not (outcome.out / "store/spectra").exists()
     refused = run(tmp_path / "out", *command, "defense.basis=polynomial", "defense.band=high")
     assert "basis=polynomial has only band=low" in refused.text
+
+
+def test_the_two_forms_are_never_pooled(tmp_path):
+    command = [*TINY, "defense=lfr", "defense.d=10", "defense.basis=eigen,polynomial"]
+    outcome = run(tmp_path / "out", *command)
+    assert len(re.findall(r"demo +gcn +none +lfr", outcome.text)) == 2
+    assert "Settings: backbone" in (text := (outcome.out / "tables/comparison.md").read_text())
+    assert text.count("basis=polynomial") == 1
+    table = pd.read_csv(outcome.out / "tables/polynomial.csv").set_index("column")["mean"]
+    by_basis = outcome.results.set_index(outcome.results["defense.basis"].notna()).accuracy
+    assert table["Difference"] == pytest.approx(by_basis[True] - by_basis[False])
