@@ -9,7 +9,7 @@ from lfr.robustness import DefendedVictim, Threat
 from lfr.robustness.assessment import find_flips
 from scripts.benchmark_cases import Bench, Case, generated
 
-EPOCHS = 20
+EPOCHS = 50
 
 
 def defense_at(defense: Defense, nodes: int, bench: Bench) -> Case:

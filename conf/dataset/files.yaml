@@ -3,6 +3,7 @@ name: files
 _target_: lfr.data.Files
 path: null
 format: auto  # or tu: a folder with a collection of graphs, for problem=graph
+labelled: true  # false for a graph without labels, for problem=link
 largest_component: false
 split: null  # a JSON, .npz or .pt file of training, validation and test nodes
 random_split: false  # draw a split, though the graph's file has one

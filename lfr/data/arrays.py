@@ -1,12 +1,15 @@
 """A graph's parts among named arrays."""
 
+from pathlib import Path
+
 import numpy as np
 import scipy.sparse as sp
 
 from lfr.core.errors import InputError
 from lfr.data.cleaning import Found
+from lfr.data.limits import MAX_NODES, check_size
 from lfr.data.named import Named
-from lfr.data.options import TableOptions, Unsettled, listed
+from lfr.data.options import NO_LABELS, TableOptions, Unsettled, listed
 from lfr.data.splits import splits_among
 
 ADJACENCIES = (
@@ -122,7 +125,9 @@ def _label_name(arrays: Named, options: TableOptions) -> str:
     cause = f"{arrays.source} lacks labels: it has no `y` or `labels`, only {listed(arrays.names)}."
     if likely := [n for n in arrays.names if "label" in n.lower() and "edge" not in n.lower()]:
         raise Unsettled(f"{cause} They could be read from '{likely[0]}'.", label_column=likely[0])
-    raise InputError(f"{cause} Save one label per node, or name them with dataset.label_column.")
+    raise InputError(
+        f"{cause} Save one label per node, or name them with dataset.label_column. {NO_LABELS}."
+    )
 
 
 def _names(arrays: Named, usual: tuple[str, ...], fewest: int, most: float) -> np.ndarray | None:
@@ -138,13 +143,29 @@ def _names(arrays: Named, usual: tuple[str, ...], fewest: int, most: float) -> n
     return None
 
 
+def _size(arrays: Named) -> int:
+    """The number of nodes, where no labels give it."""
+    arrays = arrays.afresh()
+    if name := arrays.find(FEATURES, "features") or arrays.find(IDS, "ids"):
+        return int(arrays[name].shape[0])
+    entries = edges_among(arrays, MAX_NODES)[0]
+    is_a_list = entries.shape[0] == MAX_NODES
+    return int(np.max(entries.coords, initial=0) + 1 if is_a_list else entries.shape[0])
+
+
 def found_among(arrays: Named, options: TableOptions) -> Found:
-    source, label_name = arrays.source, _label_name(arrays, options)
-    labels = np.atleast_1d(arrays.dense(label_name).squeeze())
+    source, used = arrays.source, []
+    if options.labelled:
+        label_name = _label_name(arrays, options)
+        labels = np.atleast_1d(arrays.dense(label_name).squeeze())
+        used.append(f"labels from '{label_name}'")
+    else:
+        check_size(Path(source), nodes=(count := _size(arrays)))
+        labels = np.full(count, np.nan)
     size = len(labels)
     ids = _names(arrays, IDS, size, size)
     entries, edge_source = edges_among(arrays, size, ids)
-    features, used = None, [f"edges from {edge_source}", f"labels from '{label_name}'"]
+    features, used = None, [f"edges from {edge_source}", *used]
     if feature_name := arrays.find(FEATURES, "features"):
         features = arrays.numbers(feature_name)
         features = features.reshape(-1, 1) if features.ndim == 1 else features

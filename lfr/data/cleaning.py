@@ -113,7 +113,9 @@ def checked(found: Found, options: TableOptions) -> Reading:
             f"{source} has {size} nodes but labels of shape {labels.shape}. Give one per node."
         )
     x = _features(found, options, warnings)
-    encoded, classes = encode_labels(labels, source, options, warnings, found.place)
+    encoded, classes = np.full(size, UNLABELLED, np.int64), np.zeros(0, np.int64)
+    if options.labelled:
+        encoded, classes = encode_labels(labels, source, options, warnings, found.place)
     adjacency, changed = simplified(entries, source)
     if not adjacency.nnz:
         warnings.append(f"{source} has no edge between two different nodes. Check its edges.")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Sequence
 
 from lfr.data.labels import are_not_classes
-from lfr.data.options import Unsettled, listed
+from lfr.data.options import NO_LABELS, Unsettled, listed
 from lfr.data.sheet import Sheet, number, tidy
 from lfr.data.splits import PART_NAME, PART_OF
 
@@ -145,7 +145,8 @@ def other_labels(sheet: Sheet, cause: str, besides: int | None = None) -> Except
     if likely := [column for column in _likely_labels(sheet) if column != besides]:
         return _ask(sheet, cause, label_column=likely[0])
     return sheet.error(
-        sheet.header_line, f"{cause}. Name a column of classes with dataset.label_column"
+        sheet.header_line,
+        f"{cause}. Name a column of classes with dataset.label_column. {NO_LABELS}",
     )
 
 
@@ -173,7 +174,7 @@ def label_column(sheet: Sheet) -> int:
     return found[0]
 
 
-def possible_ids(sheet: Sheet, label: int) -> dict[int, list[str]]:
+def possible_ids(sheet: Sheet, label: int | None) -> dict[int, list[str]]:
     """All the values of each column that could hold the ids, the likeliest column first."""
     if (given := _given(sheet, "id_column")) is not None:
         columns = [given]

@@ -10,10 +10,10 @@ from lfr.data.cleaning import Found
 from lfr.data.matrices import NATIVE, opened_npz
 from lfr.data.named import Named
 from lfr.data.ogb import found_in_ogb, raw_folder
-from lfr.data.options import TableOptions, Unsettled, listed
+from lfr.data.options import NO_LABELS, TableOptions, Unsettled, listed
 from lfr.data.sheet import is_text
 from lfr.data.splits import json_splits, splits_among
-from lfr.data.tables import found_in_tables
+from lfr.data.tables import found_in_edges, found_in_tables
 from lfr.data.tensors import named_tensors
 
 TENSOR_SUFFIXES = (".pt", ".pth")
@@ -105,11 +105,14 @@ def _in_folder(path: Path, options: TableOptions) -> Found:
         if unused := [file.name for file in others if file != edges]:
             found.warnings.append(f"{folder}: the files {listed(unused)} are left unused.")
         return found
+    if edges and not options.labelled:
+        return found_in_edges(edges, options)
     if nodes or edges:
         missing = "edges" if nodes else "nodes"
         raise InputError(
             f"{folder / missing}.csv is missing. The folder needs nodes.csv and edges.csv, or an "
             f"edge list and a label file. Name another file with dataset.{missing}_file."
+            + (f" {NO_LABELS}." if edges else "")
         )
     if whole := [file for file in files if file.suffix.lower() in (".npz", *TENSOR_SUFFIXES)]:
         raise Unsettled(

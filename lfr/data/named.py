@@ -129,6 +129,10 @@ class Named:
             )
         return found[0] if found else None
 
+    def afresh(self) -> "Named":
+        """The same arrays, to look at without their counting as used."""
+        return Named(self._content, self.source, self._native, self._ignored)
+
     def leave(self, name: str) -> None:
         """Count an array as unused, though it was looked at."""
         self._used.discard(name)

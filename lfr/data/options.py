@@ -11,6 +11,7 @@ from lfr.core.settings import LATER, Settings
 Scale = Literal["none", "standardize", "row"]
 _Read = TypeVar("_Read")
 _MOST_QUESTIONS = 6
+NO_LABELS = "For links alone, add dataset.labelled=false problem=link"
 
 
 class TableOptions(Settings):
@@ -28,6 +29,7 @@ class TableOptions(Settings):
     edges_file: Annotated[str | None, LATER] = None
     random_split: Annotated[bool, LATER] = False  # leave the file's own split unread
     scale_features: Annotated[Scale, LATER] = "none"
+    labelled: Annotated[bool, LATER] = True  # false: look for no labels, as links need none
 
 
 def short(text: object, limit: int = 40) -> str:

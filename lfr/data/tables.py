@@ -53,8 +53,17 @@ class _Nodes:
     feature_columns: list[int] = field(default_factory=list)
 
 
-def _read_nodes(sheet: Sheet, id_at: int, label_at: int, split_at: Sequence[int]) -> _Nodes:
-    nodes = _Nodes(kept={column: [] for column in (label_at, *split_at)})
+def _check_labels(sheet: Sheet, label_at: int, labels: list[str]) -> None:
+    if not sheet.options.label_column and len(set(labels)) < 2 and len(sheet.header) > 2:
+        cause = f"'{sheet.header[label_at]}' has fewer than two classes"
+        raise columns.other_labels(sheet, cause, label_at)
+    if are_not_classes(labels):
+        cause = f"'{sheet.header[label_at]}' holds names or measurements, not classes"
+        raise columns.other_labels(sheet, f"{cause}: most of its values hardly repeat", label_at)
+
+
+def _read_nodes(sheet: Sheet, id_at: int, label_at: int | None, split_at: Sequence[int]) -> _Nodes:
+    nodes = _Nodes(kept={column: [] for column in (label_at, *split_at) if column is not None})
     wanted = columns.feature_columns(sheet, [id_at, *nodes.kept])
     starts, indices, values = array("q", [0]), array("i"), array("d")
     faults: dict[int, tuple[int, str]] = {}
@@ -62,7 +71,7 @@ def _read_nodes(sheet: Sheet, id_at: int, label_at: int, split_at: Sequence[int]
     for line, cells in sheet:
         if not (node := cells[id_at]):
             raise sheet.error(line, "the id is empty. Give every node one")
-        if node.lower().rstrip(":") in TOTALS and not cells[label_at]:
+        if node.lower().rstrip(":") in TOTALS and (label_at is None or not cells[label_at]):
             raise sheet.error(line, f"'{node}' reads like a row of sums. Remove it, or rename it")
         if (first := nodes.lines.setdefault(node, line)) != line:
             raise sheet.error(
@@ -83,13 +92,8 @@ def _read_nodes(sheet: Sheet, id_at: int, label_at: int, split_at: Sequence[int]
         starts.append(len(values))
     if not nodes.lines:
         raise sheet.error(sheet.header_line, "no node follows the header. Add one row for each")
-    labels = list(filter(None, nodes.kept[label_at]))
-    if not sheet.options.label_column and len(set(labels)) < 2 and len(sheet.header) > 2:
-        cause = f"'{sheet.header[label_at]}' has fewer than two classes"
-        raise columns.other_labels(sheet, cause, label_at)
-    if are_not_classes(labels):
-        cause = f"'{sheet.header[label_at]}' holds names or measurements, not classes"
-        raise columns.other_labels(sheet, f"{cause}: most of its values hardly repeat", label_at)
+    if label_at is not None:
+        _check_labels(sheet, label_at, list(filter(None, nodes.kept[label_at])))
     nodes.feature_columns = [column for column in wanted if empty[column] < len(nodes.lines)]
     if faults := {c: fault for c, fault in faults.items() if empty[c] < len(nodes.lines)}:
         raise not_numbers(sheet, faults)
@@ -143,7 +147,7 @@ def found_in_tables(nodes_file: Path, edges_file: Path, options: TableOptions) -
             table.header_line,
             f"there is no column '{min(unknown)}'. Correct dataset.ignore_columns",
         )
-    label_at = columns.label_column(table)
+    label_at = columns.label_column(table) if options.labelled else None
     possible = columns.possible_ids(table, label_at)
     ends = columns.end_columns(edges, list(map(set, possible.values())))
     id_at = columns.id_column(table, possible, {*edges.sample[ends[0]], *edges.sample[ends[1]]})
@@ -160,16 +164,21 @@ def found_in_tables(nodes_file: Path, edges_file: Path, options: TableOptions) -
         raise InputError(
             f"{edges_file} has none of the ids in {nodes_file.name}. Use the same ids."
         )
+    labels = [""] * len(lines) if label_at is None else nodes.kept[label_at]
     found = Found(
         str(nodes_file.parent),
         entries,
         nodes.features,
-        np.array(nodes.kept[label_at] + [""] * added, str),
+        np.array(labels + [""] * added, str),
         np.array(list(positions)),
         feature_names=[table.header[column] for column in nodes.feature_columns],
         place=lambda node: f"{nodes_file}, row {lines[node]}",
     )
-    used = {"ids": [id_at], "labels": [label_at], "features": nodes.feature_columns}
+    used = {
+        "ids": [id_at],
+        "labels": [] if label_at is None else [label_at],
+        "features": nodes.feature_columns,
+    }
     if not options.random_split:
         found.splits = _splits(table, nodes, worded, masks, len(positions))
         used["the split"] = [*worded, *masks]
@@ -180,6 +189,21 @@ def found_in_tables(nodes_file: Path, edges_file: Path, options: TableOptions) -
             f"{added} node(s) of {edges_file.name}, such as '{short(list(positions)[-1])}', are "
             f"not in {nodes_file.name}. They are kept, unlabelled."
         )
+    return found
+
+
+def found_in_edges(edges_file: Path, options: TableOptions) -> Found:
+    """A graph with no node table: its nodes are the ends of its edges."""
+    edges, positions = edge_sheet(edges_file, options), dict[str, int]()
+    ends = columns.end_columns(edges, [])
+    entries = read_edges(edges, ends, positions, None)
+    if not positions:
+        raise edges.error(edges.header_line, "no edge follows the header. Add one row for each")
+    found = Found(
+        str(edges_file), entries, None, np.full(len(positions), ""), np.array([*positions])
+    )
+    weights = [] if (weight_at := columns.weight_column(edges)) is None else [weight_at]
+    found.notes.append(_note(edges, {"ends": ends, "weights": weights}))
     return found
 
 

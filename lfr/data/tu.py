@@ -107,7 +107,9 @@ def collection(
     found = Found(source, entries, x, labels[members[order]], order + 1)
     found.place = lambda node: f"{source}, graph {members[order[node]] + 1}"
     found.notes.append(f"{source}: a collection of {len(labels)} graphs")
-    reading = checked(found, options.model_copy(update={"unlabelled": options.unlabelled or ()}))
+    reading = checked(
+        found, options.model_copy(update={"unlabelled": options.unlabelled or (), "labelled": True})
+    )
     graph = replace(reading.graph, members=members[order], has_features=features is not None)
     return replace(reading, graph=graph)
 

@@ -13,7 +13,12 @@ from torch import Tensor, nn
 from lfr.core.errors import Skipped
 from lfr.core.graph import Graph
 from lfr.core.settings import EVERY_PROBLEM, LATER, Auto, Count, Fraction
-from lfr.defenses.bands import BandPropagation, CollectionPropagation, PolynomialPropagation
+from lfr.defenses.bands import (
+    BandPropagation,
+    CollectionPropagation,
+    PolynomialPropagation,
+    kept_bytes,
+)
 from lfr.defenses.base import Defense, Relaxation, relaxed
 from lfr.models.base import Network
 from lfr.models.layers import Features, Initializer
@@ -109,7 +114,7 @@ class LFR(Defense):
 
     def memory(self, graph: Graph, targeted: bool) -> float:
         if self.basis == "polynomial":
-            return POLYNOMIAL_BYTES * (graph.num_nodes + graph.num_edges / 10)
+            return POLYNOMIAL_BYTES * (graph.num_nodes + graph.num_edges / 10) + kept_bytes(graph)
         percent = float(self.d) if self.band == "low" else 100
         if graph.members is not None:
             sizes = np.bincount(graph.members).astype(float)

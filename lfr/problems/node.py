@@ -31,5 +31,10 @@ class NodeProblem(Problem):
 
     kind = "node"
 
+    def unfit(self, graph: Graph) -> str:
+        return super().unfit(graph) or "it has no labels. Use problem=link" * (
+            not graph.num_classes
+        )
+
     def pose(self, graph: Graph, seed: int, node_split: Callable[[], Split]) -> Question:
         return NodeQuestion(graph, node_split())

@@ -10,7 +10,7 @@ from lfr.core.errors import InputError, Skipped
 from lfr.core.graph import Graph, Split
 from lfr.core.settings import Settings
 from lfr.data.options import TableOptions
-from lfr.data.tensors import attributes, read_data
+from lfr.data.tensors import read_data
 from lfr.data.tu import collection
 from lfr.problems import GraphProblem, LinkProblem, NodeProblem, Problem, Question
 from lfr.robustness.caller import CallerGraph
@@ -45,14 +45,6 @@ def _collection(graphs: Any) -> Graph:
     return collection("data", whole, x, members, np.array(labels), TableOptions()).reported()
 
 
-def _without_labels(data: Any) -> Graph:
-    held = attributes(data, "data")
-    kept = {name: held[name] for name in ("edge_index", "edge_weight", "x") if name in held}
-    size = getattr(data, "num_nodes", None) or len(held["x"])
-    # A reader needs two classes. Nothing about links looks at them.
-    return read_data(kept | {"y": torch.arange(size) % 2}, "data").reported()
-
-
 def question_of(data: Any, problem: Problem | str, seed: int, *methods: Settings) -> Question:
     """Raises `Skipped` if the problem has no meaning for the data or for one of the methods."""
     if isinstance(problem, str):
@@ -60,7 +52,12 @@ def question_of(data: Any, problem: Problem | str, seed: int, *methods: Settings
             raise InputError(f"problem='{problem}' is unknown. Use 'node', 'link' or 'graph'.")
         problem = PROBLEMS[problem]
     if isinstance(problem, GraphProblem | LinkProblem):
-        graph = _collection(data) if problem.kind == "graph" else _without_labels(data)
+        bare = TableOptions(labelled=False, random_split=True)
+        graph = (
+            _collection(data)
+            if problem.kind == "graph"
+            else read_data(data, "data", bare).reported()
+        )
         split = Split(*np.zeros((3, 0), np.int64))
     else:
         caller = CallerGraph(data, seed)

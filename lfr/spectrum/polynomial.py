@@ -9,11 +9,12 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from lfr.numerics.sparse import multiply
+from lfr.runtime.progress import bar
 
 #: The response inside the band is linear between this many learned values.
 KNOTS = 4
 QUADRATURE = 4096
-CPU_PANEL = 32  # columns filtered at a time, so that fewer rows fall out of the cache
+CPU_PANEL = 64  # columns filtered at a time: the fewest that get the faster product
 
 
 def band_coefficients(cut: float, order: int) -> np.ndarray:
@@ -27,14 +28,29 @@ def band_coefficients(cut: float, order: int) -> np.ndarray:
 
 
 def _terms(matrix: Tensor, h: Tensor, order: int) -> Iterator[Tensor]:
-    """T_k(matrix) h for k = 0 to `order`. Each is overwritten two steps later."""
-    yield (previous := h.clone(memory_format=torch.contiguous_format))
+    """T_k(matrix) h for k = 0 to `order`."""
+    yield (previous := h.contiguous())
     yield (current := multiply(matrix, previous))
     for _ in range(order - 1):
-        flat = previous.flatten(0, 1)
-        torch.addmm(flat, matrix, current.flatten(0, 1), beta=-1, alpha=2, out=flat)
-        previous, current = current, previous
+        # 2 M T_k − T_(k−1), in one pass
+        previous, current = current, multiply(matrix, current).lerp_(previous, -1.0)
         yield current
+
+
+def _panels(h: Tensor) -> list[slice]:
+    width = CPU_PANEL if h.is_cpu else h.shape[2]
+    return [slice(start, start + width) for start in range(0, h.shape[2], width)]
+
+
+def each_filtered(matrix: Tensor, coefficients: Tensor, x: Tensor) -> Tensor:
+    """[B, N, M, F]: `x` [B, N, F] under each of M filters [B, M, K], with no gradient."""
+    result = x.new_empty(*x.shape[:2], coefficients.shape[1], x.shape[2])
+    for panel in bar(_panels(x), "filtering the features"):
+        totals = x.new_zeros(coefficients.shape[1], *x[..., panel].shape)
+        for k, term in enumerate(_terms(matrix, x[..., panel], coefficients.shape[2] - 1)):
+            totals.addcmul_(term, coefficients[..., k].T[..., None, None])
+        result[..., panel] = totals.permute(1, 2, 0, 3)
+    return result
 
 
 def _series(
@@ -42,9 +58,7 @@ def _series(
 ) -> tuple[Tensor, Tensor]:
     """Σ c_k T_k h; and each ⟨T_k h, other⟩ as [B, K], or zeros without `other`."""
     result, products = h.new_empty(h.shape), torch.zeros_like(coefficients)
-    width = CPU_PANEL if h.is_cpu else h.shape[2]
-    for start in range(0, h.shape[2], width):
-        panel = np.s_[..., start : start + width]
+    for panel in ((..., columns) for columns in _panels(h)):
         total = h.new_zeros(h[panel].shape)
         partner = None if other is None else other[panel].flatten(1)
         for k, term in enumerate(_terms(matrix, h[panel], coefficients.shape[1] - 1)):

@@ -11,6 +11,7 @@ from lfr import api
 from lfr.attacks import GRBCD, PGD, GlobalAttack, NoAttack, RandomFlips
 from lfr.core.errors import InputError, Skipped
 from lfr.core.graph import Flips, Graph
+from lfr.data import Files
 from lfr.data.cleaning import from_pyg
 from lfr.defenses import LFR, SVD, GNNGuard, Jaccard, NoDefense
 from lfr.experiment.schema import CONF
@@ -150,3 +151,33 @@ def test_every_backbone_predicts_links_and_exports_its_scores(tmp_path):
 def test_coras_links(real, defense):
     question = LinkProblem().pose(real("cora"), 0, None)
     assert assess(victim_of(question, defense, GCN(epochs=40)), NoAttack()).accuracy >= 0.88
+
+
+@pytest.mark.parametrize("layout", ["tables", "list", "arrays", "bare arrays"])
+def test_a_graph_without_labels(tmp_path, graph, layout):
+    (folder := tmp_path / "own").mkdir()
+    x, path = graph.features.toarray(), folder
+    if layout == "tables":
+        pd.DataFrame(x).add_prefix("f").rename_axis("id").to_csv(folder / "nodes.csv")
+        pd.DataFrame(graph.edges, columns=["source", "target"]).to_csv(folder / "edges.csv")
+    elif layout == "list":
+        np.savetxt(path := folder / "friends.txt", graph.edges, "%d", header="who knows whom")
+    else:
+        np.savez(
+            path := folder / "g.npz", edges=graph.edges, **{"x": x} if layout == "arrays" else {}
+        )
+    with pytest.raises(InputError, match=r"dataset\.labelled=false|label_column"):
+        Files(path=path).load()
+    own = Files(path=path, labelled=False).load()
+    assert sorted(np.sort(own.node_ids[own.edges].astype(int)).tolist()) == graph.edges.tolist()
+    assert own.has_features == (layout in ("tables", "arrays"))
+    assert not own.has_features or (own.features.toarray() == x).all()
+    if layout == "list":
+        command = ["dataset=files", f"dataset.path={path}", "dataset.labelled=false", *TINY]
+        outcome = run(
+            tmp_path / "out", *command, "problem=node,link", "attack=pgd", "backbone=gcn,sgc"
+        )
+        assert {*zip(outcome.results.problem, outcome.results.status, strict=True)} == {
+            ("node", "skipped"),
+            ("link", "ok"),
+        }

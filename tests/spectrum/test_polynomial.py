@@ -15,7 +15,7 @@ from lfr.spectrum.polynomial import band_coefficients, filtered
 from tests.helpers import TINY, dense, random_graph, run, star_flips, task_of
 
 
-@pytest.mark.parametrize(("order", "width"), [(1, 3), (7, 40)])
+@pytest.mark.parametrize(("order", "width"), [(1, 3), (7, 70)])
 def test_the_filter_and_its_gradients_are_those_of_the_eigenvectors(order, width):
     operator = laplacian(random_graph(order, isolated=2).adjacency)
     values, vectors = torch.linalg.eigh(dense(operator))
@@ -59,6 +59,14 @@ def test_on_cora_it_passes_what_the_eigenvectors_pass(real):
         assert torch.cosine_similarity(ours.flatten(), (band @ (band.T @ x)).flatten(), 0) > 0.95
 
 
+@pytest.mark.parametrize("kind", ["learned", "fixed"])
+def test_features_that_are_filtered_once_train_alike(graph, monkeypatch, kind):
+    defense = LFR(d=20, basis="polynomial", filter=kind)
+    once = defense.fit(task_of(graph)).logits
+    monkeypatch.setattr("lfr.defenses.bands.MOST_KEPT_FEATURES", 0)
+    torch.testing.assert_close(defense.fit(task_of(graph)).logits, once, atol=1e-4, rtol=1e-4)
+
+
 def test_stacked_graphs_train_as_they_do_alone(graph):
     graphs, defense = [graph, graph.flip(star_flips(graph, 0, 20))], LFR(d=20, basis="polynomial")
     alone = torch.cat([defense.fit(task_of(one)).logits for one in graphs])
@@ -77,7 +85,7 @@ def test_it_has_a_table_of_its_own_and_stays_out_of_the_papers(tmp_path):
 def test_the_two_forms_are_never_pooled(tmp_path):
     command = [*TINY, "defense=lfr", "defense.d=10", "defense.basis=eigen,polynomial"]
     outcome = run(tmp_path / "out", *command)
-    assert len(re.findall(r"demo +gcn +none +lfr", outcome.text)) == 2
+    assert len(re.findall(r"demo {2,}gcn +none +lfr", outcome.text)) == 2
     assert "Settings: backbone" in (text := (outcome.out / "tables/comparison.md").read_text())
     assert text.count("basis=polynomial") == 1
     table = pd.read_csv(outcome.out / "tables/polynomial.csv").set_index("column")["mean"]
