@@ -129,9 +129,48 @@ def leaderboard() -> str:
     return _markdown(["Backbone", "Defense", *figures, "Published evasion / poisoning"], lines)
 
 
+def _side_by_side(rows: pd.DataFrame, columns: list[str], attacks: dict[str, str]) -> str:
+    """A line for each dataset, with the means of two `columns` under each attack."""
+
+    def cell(own: pd.DataFrame) -> str:
+        both = own.set_index("column").reindex(columns).dropna(subset="mean")
+        if len(both) < len(columns):
+            return "not run"
+        return "{:.3f} / {:.3f}".format(*both["mean"]) + f" ({both.runs.min():.0f})"
+
+    lines = [
+        [name, *(cell(own[own.attack == attack]) for attack in attacks)]
+        for name, own in rows.groupby("dataset", sort=False)
+    ]
+    return _markdown(["", *attacks.values()], lines)
+
+
+def appendix_g() -> str:
+    rows = _csv("appendix_g").query("backbone == 'gcn'")
+    rows = rows[rows.settings.str.contains("hidden=32") | (rows.dataset == "cora")]
+    names = {"cora": "Cora's links", "mutag": "MUTAG", "proteins": "PROTEINS"}
+    rows = rows.sort_values("dataset").replace({"dataset": names})
+    return _side_by_side(rows, ["Undefended", "LFR"], {"none": "No attack", "pgd": "`pgd`"})
+
+
+def polynomial() -> str:
+    rows = _csv("polynomial").assign(dataset=lambda rows: rows.dataset.map(paper.title))
+    attacks = {"none": "No attack", "mettack": "Mettack"}
+    return _side_by_side(rows, ["Eigenvectors", "Polynomial"], attacks)
+
+
 TABLES: dict[str, Callable[[], str]] = {
     table.__name__: table
-    for table in (headline, verdicts, verdict_scopes, controls, coverage, leaderboard)
+    for table in (
+        headline,
+        verdicts,
+        verdict_scopes,
+        controls,
+        coverage,
+        leaderboard,
+        appendix_g,
+        polynomial,
+    )
 }
 
 

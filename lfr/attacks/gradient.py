@@ -40,8 +40,9 @@ class GradientAttack(RatedAttack):
         return self.mode == "evasion"
 
     def memory_needed(self, scene: Scene, model: float) -> float:
-        """For a block of up to eight candidates for each flip."""
-        return model + PAIR_BYTES * (scene.graph.num_edges + 8 * self.budget(scene.graph))
+        """For its `block_size`, if it has one, and up to eight candidates for each flip."""
+        candidates = getattr(self, "block_size", 0) + 8 * self.budget(scene.graph)
+        return model + PAIR_BYTES * (scene.graph.num_edges + candidates)
 
     def identity(self) -> dict[str, Any]:
         return super().identity() | {"mode": None}  # both modes use the same flips

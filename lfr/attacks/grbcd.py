@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from lfr.attacks.base import Scene
-from lfr.attacks.gradient import PAIR_BYTES, Goal, GradientAttack, block_for
+from lfr.attacks.gradient import Goal, GradientAttack, block_for
 from lfr.attacks.losses import Loss
 from lfr.core.graph import Flips
 from lfr.core.settings import EVERY_PROBLEM, Count
@@ -22,9 +22,6 @@ class GRBCD(GradientAttack):
     loss: Loss = "tanh_margin"
 
     problems = EVERY_PROBLEM
-
-    def memory_needed(self, scene: Scene, model: float) -> float:
-        return super().memory_needed(scene, model) + PAIR_BYTES * self.block_size
 
     def perturb(self, scene: Scene) -> Flips:
         if not (budget := self.budget(scene.graph)):

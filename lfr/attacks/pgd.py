@@ -8,7 +8,7 @@ from torch import Tensor
 
 from lfr.attacks.base import Scene
 from lfr.attacks.block import Block
-from lfr.attacks.gradient import PAIR_BYTES, Goal, GradientAttack, block_for
+from lfr.attacks.gradient import Goal, GradientAttack, block_for
 from lfr.attacks.losses import Loss
 from lfr.core.graph import Flips
 from lfr.core.settings import EVERY_PROBLEM, Count, Positive
@@ -78,9 +78,6 @@ class PGD(GradientAttack):
     through_reweighting: bool = True
 
     problems = EVERY_PROBLEM
-
-    def memory_needed(self, scene: Scene, model: float) -> float:
-        return super().memory_needed(scene, model) + PAIR_BYTES * self.block_size
 
     def perturb(self, scene: Scene) -> Flips:
         if not (budget := self.budget(scene.graph)):

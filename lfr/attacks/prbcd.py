@@ -5,10 +5,11 @@ from typing import Literal
 import torch
 
 from lfr.attacks.base import Scene
-from lfr.attacks.gradient import PAIR_BYTES, GradientAttack
+from lfr.attacks.gradient import GradientAttack
 from lfr.core.errors import InputError
 from lfr.core.graph import Flips, adjacency_of
 from lfr.core.settings import Count, Positive
+from lfr.runtime.allocator import reusing_memory
 from lfr.runtime.randomness import seeded_torch
 from lfr.runtime.resources import CPU
 
@@ -20,9 +21,6 @@ class PRBCD(GradientAttack):
     epochs: Count = 100
     step_size: Positive = 1000.0
     loss: Literal["tanh_margin", "prob_margin", "margin", "masked"] = "tanh_margin"
-
-    def memory_needed(self, scene: Scene, model: float) -> float:
-        return super().memory_needed(scene, model) + PAIR_BYTES * self.block_size
 
     def perturb(self, scene: Scene) -> Flips:
         from lfr.attacks.pyg_prbcd import ResumingPRBCD  # noqa: PLC0415  It is slow to import.
@@ -47,7 +45,7 @@ class PRBCD(GradientAttack):
             lr=self.step_size,
         )
         # Only the victim is on the device, so every device draws the same blocks.
-        with seeded_torch(scene.seed, "prbcd", CPU):
+        with seeded_torch(scene.seed, "prbcd", CPU), reusing_memory():
             perturbed, _ = attack.attack(
                 torch.empty(graph.num_nodes, 0), edges, labels, budget, test
             )

@@ -54,6 +54,9 @@ class _Files:
                 f"Cannot read {path}: {short(error, 120)}. It should be {self._encoding} text, as "
                 "dataset.encoding says, with commas between its values."
             ) from error
+        filled = table != ""
+        if table.shape[1] > 1:  # a spreadsheet leaves empty rows and columns
+            table = table.loc[filled.any(axis=1), filled.any()]
         if width and table.shape[1] != width:
             raise InputError(
                 f"{path} has {table.shape[1]} value(s) in a row. Give {width}, with no header, "
@@ -82,6 +85,19 @@ class _Files:
                 f"{wanted}. Correct it, and leave out any header."
             )
         return values if largest is None else values.astype(np.int64) - 1
+
+    def categories(self, part: str, rows: int, width: int | None = None) -> pd.DataFrame:
+        """A word among numbers is likelier a slip than one more category."""
+        table = self.cells(part, rows, width)
+        for _, column in table.items():
+            numeric = np.isfinite(pd.to_numeric(column, errors="coerce"))
+            if numeric.any() and (words := ~numeric & (column != "")).any():
+                row = int(words.argmax())
+                raise InputError(
+                    f"{self.path(part)}, row {row + 1}: '{short(column.iloc[row])}' "
+                    "stands among numbers. Correct it, or leave its cell empty."
+                )
+        return table
 
 
 def _one_hot(column: pd.Series) -> sp.csr_array:
@@ -125,7 +141,7 @@ def read_tu(path: Path, options: TableOptions, *, attributes: bool = True) -> Re
             f"{files.path('graph_indicator')} has no node in graph {sizes.argmin() + 1}. Number "
             "the graphs from 1, with no gap."
         )
-    labels = files.cells("graph_labels", len(sizes), 1)[0].to_numpy().astype(str)
+    labels = files.categories("graph_labels", len(sizes), 1).iloc[:, 0].to_numpy().astype(str)
     edges = files.numbers("A", files.cells("A", width=2), size)
     if (across := members[edges[:, 0]] != members[edges[:, 1]]).any():
         raise InputError(
@@ -137,7 +153,7 @@ def read_tu(path: Path, options: TableOptions, *, attributes: bool = True) -> Re
         table = files.cells("node_attributes", size)
         parts.append(sp.csr_array(files.numbers("node_attributes", table)))
     if files.path("node_labels").exists():
-        parts += [_one_hot(column) for _, column in files.cells("node_labels", size).items()]
+        parts += [_one_hot(column) for _, column in files.categories("node_labels", size).items()]
     features = sp.hstack(parts, format="csr") if parts else None
     reading = collection(str(prefix), edges, features, members, labels, options)
     others = [f for f in prefix.parent.iterdir() if f.name.startswith(f"{prefix.name}_")]

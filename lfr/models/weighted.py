@@ -108,7 +108,7 @@ class AdjacencyPropagation(Propagation):
 
     def forward(self, h: Tensor, hop: int, layer_input: Tensor | Features) -> Tensor:
         h = h * self._scale
-        return (self._matrix @ h).add(h, alpha=self._self_loops) * self._scale
+        return (self._matrix @ h).add_(h, alpha=self._self_loops) * self._scale
 
     def adjacency(self) -> Adjacency:
         return self._matrix.without_diagonal()

@@ -31,6 +31,7 @@ def test_the_catalogue_reads_what_pyg_reads(real, mirror, tmp_path, name, folder
         (lambda text: text.replace(", ", ",").rstrip(), "utf-8"),
         (lambda text: text.replace("\n", " \n") + "\n\n", "utf-8"),
         (lambda text: text.replace("\n", ".0\n"), "utf-8"),
+        (lambda text: text.replace("\n", ",\n") + ",\n", "utf-8"),
     ],
 )
 def test_files_as_people_save_them(tmp_path, change, encoding):
@@ -78,4 +79,13 @@ def test_a_collection_is_recognised_and_a_missing_file_is_named(tmp_path):
         Files(path=write_tu(tmp_path, TEXTS)).load()
     (tmp_path / "TOY_graph_labels.txt").unlink()
     with pytest.raises(InputError, match=r"TOY_graph_labels\.txt is missing"):
+        load_tu(tmp_path)
+
+
+@pytest.mark.parametrize("part", ["graph_labels", "node_labels"])
+@pytest.mark.parametrize("word", ["n/a", "NaN", "inf", "#DIV/0!"])
+def test_a_word_among_numbers_is_no_new_category(tmp_path, part, word):
+    first, _, *rest = TEXTS[part].splitlines()
+    write_tu(tmp_path, TEXTS | {part: "\n".join([first, word, *rest])})
+    with pytest.raises(InputError, match=f"{part}.txt, row 2: '{word}' stands among numbers"):
         load_tu(tmp_path)
