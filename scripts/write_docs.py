@@ -59,7 +59,8 @@ def _verdict_lines() -> Iterator[list[str]]:
         interval = f" ({_points(row['low'])} to {_points(row['high'])})" * pd.notna(row["low"])
         scope = f"{row['scope']}. It speaks of {row['population']}." * bool(row["population"])
         scope += f" Left out, as {row['left_out']}." * bool(row["left_out"])
-        yield [row["claim"], row["verdict"], _points(row["gain"]) + interval, scope]
+        gain = _points(row["gain"]) + interval if pd.notna(row["gain"]) else "no comparison counts"
+        yield [row["claim"], row["verdict"], gain, scope]
 
 
 def verdicts() -> str:

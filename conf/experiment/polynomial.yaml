@@ -3,6 +3,7 @@ name: polynomial
 grids:
   - dataset: cora,citeseer
     split_seed: 0,1,2
+    seed: range(5)
     attack: none,mettack
     defense: lfr
     defense.d: 5
