@@ -11,6 +11,7 @@ from torch.nn.functional import normalize, one_hot
 from lfr.core.graph import Graph, digest
 from lfr.models.weighted import WeightedGraph
 from lfr.numerics.neighbours import APPROXIMATE_FROM, most_similar
+from lfr.numerics.neighbours import SIMILARITIES_AT_ONCE as SIMILARITIES_AT_ONCE
 from lfr.runtime.randomness import seeded_torch
 from lfr.runtime.resources import CPU
 

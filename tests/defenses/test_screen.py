@@ -21,7 +21,7 @@ def test_it_removes_edges_between_classes_and_keeps_the_others():
 
 
 def test_neighbours_in_blocks_equal_brute_force(monkeypatch):
-    monkeypatch.setattr(embedding, "SIMILARITIES_AT_ONCE", 500)
+    monkeypatch.setattr("lfr.numerics.neighbours.SIMILARITIES_AT_ONCE", 500)
     points = embedding.centred(torch.randn(70, 5, generator=torch.Generator().manual_seed(0)))
     nearest = torch.cdist(points, points).argsort(1)[:, 1:4]
     expected = torch.zeros(70, 70).scatter_(1, nearest, 1.0)
