@@ -57,10 +57,10 @@ def by_autograd(graph, train, weights, steps):
     return (gradient + gradient.T).numpy()
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_the_exact_meta_gradient_and_its_best_flip_equal_autograds(seed, monkeypatch):
+@pytest.mark.parametrize(("seed", "classes"), [(0, 2), (1, 3), (2, 19)])
+def test_the_exact_meta_gradient_and_its_best_flip_equal_autograds(seed, classes, monkeypatch):
     monkeypatch.setattr(exact, "SCORES_AT_ONCE", 700)
-    graph = random_graph(seed, nodes=90, isolated=2)
+    graph = random_graph(seed, nodes=90, isolated=2, classes=classes)
     train, weights = np.arange(3, 12), initial_weights(graph, seed, 0)
     expected = by_autograd(graph, train, weights, 30)
     gradient = exact.ExactGradient(graph, train, graph.labels, 30, 0.1)(graph.adjacency, *weights)

@@ -56,7 +56,7 @@ def _group_max(v: Any, group: int) -> Any:
 
 
 @_inlined
-def _dot(left: Any, right: Any) -> Any:
+def dot(left: Any, right: Any) -> Any:
     return first(_group_sum(left * right, 16))
 
 
@@ -95,7 +95,7 @@ def fill_block(
     for i in range(len(labels)):
         mixed = _row_product(a_hat, i, z)
         store(a_z, i, mixed)
-        sums[2, i] = _dot(mixed, mixed)
+        sums[2, i] = dot(mixed, mixed)
     for i in range(len(labels)):
         gradient = logits = splat(0.0)
         if labels[i] >= 0:
@@ -104,14 +104,14 @@ def fill_block(
             odds = exp(maximum(shifted - _group_max(shifted, group), splat(LOWEST_EXPONENT)))
             gradient = (odds / _group_sum(odds, group) - load(one_hot, labels[i])) * used
         store(g, i, gradient)
-        sums[0, i] = _dot(gradient, gradient)
-        sums[4, i] = _dot(gradient, logits)
+        sums[0, i] = dot(gradient, gradient)
+        sums[4, i] = dot(gradient, logits)
     for i in range(len(labels)):
         mixed = _row_product(a_hat, i, g)
         store(a_g, i, mixed)
-        sums[1, i] = _dot(mixed, mixed)
-        sums[4, i] += _dot(mixed + mixed, load(a_z, i))
+        sums[1, i] = dot(mixed, mixed)
+        sums[4, i] += dot(mixed + mixed, load(a_z, i))
     for i in range(len(labels)):
         own = load(z, i)
-        sums[3, i] = _dot(own, own)
-        sums[4, i] += _dot(_row_product(a_hat, i, a_g), own)
+        sums[3, i] = dot(own, own)
+        sums[4, i] += dot(_row_product(a_hat, i, a_g), own)
