@@ -4,6 +4,8 @@ import scipy.sparse as sp
 import torch
 
 from lfr.models.layers import Dropout
+from lfr.numerics import fused
+from lfr.numerics.inverse import inverse_of
 from lfr.numerics.sparse import SparseMatrix, block_diagonal
 from lfr.runtime.resources import CPU
 
@@ -33,3 +35,20 @@ def test_dropout_keeps_the_mean_and_drops_its_share(rate):
     dropped = Dropout(rate, np.random.default_rng(0), CPU)(torch.ones(1, 501, 199))
     assert abs((dropped == 0).float().mean() - rate) < 0.01
     assert abs(dropped.mean() - 1) < 0.01
+
+
+@pytest.mark.parametrize("width", [1, 7, 16, 77])
+def test_compiled_products_at_the_entries_match_the_dense_product(width, monkeypatch):
+    monkeypatch.setattr(fused, "pays", lambda *_: True)
+    source = sp.random_array((23, 41), density=0.1, format="csr", rng=width)
+    rng, pattern = torch.Generator().manual_seed(0), SparseMatrix(source, CPU).pattern
+    left, right = torch.randn(23, width, generator=rng), torch.randn(width, 41, generator=rng).T
+    expected = (left @ right.T)[pattern.rows, pattern.columns]
+    torch.testing.assert_close(pattern.sample(left, right), expected)
+
+
+@pytest.mark.parametrize("size", [1, 31, 64, 101])
+def test_the_inverse_from_sparse_factors_matches_the_dense_one(size):
+    half = sp.random_array((size, size), density=0.04, format="csr", rng=size)
+    matrix = half @ half.T + 0.1 * sp.eye_array(size)
+    np.testing.assert_allclose(inverse_of(matrix), np.linalg.inv(matrix.toarray()), atol=1e-5)

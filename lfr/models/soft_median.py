@@ -16,10 +16,25 @@ from lfr.models.base import Network, layer_stack
 from lfr.models.layers import Features, Initializer, transform
 from lfr.models.propagation import Propagation
 from lfr.models.weighted import WeightedGraph
+from lfr.numerics import fused
 from lfr.numerics.sparse import SparseMatrix, multiply, sampled
 from lfr.runtime.resources import require_memory
 
 DENSE_MATRICES = 4
+#: With more entries than this in a mean row, sparse factors fill in too much to pay.
+SPARSE_UP_TO = 8
+
+
+def _inverse(a_hat: SparseMatrix, damping: float) -> Tensor:
+    """(I − cÂ)⁻¹, without a gradient."""
+    pattern, values, size = a_hat.pattern, a_hat.values.detach(), a_hat.pattern.shape[0]
+    if fused.pays(values, size**2) and values.count_nonzero() <= SPARSE_UP_TO * size:
+        from lfr.numerics.inverse import inverse_of  # noqa: PLC0415  Numba is slow to import.
+
+        return torch.from_numpy(inverse_of(sp.eye_array(size) - damping * a_hat.on_host()))
+    system = torch.eye(size, dtype=values.dtype, device=values.device)
+    system[pattern.rows, pattern.columns] -= damping * values
+    return torch.cholesky_inverse(torch.linalg.cholesky(system)).mT.contiguous()
 
 
 class _TopOfInverse(torch.autograd.Function):
@@ -31,9 +46,7 @@ class _TopOfInverse(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, values: Tensor, a_hat: SparseMatrix, damping: float, count: int) -> Any:
         pattern = a_hat.pattern
-        system = torch.eye(pattern.shape[0], dtype=values.dtype, device=values.device)
-        system[pattern.rows, pattern.columns] -= damping * values
-        inverse = torch.cholesky_inverse(torch.linalg.cholesky(system)).mT.contiguous()
+        inverse = _inverse(a_hat, damping)
         columns = inverse.topk(count, 1, sorted=False)[1].sort(1)[0]
         ctx.known = pattern, damping, inverse, columns
         ctx.mark_non_differentiable(columns)

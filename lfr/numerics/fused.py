@@ -22,16 +22,14 @@ def _kernels() -> Any:
     return importlib.import_module("lfr.numerics.kernels")
 
 
-def suits(h: Tensor, multiple: int = 16) -> bool:
+def pays(like: Tensor, values: int) -> bool:
     """The kernels use one core; torch's operators overtake them from three cores on."""
-    return (
-        h.is_cpu
-        and h.dtype == torch.float32
-        and len(h) == 1
-        and h.shape[2] % multiple == 0
-        and h.numel() >= SMALLEST
-        and torch.get_num_threads() <= 2
-    )
+    fits = like.is_cpu and like.dtype == torch.float32
+    return fits and values >= SMALLEST and torch.get_num_threads() <= 2
+
+
+def suits(h: Tensor, multiple: int = 16) -> bool:
+    return len(h) == 1 and h.shape[2] % multiple == 0 and pays(h, h.numel())
 
 
 def _array(h: Tensor) -> np.ndarray:
@@ -81,6 +79,13 @@ def cosines(h: Tensor, pairs: np.ndarray) -> Tensor:
     _kernels().pair_dots(_array(h), *pairs, out.numpy())
     scale = 1 / h.detach()[0].norm(dim=1).clamp(min=1e-12).numpy()
     return out.mul_(torch.from_numpy(scale[pairs[0]] * scale[pairs[1]]))
+
+
+def entry_dots(starts: Tensor, columns: Tensor, left: Tensor, right: Tensor) -> Tensor:
+    """left_i · right_j at each entry (i, j) of a CSR pattern, without a gradient."""
+    out = left.new_empty(len(columns))
+    _kernels().entry_dots(*(_array(part[None]) for part in (starts, columns, left, right, out)))
+    return out
 
 
 class _Tiles:

@@ -129,3 +129,16 @@ def pair_dots(h: np.ndarray, left: np.ndarray, right: np.ndarray, out: np.ndarra
         total = total + swap(total, 4)
         total = total + swap(total, 2)
         out[pair] = first(total + swap(total, 1))
+
+
+@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, _nrt=False)
+def entry_dots(
+    starts: np.ndarray, columns: np.ndarray, left: np.ndarray, right: np.ndarray, out: np.ndarray
+) -> None:
+    """left_i · right_j at each entry (i, j) of a CSR pattern. The rows may have any width."""
+    for row in range(len(left)):
+        for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            column, total = np.uint64(columns[entry]), np.float32(0)
+            for place in range(left.shape[1]):
+                total += left[row, place] * right[column, place]
+            out[entry] = total

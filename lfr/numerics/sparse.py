@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from lfr.core.graph import row_indices
+from lfr.numerics import fused
 from lfr.numerics.rows import linear
 
 warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
@@ -61,8 +62,11 @@ class Pattern:
 
     def sample(self, left: Tensor, right: Tensor) -> Tensor:
         """left_i · right_j at each entry (i, j), without forming the dense product."""
-        zeros = self.filled(left.new_zeros(len(self._indices)))
         left, right = left.flatten(0, -2), right.flatten(0, -2)
+        tracked = torch.is_grad_enabled() and (left.requires_grad or right.requires_grad)
+        if not tracked and fused.pays(left, len(self._indices) * left.shape[1]):
+            return fused.entry_dots(self._starts, self._indices, left, right)
+        zeros = self.filled(left.new_zeros(len(self._indices)))
         return torch.sparse.sampled_addmm(zeros, left, right.T, beta=0).values()
 
     def row_sums(self, values: Tensor) -> Tensor:

@@ -6,9 +6,10 @@ from torch_geometric import nn as pyg
 
 from lfr.core.errors import Skipped
 from lfr.defenses import LFR, SVD, FeaturesOnly, Jaccard, LFRRobust, LFRScreen, NoDefense
-from lfr.models import APPNP, GAT, GCN, GRAND, MLP, RUNG, SAGE, SoftMedian
+from lfr.models import APPNP, GAT, GCN, GRAND, MLP, RUNG, SAGE, SoftMedian, soft_median
 from lfr.models.layers import Features
 from lfr.models.weighted import WeightedGraph
+from lfr.numerics import fused
 from lfr.runtime.resources import CPU
 from tests.helpers import dense, dense_normalized, random_graph, star_flips, task_of
 from tests.robustness.test_assessment import victim_of
@@ -112,7 +113,10 @@ def dense_soft_median(network, graph, a):
     return h
 
 
-def test_soft_median_and_its_edge_gradient_follow_the_formula():
+@pytest.mark.parametrize("compiled", [False, True])
+def test_soft_median_and_its_edge_gradient_follow_the_formula(compiled, monkeypatch):
+    monkeypatch.setattr(fused, "pays", lambda *_: compiled)
+    monkeypatch.setattr(soft_median, "SPARSE_UP_TO", 60)
     torch.manual_seed(0)
     graph = random_graph(0)
     network, logits = built(graph, SoftMedian(hidden=8, neighbours=9))
