@@ -6,6 +6,6 @@ rate: 0.1  # the most flips, as a share of the edges
 adaptive: true  # false attacks the undefended backbone, and transfers the flips
 block_size: 10000
 epochs: 50
-steps: 10  # of unrolled training, for each epoch
-step_size: 0.3
+steps: 6  # of unrolled training, for each epoch
+step_size: 0.6
 loss: tanh_margin  # or prob_margin

@@ -20,8 +20,8 @@ class MetaPGD(RatedAttack):
     adaptive: bool = True  # false attacks the undefended backbone, and transfers the flips
     block_size: Count = 10_000
     epochs: Count = 50
-    steps: Count = 10  # of Adam, for each epoch
-    step_size: Positive = 0.3
+    steps: Count = 6  # of Adam, for each epoch
+    step_size: Positive = 0.6
     loss: Loss = "tanh_margin"
 
     @property
