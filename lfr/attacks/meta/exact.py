@@ -95,9 +95,12 @@ class ExactGradient:
         mixing = sp.hstack([a_hat[:, train], picked], format="csr")
         far = np.diff(mixing.indptr) == 0
         order, near = np.argsort(far, kind="stable"), size - int(far.sum())
-        rows = (torch.cat([t, _times(a_hat, t)], 1) * scale)[order].T
         first, second, scale, a_hat = first[order], second[order], scale[order], a_hat[order]
-        band = _times(sp.csr_array(mixing[order[:near]] * scale[:near].numpy()), rows)
+        rows = t.new_empty(2 * len(train), size)  # in halves, since each copy is large
+        rows[: len(train)] = t.index_select(0, torch.as_tensor(order)).T
+        rows[len(train) :] = _times(a_hat, t).T
+        mixing = sp.csr_array(mixing[order[:near]] * scale[:near].numpy())
+        band = _times(mixing, rows.mul_(scale.T))
         left, right = torch.cat([first, second], 1) * scale, torch.cat([second, first], 1) * scale
         # On the entries of A + I, (R_ij + R_ji) Â_ij is the score without r.
         entries = a_hat[:, order].astype(bool).astype(np.float32)
