@@ -108,6 +108,10 @@ class Defense(Settings):
         test = self.edge_filter(task)
         return lambda graph: relaxed(task, (graph.where(test) if test else graph).adjacency())
 
+    def refuses_transfer(self) -> str:
+        """Why a trained model cannot meet another graph, if that is known before training."""
+        return ""
+
     def transfer(self, fit: Fit, task: Task) -> Fit:
         """Apply a trained model, unchanged, to the task's graph."""
         if not self.predicts_by_propagation:

@@ -111,8 +111,11 @@ class ProGNN(Defense):
     def memory(self, graph: Graph, targeted: bool) -> float:
         return DENSE_MATRICES * 4 * graph.num_nodes**2
 
+    def refuses_transfer(self) -> str:
+        return "Pro-GNN predicts on the graph that it learned, so evasion does not apply"
+
     def transfer(self, fit: Fit, task: Task) -> Fit:
-        raise Skipped("Pro-GNN predicts on the graph that it learned, so evasion does not apply")
+        raise Skipped(self.refuses_transfer())
 
     def fit(self, task: Task) -> Fit:
         run = ProGNNRun(self, task)

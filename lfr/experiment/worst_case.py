@@ -1,5 +1,6 @@
 """A cell whose attack is the suite. Its members' flips are stored as their own cells' would be."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import torch
@@ -20,15 +21,20 @@ from lfr.robustness.suite import (
     run_members,
     weak_signs,
 )
-from lfr.runtime.progress import Checkpoint, bar
+from lfr.runtime.progress import bar
 
 
 def worst_member(
     cell: Cell, suite: Suite, victim: DefendedVictim, store: Store, device: torch.device
 ) -> tuple[Assessment, Row]:
     """The most harmful member's result, and what the row says of all of them."""
-    # One training's progress must not be taken for that of the next member.
-    victim.task = replace(victim.task, checkpoint=Checkpoint())
+    checkpoint = victim.task.checkpoint
+
+    def in_turn() -> Iterator[Member]:
+        for member in bar(suite.members(victim), "attacks"):
+            # One training's progress must not be taken for that of the next member.
+            victim.keep_progress_in(checkpoint.child(member.name))
+            yield member
 
     def flips_of(member: Member) -> Attacked:
         own = replace(cell, attack=member.attack)
@@ -40,8 +46,7 @@ def worst_member(
         other = replace(own, backbone=SOURCE_BACKBONE, defense=member.source, protocol=Protocol())
         return poisoning(other, store, device)
 
-    members = bar(suite.members(victim), "attacks")
-    results = list(run_members(victim, members, Threat(suite.evasion), flips_of))
+    results = list(run_members(victim, in_turn(), Threat(suite.evasion), flips_of))
     ran = [(member, result) for member, result in results if isinstance(result, Assessment)]
     if not ran:
         raise Skipped(str(results[0][1]))

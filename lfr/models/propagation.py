@@ -54,33 +54,33 @@ class Adjacency(ABC):
 
 class SparseAdjacency(Adjacency):
     def __init__(self, matrix: SparseMatrix, replicas: int) -> None:
-        self.matrix = self._matrix = matrix
+        self.matrix = matrix
         self._replicas = replicas
 
     def __matmul__(self, h: Tensor) -> Tensor:
-        return self._matrix @ h
+        return self.matrix @ h
 
     def round_trips(self) -> Tensor:
         return self._round_trips
 
     def weighted_edges(self) -> WeightedEdges:
-        pattern = self._matrix.pattern
+        pattern = self.matrix.pattern
         edges = pattern.rows != pattern.columns
-        return torch.stack([pattern.rows, pattern.columns])[:, edges], self._matrix.values[edges]
+        return torch.stack([pattern.rows, pattern.columns])[:, edges], self.matrix.values[edges]
 
     @cached_property
     def _round_trips(self) -> Tensor:
-        pattern, values = self._matrix.pattern, self._matrix.values
+        pattern, values = self.matrix.pattern, self.matrix.values
         return pattern.row_sums(values * values[pattern.transpose[1]]).view(self._replicas, -1, 1)
 
     @cached_property
     def _factors(self) -> tuple[sp.csr_array, sp.csr_array]:
         """M, and (M + 2I)ᵀ."""
-        matrix = self._matrix.on_host()
+        matrix = self.matrix.on_host()
         return matrix, (matrix.T + 2 * sp.eye_array(matrix.shape[0], dtype="f4")).tocsr()
 
     def two_steps(self, h: Tensor, outputs: Rows, inputs: Rows) -> Tensor:
-        if self._matrix.values.requires_grad:
+        if self.matrix.values.requires_grad:
             return super().two_steps(h, outputs, inputs)
         second, first = self._factors[0][outputs.nodes], self._factors[1][inputs.nodes].T
         return host_product(second, host_product(first, h))
@@ -194,10 +194,7 @@ class SparsePropagation(Propagation):
 
     def edge_index(self) -> Tensor | None:
         """The graph in PyG's form, unless this operator weighs its edges in some other way."""
-        if not self._plain:
-            return None
-        edges = np.stack(self._raw.nonzero())
-        return torch.as_tensor(edges, dtype=torch.int64, device=self._matrix.pattern.device)
+        return self._edges[0] if self._plain else None
 
     def weighted_edges(self) -> WeightedEdges | None:
         return self._edges if self._normalized else None

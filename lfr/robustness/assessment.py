@@ -144,7 +144,11 @@ def assess(
     victim, as an adaptive attack cannot without a relaxation.
     """
     threat = threat or Threat()
-    attacked = find_flips(victim, attack, threat, keep)
+    return score_flips(victim, attack, threat, find_flips(victim, attack, threat, keep))
+
+
+def score_flips(victim: Victim, attack: Attack, threat: Threat, attacked: Attacked) -> Assessment:
+    """`attacked` comes from `find_flips`, perhaps for another victim on the same graph."""
     evasion = attack.evasion if threat.evasion is None else threat.evasion
     notes, started = _shortfalls(attack, victim.graph, attacked), time.perf_counter()
     if attacked.targets:

@@ -65,6 +65,10 @@ class DefendedVictim(Victim):
         task = replace(self.task, keep_best_weights=True, checkpoint=Checkpoint())
         return self._settle(self.defense).tune(task)
 
+    def keep_progress_in(self, checkpoint: Checkpoint) -> None:
+        """For the trainings on attacked graphs from now on."""
+        self.task = replace(self.task, checkpoint=checkpoint)
+
     def _task_on(self, *flips: Flips) -> Task:
         return replace(self.task, graphs=[self.task.graphs[0].flip(own) for own in flips])
 
@@ -72,6 +76,8 @@ class DefendedVictim(Victim):
         return self.trained[1].logits[0]
 
     def predict(self, flips: Flips) -> Prediction:
+        if reason := self.defense.refuses_transfer():
+            raise Skipped(reason)
         tuned, fit = self.trained
         task = replace(self._task_on(flips), checkpoint=Checkpoint())
         return _prediction(tuned.transfer(fit, task), _chosen(self.defense, tuned))
@@ -102,7 +108,7 @@ class DefendedVictim(Victim):
         return self.task.backbone.memory_needed(self.graph) + own
 
     def settled_defense(self) -> Defense:
-        return self.trained[0]
+        return self.trained[0] if self.defense.undecided() else self.defense
 
     @property
     def reweighs(self) -> bool:
@@ -117,6 +123,8 @@ class DefendedVictim(Victim):
     def _relaxation(self) -> Relaxed:
         if not self.defense.uses_edges(self.task.backbone):
             raise Skipped("this model ignores edges, so it has no gradient to attack")
+        if self.defense.refuses_transfer() and not self.defense.has_relaxation():
+            raise self._cannot_adapt()  # before a training that may take hours
         (tuned, fit), x, relax, size = self.trained, self._x, self._relax, self.graph.num_nodes
         network = fit.channel.network.requires_grad_(False)
 
@@ -136,10 +144,13 @@ class DefendedVictim(Victim):
             real = None
         theirs = on_whole_edges(relaxed, self.graph.flip(flips), self.device)
         if real is None or not agree(theirs, real):
-            raise Skipped(
-                f"{type(self.defense).__name__} has no `relaxation` or `edge_filter`, so no attack "
-                "can adapt to it. Define one, or use attack.adaptive=false"
-            )
+            raise self._cannot_adapt()
+
+    def _cannot_adapt(self) -> Skipped:
+        return Skipped(
+            f"{type(self.defense).__name__} has no `relaxation` or `edge_filter`, so no attack "
+            "can adapt to it. Define one, or use attack.adaptive=false"
+        )
 
     def choose_targets(self, count: int, seed: int) -> list[int]:
         """With the undefended backbone under the paper's protocol, whatever this one's is.

@@ -12,7 +12,7 @@ from lfr.core.graph import Flips
 from lfr.core.settings import Positive
 from lfr.defenses import SVD, Defense, GNNGuard, Jaccard, NoDefense
 from lfr.models import GCN
-from lfr.robustness.assessment import Assessment, Attacked, assess
+from lfr.robustness.assessment import Assessment, Attacked, score_flips
 from lfr.robustness.threat import Threat
 from lfr.robustness.victim import Victim
 
@@ -103,8 +103,7 @@ def run_members(
     """Each member's flips, scored on the victim; or why it could not run."""
     for member in members:
         try:
-            arrays = flips_of(member).as_arrays()
-            yield member, assess(victim, member.attack, threat, lambda _: arrays)  # noqa: B023
+            yield member, score_flips(victim, member.attack, threat, flips_of(member))
         except Skipped as reason:
             yield member, reason
 

@@ -8,6 +8,7 @@ import time
 
 import psutil
 
+from lfr.defenses.prognn import ProGNNRun
 from lfr.experiment.store import Store
 from tests.helpers import ROOT, TINY, arguments, finish, run, start
 
@@ -53,6 +54,36 @@ def test_a_sweep_killed_again_and_again_ends_as_if_it_never_was(tmp_path):
     assert "".join(cell_logs(out)).count("Resuming") >= len(moments)
     assert outcomes(out) == outcomes(run(tmp_path / "whole", *SWEEP).out)
     assert not any(progress.iterdir())
+
+
+def test_an_interrupted_suite_repeats_no_epoch_of_any_member(tmp_path, monkeypatch):
+    cell = [*TINY, "attack=suite", "attack.mode=poisoning", "attack.effort=0.04", "attack.rate=0.2"]
+    cell += ["defense=prognn", "checkpoint_seconds=0"]
+    epoch, epochs, stop_at = ProGNNRun.epoch, [], []
+
+    def counted(training, number):
+        if len(epochs) in stop_at:
+            stop_at.clear()
+            raise KeyboardInterrupt
+        epochs.append(number)
+        epoch(training, number)
+
+    def scores(out):
+        (row,) = Store(out).rows()
+        return {member["attack"]: member["accuracy"] for member in row["members"]}
+
+    monkeypatch.setattr(ProGNNRun, "epoch", counted)
+    whole = scores(run(tmp_path / "whole", *cell).out)
+    uninterrupted = epochs.copy()
+    assert len(set(whole.values()) - {None}) > 1
+    epochs.clear()
+    stop_at.append(len(uninterrupted) - 4)  # within the last member but one
+    assert run(tmp_path / "stopped", *cell).status == 130
+    assert scores(run(tmp_path / "stopped", *cell).out) == whole
+    assert epochs == uninterrupted
+    epochs.clear()
+    evasion = run(tmp_path / "evasion", *cell, "attack.mode=evasion")
+    assert (evasion.results.status.tolist(), epochs) == (["skipped"], [])
 
 
 def test_two_sweeps_at_once_lose_no_row_and_attack_once(tmp_path):
