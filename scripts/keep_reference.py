@@ -4,6 +4,7 @@ import argparse
 import shutil
 from pathlib import Path
 
+from lfr.defenses import ProGNN
 from lfr.experiment.inputs import sorted_rows
 from lfr.experiment.store import RESULTS, Store
 from lfr.report import write_report
@@ -14,8 +15,9 @@ def keep(source: Path, reference: Path) -> None:
     for row in sorted_rows(theirs).current:
         kind = RESULTS[row["measure"] != "accuracy"]
         row["config"].pop("paths", None)
-        # A failure or a skip tells of one machine only.
-        if row["status"] == "ok" and ours.row(kind, row["key"]) != row:
+        # A failure, or a skip for another reason, may tell of one machine only.
+        holds_anywhere = row["status"] == "ok" or row["reason"] == ProGNN().refuses_transfer()
+        if holds_anywhere and ours.row(kind, row["key"]) != row:
             ours.write_row(kind, row)
     for path in (theirs.root / "attacks").glob("*.npz"):
         (ours.root / "attacks").mkdir(parents=True, exist_ok=True)

@@ -8,6 +8,7 @@ import torch
 
 from lfr.defenses import LFR, NoDefense
 from lfr.experiment.store import Store
+from lfr.runtime import resources
 from lfr.runtime.files import write_csv
 from scripts.keep_reference import keep
 from tests.helpers import TINY, run
@@ -231,6 +232,16 @@ def test_a_run_starts_from_a_reference(tmp_path):
                   f"paths.reference={tmp_path}/reference")  # fmt: skip
     assert (outcome.text.count("Finished"), len(outcome.results)) == (1, 2)
     assert not any("Computing" in p.read_text() for p in (outcome.out / "logs/cells").iterdir())
+
+
+def test_the_reference_keeps_no_skip_that_another_machine_would_run(tmp_path, monkeypatch):
+    run(tmp_path / "out", *TINY, "attack=dice", "attack.mode=evasion", "defense=none,prognn")
+    monkeypatch.setattr(resources, "memory_of", lambda device: 30 * 120**2)
+    run(tmp_path / "out", *TINY, "attack=none", "defense=lfr")
+    assert [row["status"] for row in Store(tmp_path / "out").rows()].count("skipped") == 2
+    keep(tmp_path / "out", tmp_path / "reference")
+    kept = pd.read_csv(tmp_path / "reference/results.csv").set_index("defense").status
+    assert kept.to_dict() == {"none": "ok", "prognn": "skipped"}
 
 
 def test_text_stays_text_in_a_csv(tmp_path):
