@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from lfr.attacks import Attack, Precomputed, TargetedAttack
-from lfr.attacks.base import SurrogateAttack
+from lfr.attacks.base import RatedAttack, SurrogateAttack
 from lfr.core.graph import Graph, Split
 from lfr.core.protocol import Protocol
 from lfr.core.settings import Settings
@@ -130,6 +130,9 @@ class Cell:
 
     def __str__(self) -> str:
         words = [*self.names.values(), f"seed {self.options.seed}"]
+        words += [f"split {self.options.split_seed}"] * (self.options.split_seed != 0)
+        if "attack" in self.names and isinstance(self.attack, RatedAttack):
+            words += [f"rate {self.attack.rate:g}", *["evasion"] * self.attack.evasion]
         return " ".join(words if self.kind == "rows" else [self.options.measure, *words])
 
     def store(self, since: float) -> Store:

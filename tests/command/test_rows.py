@@ -26,6 +26,19 @@ def test_attacks_visibly_hurt_on_the_demo(tmp_path):
     assert "it/s" not in outcome.text
 
 
+def test_the_log_tells_a_sweeps_cells_apart(tmp_path):
+    sweep = [
+        "attack=dice",
+        "attack.rate=0.1,0.2",
+        "attack.mode=evasion,poisoning",
+        "split_seed=0,1",
+    ]
+    lines = run(tmp_path / "out", *TINY, *sweep).text.splitlines()
+    names = {line.partition(":")[0] for line in lines if line.startswith("Finished")}
+    assert len(names) == 8
+    assert "Finished demo gcn dice none paper seed 0 split 1 rate 0.2 evasion" in names
+
+
 def test_a_row_records_how_it_came_about(tmp_path):
     outcome = run(tmp_path / "out", *TINY, "attack=nettack_multi", "defense=jaccard")
     (row,) = stored(outcome)
