@@ -44,6 +44,7 @@ class Scene:
     unrolled: Unrolled | None = None
     defense: Settings | None = None  # that model's, with each `auto` settled
     question: Question | None = None  # where it is not about the nodes' classes
+    ways_out: int = 1  # the defense's candidates, which `unrolled` takes in turn by its draw
 
     @property
     def asked(self) -> Question:

@@ -39,16 +39,24 @@ class MetaPGD(RatedAttack):
         if not (budget := self.budget(graph)):
             return Flips.of()
         labels = torch.as_tensor(graph.labels[test])
+        # A defense that tunes itself flees from flips that are aimed at one of its candidates. So
+        # the epochs take them in turn, with more and shorter steps that average over them.
+        stretch = 2 if scene.ways_out > 1 else 1
+        epochs, step_size = stretch * self.epochs, self.step_size / stretch
 
         def objective(edges: Tensor, weights: Tensor, done: float) -> Tensor:
             # New initial weights in each epoch, so that the flips harm any run of the training.
-            logits = unrolled(edges, weights, self.steps, round(done * self.epochs)).cpu()[test]
+            logits = unrolled(edges, weights, self.steps, round(done * epochs)).cpu()[test]
             return harm(logits, labels, self.loss, typical_margin(logits.detach(), labels))
 
         def merit(flips: Flips) -> float:
             edges = graph.flip(flips).edge_index().to(scene.device)
-            logits = unrolled(edges, torch.ones_like(edges[0]).float(), self.steps, self.epochs)
-            return float((logits.argmax(1).cpu()[test] != labels).sum())
+            weights, draws = (
+                torch.ones_like(edges[0]).float(),
+                range(epochs, epochs + scene.ways_out),
+            )
+            classes = (unrolled(edges, weights, self.steps, draw).argmax(1) for draw in draws)
+            return min(float((own.cpu()[test] != labels).sum()) for own in classes)
 
         block = block_for(self, scene, self.block_size, scene.split.train, "meta pgd")
-        return ascend(scene, block, budget, objective, merit, self.epochs, self.step_size)
+        return ascend(scene, block, budget, objective, merit, epochs, step_size)

@@ -144,6 +144,10 @@ class Defense(Settings):
             for values in itertools.islice(choices, self.first_candidates)
         ]
 
+    def ways_out(self) -> list[Self]:
+        """The candidates that a poisoning attack must beat at once, as `tune` comes after it."""
+        return self.candidates()
+
     def merit(self, val_accuracy: float) -> float:
         """What `tune` maximises."""
         return val_accuracy

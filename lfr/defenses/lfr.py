@@ -155,6 +155,9 @@ class LFR(Defense):
     def propagation(self, task: Task) -> Propagation:
         return task.propagation(weights=task.protocol.lfr_adjacency)
 
+    def ways_out(self) -> list[Self]:
+        return self.candidates()[:1]  # d is in no relaxation
+
     def relaxation(self, task: Task, fit: Fit) -> Relaxation:
         return lambda graph: relaxed(task, graph.adjacency(), task.protocol.lfr_adjacency)
 

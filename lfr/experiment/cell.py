@@ -199,7 +199,7 @@ class Cell:
             identity["evaded"] = self._identity(self.evaded)
         if self.victim:
             identity["victim"] = self.victim_identity(self.victim)
-            if corrected := corrections.of_relaxation(self.backbone, self.victim):
+            if corrected := corrections.of_relaxation(self.backbone, self.victim, self.attack):
                 identity["corrected"] = corrected
         return identity
 

@@ -1,11 +1,12 @@
-"""Pairings of methods that the first release computed in another way, or wrongly.
+"""Pairings of methods that an earlier version computed in another way, or wrongly.
 
 Each name enters the keys of just the results that it touches, so that all others stay valid.
 """
 
-from lfr.attacks import Attack, TargetedAttack
-from lfr.defenses import SVD, Defense, Jaccard, LFRScreen, NoDefense
+from lfr.attacks import Attack, MetaPGD, TargetedAttack
+from lfr.defenses import LFR, SVD, Defense, Jaccard, LFRScreen, NoDefense
 from lfr.models import Backbone, GraphUNet, PyGBackbone
+from lfr.robustness.suite import Suite
 
 
 def _own_aggregation(backbone: Backbone) -> bool:
@@ -15,9 +16,15 @@ def _own_aggregation(backbone: Backbone) -> bool:
         return True
 
 
-def of_relaxation(backbone: Backbone, defense: Defense) -> list[str]:
+def _may_flee(defense: Defense) -> bool:
+    """By its class alone: rows that differ only in a defense's settings share their corrections."""
+    return bool(defense.grid) and not isinstance(defense, LFR)
+
+
+def of_relaxation(backbone: Backbone, defense: Defense, attack: Attack | None = None) -> list[str]:
     """For flips that were found through this victim's gradient."""
     applies = {
+        "all candidates": isinstance(attack, MetaPGD) and _may_flee(defense),
         "own aggregation": _own_aggregation(backbone),
         "exact relaxation": not defense.has_relaxation()
         or isinstance(defense, LFRScreen)
@@ -33,5 +40,6 @@ def of_scoring(backbone: Backbone, attack: Attack, defense: Defense, weights: st
         "own aggregation": not plain_graph and _own_aggregation(backbone),
         "defended evasion": attack.evasion
         and (isinstance(attack, TargetedAttack) or not defense.predicts_by_propagation),
+        "all candidates": isinstance(attack, Suite) and not attack.evasion and _may_flee(defense),
     }
     return [name for name in applies if applies[name]]

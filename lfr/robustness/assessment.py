@@ -85,6 +85,7 @@ def _scene(victim: Victim, attack: Attack, threat: Threat) -> Scene:
         predict=lambda flips: known.predict(flips).logits,
         unrolled=known.unrolled,
         defense=known.settled_defense(),
+        ways_out=known.ways_out(),
     )
 
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -12,7 +13,7 @@ from torch import Tensor
 from lfr.attacks import RandomFlips, Scene
 from lfr.attacks.base import Victim as Relaxed
 from lfr.attacks.targets import homophilous
-from lfr.core.errors import Skipped
+from lfr.core.errors import Skipped, Unsupported
 from lfr.core.graph import Flips, Graph, Split
 from lfr.defenses import Defense, NoDefense
 from lfr.defenses.base import Relaxation
@@ -61,9 +62,11 @@ class DefendedVictim(Victim):
     @cached_property
     def trained(self) -> tuple[Defense, Fit]:
         """On the clean graph, with its scored weights."""
+        return self._trained_under(self._settle(self.defense))
+
+    def _trained_under(self, defense: Defense) -> tuple[Defense, Fit]:
         # Progress is kept for trainings on the attacked graph, and must not be mistaken for this.
-        task = replace(self.task, keep_best_weights=True, checkpoint=Checkpoint())
-        return self._settle(self.defense).tune(task)
+        return defense.tune(replace(self.task, keep_best_weights=True, checkpoint=Checkpoint()))
 
     def keep_progress_in(self, checkpoint: Checkpoint) -> None:
         """For the trainings on attacked graphs from now on."""
@@ -103,6 +106,19 @@ class DefendedVictim(Victim):
     def _relax(self) -> Relaxation:
         return self.trained[0].relaxation(self.task, self.trained[1])
 
+    @cached_property
+    def _relax_ways_out(self) -> list[Relaxation]:
+        if self.ways_out() == 1:
+            return [self._relax]
+        found = []
+        for candidate in bar(self.defense.ways_out(), "candidates"):
+            with suppress(Unsupported):  # `tune` leaves it out too
+                found.append(candidate.relaxation(self.task, self._trained_under(candidate)[1]))
+        return found
+
+    def ways_out(self) -> int:
+        return len(self.defense.ways_out())
+
     def memory_needed(self) -> float:
         own = self.defense.candidates()[0].memory(self.graph, False)
         return self.task.backbone.memory_needed(self.graph) + own
@@ -118,7 +134,8 @@ class DefendedVictim(Victim):
         """Plain training under the defense's operator. Whatever else `fit` does is left out."""
         graph = WeightedGraph.of(edge_index, edge_weight, self.graph.num_nodes)
         network = self.task.network(f"unrolled {draw}")
-        return unrolled(self.task, network, self._x, self._relax(graph), steps)
+        relax = self._relax_ways_out[draw % len(self._relax_ways_out)]
+        return unrolled(self.task, network, self._x, relax(graph), steps)
 
     def _relaxation(self) -> Relaxed:
         if not self.defense.uses_edges(self.task.backbone):

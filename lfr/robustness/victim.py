@@ -96,6 +96,10 @@ class Victim(ABC):
         """The logits after `steps` of training on these weights, with a gradient in them."""
         raise Skipped("this model's training cannot be unrolled")
 
+    def ways_out(self) -> int:
+        """Among how many settings `refit` chooses, if `unrolled` tells them apart."""
+        return 1
+
     def memory_needed(self) -> float:
         """Roughly the bytes that its training takes, if that is known."""
         return 0

@@ -1,5 +1,6 @@
 import itertools
 from dataclasses import replace
+from typing import ClassVar, Literal
 
 import numpy as np
 import pytest
@@ -28,10 +29,11 @@ from lfr.attacks.meta.poisoner import initial_weights
 from lfr.attacks.surrogate import Surrogate
 from lfr.core.errors import InputError
 from lfr.core.graph import Flips
-from lfr.defenses import SVD, LFRRobust, NoDefense
+from lfr.defenses import SVD, Defense, LFRRobust, NoDefense
 from lfr.models import GCN, RUNG
 from lfr.models.aggregating import holding_reweighting
 from lfr.models.layers import Features
+from lfr.models.propagation import PrunedPropagation
 from lfr.robustness import DefendedVictim, Threat, assess
 from lfr.runtime.progress import Checkpoint
 from lfr.runtime.resources import CPU
@@ -135,6 +137,29 @@ def test_each_attack_beats_dice_and_random_flips(larger, attack):
     )
     blind = min(assess(victim, other, threat).accuracy for other in (DICE(), RandomFlips()))
     assert assess(victim, attack).accuracy < blind - 0.05
+
+
+class SeesOneHalf(Defense):
+    """It keeps the edges whose ends sum to an even number, or else those that sum to an odd one."""
+
+    parity: int | Literal["auto"] = "auto"
+    grid: ClassVar = {"parity": (0, 1)}
+
+    def edge_filter(self, task):
+        return lambda u, v: (u + v) % 2 == self.parity
+
+    def propagation(self, task):
+        kept = [self.edge_filter(task)(*graph.edges.T) for graph in task.graphs]
+        return PrunedPropagation(task.graphs, kept, task.device, task.backbone.self_loops)
+
+
+def test_tuning_is_no_way_out_of_meta_pgd(larger):
+    backbone, attack = GCN(hidden=32, epochs=40), MetaPGD(rate=0.2, epochs=20, block_size=2000)
+    victim = victim_of(larger, SeesOneHalf(), backbone)
+    aimed_at_one = assess(victim_of(larger, victim.settled_defense(), backbone), attack)
+    fled = victim.refit(aimed_at_one.attacked.flips[0])
+    assert victim.accuracy(fled.logits) > aimed_at_one.accuracy + 0.1
+    assert assess(victim, attack).accuracy < victim.accuracy(fled.logits) - 0.05
 
 
 def test_probing_adapts_to_a_defense_without_a_gradient(larger):

@@ -273,3 +273,10 @@ def test_every_defense_and_backbone_on_wisconsin(tmp_path, mirror):
         "defense.epochs=3",
     )
     assert outcome.results.status.tolist() == ["ok"] * 30
+
+
+def test_a_tuned_and_a_fixed_defense_both_stay_in_the_tables_under_meta_pgd(tmp_path):
+    sweep = ["attack=meta_pgd", "defense=jaccard", "defense.threshold=auto,0.01"]
+    outcome = run(tmp_path / "out", *TINY, *sweep)
+    assert outcome.results.status.tolist() == ["ok", "ok"]
+    assert len({row["attack_key"] for row in stored(outcome)}) == 2
