@@ -71,20 +71,22 @@ class Suite(RatedAttack):
         found += [Member("dice", "transferred", DICE(rate=rate)), Member("pgd", "adaptive", pgd)]
         if self.evasion:
             shared: RatedAttack = pgd
-            found += self._only_evading(victim, pgd)
+            found.append(Member("grbcd", "adaptive", GRBCD(rate=rate, epochs=steps(25))))
         else:
             shared = MetaPGD(rate=rate, epochs=steps(50))
             found.append(Member("meta_pgd", "adaptive", shared))
             exact = MettackExact(rate=rate, steps=steps(100))
             found.append(Member("mettack_exact", "transferred", exact))
+        found += self._where_gradients_mislead(victim, pgd)
         name = "pgd" if self.evasion else "meta_pgd"
         return found + [
             Member(f"{name}_from_{n}", "transferred", shared, d) for n, d in SOURCES.items()
         ]
 
-    def _only_evading(self, victim: Victim, pgd: PGD) -> list[Member]:
+    def _where_gradients_mislead(self, victim: Victim, pgd: PGD) -> list[Member]:
+        """Under poisoning too: what fools the trained model may well fool the retrained one."""
         rate, steps = self.rate, self._steps
-        attacks: dict[str, RatedAttack] = {"grbcd": GRBCD(rate=rate, epochs=steps(25))}
+        attacks: dict[str, RatedAttack] = {}
         if victim.reweighs:
             attacks["pgd_held"] = pgd.model_copy(update={"through_reweighting": False})
         if isinstance(victim.settled_defense(), SVD):  # each query would be a decomposition
