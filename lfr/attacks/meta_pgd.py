@@ -51,10 +51,8 @@ class MetaPGD(RatedAttack):
 
         def merit(flips: Flips) -> float:
             edges = graph.flip(flips).edge_index().to(scene.device)
-            weights, draws = (
-                torch.ones_like(edges[0]).float(),
-                range(epochs, epochs + scene.ways_out),
-            )
+            weights = torch.ones_like(edges[0]).float()
+            draws = range(epochs, epochs + scene.ways_out)
             classes = (unrolled(edges, weights, self.steps, draw).argmax(1) for draw in draws)
             return min(float((own.cpu()[test] != labels).sum()) for own in classes)
 

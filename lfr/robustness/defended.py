@@ -110,10 +110,11 @@ class DefendedVictim(Victim):
     def _relax_ways_out(self) -> list[Relaxation]:
         if self.ways_out() == 1:
             return [self._relax]
-        found = []
+        found, chosen = [], self.trained[0]
         for candidate in bar(self.defense.ways_out(), "candidates"):
             with suppress(Unsupported):  # `tune` leaves it out too
-                found.append(candidate.relaxation(self.task, self._trained_under(candidate)[1]))
+                _, fit = self.trained if candidate == chosen else self._trained_under(candidate)
+                found.append(candidate.relaxation(self.task, fit))
         return found
 
     def ways_out(self) -> int:

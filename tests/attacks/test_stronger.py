@@ -162,6 +162,21 @@ def test_tuning_is_no_way_out_of_meta_pgd(larger):
     assert assess(victim, attack).accuracy < victim.accuracy(fled.logits) - 0.05
 
 
+def test_meta_pgd_does_not_train_the_chosen_candidate_again(graph, monkeypatch):
+    trained, fit = [], SeesOneHalf.fit
+
+    def noted(self, task):
+        trained.append(self)
+        return fit(self, task)
+
+    monkeypatch.setattr(SeesOneHalf, "fit", noted)
+    victim = victim_of(graph, SeesOneHalf())
+    chosen = victim.settled_defense()
+    trained.clear()
+    victim.unrolled(graph.edge_index(), torch.ones(2 * graph.num_edges), 1, 0)
+    assert trained == [other for other in SeesOneHalf().candidates() if other != chosen]
+
+
 def test_probing_adapts_to_a_defense_without_a_gradient(larger):
     victim = victim_of(larger, PrunesInFit(), GCN(hidden=8, epochs=40))
     blind = assess(victim, PGD(epochs=20, block_size=2000, mode="evasion", adaptive=False))
