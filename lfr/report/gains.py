@@ -40,6 +40,7 @@ def gains(results: Results) -> Table:
             if gain := baselines.gain(variant):
                 is_hurt, baseline = baselines.is_hurt(variant), baselines.of(variant) or variant
                 more = {"splits": len(gain.splits), "unit": gain.unit, "attack_hurts": is_hurt}
+                more["mode"] = variant.settings.get("attack.mode", "")
                 rivals = results.named(
                     *map(baseline.name, ("dataset", *groups[1:3], "defense", "protocol"))
                 )

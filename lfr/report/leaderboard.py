@@ -31,7 +31,7 @@ RATES = sorted(map(float, _GRIDS[-1]["attack.rate"].split(",")))
 SPLITS = len(_GRIDS[-1]["split_seed"].split(","))
 RAUC_UP_TO = 0.15
 COLUMNS = ["dataset", "backbone", "defense", "mode", "rate", "mean", "std", "splits"]
-COLUMNS += ["worst_attack", "rauc", "status", "flags", "settings"]
+COLUMNS += ["worst_attack", "rauc", "status", "flags", "settings", "clean"]
 
 Point = tuple[float, str]  # an accuracy, and the attack that left it
 
@@ -101,7 +101,7 @@ def _lines(
     for threat, rate in [("clean", 0.0), *((m, rate) for m in MODES for rate in rates)]:
         if threat == "clean":
             points = [(one.clean, "") for one in splits.values() if one.clean is not None]
-            flags, rauc = [], None
+            ran, flags, rauc = splits, [], None
         else:
             ran = {seed: one for seed, one in splits.items() if (threat, rate) in one.suites}
             points = [one.worst(threat, rate) for one in ran.values()]
@@ -127,6 +127,7 @@ def _lines(
                 "rauc": rauc,
                 "status": "ok" if values else "skipped" if refused else NOT_RUN,
                 "flags": "; ".join(dict.fromkeys(filter(None, [*flags, *refused]))),
+                "clean": _mean([one.clean for one in ran.values()]),  # on the same splits
             }
         )
     return lines
@@ -181,7 +182,8 @@ def leaderboard(results: Results) -> Table:
     note = (
         "The lowest accuracy over the suite's attacks and all smaller budgets; the mean and the "
         "standard deviation over splits. RAUC is the mean share of the MLP's errors that is avoided"
-        " over budgets from 0 to 15 %. The CSV names each cell's worst attack."
+        " over budgets from 0 to 15 %. The CSV names each cell's worst attack, and gives the clean"
+        " accuracy on its splits."
     )
     frame = pd.DataFrame(records, columns=COLUMNS)
     return Table("leaderboard", "Leaderboard", entries, note, results.cards, records=frame)
@@ -198,7 +200,12 @@ def leaderboard_curves(table: Table) -> Curves:
         title += f" {settings}" * rivals
         method = str(model[0] if model[1] == "none" else model[1]), title.strip()
         for threat in set(rows["mode"]) - {"clean"}:
-            points = rows[rows["mode"].isin([threat, "clean"])].to_dict("records")
+            points = rows[rows["mode"] == threat].to_dict("records")
             panel = f"{table.cards.title('dataset', str(dataset))}, {threat}"
-            curves[panel][method] = {p["rate"]: (p["mean"], p["std"]) for p in points}
+            curve = {p["rate"]: (p["mean"], p["std"]) for p in points}
+            for clean in rows[rows["mode"] == "clean"].to_dict("records"):
+                # A mean over more splits than were attacked could make the curve rise.
+                spread_there = clean["std"] * (clean["splits"] == points[0]["splits"])
+                curve[0.0] = points[0]["clean"], spread_there
+            curves[panel][method] = curve
     return dict(sorted(curves.items()))

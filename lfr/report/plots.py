@@ -45,6 +45,13 @@ def picture(name: str, caption: str, figure: Figure) -> Picture:
     return Picture(name, caption, png.getvalue(), pdf.getvalue())
 
 
+def _threat(entry: Entry, cards: Cards) -> str:
+    """A panel's title. Evasion and poisoning, or two budgets, never share a panel."""
+    changed = re.findall(r"attack\.(?!mode=)(\S+)", entry.context)
+    lines = [cards.title("attack", entry.line["attack"]), str(entry.extra.get("mode", ""))]
+    return "\n".join(filter(None, [*lines, *changed]))
+
+
 @mpl.rc_context(STYLE)
 def gain_chart(table: Table) -> Picture:
     shown: dict[str, dict[str, dict[str, Entry]]] = defaultdict(lambda: defaultdict(dict))
@@ -55,7 +62,7 @@ def gain_chart(table: Table) -> Picture:
         if line["protocol"] == "paper" and entry.context == context:
             place = ", ".join(table.cards.title(key, line[key]) for key in ("dataset", "backbone"))
             place += f"\n{data}" if data else ""  # so that a part does not pass for the whole
-            shown[line["attack"]][place].setdefault(str(entry.extra["defense"]), entry)
+            shown[_threat(entry, table.cards)][place].setdefault(str(entry.extra["defense"]), entry)
     places = list(dict.fromkeys(place for by_place in shown.values() for place in by_place))
     defenses = list(
         dict.fromkeys(d for by_place in shown.values() for e in by_place.values() for d in e)
@@ -65,7 +72,7 @@ def gain_chart(table: Table) -> Picture:
     )
     colours = table.cards.colours("defense", defenses)
     handles: dict[str, Any] = {}
-    for panel, (attack, by_place) in zip(axes, shown.items(), strict=True):
+    for panel, (title, by_place) in zip(axes, shown.items(), strict=True):
         for index, defense in enumerate(defenses):
             found = {places.index(p): es[defense] for p, es in by_place.items() if defense in es}
             means = [entry.mean or 0 for entry in found.values()]
@@ -91,7 +98,7 @@ def gain_chart(table: Table) -> Picture:
             lw=0.6,
             transform=panel.get_yaxis_transform(),
         )
-        panel.set(title=table.cards.title("attack", attack), ylim=(len(places) - 0.5, -0.5))
+        panel.set(title=title, ylim=(len(places) - 0.5, -0.5))
         panel.set_xlabel("gain in accuracy")
         panel.locator_params(axis="x", nbins=5)  # more labels collide in a narrow panel
     if handles:

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from lfr.report import plots
 from lfr.report.statistics import Baselines
 from lfr.report.variants import Results
 from lfr.report.verdicts import verdicts
-from tests.report.test_tables import finished, rows
+from tests.report.test_tables import finished, rows, table
 
 METTACK, HETEROPHILY = 2, 5
 
@@ -103,3 +104,11 @@ def test_an_attack_that_does_not_hurt_is_marked_and_proves_nothing(clean, hurts)
     assert Baselines(results).is_hurt(results.find(attack="mettack", defense="lfr")[0]) == hurts
     assert ("no more than noise" in finished("gains", found).reason.iloc[1]) != hurts
     assert verdicts(results)[HETEROPHILY].gain.mean == pytest.approx(0.05 * hurts)
+
+
+def test_the_chart_keeps_evasion_and_poisoning_apart(monkeypatch):
+    evaded = pair([[0.1]], "pgd", settings={"attack.mode": "evasion"})
+    poisoned = pair([[0.2]], "pgd", settings={"attack.mode": "poisoning"}, **on("citeseer"))
+    monkeypatch.setattr(plots, "picture", lambda name, caption, figure: figure)
+    figure = plots.gain_chart(table("gains", evaded, poisoned))
+    assert {panel.get_title() for panel in figure.axes} == {"PGD\nevasion", "PGD\npoisoning"}

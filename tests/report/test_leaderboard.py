@@ -3,7 +3,9 @@ import pandas as pd
 import pytest
 
 from lfr.experiment.store import Store
+from lfr.report.leaderboard import leaderboard_curves
 from tests.helpers import ROOT, TINY, run
+from tests.report import test_tables
 
 QUICK = [*(o for o in TINY if not o.startswith("attack.")), "attack.effort=0.04", "dataset=demo"]
 QUICK += ["experiment=leaderboard", "attack.mode=evasion", "split_seed=0,1"]
@@ -62,3 +64,15 @@ def test_the_leaderboard_is_the_envelope_of_its_rows_and_a_plug_in_joins_it(tmp_
         "defense == 'triangles' and splits > 0"
     )
     assert table["mode"].tolist() == ["clean", "evasion"]
+
+
+def test_a_curve_starts_from_the_splits_that_were_attacked():
+    suite = {"attack.mode": "poisoning", "attack.rate": 0.1, "attack.effort": 1.0}
+    table = test_tables.table(
+        "leaderboard",
+        test_tables.rows([0.8], "none"),
+        test_tables.rows([0.6], "none", split_seed=1),
+        test_tables.rows([0.75], "suite", settings=suite),
+    )
+    (curve,) = leaderboard_curves(table)["Cora, poisoning"].values()
+    assert curve == {0: (0.8, 0), 0.1: (0.75, 0)}
