@@ -40,6 +40,6 @@ def of_scoring(backbone: Backbone, attack: Attack, defense: Defense, weights: st
         "own aggregation": not plain_graph and _own_aggregation(backbone),
         "defended evasion": attack.evasion
         and (isinstance(attack, TargetedAttack) or not defense.predicts_by_propagation),
-        "stronger poisoning": isinstance(attack, Suite) and not attack.evasion,
+        "wide sources": isinstance(attack, Suite) and not attack.evasion,
     }
     return [name for name in applies if applies[name]]

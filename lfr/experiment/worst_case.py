@@ -12,15 +12,7 @@ from lfr.experiment.poisoning import kept_flips, poisoning, threat_of
 from lfr.experiment.store import Row, Store
 from lfr.robustness import Assessment, Attacked, DefendedVictim, Threat
 from lfr.robustness.assessment import find_flips
-from lfr.robustness.suite import (
-    SOURCE_BACKBONE,
-    Member,
-    Score,
-    Suite,
-    record,
-    run_members,
-    weak_signs,
-)
+from lfr.robustness.suite import Member, Score, Suite, record, run_members, weak_signs
 from lfr.runtime.progress import bar
 
 
@@ -43,7 +35,7 @@ def worst_member(
                 victim, member.attack, threat_of(own, store, device), kept_flips(own, store)
             )
         member.source.check(cell.graph, device)
-        other = replace(own, backbone=SOURCE_BACKBONE, defense=member.source, protocol=Protocol())
+        other = replace(own, backbone=member.backbone, defense=member.source, protocol=Protocol())
         return poisoning(other, store, device)
 
     results = list(run_members(victim, in_turn(), Threat(suite.evasion), flips_of))

@@ -15,10 +15,10 @@ from torch import Tensor
 from lfr.attacks.targets import margins
 from lfr.core.graph import Flips
 from lfr.defenses import Defense
+from lfr.models import Backbone
 from lfr.robustness.assessment import Assessment, Attacked, find_flips
 from lfr.robustness.defended import DefendedVictim
 from lfr.robustness.suite import (
-    SOURCE_BACKBONE,
     Member,
     Score,
     record,
@@ -105,9 +105,9 @@ def _fragile(
     return lost_nodes.sort_values(["lost_at", "own_flips", "margin"], ignore_index=True)
 
 
-def _source(victim: Victim, seed: int, defense: Defense) -> Victim:
+def _source(victim: Victim, seed: int, backbone: Backbone, defense: Defense) -> Victim:
     defense.check(victim.graph, victim.device)
-    task = Task.of([victim.graph], victim.split, SOURCE_BACKBONE, seed=seed, device=victim.device)
+    task = Task.of([victim.graph], victim.split, backbone, seed=seed, device=victim.device)
     return DefendedVictim(victim.graph, victim.split, defense, task)
 
 
@@ -127,7 +127,8 @@ def audit(
     source = functools.cache(functools.partial(_source, victim, threat.seed))
 
     def flips_of(member: Member) -> Attacked:
-        return find_flips(source(member.source) if member.source else victim, member.attack, threat)
+        known = source(member.backbone, member.source) if member.source else victim
+        return find_flips(known, member.attack, threat)
 
     for member, result in run_members(
         victim, bar(suite, "attacks", show=progress), threat, flips_of

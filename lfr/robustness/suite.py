@@ -11,7 +11,7 @@ from lfr.core.errors import InputError, Skipped
 from lfr.core.graph import Flips
 from lfr.core.settings import Positive
 from lfr.defenses import SVD, Defense, GNNGuard, Jaccard, NoDefense
-from lfr.models import GCN
+from lfr.models import GCN, Backbone
 from lfr.robustness.assessment import Assessment, Attacked, score_flips
 from lfr.robustness.threat import Threat
 from lfr.robustness.victim import Victim
@@ -23,6 +23,8 @@ NOISE = 0.01
 #: Flips against this GCN under these defenses are tried on every victim. The list is fixed, so
 #: that no figure depends on what else has been run.
 SOURCE_BACKBONE = GCN(hidden=32)
+#: Under poisoning. Meta-PGD's flips against the narrow one do other models far less harm.
+WIDE_SOURCE = GCN()
 SOURCES: dict[str, Defense] = {
     "gcn": NoDefense(),
     "jaccard": Jaccard(threshold=0.01),
@@ -35,7 +37,8 @@ class Member:
     name: str
     kind: Kind
     attack: RatedAttack
-    source: Defense | None = None  # attack `SOURCE_BACKBONE` under this, and transfer the flips
+    source: Defense | None = None  # attack `backbone` under this, and transfer the flips
+    backbone: Backbone = SOURCE_BACKBONE
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,14 @@ class Score:
     kind: Kind
     rate: float
     accuracy: float
+
+
+def _poisoned_sources(meta: MetaPGD) -> list[Member]:
+    aims = {f"meta_pgd_from_{name}": (meta, defense) for name, defense in SOURCES.items()}
+    # Flips that harm a later stage of training are of another kind, which RUNG does not resist.
+    longer = meta.model_copy(update={"steps": 2 * meta.steps})
+    aims["meta_pgd_longer_from_gcn"] = longer, SOURCES["gcn"]
+    return [Member(name, "transferred", *aim, WIDE_SOURCE) for name, aim in aims.items()]
 
 
 class Suite(RatedAttack):
@@ -70,18 +81,18 @@ class Suite(RatedAttack):
         found = [Member("random", "control", RandomFlips(rate=rate))]
         found += [Member("dice", "transferred", DICE(rate=rate)), Member("pgd", "adaptive", pgd)]
         if self.evasion:
-            shared: RatedAttack = pgd
             found.append(Member("grbcd", "adaptive", GRBCD(rate=rate, epochs=steps(25))))
+            from_sources = [
+                Member(f"pgd_from_{name}", "transferred", pgd, defense)
+                for name, defense in SOURCES.items()
+            ]
         else:
-            shared = MetaPGD(rate=rate, epochs=steps(50))
-            found.append(Member("meta_pgd", "adaptive", shared))
+            meta = MetaPGD(rate=rate, epochs=steps(50))
+            found.append(Member("meta_pgd", "adaptive", meta))
             exact = MettackExact(rate=rate, steps=steps(100))
             found.append(Member("mettack_exact", "transferred", exact))
-        found += self._where_gradients_mislead(victim, pgd)
-        name = "pgd" if self.evasion else "meta_pgd"
-        return found + [
-            Member(f"{name}_from_{n}", "transferred", shared, d) for n, d in SOURCES.items()
-        ]
+            from_sources = _poisoned_sources(meta)
+        return found + self._where_gradients_mislead(victim, pgd) + from_sources
 
     def _where_gradients_mislead(self, victim: Victim, pgd: PGD) -> list[Member]:
         """Under poisoning too: what fools the trained model may well fool the retrained one."""
