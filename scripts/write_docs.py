@@ -109,8 +109,9 @@ PUBLISHED = {
 }
 
 
-def leaderboard() -> str:
-    rows = _csv("leaderboard").query("dataset == 'cora' and settings == '' and rate != 0.05")
+def _leaderboard(dataset: str, published: dict[tuple[str, str], str]) -> str:
+    rows = _csv("leaderboard").query("settings == '' and rate != 0.05")
+    rows = rows[rows.dataset == dataset]
 
     def cell(row: dict[Any, Any]) -> str:
         if row["status"] != "ok":
@@ -122,12 +123,21 @@ def leaderboard() -> str:
             f"`{backbone}`",
             f"`{defense}`",
             *map(cell, own.to_dict("records")[:4]),
-            PUBLISHED.get((str(backbone), str(defense)), ""),
+            *[published.get((str(backbone), str(defense)), "")] * bool(published),
         ]
         for (backbone, defense), own in rows.groupby(["backbone", "defense"], sort=False)
     ]
     figures = ["Clean", "Evasion 10 %", "Evasion 20 %", "Poisoning 10 %"]
-    return _markdown(["Backbone", "Defense", *figures, "Published evasion / poisoning"], lines)
+    figures += ["Published evasion / poisoning"] * bool(published)
+    return _markdown(["Backbone", "Defense", *figures], lines)
+
+
+def leaderboard() -> str:
+    return _leaderboard("cora", PUBLISHED)
+
+
+def leaderboard_citeseer() -> str:
+    return _leaderboard("citeseer", {})
 
 
 def _side_by_side(rows: pd.DataFrame, columns: list[str], attacks: dict[str, str]) -> str:
@@ -169,6 +179,7 @@ TABLES: dict[str, Callable[[], str]] = {
         controls,
         coverage,
         leaderboard,
+        leaderboard_citeseer,
         appendix_g,
         polynomial,
     )

@@ -1,5 +1,6 @@
 import copy
 
+import numpy as np
 import pytest
 import torch
 from torch.nn import functional
@@ -9,9 +10,15 @@ from lfr import api
 from lfr.attacks import PGD, Nettack, RandomFlips
 from lfr.core.errors import InputError
 from lfr.core.graph import Flips
+from lfr.data import Catalogued
+from lfr.defenses import NoDefense
+from lfr.models import APPNP
+from lfr.robustness import DefendedVictim, Threat
+from lfr.robustness.audit import audit
 from lfr.robustness.caller import CallerGraph
 from lfr.robustness.own_model import ModelVictim
-from lfr.robustness.suite import Score, weak_signs, worst
+from lfr.robustness.suite import Score, Suite, weak_signs, worst
+from lfr.training import Task
 from tests.robustness.models import (
     MODELS,
     Dense,
@@ -182,3 +189,13 @@ def test_the_worst_case_spans_smaller_budgets_and_weak_attacks_are_flagged():
     ]
     assert worst(scores(0.8, 0.8, 0.8), 0.1).name == "small"
     assert worst(scores(0.8, 0.6, 0.5), 0.05).accuracy == 0.7
+
+
+def test_the_suites_transferred_poison_reaches_a_deep_model_on_cora(mirror, tmp_path):
+    dataset = Catalogued(source="cora", largest_component=True)
+    graph = dataset.load(tmp_path, mirror)
+    split = dataset.divide(graph, 5)
+    victim = DefendedVictim(graph, split, NoDefense(), Task.of([graph], split, APPNP()))
+    members = [m for m in Suite(mode="poisoning").members(victim) if m.name == "meta_pgd_from_gcn"]
+    found = audit(victim, members, Threat(), np.arange(graph.num_classes), progress=False)
+    assert found.worst[0.1] < 0.58  # flips against a GCN of 32 units leave it 0.65
