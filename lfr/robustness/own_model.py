@@ -19,7 +19,7 @@ from lfr.models.messages import presence_in
 from lfr.robustness.caller import CallerGraph
 from lfr.robustness.defended import DefendedVictim
 from lfr.robustness.deployed import Defended
-from lfr.robustness.suite import SOURCE_BACKBONE
+from lfr.robustness.suite import WIDE_SOURCE
 from lfr.robustness.victim import Prediction, Victim
 from lfr.runtime.randomness import seeded_torch
 from lfr.training import Task
@@ -81,9 +81,7 @@ class ModelVictim(Victim):
 
     @cached_property
     def _surrogate(self) -> Victim:
-        task = Task.of(
-            [self.graph], self.split, SOURCE_BACKBONE, seed=self._seed, device=self.device
-        )
+        task = Task.of([self.graph], self.split, WIDE_SOURCE, seed=self._seed, device=self.device)
         return DefendedVictim(self.graph, self.split, NoDefense(), task)
 
     def undefended(self) -> Victim:

@@ -51,12 +51,13 @@ class Score:
     accuracy: float
 
 
-def _poisoned_sources(meta: MetaPGD) -> list[Member]:
-    aims = {f"meta_pgd_from_{name}": (meta, defense) for name, defense in SOURCES.items()}
-    # Flips that harm a later stage of training are of another kind, which RUNG does not resist.
-    longer = meta.model_copy(update={"steps": 2 * meta.steps})
-    aims["meta_pgd_longer_from_gcn"] = longer, SOURCES["gcn"]
-    return [Member(name, "transferred", *aim, WIDE_SOURCE) for name, aim in aims.items()]
+def _transferred(
+    name: str, attack: RatedAttack, backbone: Backbone, sources: Iterable[str] = SOURCES
+) -> list[Member]:
+    return [
+        Member(f"{name}_from_{source}", "transferred", attack, SOURCES[source], backbone)
+        for source in sources
+    ]
 
 
 class Suite(RatedAttack):
@@ -82,16 +83,16 @@ class Suite(RatedAttack):
         found += [Member("dice", "transferred", DICE(rate=rate)), Member("pgd", "adaptive", pgd)]
         if self.evasion:
             found.append(Member("grbcd", "adaptive", GRBCD(rate=rate, epochs=steps(25))))
-            from_sources = [
-                Member(f"pgd_from_{name}", "transferred", pgd, defense)
-                for name, defense in SOURCES.items()
-            ]
+            from_sources = _transferred("pgd", pgd, SOURCE_BACKBONE)
         else:
             meta = MetaPGD(rate=rate, epochs=steps(50))
             found.append(Member("meta_pgd", "adaptive", meta))
             exact = MettackExact(rate=rate, steps=steps(100))
             found.append(Member("mettack_exact", "transferred", exact))
-            from_sources = _poisoned_sources(meta)
+            from_sources = _transferred("meta_pgd", meta, WIDE_SOURCE)
+            # Flips that harm later training are of another kind, which RUNG does not resist.
+            longer = meta.model_copy(update={"steps": 2 * meta.steps})
+            from_sources += _transferred("meta_pgd_longer", longer, WIDE_SOURCE, ["gcn"])
         return found + self._where_gradients_mislead(victim, pgd) + from_sources
 
     def _where_gradients_mislead(self, victim: Victim, pgd: PGD) -> list[Member]:

@@ -14,6 +14,7 @@ from lfr.data import Catalogued
 from lfr.defenses import NoDefense
 from lfr.models import APPNP
 from lfr.robustness import DefendedVictim, Threat
+from lfr.robustness.assessment import find_flips
 from lfr.robustness.audit import audit
 from lfr.robustness.caller import CallerGraph
 from lfr.robustness.own_model import ModelVictim
@@ -113,6 +114,19 @@ def test_poisoning_scores_a_model_trained_on_the_flipped_graph(data):
     poisoned = by_hand(data, audit.flips[0.1])
     assert audit.mode == "poisoning"
     assert audit.worst[0.1] == accuracy(train(poisoned), poisoned) < audit.clean
+
+
+def test_poison_that_is_blind_to_the_callers_model_comes_from_the_suites_source(data):
+    victim = ModelVictim(trained(Two, data, 5), CallerGraph(data))
+    members = Suite(mode="poisoning", effort=0.1).members(victim)
+    (source,) = (member for member in members if member.name == "meta_pgd_from_gcn")
+    task = Task.of([victim.graph], victim.split, source.backbone)
+    known = DefendedVictim(victim.graph, victim.split, source.source, task)
+    (expected,) = find_flips(known, source.attack, Threat()).flips
+    blind = source.attack.model_copy(update={"adaptive": False})
+    (found,) = find_flips(victim, blind, Threat()).flips
+    assert len(found)
+    np.testing.assert_array_equal(found.pairs, expected.pairs)
 
 
 @pytest.mark.parametrize("width", [3, 4])
