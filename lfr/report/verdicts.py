@@ -103,14 +103,14 @@ def verdicts(results: Results) -> list[Verdict]:
         used = _balanced({names: gain for names, gain in gains.items() if names not in harmless})
         reasons = {
             "the attack is not seen to hurt": harmless,
-            "too few splits": gains.keys() - harmless - used.keys(),
+            "they have too few splits": gains.keys() - harmless - used.keys(),
         }
-        left_out = (f"{why}: {_listed(sorted(names))}" for why, names in reasons.items() if names)
+        left_out = ", and as ".join(
+            f"{why}: {_listed(sorted(names))}" for why, names in reasons.items() if names
+        )
         splits = {names[0]: sorted(gain.splits) for names, gain in used.items()}
         basis = [" ".join(names) for names in used]
-        return Verdict(
-            claim, bar, combined(used.values()), basis, _listed(used, splits), ". ".join(left_out)
-        )
+        return Verdict(claim, bar, combined(used.values()), basis, _listed(used, splits), left_out)
 
     return [
         *(judge(f"LFR beats its backbone under {paper.title(a)}", [a]) for a in paper.ATTACKS),
