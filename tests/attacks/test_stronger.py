@@ -130,13 +130,15 @@ def larger():
     ],
     ids=lambda attack: type(attack).__name__,
 )
-def test_each_attack_beats_dice_and_random_flips(larger, attack):
-    victim, threat = (
-        victim_of(larger, NoDefense(), GCN(hidden=32, epochs=40)),
-        Threat(attack.evasion),
-    )
-    blind = min(assess(victim, other, threat).accuracy for other in (DICE(), RandomFlips()))
-    assert assess(victim, attack).accuracy < blind - 0.05
+def test_each_attack_beats_dice_and_random_flips(attack):
+    # Meta-PGD amplifies a processor's rounding: its lead on one such graph moves by several points.
+    threat, leads = Threat(attack.evasion), []
+    for seed in range(3):
+        graph = random_graph(seed, nodes=200, density=0.05)
+        victim = victim_of(graph, NoDefense(), GCN(hidden=32, epochs=40))
+        blind = min(assess(victim, other, threat).accuracy for other in (DICE(), RandomFlips()))
+        leads.append(blind - assess(victim, attack).accuracy)
+    assert np.mean(leads) > 0.1
 
 
 class SeesOneHalf(Defense):
