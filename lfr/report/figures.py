@@ -14,7 +14,7 @@ from lfr.report.cards import PALETTE, shipped
 from lfr.report.curves import worst_curves
 from lfr.report.leaderboard import leaderboard_curves
 from lfr.report.page import Picture
-from lfr.report.plots import STYLE, curve_chart, gain_chart, panels, picture
+from lfr.report.plots import STYLE, curve_chart, folded, gain_chart, panels, picture, tallest
 from lfr.report.statistics import Baselines, pooled
 from lfr.report.table import Table
 from lfr.report.variants import Results, Variant, preferred, spelled
@@ -67,18 +67,21 @@ def _curve(results: Results, dataset: str, attack: str, key: str) -> list[Varian
 def _sensitivity(results: Results, key: str, axis: str, attacks: Sequence[str]) -> Figure:
     datasets = sorted({variant.name("dataset") for variant in results.find(defense="lfr")})
     curves = {(d, a): c for d in datasets for a in attacks if (c := _curve(results, d, a, key))}
-    figure, axes = panels(len(curves), 5)
+    titles = []
+    for names, curve in curves.items():
+        title = ", ".join(paper.title(name, "no attack") for name in names)
+        others = spelled({k: v for k, v in curve[0].overrides.items() if k != key})
+        titles.append(folded(f"{title}\n{others}", 48))
+    figure, axes = panels(len(curves), 5, 3 + tallest(titles))
     baselines = Baselines(results)
-    for panel, (names, curve) in zip(axes, curves.items(), strict=True):
+    for panel, title, curve in zip(axes, titles, curves.values(), strict=True):
         estimates = [estimate for variant in curve if (estimate := pooled(variant))]
         means, errors = [e.mean for e in estimates], [e.error or 0 for e in estimates]
         steps = [variant.settings[key] for variant in curve]
         panel.errorbar(steps, means, errors, marker="o", color=COLOURS["lfr"], label="LFR")
         if gain := baselines.gain(curve[0]):
             panel.axhline(means[0] - gain.mean, ls="--", color=COLOURS["none"], label="undefended")
-        title = ", ".join(paper.title(name, "no attack") for name in names)
-        others = spelled({k: v for k, v in curve[0].overrides.items() if k != key})
-        panel.set(title=f"{title}\n{others}".strip(), xlabel=axis, ylabel="accuracy")
+        panel.set(title=title, xlabel=axis, ylabel="accuracy")
         panel.margins(y=0.25)  # room for the legend, clear of the error bars
         panel.legend(loc="upper right", ncols=2, frameon=False)
     return figure

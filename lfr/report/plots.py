@@ -2,7 +2,9 @@
 
 import io
 import re
+import textwrap
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 import matplotlib as mpl
@@ -14,12 +16,29 @@ from lfr.report.cards import Cards
 from lfr.report.curves import Curves
 from lfr.report.page import Picture
 from lfr.report.table import Entry, Table
+from lfr.report.typesetting import without_folders
 
 #: Names are plain text, and a PDF embeds its fonts as TrueType, as publishers ask.
 STYLE: Any = {"text.parse_math": False, "axes.titlesize": 10, "pdf.fonttype": 42}
 #: Lines differ in these too, so that colour is never the only difference.
 MARKERS = "osD^vP*X<>ph"
 PANELS_ACROSS = 3
+#: In inches: the height of a line of text, and the width of a usual letter.
+LINE, LETTER = 0.19, 0.085
+
+
+def folded(text: str, letters: int) -> str:
+    """A label of lines that are no longer than `letters`, with its paths shortened."""
+    lines = without_folders(text).splitlines()
+    return "\n".join(textwrap.fill(line, letters, break_on_hyphens=False) for line in lines)
+
+
+def tallest(labels: Iterable[str]) -> float:
+    return LINE * max((label.count("\n") + 1 for label in labels), default=0)
+
+
+def _widest(labels: Iterable[str]) -> float:
+    return LETTER * max((len(line) for label in labels for line in label.splitlines()), default=0)
 
 
 def panels(
@@ -45,9 +64,14 @@ def picture(name: str, caption: str, figure: Figure) -> Picture:
     return Picture(name, caption, png.getvalue(), pdf.getvalue())
 
 
+def _overrides(entry: Entry, group: str) -> list[str]:
+    settings = re.split(r" (?=[\w.]+=)", entry.context)  # a path may hold spaces
+    return [one.removeprefix(f"{group}.") for one in settings if one.startswith(f"{group}.")]
+
+
 def _threat(entry: Entry, cards: Cards) -> str:
     """A panel's title. Evasion and poisoning, or two budgets, never share a panel."""
-    changed = re.findall(r"attack\.(?!mode=)(\S+)", entry.context)
+    changed = [one for one in _overrides(entry, "attack") if not one.startswith("mode=")]
     lines = [cards.title("attack", entry.line["attack"]), str(entry.extra.get("mode", ""))]
     return "\n".join(filter(None, [*lines, *changed]))
 
@@ -57,7 +81,7 @@ def gain_chart(table: Table) -> Picture:
     shown: dict[str, dict[str, dict[str, Entry]]] = defaultdict(lambda: defaultdict(dict))
     contexts: dict[Any, str] = {}  # of each line, the one that the table shows
     for entry in table.entries:
-        line, data = entry.line, " ".join(re.findall(r"dataset\.(\S+)", entry.context))
+        line, data = entry.line, "\n".join(_overrides(entry, "dataset"))
         context = contexts.setdefault((entry.place[0], data), entry.context)
         if line["protocol"] == "paper" and entry.context == context:
             place = ", ".join(table.cards.title(key, line[key]) for key in ("dataset", "backbone"))
@@ -67,18 +91,22 @@ def gain_chart(table: Table) -> Picture:
     defenses = list(
         dict.fromkeys(d for by_place in shown.values() for e in by_place.values() for d in e)
     )
-    figure, axes = panels(
-        len(shown), 2.6 + 2 / max(1, len(shown)), 1.6 + len(places) * (0.2 + 0.08 * len(defenses))
-    )
+    titles, labels = [folded(title, 28) for title in shown], [folded(p, 36) for p in places]
+    names = [table.cards.title("defense", defense) for defense in defenses]
+    width = 2.6 * len(shown) + max(2, _widest(labels))
+    columns = max(1, min(len(names), int(width / (0.8 + _widest(names)))))
+    row = max(0.2 + 0.08 * len(defenses), tallest(labels))
+    height = 1.2 + tallest(titles) + len(places) * row + 1.2 * LINE * len(names) / columns
+    figure, axes = panels(len(shown), width / max(1, len(shown)), height)
     colours = table.cards.colours("defense", defenses)
     handles: dict[str, Any] = {}
-    for panel, (title, by_place) in zip(axes, shown.items(), strict=True):
+    for panel, title, by_place in zip(axes, titles, shown.values(), strict=True):
         for index, defense in enumerate(defenses):
             found = {places.index(p): es[defense] for p, es in by_place.items() if defense in es}
             means = [entry.mean or 0 for entry in found.values()]
             highs = [entry.extra["high"] for entry in found.values()]
             if found:
-                handles[table.cards.title("defense", defense)] = panel.errorbar(
+                handles[names[index]] = panel.errorbar(
                     means,
                     [place + 0.8 * ((index + 0.5) / len(defenses) - 0.5) for place in found],
                     xerr=[
@@ -89,7 +117,7 @@ def gain_chart(table: Table) -> Picture:
                     color=colours[index],
                 )
         panel.axvline(0, color="k", lw=0.8)
-        panel.set_yticks(*((range(len(places)), places) if panel is axes[0] else ([], [])))
+        panel.set_yticks(*((range(len(places)), labels) if panel is axes[0] else ([], [])))
         panel.hlines(
             np.arange(len(places)) + 0.5,
             0,
@@ -103,7 +131,7 @@ def gain_chart(table: Table) -> Picture:
         panel.locator_params(axis="x", nbins=5)  # more labels collide in a narrow panel
     if handles:
         figure.legend(
-            handles.values(), handles, loc="outside lower center", ncols=len(handles), frameon=False
+            handles.values(), handles, loc="outside lower center", ncols=columns, frameon=False
         )
     caption = "Each defense's paired gain over the undefended backbone, with its 95 % interval."
     return picture("gains", caption, figure)
@@ -111,10 +139,14 @@ def gain_chart(table: Table) -> Picture:
 
 @mpl.rc_context(STYLE)
 def curve_chart(name: str, caption: str, curves: Curves, cards: Cards, axis: str) -> Picture:
-    figure, axes = panels(len(curves), 6.0, 3.6, PANELS_ACROSS)
     methods = list(dict.fromkeys(method for lines in curves.values() for method in lines))
+    titles = [folded(title, 40) for title in curves]
+    labels = {label: folded(label, 28) for _, label in methods}
+    legends = ["\n".join(labels[label] for _, label in lines) for lines in curves.values()]
+    width, height = 4.4 + max(1.6, _widest(legends)), max(3.2, 0.6 + 1.1 * tallest(legends))
+    figure, axes = panels(len(curves), width, height + tallest(titles), PANELS_ACROSS)
     colours = cards.colours("defense", [defense for defense, _ in methods])
-    for panel, (title, lines) in zip(axes, curves.items(), strict=True):
+    for panel, title, lines in zip(axes, titles, curves.values(), strict=True):
         handles = {}
         for method, points in lines.items():
             index, budgets = methods.index(method), sorted(points)
@@ -128,7 +160,8 @@ def curve_chart(name: str, caption: str, curves: Curves, cards: Cards, axis: str
                 elinewidth=0.8,
             )
         panel.set(title=title, xlabel="flips (% of the edges)", ylabel=axis)
+        names = [labels[label] for label in handles]
         panel.legend(
-            handles.values(), handles, frameon=False, loc="center left", bbox_to_anchor=(1, 0.5)
+            handles.values(), names, frameon=False, loc="center left", bbox_to_anchor=(1, 0.5)
         )
     return picture(name, caption, figure)
