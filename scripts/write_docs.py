@@ -122,12 +122,12 @@ def _leaderboard(dataset: str, published: dict[tuple[str, str], str]) -> str:
         [
             f"`{backbone}`",
             f"`{defense}`",
-            *map(cell, own.to_dict("records")[:4]),
+            *map(cell, own.to_dict("records")),
             *[published.get((str(backbone), str(defense)), "")] * bool(published),
         ]
         for (backbone, defense), own in rows.groupby(["backbone", "defense"], sort=False)
     ]
-    figures = ["Clean", "Evasion 10 %", "Evasion 20 %", "Poisoning 10 %"]
+    figures = ["Clean", "Evasion 10 %", "Evasion 20 %", "Poisoning 10 %", "Poisoning 20 %"]
     figures += ["Published evasion / poisoning"] * bool(published)
     return _markdown(["Backbone", "Defense", *figures], lines)
 
