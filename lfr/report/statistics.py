@@ -18,7 +18,7 @@ from lfr.report.variants import Results, Variant, preferred, spelled, substance
 OWN = ("defense.", "protocol.adjacency", "protocol.lfr_")
 #: Runs that agree exactly are taken to have this standard deviation: a few test nodes.
 LEAST_SPREAD = 0.001
-#: If n targets all agree, 3/n of their like may still differ. This is that, as n standard errors.
+#: If n test items all agree, 3/n of their like may still differ: this, as n standard errors.
 LEAST_TARGET_ERROR = 1.5
 #: A change of accuracy smaller than this counts as none.
 NEGLIGIBLE = 0.01
@@ -46,6 +46,7 @@ class Estimate:
     targets: Mapping[Unit, float] = field(default_factory=dict, compare=False, repr=False)
     splits: Mapping[int, float] = field(default_factory=dict, compare=False, repr=False)
     unit: str = field(default="", compare=False)  # what the interval takes as independent
+    tested: int = field(default=0, compare=False)  # its targets or test items, over all splits
 
     @classmethod
     def of(cls, values: Sequence[float]) -> "Estimate":
@@ -65,8 +66,8 @@ class Estimate:
         return self.mean - half, self.mean + half
 
 
-def _target_floor(estimates: Iterable[Estimate]) -> float:
-    count = sum(len(estimate.targets) for estimate in estimates)
+def _least_error(estimates: Iterable[Estimate]) -> float:
+    count = sum(estimate.tested for estimate in estimates)
     return LEAST_TARGET_ERROR / count if count else 0.0
 
 
@@ -76,7 +77,7 @@ def _on_one_graph(related: Sequence[Estimate]) -> Estimate:
     means = [fmean(estimate.splits[split] for estimate in related) for split in sorted(shared)]
     if not means:
         return Estimate.of([fmean(estimate.mean for estimate in related)])
-    return Estimate.of(means).at_least(_target_floor(related))
+    return Estimate.of(means).at_least(_least_error(related))
 
 
 def combined(estimates: Iterable[Estimate]) -> Estimate | None:
@@ -94,7 +95,7 @@ def combined(estimates: Iterable[Estimate]) -> Estimate | None:
     if not terms:
         return None
     if any(term.error is None for term in terms):
-        floor = _target_floor(e for related in by_graph.values() for e in related)
+        floor = _least_error(e for related in by_graph.values() for e in related)
         return replace(Estimate.of([term.mean for term in terms]).at_least(floor), unit="graph")
     variances = [(term.error or 0.0) ** 2 for term in terms]
     freedom = sum(variances) ** 2 / sum(
@@ -126,6 +127,8 @@ def _by_unit(variant: Variant, values: _Outcomes) -> Estimate | None:
         by_split[split].append(mean)
     splits = {split: fmean(found) for split, found in by_split.items()}
     targets = means if variant.finished[0].get("targets") else {}
+    # A row without the count has its graph's size, which stands in for it.
+    sizes = {r["split_seed"]: r.get("tested") or r.get("nodes") or 0 for r in variant.finished}
     estimate = Estimate.of([*(splits if len(splits) > 1 else means).values()])
     estimate = replace(
         estimate,
@@ -134,8 +137,9 @@ def _by_unit(variant: Variant, values: _Outcomes) -> Estimate | None:
         targets=targets,
         splits=splits,
         unit="split" if len(splits) > 1 else "target" if targets else "seed",
+        tested=len(targets) or sum(sizes[split] for split in splits),
     )
-    return estimate.at_least(_target_floor([estimate]))
+    return estimate.at_least(_least_error([estimate]))
 
 
 @lru_cache(maxsize=64)

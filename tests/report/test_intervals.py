@@ -95,6 +95,21 @@ def test_equal_differences_leave_doubt():
     assert targets.high == pytest.approx(1 - 0.05 ** (1 / 40), abs=0.005)
 
 
+def test_coverage_where_few_items_are_tested():
+    """Each of 20 graphs is saved with a chance of 2 %, so that often no split shows a gain."""
+    rng, trials, covered = np.random.default_rng(0), 300, 0
+    for _ in range(trials):
+        found = Results(pair(rng.binomial(20, 0.02, (3, 1)) / 20, tested=20))
+        low, high = Baselines(found).gain(found.find(defense="lfr")[0]).interval
+        covered += low <= 0.02 <= high
+    assert covered / trials >= 0.93
+
+
+def test_the_graphs_size_stands_in_where_a_row_does_not_count_its_test_items():
+    (gain,) = finished("gains", pair([[0.0] * 30], nodes=40)).itertuples()
+    assert gain.high == pytest.approx(1 - 0.05 ** (1 / 40), abs=0.005)
+
+
 @pytest.mark.parametrize(("clean", "hurts"), [(0.69, False), (0.705, False), (0.8, True)])
 def test_an_attack_that_does_not_hurt_is_marked_and_proves_nothing(clean, hurts):
     found = pair([[0.1]] * 3, **on("wisconsin")) + pair(
