@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
 from typing import Annotated, ClassVar, Self
 
@@ -45,6 +46,10 @@ class Network(nn.Module, ABC):
 
     def forward(self, x: Features, propagate: Propagation, drop: Drop = no_dropout) -> Tensor:
         return propagate.finished(self.head(self.stem(x, propagate), propagate, drop))
+
+    def without_ties(self) -> AbstractContextManager[None]:
+        """While it lasts, the network makes no choice among nodes that rounding could turn."""
+        return nullcontext()
 
     def further_loss(
         self, propagate: Propagation, loss: Callable[[Tensor], Tensor]

@@ -5,6 +5,8 @@ the level above, so (A + I)² is never formed and any operator's weights can be 
 """
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -79,6 +81,15 @@ class UNetwork(Network):
         else:
             h = propagate.narrowed(self._pooled(h, propagate), propagate.levels[1])
         return convolve(self._up[-1], drop(h), propagate, 1)
+
+    @contextmanager
+    def without_ties(self) -> Iterator[None]:
+        """Nodes with like surroundings score alike, so every node is kept."""
+        ratio, self._ratio = self._ratio, 1.0
+        try:
+            yield
+        finally:
+            self._ratio = ratio
 
     def _best(self, score: Tensor, poolings: int) -> Tensor:
         """[B, N, 1]: 1 for the nodes that so many poolings leave of each graph."""

@@ -153,16 +153,22 @@ class DefendedVictim(Victim):
             self._check_inherited(logits)
         return logits
 
+    def _is_real(self, relaxed: Relaxed, flips: Flips) -> bool:
+        if super()._is_real(relaxed, flips):
+            return True
+        if self.defense.refuses_transfer():
+            return False
+        with self.trained[1].channel.network.without_ties():
+            theirs = on_whole_edges(relaxed, self.graph.flip(flips), self.device)
+            return agree(theirs, self.predict(flips).logits)
+
     def _check_inherited(self, relaxed: Relaxed) -> None:
         """A defense may leave the clean graph alone, so it is tried on a perturbed one."""
         flips = RandomFlips(rate=0.3).perturb(Scene(self.graph, self.split))
-        try:
-            real = self.predict(flips).logits
-        except Skipped:
-            real = None
-        theirs = on_whole_edges(relaxed, self.graph.flip(flips), self.device)
-        if real is None or not agree(theirs, real):
-            raise self._cannot_adapt()
+        with suppress(Skipped):
+            if self._is_real(relaxed, flips):
+                return
+        raise self._cannot_adapt()
 
     def _cannot_adapt(self) -> Skipped:
         return Skipped(

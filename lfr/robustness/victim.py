@@ -79,11 +79,16 @@ class Victim(ABC):
     @abstractmethod
     def _relaxation(self) -> Relaxed: ...
 
+    def _is_real(self, relaxed: Relaxed, flips: Flips) -> bool:
+        """Whether it gives the real model's logits on the graph with these flips."""
+        real = self.predict(flips).logits if len(flips) else self.clean_logits()
+        return agree(on_whole_edges(relaxed, self.graph.flip(flips), self.device), real)
+
     def relaxed(self) -> Relaxed:
         """The logits as a function of edge weights. `Skipped` unless they are the real ones."""
         if self._relaxed is None:
             relaxed = self._relaxation()
-            if not agree(on_whole_edges(relaxed, self.graph, self.device), self.clean_logits()):
+            if not self._is_real(relaxed, Flips.of()):
                 raise Skipped(
                     "the relaxation does not give this model's logits on the clean graph, so an "
                     "attack through it would not be adaptive. Correct `relaxation`, or use "

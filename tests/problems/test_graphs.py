@@ -1,9 +1,11 @@
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from torch_geometric.data import Data
 from torch_geometric.nn import global_add_pool, global_mean_pool
 
 from lfr import api
@@ -12,15 +14,17 @@ from lfr.attacks.base import RatedAttack
 from lfr.attacks.block import project
 from lfr.attacks.collection_block import CollectionBlock
 from lfr.attacks.losses import logit_margins
-from lfr.core.errors import InputError
+from lfr.core.errors import InputError, Skipped
 from lfr.core.graph import Flips
 from lfr.defenses import LFR, NoDefense
 from lfr.experiment.schema import CONF
+from lfr.experiment.store import Store
 from lfr.models import GCN, GraphUNet
 from lfr.models.layers import Features
 from lfr.problems import GraphProblem
 from lfr.robustness import DefendedVictim, assess
 from lfr.robustness.given_data import question_of
+from lfr.robustness.victim import agree, on_whole_edges
 from lfr.runtime.resources import CPU
 from lfr.spectrum.basis import laplacian
 from tests.helpers import TINY, run
@@ -143,6 +147,38 @@ def test_flips_outside_a_graphs_allowance_are_refused(question, pairs, message):
         assess(victim_of(question), Given(pairs=pairs))
 
 
+class Rounding(NoDefense):
+    """Its relaxation is off by up to `error` in each edge's weight."""
+
+    error: float
+
+    def relaxation(self, task, fit):
+        def relax(graph):
+            noise = torch.rand(graph.entries.nnz, generator=torch.manual_seed(0))
+            weights = graph.matrix.values * (1 - self.error * noise)
+            return exact(replace(graph, matrix=graph.matrix.with_values(weights)))
+
+        exact = super().relaxation(task, fit)
+        return relax
+
+
+def test_ties_in_a_pooling_do_not_condemn_a_relaxation():
+    ring = torch.stack([torch.arange(8), torch.arange(8).roll(1)])
+    both_ways = torch.cat([ring, ring.flip(0)], 1)
+    rings = [Data(torch.eye(2)[[n % 2] * 8], both_ways, y=torch.tensor([n % 2])) for n in range(30)]
+    question = question_of(rings, THIRDS, 0)
+    graph, task = question.graph, question.task(GraphUNet(hidden=8, epochs=30))
+    close, wrong = (
+        DefendedVictim(graph, question.split, Rounding(error=error), task, question=question)
+        for error in (1e-5, 0.9)
+    )
+    before = close.clean_logits()
+    assert not agree(on_whole_edges(close.relaxed(), graph, CPU), before)
+    torch.testing.assert_close(close.predict(Flips.of()).logits, before)
+    with pytest.raises(Skipped, match="does not give this model's logits"):
+        wrong.relaxed()
+
+
 def test_the_command_and_the_api_agree(tmp_path):
     folder = write_tu(tmp_path / "toy", tu_texts(small_graphs()))
     command = ["problem=graph", "dataset=files", "dataset.format=tu", f"dataset.path={folder}"]
@@ -156,6 +192,7 @@ def test_the_command_and_the_api_agree(tmp_path):
     assert (table.label == 1 - 2 * (table.graph % 2)).all()
     tested = table[table.split == "test"]
     assert (tested.label == tested.prediction).mean() == pytest.approx(row.accuracy)
+    assert Store(outcome.out).row("rows", row.key)["tested"] == len(tested)
 
 
 def test_every_method_runs_on_a_collection_or_says_why_not(tmp_path):
