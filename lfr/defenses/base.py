@@ -10,7 +10,7 @@ import torch
 from pydantic import Field
 
 from lfr.core.errors import Skipped, Unsupported
-from lfr.core.graph import Graph, PairTest
+from lfr.core.graph import Flips, Graph, PairTest
 from lfr.core.protocol import Weights
 from lfr.core.settings import EVERY_PROBLEM, LATER, Count, Settings
 from lfr.models.base import Backbone
@@ -65,6 +65,18 @@ class Defense(Settings):
         names = {"relaxation", "edge_filter", "propagation", "fit", "transfer"}
         last = next(kind for kind in cls.__mro__ if names & vars(kind).keys())
         return last is not Defense and bool({"relaxation", "edge_filter"} & vars(last).keys())
+
+    def overlooks(self, task: Task, flips: Flips) -> bool:
+        """Whether training on the task's graph gives the same model with these flips as without."""
+        names = {"unseen", "edge_filter", "propagation", "fit"}
+        last = next(kind for kind in type(self).__mro__ if names & vars(kind).keys())
+        if "unseen" not in vars(last):  # the promise was made for other code
+            return False
+        return not len(flips.features) and bool(self.unseen(task, *flips.pairs.T).all())
+
+    def unseen(self, task: Task, u: np.ndarray, v: np.ndarray) -> np.ndarray:
+        """For each pair: whether an edge there is sure to be dropped, with no other effect."""
+        return np.zeros(len(u), bool)
 
     def check(self, graph: Graph, device: torch.device) -> None:
         """Raise `Skipped` if this defense cannot run on a graph like this one."""

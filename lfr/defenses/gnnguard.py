@@ -105,6 +105,11 @@ class _Guard(Propagation):
         return operator
 
     @property
+    def began_with_features(self) -> bool:
+        """Whether the latest pass weighed its first hop by the features."""
+        return 0 in self._latest and self._latest[0][0][0] is None
+
+    @property
     def _constant(self) -> bool:
         return not (self._edges.requires_grad or self._parameters)
 
@@ -226,6 +231,23 @@ class GNNGuard(Defense):
         """That of the first layer."""
         cut = 0.0 if self.variant == "paper" else float(self.cut)
         return lambda u, v: cosine(task.graphs[0].features, u, v) >= max(cut, 1e-12)
+
+    def _starts_from_features(self, task: Task) -> bool:
+        """Some backbones, such as GCNII, propagate a hidden layer first."""
+        network, guard = task.network(), ReleasedGuard(task.graphs, task.device, None, 0)
+        if not network.stem_hops:
+            return False
+        with torch.no_grad():
+            network.stem(Features(task.graphs[0].features, len(task.graphs), task.device), guard)
+        return guard.began_with_features
+
+    def unseen(self, task: Task, u: np.ndarray, v: np.ndarray) -> np.ndarray:
+        """As released, the first layer cuts in float32, and no later one revives an edge."""
+        if self.variant == "paper" or not task.remember(
+            "guards by features", lambda: self._starts_from_features(task)
+        ):
+            return super().unseen(task, u, v)
+        return cosine(task.graphs[0].features, u, v).astype(np.float32) < np.float32(self.cut)
 
     def edge_scores(self, task: Task, fit: Fit) -> np.ndarray:
         """The cosine of the ends' features, plus 1 if the edge survives every layer."""

@@ -34,6 +34,9 @@ class Jaccard(Defense):
         similarity = self._similarity(task)
         return lambda u, v: similarity(u, v) >= float(self.threshold)
 
+    def unseen(self, task: Task, u: np.ndarray, v: np.ndarray) -> np.ndarray:
+        return ~self.edge_filter(task)(u, v)
+
     def edge_scores(self, task: Task, fit: Fit) -> np.ndarray:
         return self._similarity(task)(*task.graphs[0].edges.T)
 

@@ -187,10 +187,29 @@ class DefendedVictim(Victim):
         task = Task.of([graph], self.split, self.task.backbone, seed=seed, all_rows=True)
         return self._targets_by(NoDefense().fit(task).logits[0], pool, count, seed)
 
+    def _overlooked(
+        self, defense: Defense, attacks: dict[int, tuple[int, Flips]]
+    ) -> dict[int, TargetOutcome]:
+        """For the targets whose flips `defense` overlooks, from one training on the clean graph."""
+        attacks = {i: pair for i, pair in attacks.items() if defense.overlooks(self.task, pair[1])}
+        if not attacks:
+            return {}
+        clean = _prediction(defense.fit(replace(self.task, checkpoint=Checkpoint())), {})
+
+        def with_mask_for(flips: Flips) -> Prediction:
+            if clean.kept_edges is None:
+                return clean
+            kept = self.graph.flip(Flips(self.graph.edges[~clean.kept_edges]))
+            return replace(clean, kept_edges=kept.has_edges(self.graph.flip(flips).edges))
+
+        return {
+            i: self.outcome(node, own, with_mask_for(own)) for i, (node, own) in attacks.items()
+        }
+
     def on_targets(
         self, targets: Sequence[int], flips: Sequence[Flips], *, evasion: bool
     ) -> tuple[list[TargetOutcome], dict[str, Any]]:
-        """Under poisoning there is one training per target, and progress is kept after each."""
+        """Under poisoning each target has a training, and progress is kept after each."""
         if evasion:
             return super().on_targets(targets, flips, evasion=True)
         checkpoint, warm_start = self.task.checkpoint, self.task.protocol.warm_start
@@ -208,8 +227,16 @@ class DefendedVictim(Victim):
         if warm_start and state["start"] is None:
             state["start"] = defense.fit(self.task).state
 
-        def stacks(size: int) -> Iterator[tuple[range, Task, Fit]]:
-            while indices := range(len(outcomes), min(len(outcomes) + size, len(targets))):
+        left = {i: (targets[i], flips[i]) for i in range(len(outcomes), len(targets))}
+        overlooked = {} if warm_start else self._overlooked(defense, left)
+        waiting = [i for i in left if i not in overlooked]
+
+        def catch_up() -> None:
+            while len(outcomes) in overlooked:
+                outcomes.append(overlooked[len(outcomes)])
+
+        def stacks(size: int) -> Iterator[tuple[list[int], Task, Fit]]:
+            while indices := [i for i in waiting if i >= len(outcomes)][:size]:
                 stacked = task_for(indices, state["start"])
                 try:
                     fit = defense.fit(stacked)
@@ -223,13 +250,14 @@ class DefendedVictim(Victim):
 
         # A stack shares one feature matrix.
         size = 1 if any(len(own.features) for own in flips) else self._stack(defense)
-        total = -(-(len(targets) - len(outcomes)) // size)
-        for indices, stacked, fit in bar(stacks(size), "targets", total=total):
+        for indices, stacked, fit in bar(stacks(size), "targets", total=-(-len(waiting) // size)):
             for replica, i in enumerate(indices):
+                catch_up()
                 outcomes.append(self.outcome(targets[i], flips[i], _prediction(fit, {}, replica)))
             if warm_start:
                 state["start"] = fit.state
             checkpoint.save(state)
             stacked.checkpoint.discard()
             del fit
+        catch_up()
         return outcomes, state["chosen"]
