@@ -67,7 +67,14 @@ class Estimate:
 
 
 def _least_error(estimates: Iterable[Estimate]) -> float:
-    count = sum(estimate.tested for estimate in estimates)
+    """Estimates about one graph share its test items, and some of their targets."""
+    by_graph = defaultdict(list)
+    for estimate in estimates:
+        by_graph[estimate.graph].append(estimate)
+    count = sum(
+        max(len({unit for e in related for unit in e.targets}), *(e.tested for e in related))
+        for related in by_graph.values()
+    )
     return LEAST_TARGET_ERROR / count if count else 0.0
 
 

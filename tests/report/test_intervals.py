@@ -105,6 +105,17 @@ def test_coverage_where_few_items_are_tested():
     assert covered / trials >= 0.93
 
 
+def test_backbones_that_test_the_same_few_items_count_them_once():
+    rng, trials, covered = np.random.default_rng(0), 200, 0
+    for _ in range(trials):
+        gains, found = rng.binomial(20, 0.03, (3, 1)) / 20, []
+        for backbone in ("gcn", "sgc", "jknet", "gcnii", "graph_unet"):
+            found += pair(gains, tested=20, **on("cora", backbone))
+        low, high = verdicts(Results(found))[METTACK].gain.interval
+        covered += low <= 0.03 <= high
+    assert covered / trials >= 0.93
+
+
 def test_the_graphs_size_stands_in_where_a_row_does_not_count_its_test_items():
     (gain,) = finished("gains", pair([[0.0] * 30], nodes=40)).itertuples()
     assert gain.high == pytest.approx(1 - 0.05 ** (1 / 40), abs=0.005)
