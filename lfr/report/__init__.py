@@ -80,7 +80,10 @@ def _pictures(results: Results, tables: dict[str, Table], wanted: _Wanted) -> li
     from lfr.report.figures import figures  # noqa: PLC0415  Matplotlib is slow to import.
     from lfr.report.plots import curve_chart  # noqa: PLC0415
 
-    caption = "Accuracy against the attack's budget. Bars are one standard deviation."
+    caption = (
+        "Accuracy against the attack's budget, on the splits that a curve's points share. "
+        "Bars are one standard deviation."
+    )
     first = (
         [curve_chart("comparison", caption, curves, results.cards, "accuracy")] if curves else []
     )

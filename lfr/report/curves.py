@@ -2,45 +2,53 @@
 
 from collections import defaultdict
 from operator import itemgetter
+from typing import Any
 
 from lfr.report.comparison import caption
 from lfr.report.factors import compared
 from lfr.report.table import Table, summarise
-from lfr.report.variants import Results
+from lfr.report.variants import Results, Variant
 
 RATE = "attack.rate"
 #: By panel, then by a defense's name and its label, then by rate: the mean and the deviation.
 Curves = dict[str, dict[tuple[str, str], dict[float, tuple[float, float]]]]
 
 
+def _splits(variant: Variant) -> set[int]:
+    return {row["split_seed"] for row in variant.finished}
+
+
+def _curve(points: dict[float, Variant], clean: Variant | None) -> dict[float, tuple[float, float]]:
+    """Over the splits that all points have: a mean over others could make it rise."""
+    if clean and _splits(clean).intersection(*map(_splits, points.values())):
+        points = {0.0: clean} | points
+    shared, curve = set.intersection(*map(_splits, points.values())), {}
+    for rate, variant in points.items():
+        if rows := [row for row in variant.finished if row["split_seed"] in shared]:
+            fields = summarise(Variant(rows), itemgetter("accuracy"))
+            curve[rate] = fields["mean"], fields["std"] or 0.0
+    return curve
+
+
 def budget_curves(results: Results) -> Curves:
     """A panel for each attack that ran at several rates. The clean accuracy stands at 0."""
-    curves: Curves = defaultdict(lambda: defaultdict(dict))
-    clean, origins = {}, {}
+    attacked: dict[tuple[Any, ...], dict[float, Variant]] = defaultdict(dict)
+    clean: dict[tuple[Any, ...], Variant] = {}
     for item in compared(results):
-        variant, fields = item.variant, summarise(item.variant, itemgetter("accuracy"))
-        if fields["mean"] is None:
+        if not (variant := item.variant).finished:
             continue
-        point, method = (
-            (fields["mean"], fields["std"] or 0.0),
-            (variant.name("defense"), item.label("defense")),
-        )
-        scene = [item.label(factor) for factor in ("dataset", "backbone", "protocol")]
+        method = variant.name("defense"), item.label("defense")
+        scene = tuple(item.label(factor) for factor in ("dataset", "backbone", "protocol"))
         if variant.name("attack") == "none":
-            clean[*scene, method] = point
+            clean[scene, method] = variant
         elif RATE in item.shown:
             words = [*scene[:2], *scene[2:] * (scene[2] != "paper")]
             title = f"{', '.join(words)}\n{item.label('attack', [RATE])}"
-            curves[title][method][variant.settings[RATE]] = point
-            origins[title] = scene
-    for title, lines in list(curves.items()):
-        if all(len(points) < 2 for points in lines.values()):
-            del curves[title]
-        for method in [method for method, points in lines.items() if len(points) < 2]:
-            del lines[method]
-        for method, points in lines.items():
-            if (*origins[title], method) in clean:
-                points.setdefault(0.0, clean[*origins[title], method])
+            attacked[title, scene, method][variant.settings[RATE]] = variant
+    curves: Curves = defaultdict(dict)
+    for (title, scene, method), points in attacked.items():
+        if len(points) > 1 and (curve := _curve(points, clean.get((scene, method)))):
+            curves[title][method] = curve
     for other in results.others.values():
         curves |= {f"{caption(other)}\n{t}": lines for t, lines in budget_curves(other).items()}
     return {

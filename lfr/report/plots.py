@@ -23,13 +23,18 @@ STYLE: Any = {"text.parse_math": False, "axes.titlesize": 10, "pdf.fonttype": 42
 #: Lines differ in these too, so that colour is never the only difference.
 MARKERS = "osD^vP*X<>ph"
 PANELS_ACROSS = 3
+DPI = 110
 #: In inches: the height of a line of text, and the width of a usual letter.
 LINE, LETTER = 0.19, 0.085
 
 
 def folded(text: str, letters: int) -> str:
     """A label of lines that are no longer than `letters`, with its paths shortened."""
-    lines = without_folders(text).splitlines()
+
+    def split_if_long(setting: re.Match[str]) -> str:
+        return setting[0].replace("=", "=\n", 1) if len(setting[0]) > letters else setting[0]
+
+    lines = re.sub(r"\S+", split_if_long, without_folders(text)).splitlines()
     return "\n".join(textwrap.fill(line, letters, break_on_hyphens=False) for line in lines)
 
 
@@ -58,8 +63,13 @@ def panels(
 
 def picture(name: str, caption: str, figure: Figure) -> Picture:
     png, pdf = io.BytesIO(), io.BytesIO()
-    figure.savefig(png, format="png", dpi=110, metadata={"Software": None})
-    figure.set_layout_engine("none")  # it has been laid out once
+    figure.set_dpi(DPI)
+    if figure.axes and (engine := figure.get_layout_engine()):
+        engine.execute(figure)
+    # With any engine left, even "none", every save draws the figure twice.
+    with mpl.rc_context({"figure.autolayout": False, "figure.constrained_layout.use": False}):
+        figure.set_layout_engine(None)
+    figure.savefig(png, format="png", dpi=DPI, metadata={"Software": None})
     figure.savefig(pdf, format="pdf", metadata={"CreationDate": None, "Producer": None})
     return Picture(name, caption, png.getvalue(), pdf.getvalue())
 

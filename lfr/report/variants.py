@@ -26,6 +26,22 @@ def _yaml(group: str, name: str) -> dict[Any, Any]:
 
 
 @functools.cache
+def _resolved(tree: str) -> Any:
+    return OmegaConf.to_container(OmegaConf.create(json.loads(tree)), resolve=True)
+
+
+def _interpolated(tree: dict[str, Any]) -> dict[str, Any]:
+    """OmegaConf is slow, so it sees only the groups that hold a reference or are named in one."""
+    references = {
+        group: " ".join(text for text in map(str, values.values()) if "${" in text)
+        for group, values in tree.items()
+    }
+    named = " ".join(references.values())
+    linked = {group: tree[group] for group in tree if references[group] or group in named}
+    return tree | dict(_resolved(json.dumps(linked)))
+
+
+@functools.cache
 def _shipped(names: tuple[str, ...]) -> dict[str, Any]:
     """The settings that these choices, one for each of `GROUPS`, have with no override."""
     chosen = dict(zip(GROUPS, names, strict=True))
@@ -33,7 +49,7 @@ def _shipped(names: tuple[str, ...]) -> dict[str, Any]:
     tree["dataset"].setdefault("released_adjacency", "raw")
     tree["protocol"] = _yaml("protocol", "paper") | tree["protocol"]
     tuned = _yaml("tuned", f"{chosen['defense']}_{chosen['dataset']}")
-    resolved: Any = OmegaConf.to_container(OmegaConf.merge(tree, tuned), resolve=True)
+    resolved = _interpolated({group: tree[group] | tuned.get(group, {}) for group in GROUPS})
     found = {f"{group}.{key}": value for group in GROUPS for key, value in resolved[group].items()}
     targets = {group: resolved[group].get("_target_") for group in GROUPS}
     return found | {f"{g}.version": class_named(g, t).version for g, t in targets.items() if t}
