@@ -202,10 +202,10 @@ def leaderboard_curves(table: Table) -> Curves:
         for threat in set(rows["mode"]) - {"clean"}:
             points = rows[rows["mode"] == threat].to_dict("records")
             panel = f"{table.cards.title('dataset', str(dataset))}, {threat}"
-            curve = {p["rate"]: (p["mean"], p["std"]) for p in points}
+            splits = points[0]["splits"]  # a mean over more or fewer could make the curve rise
+            curve = {p["rate"]: (p["mean"], p["std"]) for p in points if p["splits"] == splits}
             for clean in rows[rows["mode"] == "clean"].to_dict("records"):
-                # A mean over more splits than were attacked could make the curve rise.
-                spread_there = clean["std"] * (clean["splits"] == points[0]["splits"])
+                spread_there = clean["std"] * (clean["splits"] == splits)
                 curve[0.0] = points[0]["clean"], spread_there
             curves[panel][method] = curve
     return dict(sorted(curves.items()))

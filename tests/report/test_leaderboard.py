@@ -76,3 +76,15 @@ def test_a_curve_starts_from_the_splits_that_were_attacked():
     )
     (curve,) = leaderboard_curves(table)["Cora, poisoning"].values()
     assert curve == {0: (0.8, 0), 0.1: (0.75, 0)}
+
+
+def test_a_curve_leaves_out_a_rate_that_lacks_a_split():
+    def suite(accuracy, rate, split):
+        settings = {"attack.mode": "poisoning", "attack.rate": rate, "attack.effort": 1.0}
+        return test_tables.rows([accuracy], "suite", settings=settings, split_seed=split)
+
+    table = test_tables.table(
+        "leaderboard", suite(0.7, 0.1, 0), suite(0.3, 0.1, 1), suite(0.6, 0.2, 0)
+    )
+    (curve,) = leaderboard_curves(table)["Cora, poisoning"].values()
+    assert {rate: mean for rate, (mean, _) in curve.items()} == pytest.approx({0.1: 0.5})
