@@ -18,7 +18,7 @@ from lfr.report.variants import Results, spelled
 
 log = logging.getLogger(__name__)
 
-#: With more columns than this, their settings go down the side.
+#: With more columns than this, the settings that tell them apart go down the side.
 MOST_COLUMNS = 10
 METRICS = {"accuracy": "Accuracy", "roc_auc": "ROC-AUC"}
 FIGURES = ["mean", "std", "runs", "splits", "gain", "low", "high", "attack_hurts"]
@@ -89,6 +89,8 @@ def _of_one_problem(results: Results, layout: Layout) -> Table:
         apart = [*factors, *item.shown] if wide else factors
         return ", ".join(item.label(factor, apart) for factor in across) or caption(results)
 
+    lines = {item: {factor: item.label(factor, factors) for factor in down} for item in items}
+    sharing = Counter((*line.values(), column(item)) for item, line in lines.items())
     baselines, undefended = Baselines(results, layout.baseline), Baselines(results)
     if items and layout.baseline != "none" and not results.find(defense=layout.baseline):
         log.warning(
@@ -104,13 +106,17 @@ def _of_one_problem(results: Results, layout: Layout) -> Table:
     )
     entries, gains, records = [], [], []
     for item, fields in summaries.items():
-        variant, line = item.variant, {factor: item.label(factor, factors) for factor in down}
-        if wide:
-            own = (item.words(factor, factors) for factor in across if factor in GROUPS)
-            line["settings"] = " ".join(own).strip() or ABSENT
+        variant, line = item.variant, lines[item]
         unseen = {
             k: v for k, v in variant.overrides.items() if k not in item.shown and k not in common
         }
+        groups = [factor for factor in across if factor in GROUPS]
+        if wide and sharing[*line.values(), column(item)] > 1:
+            line["settings"] = " ".join(item.words(f, factors) for f in groups).strip() or ABSENT
+        elif wide:  # alone in its place, it stays beside its rivals and has a footnote
+            line["settings"] = ABSENT
+            own = {k: v for f in groups for k, v in item.settings(f, factors).items()}
+            unseen |= {k: v for k, v in own.items() if not variant.is_as_shipped(k)}
         notes = [spelled(unseen), counts.get(item, usual) * (counts.get(item, usual) != usual)]
         contest = repr([(variant.name(f), item.settings(f)) for f in GROUPS if f != "defense"])
         settings = "; ".join(filter(None, notes))

@@ -102,6 +102,24 @@ def test_every_variant_has_a_cell_and_uneven_counts_are_marked():
     assert all(words in text for words in ("rank=13", "1 run on 1 split", "failed", "boom"))
 
 
+def test_a_wide_table_keeps_rivals_on_one_line():
+    def svd(rank, accuracy, **fields):
+        return rows([accuracy], defense="svd", settings={"defense.rank": rank}, **fields)
+
+    def undefended(adjacency, accuracy, **fields):
+        return rows([accuracy], settings={"protocol.adjacency": adjacency}, **fields)
+
+    found = [row for rank in range(14) for row in svd(rank, rank / 20)]
+    found += undefended("raw", 0.3) + undefended("normalized", 0.4)
+    found += svd(7, 0.81, backbone="sgc") + undefended("normalized", 0.72, backbone="sgc")
+    grid = comparison(Results(found)).grid()
+    (line,) = [line for line in grid.lines if line[0][0] == "SGC"]
+    cells = dict(zip(grid.header, line, strict=True))
+    assert (cells["Undefended"], cells["SVD"][0]) == (("0.720", 0), "0.810")
+    assert grid.footnotes[cells["SVD"][1] - 1] == "defense.rank=7"
+    assert len(grid.lines) == 14 + 2 + 1
+
+
 def test_a_plug_in_appears_in_the_adaptive_table(tmp_path):
     command = ["experiment=adaptive", "also.defense=triangles", "defense=none,triangles"]
     outcome = run(
