@@ -1,10 +1,12 @@
 """Each defense's worst accuracy over all the attacks of one budget."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from operator import itemgetter
 
 import yaml
 
+from lfr.defenses import Defense
 from lfr.experiment.schema import CONF
 from lfr.report import paper
 from lfr.report.table import ABSENT, Entry, Table, summarise
@@ -20,6 +22,7 @@ STYLES = ("attack.evade", "attack.mode", "attack.adaptive")
 ATTACK_KEYS = ("attack.", "flips", "protocol.warm_start", "protocol.target_pool")
 #: A dataset appears once one of these has been run on it.
 ADAPTIVE = tuple(grid["attack"] for grid in _GRIDS if "attack.adaptive" in grid)
+_OWN_ATTACKS = {name for grid in _GRIDS for name in grid["attack"].split(",")}
 
 Budget = tuple[float, str]  # its place in the order, and its name
 
@@ -47,28 +50,55 @@ def _first_split(variants: list[Variant]) -> list[Variant]:
     return preferred(first for first in firsts if first)
 
 
-def _worst(line: dict[str, str], column: str, variants: list[Variant], rate: float) -> list[Entry]:
+def _evades(variant: Variant) -> bool:
+    return "attack.evade" in variant.overrides
+
+
+def _owed(own: Sequence[Variant], rivals: Sequence[Variant]) -> set[str]:
+    """The experiment's attacks that a rival has met, and that apply to this defense."""
+    kinds = filter(None, (variant.built_in("defense") for variant in own))
+    filters = any(map(_evades, own)) or any(k.edge_filter is not Defense.edge_filter for k in kinds)
+    return {
+        _style(rival)
+        for rival in rivals
+        if rival.finished and rival.name("attack") in _OWN_ATTACKS
+        if filters or not _evades(rival)
+    }
+
+
+def _worst(
+    line: dict[str, str],
+    column: str,
+    variants: list[Variant],
+    rate: float,
+    rivals: Sequence[Variant] = (),
+) -> list[Entry]:
     """One entry for each set-up of the defense and the backbone; the most attacked comes first."""
     setups: dict[str, dict[str, Variant]] = defaultdict(dict)
     for variant in variants:
         own = {k: v for k, v in variant.settings.items() if not k.startswith(ATTACK_KEYS)}
         setups[spelled(own)].setdefault(_style(variant), variant)
-    entries = []
+    entries, owed = [], _owed(variants, rivals)
     for attacks in sorted(setups.values(), key=len, reverse=True):
         fields = {style: summarise(v, itemgetter("accuracy")) for style, v in attacks.items()}
         style = min(fields, key=lambda s: (fields[s]["mean"] is None, fields[s]["mean"]))
-        finished = sum(found["mean"] is not None for found in fields.values())
+        finished = {name for name, found in fields.items() if found["mean"] is not None}
+        missed = sorted(owed - finished)
+        flattered = f"may be too high, as it has not met {', '.join(missed)}"
+        notes = [fields[style].pop("reason"), flattered * bool(missed and finished)]
         implied = [*STYLES, "attack.rate", "attack.budget"]
         entries.append(
             Entry(
                 line,
                 column,
                 settings=label(attacks[style], [], implied),
+                reason="; ".join(filter(None, notes)),
                 extra={
                     "rate": rate if rate <= 1 else None,
                     "worst_attack": style,
-                    "attacks": finished,
+                    "attacks": len(finished),
                     "defense": attacks[style].name("defense") if column != FLOOR else None,
+                    "attacks_missed": len(missed),
                 },
                 **fields[style],
             )
@@ -92,12 +122,13 @@ def adaptive_table(results: Results) -> Table:
             if (budget := _budget(variant)) and (not graphs or variant.settings["data"] in graphs):
                 by_budget[budget].append(variant)
         floor = _first_split(results.named(dataset, _GRIDS[0]["backbone"], "none", "none", "paper"))
+        floor = [variant for variant in floor if not graphs or variant.settings["data"] in graphs]
         ran = {v.name("defense") for b, variants in by_budget.items() for v in variants if b[0]}
         for (rate, name), variants in sorted(by_budget.items()):
             line = {"dataset": dataset, "budget": name}
             for defense in [*DEFENSES, *sorted(ran.difference(DEFENSES))]:
                 own = [variant for variant in variants if variant.name("defense") == defense]
-                found = _worst(line, results.cards.title("defense", defense), own, rate)
+                found = _worst(line, results.cards.title("defense", defense), own, rate, variants)
                 entries += found if own or defense in DEFENSES else []
             entries += _worst(line, FLOOR, floor, rate)
     note = (

@@ -58,10 +58,15 @@ def budget_curves(results: Results) -> Curves:
 
 
 def worst_curves(table: Table) -> Curves:
-    """From a table whose entries have a `rate` and a `defense`, or none for a floor."""
+    """From a table whose entries have a `rate` and a `defense`, or none for a floor.
+
+    A point that missed some of its rivals' attacks would stand too high, and is left out.
+    """
     curves: Curves = defaultdict(lambda: defaultdict(dict))
     for entry in table.entries:
-        if entry.mean is not None and (rate := entry.extra["rate"]) is not None:
+        if entry.mean is None or entry.extra.get("attacks_missed"):
+            continue
+        if (rate := entry.extra["rate"]) is not None:
             title = table.cards.title("dataset", entry.line["dataset"])
             method = str(entry.extra["defense"] or ""), entry.column
             curves[title][method].setdefault(float(rate), (entry.mean, 0.0))

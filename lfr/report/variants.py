@@ -124,6 +124,11 @@ class Variant:
             if shipped.get(key, value) != value or (key in _later_keys() and key not in shipped)
         }
 
+    def built_in(self, group: str) -> Any:
+        """The class of a shipped choice. A plug-in's is None: a report does not import it."""
+        target = _yaml(group, self.name(group)).get("_target_")
+        return target and class_named(group, target)
+
     def is_as_shipped(self, key: str) -> bool:
         return key in _shipped(tuple(map(self.name, GROUPS))) and key not in self.overrides
 

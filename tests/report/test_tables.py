@@ -3,6 +3,7 @@ import pytest
 from scipy import stats
 
 from lfr.report import all_tables
+from lfr.report.curves import worst_curves
 from lfr.report.page import page
 from lfr.report.statistics import Estimate, combined
 from lfr.report.variants import Results
@@ -163,6 +164,28 @@ def test_the_adaptive_table_takes_the_worst_attack_of_each_budget():
         "mettack attack.evade=strictest",
         3,
     )
+
+
+def test_a_worst_case_over_fewer_attacks_than_its_rivals_is_marked_and_not_drawn():
+    def met(defense, accuracy, attack, status="ok", **styles):
+        settings = {"attack.rate": 0.1} | {f"attack.{k}": v for k, v in styles.items()}
+        return rows([accuracy], attack, defense, settings, status=status)
+
+    found = table(
+        "adaptive",
+        *(met(name, 0.8, "mettack") for name in ("none", "jaccard", "gnnguard", "prognn", "mine")),
+        *(met(name, 0.6, "prbcd") for name in ("none", "jaccard", "gnnguard", "mine")),
+        met("jaccard", 0.7, "mettack", evade="strictest"),
+        met("prognn", 0, "prbcd", "skipped"),
+        met("none", 0.75, "dice"),
+        rows([0.65], "none", backbone="mlp", data="another part of the graph"),
+    )
+    cells = found.frame().query("status == 'ok'").set_index("defense")
+    missed = {"none": 0, "jaccard": 0, "gnnguard": 1, "prognn": 1, "mine": 0}
+    assert cells.attacks_missed.to_dict() == missed
+    assert cells.reason["gnnguard"].endswith("has not met mettack attack.evade=strictest")
+    assert "may be too high, as it has not met prbcd" in found.markdown()
+    assert {name for name, _ in worst_curves(found)["Cora"]} == {"none", "jaccard", "mine"}
 
 
 def test_users_text_stays_text():
