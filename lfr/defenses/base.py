@@ -115,6 +115,10 @@ class Defense(Settings):
         """Which new edges would get through, for an attacker who knows. None: all of them."""
         return None
 
+    @classmethod
+    def has_edge_filter(cls) -> bool:
+        return cls.edge_filter is not Defense.edge_filter
+
     def relaxation(self, task: Task, fit: Fit) -> Relaxation:
         """This defense's operator as a function of edge weights that has a gradient."""
         test = self.edge_filter(task)

@@ -144,7 +144,7 @@ class Cell:
     def evaded(self) -> Defense | None:
         """The defense whose filter the attack's insertions must pass."""
         evade = self.attack.evade if isinstance(self.attack, SurrogateAttack) else "none"
-        if evade == "none" or type(self.defense).edge_filter is Defense.edge_filter:
+        if evade == "none" or not self.defense.has_edge_filter():
             return None
         candidates = self.defense.candidates()
         return candidates[-1 if evade == "strictest" else len(candidates) // 2]

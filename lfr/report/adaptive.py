@@ -6,7 +6,6 @@ from operator import itemgetter
 
 import yaml
 
-from lfr.defenses import Defense
 from lfr.experiment.schema import CONF
 from lfr.report import paper
 from lfr.report.table import ABSENT, Entry, Table, summarise
@@ -43,11 +42,14 @@ def _style(variant: Variant) -> str:
     return f"{variant.name('attack')} {spelled(styles)}".strip()
 
 
-def _first_split(variants: list[Variant]) -> list[Variant]:
+def _first_split(variants: list[Variant], graphs: set[str]) -> list[Variant]:
+    """Those on one of `graphs`, by their hashes; all, if none is named."""
     firsts = (
         variant.by_split().get(0) for variant in variants if variant.matches(paper.AS_PUBLISHED)
     )
-    return preferred(first for first in firsts if first)
+    return preferred(
+        first for first in firsts if first and (not graphs or first.settings["data"] in graphs)
+    )
 
 
 def _evades(variant: Variant) -> bool:
@@ -57,7 +59,7 @@ def _evades(variant: Variant) -> bool:
 def _owed(own: Sequence[Variant], rivals: Sequence[Variant]) -> set[str]:
     """The experiment's attacks that a rival has met, and that apply to this defense."""
     kinds = filter(None, (variant.built_in("defense") for variant in own))
-    filters = any(map(_evades, own)) or any(k.edge_filter is not Defense.edge_filter for k in kinds)
+    filters = any(map(_evades, own)) or any(kind.has_edge_filter() for kind in kinds)
     return {
         _style(rival)
         for rival in rivals
@@ -117,12 +119,13 @@ def adaptive_table(results: Results) -> Table:
         own_attacks = [v for name in ADAPTIVE for v in results.find(dataset=dataset, attack=name)]
         graphs = {variant.settings["data"] for variant in own_attacks}
         for variant in _first_split(
-            results.find(dataset=dataset, backbone=_GRIDS[-1]["backbone"], protocol="paper")
+            results.find(dataset=dataset, backbone=_GRIDS[-1]["backbone"], protocol="paper"), graphs
         ):
-            if (budget := _budget(variant)) and (not graphs or variant.settings["data"] in graphs):
+            if budget := _budget(variant):
                 by_budget[budget].append(variant)
-        floor = _first_split(results.named(dataset, _GRIDS[0]["backbone"], "none", "none", "paper"))
-        floor = [variant for variant in floor if not graphs or variant.settings["data"] in graphs]
+        floor = _first_split(
+            results.named(dataset, _GRIDS[0]["backbone"], "none", "none", "paper"), graphs
+        )
         ran = {v.name("defense") for b, variants in by_budget.items() for v in variants if b[0]}
         for (rate, name), variants in sorted(by_budget.items()):
             line = {"dataset": dataset, "budget": name}
