@@ -3,6 +3,7 @@ title: Meta-PGD
 citation: Mujkanovic et al., 2022
 _target_: lfr.attacks.MetaPGD
 rate: 0.1  # the most flips, as a share of the edges
+mode: poisoning  # or evasion
 adaptive: true  # false attacks the undefended backbone, and transfers the flips
 block_size: 10000
 epochs: 50

@@ -3,6 +3,7 @@ title: Metattack
 citation: Zügner and Günnemann, 2019
 _target_: lfr.attacks.MettackExact
 rate: 0.1  # the most flips, as a share of the edges
+mode: poisoning  # or evasion
 steps: 100  # of inner training, for each flip
 lr: 0.1
 degree_test: false

@@ -4,6 +4,7 @@ citation: Zügner et al., 2018
 _target_: lfr.attacks.Nettack
 budget: degree  # flips per target: a number, or degree
 targets: 40
+mode: poisoning  # or evasion
 degree_test: true
 engine: native  # or deeprobust
 evade: none  # or middle, strictest: insert only what that setting of the defense would keep

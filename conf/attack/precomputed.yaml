@@ -4,3 +4,4 @@ _target_: lfr.attacks.Precomputed
 path: null  # an adjacency, or a list of edges or of flips, over the same nodes
 holds: auto  # or graph, or flips
 min_shared: 0.5  # the least share of the clean edges that a graph must keep
+mode: poisoning  # or evasion

@@ -12,12 +12,13 @@ from pydantic import Field
 
 from lfr.core.errors import InputError
 from lfr.core.graph import Flips, Graph, PairTest, Split
-from lfr.core.settings import EVERY_PROBLEM, Count, Settings
+from lfr.core.settings import EVERY_PROBLEM, LATER, Count, Settings
 from lfr.problems.base import Question
 from lfr.problems.node import NodeQuestion
 from lfr.runtime.progress import Checkpoint
 from lfr.runtime.resources import CPU
 
+Mode = Literal["evasion", "poisoning"]
 Engine = Literal["native", "deeprobust"]
 #: Which of a filtering defense's candidate settings inserted edges must get past.
 Evade = Literal["none", "middle", "strictest"]
@@ -52,6 +53,10 @@ class Scene:
 
 
 class Attack(Settings):
+    """Under `evasion` its flips meet a model that was trained on the clean graph."""
+
+    mode: Annotated[Mode, LATER] = "poisoning"
+
     #: Whether the flips depend on the seed.
     seeded: ClassVar[bool] = True
     #: Whether it needs its victim's relaxation, and not only its predictions.
@@ -64,8 +69,14 @@ class Attack(Settings):
 
     @property
     def evasion(self) -> bool:
-        """Whether the flips meet a model that was trained on the clean graph."""
-        return False
+        return self.mode == "evasion"
+
+    def identity(self) -> dict[str, Any]:
+        """Both modes share their flips, unless a subclass declares a `mode` of its own."""
+        identity = super().identity()
+        if LATER in type(self).model_fields["mode"].metadata:
+            identity.pop("mode", None)
+        return identity
 
     def memory_needed(self, scene: Scene, model: float) -> float:
         """Roughly its bytes at the peak, against a victim whose training takes `model` bytes."""
@@ -137,6 +148,14 @@ class TargetedAttack(Attack, ABC):
 class NoAttack(GlobalAttack):
     seeded = False
     problems = EVERY_PROBLEM
+
+    @property
+    def evasion(self) -> bool:
+        return False
+
+    def effective(self) -> dict[str, Any]:
+        """With no flips, the two modes are one."""
+        return self.model_dump(mode="json", exclude={"mode"})
 
     def perturb(self, scene: Scene) -> Flips:
         return Flips.of()

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lfr.attacks.base import Scene
-from lfr.attacks.gradient import Goal, GradientAttack, Mode
+from lfr.attacks.base import Mode, Scene
+from lfr.attacks.gradient import Goal, GradientAttack
 from lfr.core.errors import Skipped
 from lfr.core.graph import Flips, Graph
 from lfr.core.settings import Count

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from lfr.attacks.base import RatedAttack, Scene
-from lfr.attacks.gradient import Mode
+from lfr.attacks.base import Mode, RatedAttack, Scene
 from lfr.core.graph import UNLABELLED, Flips
 from lfr.runtime.randomness import generator
 
@@ -15,10 +14,6 @@ class DICE(RatedAttack):
     """A fair coin deletes an edge within a class or adds one across classes, by all labels."""
 
     mode: Mode = "poisoning"
-
-    @property
-    def evasion(self) -> bool:
-        return self.mode == "evasion"
 
     def perturb(self, scene: Scene) -> Flips:
         graph, budget, rng = scene.graph, self.budget(scene.graph), generator(scene.seed, "dice")

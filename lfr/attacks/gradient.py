@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lfr.attacks.base import RatedAttack, Scene
+from lfr.attacks.base import Mode, RatedAttack, Scene
 from lfr.attacks.block import Block
 from lfr.attacks.collection_block import CollectionBlock
 from lfr.attacks.losses import Loss, harm, logit_margins, typical_margin
@@ -14,7 +14,6 @@ from lfr.core.errors import InputError
 from lfr.core.graph import Flips
 from lfr.runtime.randomness import generator
 
-Mode = Literal["evasion", "poisoning"]
 #: The loss sharpens until its scale is this share of the typical margin.
 FINAL_SCALE = 0.2
 #: What an edge or a candidate takes in a pass with a gradient.
@@ -34,10 +33,6 @@ class GradientAttack(RatedAttack):
     @property
     def victim(self) -> Literal["defended", "undefended"]:
         return "defended" if self.adaptive else "undefended"
-
-    @property
-    def evasion(self) -> bool:
-        return self.mode == "evasion"
 
     def memory_needed(self, scene: Scene, model: float) -> float:
         """For its `block_size`, if it has one, and up to eight candidates for each flip."""

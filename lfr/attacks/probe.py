@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from scipy.sparse.csgraph import dijkstra
 
-from lfr.attacks.base import Scene
-from lfr.attacks.gradient import GradientAttack, Mode
+from lfr.attacks.base import Mode, Scene
+from lfr.attacks.gradient import GradientAttack
 from lfr.core.errors import InputError, Skipped
 from lfr.core.graph import Flips, Graph
 from lfr.core.settings import Count

@@ -15,7 +15,7 @@ from lfr.core.graph import Graph, Split
 from lfr.core.protocol import Protocol
 from lfr.core.settings import Settings
 from lfr.data import Dataset
-from lfr.defenses import Defense, NoDefense
+from lfr.defenses import Defense
 from lfr.experiment import corrections
 from lfr.experiment.schema import CHOICES, DIVIDING, GROUPS, Options, component, validated
 from lfr.experiment.sources import source_hash
@@ -131,8 +131,9 @@ class Cell:
     def __str__(self) -> str:
         words = [*self.names.values(), f"seed {self.options.seed}"]
         words += [f"split {self.options.split_seed}"] * (self.options.split_seed != 0)
-        if "attack" in self.names and isinstance(self.attack, RatedAttack):
-            words += [f"rate {self.attack.rate:g}", *["evasion"] * self.attack.evasion]
+        if "attack" in self.names:
+            words += [f"rate {self.attack.rate:g}"] if isinstance(self.attack, RatedAttack) else []
+            words += ["evasion"] * self.attack.evasion
         return " ".join(words if self.kind == "rows" else [self.options.measure, *words])
 
     def store(self, since: float) -> Store:
@@ -151,8 +152,7 @@ class Cell:
 
     @property
     def victim(self) -> Defense | None:
-        """The defense of the trained model that the attack works against."""
-        return {"defended": self.defense, "undefended": NoDefense(), None: None}[self.attack.victim]
+        return corrections.victim_defense(self.attack, self.defense)
 
     def _switches(self, defense: Defense) -> dict[str, Any]:
         """The protocol's switches that can change a training under this defense."""
@@ -207,9 +207,7 @@ class Cell:
     def corrected(self) -> list[str]:
         if "protocol" not in READS[self.options.measure]:
             return []
-        weights = self.protocol.adjacency
-        scoring = corrections.of_scoring(self.backbone, self.attack, self.defense, weights)
-        return sorted({*scoring, *self.attack_identity.get("corrected", ())})
+        return corrections.of_row(self.backbone, self.attack, self.defense, self.protocol.adjacency)
 
     @cached_property
     def key(self) -> str:

@@ -21,6 +21,11 @@ def _may_flee(defense: Defense) -> bool:
     return bool(defense.grid) and not isinstance(defense, LFR)
 
 
+def victim_defense(attack: Attack, defense: Defense) -> Defense | None:
+    """The defense of the trained model that the attack works against."""
+    return {"defended": defense, "undefended": NoDefense(), None: None}[attack.victim]
+
+
 def of_relaxation(backbone: Backbone, defense: Defense, attack: Attack | None = None) -> list[str]:
     """For flips that were found through this victim's gradient."""
     applies = {
@@ -43,3 +48,10 @@ def of_scoring(backbone: Backbone, attack: Attack, defense: Defense, weights: st
         "wide sources": isinstance(attack, Suite) and not attack.evasion,
     }
     return [name for name in applies if applies[name]]
+
+
+def of_row(backbone: Backbone, attack: Attack, defense: Defense, weights: str) -> list[str]:
+    """Those of its flips and of its scoring."""
+    victim = victim_defense(attack, defense)
+    of_flips = of_relaxation(backbone, victim, attack) if victim else []
+    return sorted({*of_flips, *of_scoring(backbone, attack, defense, weights)})

@@ -3,7 +3,7 @@
 import gc
 import logging
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -11,8 +11,9 @@ from pathlib import Path
 import pandas as pd
 
 from lfr.experiment.inputs import Sorted, sorted_rows
+from lfr.experiment.outdated import outdated_rows
 from lfr.experiment.schema import Layout
-from lfr.experiment.store import Store
+from lfr.experiment.store import Row, Store
 from lfr.report.accuracy_tables import accuracy_tables
 from lfr.report.adaptive import adaptive_table
 from lfr.report.cards import Cards
@@ -90,20 +91,32 @@ def _pictures(results: Results, tables: dict[str, Table], wanted: _Wanted) -> li
     return [*first, *figures(results, tables, wanted)]
 
 
+def _listed(path: Path, rows: Sequence[Row], remark: str) -> str:
+    if not rows:
+        path.unlink(missing_ok=True)
+        return ""
+    write_csv(path, results_table(rows))
+    log.warning("%d %s", len(rows), remark)
+    return f"{len(rows)} {remark}"
+
+
 def _remark(out: Path, found: Sorted) -> str:
-    """Say what the tables leave out, and list it."""
+    """Say what the tables leave out and what they cannot vouch for, and list both."""
     for name in found.touched:
         log.warning("%s was written after its rows ran. Repeat their command to follow it.", name)
-    if not found.older:
-        (out / "older.csv").unlink(missing_ok=True)
-        return ""
-    write_csv(out / "older.csv", results_table(found.older))
-    remark = (
-        f"{len(found.older)} older row(s) are left out, as their data, split, attack or method has "
-        "changed since. They stay in the store, and older.csv lists them."
+    older = _listed(
+        out / "older.csv",
+        found.older,
+        "older row(s) are left out, as their data, split, attack or method has changed since. "
+        "They stay in the store, and older.csv lists them.",
     )
-    log.warning(remark)
-    return remark
+    outdated = _listed(
+        out / "outdated.csv",
+        outdated_rows(found.current),
+        "row(s) in this report may be wrong, as lfr has corrected their method since they ran. "
+        "outdated.csv lists them. Repeat their command to replace them.",
+    )
+    return f"{older} {outdated}".strip()
 
 
 @contextmanager

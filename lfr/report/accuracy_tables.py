@@ -26,6 +26,8 @@ class Column:
     digits: int = 3
 
     def admits(self, variant: Variant) -> bool:
+        if self.attack in paper.ATTACKS and variant.mode == "evasion":  # the paper's are poisoning
+            return False
         return variant.matches(paper.AS_PUBLISHED | dict(self.where))
 
     def variants(self, results: Results, line: Line) -> list[Variant]:

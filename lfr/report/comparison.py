@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 #: With more columns than this, the settings that tell them apart go down the side.
 MOST_COLUMNS = 10
 METRICS = {"accuracy": "Accuracy", "roc_auc": "ROC-AUC"}
+ONLY_EVASION = "Every attack meets a model that was trained on the clean graph."
+MIXED_MODES = "Unless it is marked as evasion, the model is trained on the attack's flips."
 FIGURES = ["mean", "std", "runs", "splits", "gain", "low", "high", "attack_hurts"]
 
 
@@ -46,7 +48,11 @@ def _note(items: Sequence[Compared], fixed: Sequence[str], common: Mapping[str, 
     short = short_paths(common.values())
     if common:
         settings = {k: short.get(v, v) if isinstance(v, str) else v for k, v in common.items()}
-        words.append(f"Settings: {spelled(settings)}.")
+        partly = any(key not in item.variant.settings for key in common for item in items)
+        words.append(f"Settings: {spelled(settings)}{', each where it applies' * partly}.")
+    modes = {item.variant.mode for item in items}
+    if "evasion" in modes:
+        words.append(MIXED_MODES if "poisoning" in modes else ONLY_EVASION)
     if any("attack.targets" in item.variant.settings for item in items):
         words.append("A targeted attack is scored on its targets.")
     cited = [

@@ -9,7 +9,7 @@ from typing import Any
 from lfr.experiment.schema import GROUPS
 from lfr.report.statistics import OWN
 from lfr.report.table import ABSENT
-from lfr.report.variants import Results, Variant, spelled
+from lfr.report.variants import MODE, Results, Variant, spelled
 
 #: Hashes, by the factor that they belong to. One is shown only where nothing else differs.
 HASHES = {"data": "dataset", "split": "dataset", "flips": "attack"}
@@ -61,6 +61,9 @@ def _varying(variants: Sequence[Variant]) -> dict[Variant, dict[str, Any]]:
             keys = plain + hashes * any(len(found) > 1 for found in contents.values())
             for variant, own in family:
                 shown[variant] |= {key: own[key] for key in keys if key in own}
+    if any(variant.mode == "poisoning" for variant in variants):  # whatever the attack's name
+        for variant in variants:
+            shown[variant] |= {MODE: "evasion"} if variant.mode == "evasion" else {}
     short = short_paths(value for settings in shown.values() for value in settings.values())
     return {
         variant: {k: short.get(v, v) if isinstance(v, str) else v for k, v in settings.items()}
@@ -92,6 +95,7 @@ class Compared:
         """`apart` are settings that are factors of their own."""
         if factor not in GROUPS:
             value = self.shown.get(factor, self.variant.settings.get(factor))
+            value = (self.variant.mode or None) if factor == MODE else value
             return ABSENT if value is None else spelled({factor.partition(".")[2]: value})
         title = self.results.cards.title(factor, self.variant.name(factor))
         return f"{title} {self.words(factor, apart)}".strip()
@@ -99,7 +103,7 @@ class Compared:
     def words(self, factor: str, apart: Iterable[str]) -> str:
         own = self.settings(factor, apart)
         if len(own) > 2:  # a long label keeps only what departs from the shipped settings
-            own = {k: v for k, v in own.items() if not self.variant.is_as_shipped(k)}
+            own = {k: v for k, v in own.items() if k == MODE or not self.variant.is_as_shipped(k)}
         return spelled({key.removeprefix(f"{factor}."): value for key, value in own.items()})
 
     def rank(self, factors: Sequence[str]) -> list[Any]:

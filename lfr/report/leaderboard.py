@@ -50,10 +50,7 @@ class _Record:
 
     def add(self, variant: Variant) -> None:
         attack, rows = variant.name("attack"), variant.finished
-        place = (
-            variant.settings.get("attack.mode", "poisoning"),
-            variant.settings.get("attack.rate", 0),
-        )
+        place = variant.mode, variant.settings.get("attack.rate", 0)
         if not rows:
             self.refused |= {place: variant.rows[0]["reason"]} if attack == "suite" else {}
         elif attack == "none":

@@ -16,6 +16,8 @@ from lfr.experiment.schema import CONF, DIVIDING, GROUPS, built_in_keys, class_n
 from lfr.experiment.store import Row
 from lfr.report.cards import Cards
 
+MODE = "attack.mode"
+
 
 @functools.cache
 def _yaml(group: str, name: str) -> dict[Any, Any]:
@@ -123,6 +125,12 @@ class Variant:
             for key, value in self.settings.items()
             if shipped.get(key, value) != value or (key in _later_keys() and key not in shipped)
         }
+
+    @property
+    def mode(self) -> str:
+        """Evasion or poisoning; empty with no attack."""
+        attacked = self.name("attack") not in ("", "none")
+        return str(self.settings.get(MODE, "poisoning")) if attacked else ""
 
     def built_in(self, group: str) -> Any:
         """The class of a shipped choice. A plug-in's is None: a report does not import it."""

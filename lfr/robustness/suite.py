@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from lfr.attacks import DICE, GRBCD, PGD, Collapse, MetaPGD, MettackExact, Probe, RandomFlips, Scene
-from lfr.attacks.base import RatedAttack
-from lfr.attacks.gradient import Mode
+from lfr.attacks.base import Mode, RatedAttack
 from lfr.core.errors import InputError, Skipped
 from lfr.core.graph import Flips
 from lfr.core.settings import Positive
@@ -65,10 +64,6 @@ class Suite(RatedAttack):
 
     mode: Mode = "evasion"
     effort: Positive = 1.0  # scales every member's steps
-
-    @property
-    def evasion(self) -> bool:
-        return self.mode == "evasion"
 
     def perturb(self, scene: Scene) -> Flips:
         raise InputError("The suite is many attacks. Use api.evaluate, or measure=accuracy.")

@@ -99,6 +99,11 @@ def test_the_tables_keep_their_figures(release, out):
             assert not lost, path.name
 
 
+def test_a_report_lists_the_rows_that_were_corrected_since(out):
+    write_report(out, pages=False)
+    assert pd.read_csv(out / "outdated.csv").defense.tolist() == ["gnnguard"]
+
+
 def test_todays_code_makes_the_same_attacks_and_rows(release, out):
     fresh = out.with_name("fresh")
     for command in survey.FINISHED:

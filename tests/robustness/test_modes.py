@@ -1,0 +1,117 @@
+"""`attack.mode` means the same for every attack, and no table takes one mode for the other."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from lfr.attacks import GlobalAttack
+from lfr.core.graph import Flips
+from lfr.defenses import NoDefense
+from lfr.experiment.cell import Cell
+from lfr.experiment.outdated import outdated_rows
+from lfr.experiment.poisoning import poisoning
+from lfr.experiment.schema import CONF, component
+from lfr.experiment.store import Store
+from lfr.experiment.victims import clean_task
+from lfr.models.layers import Features
+from lfr.report import all_tables
+from lfr.report.comparison import MIXED_MODES, ONLY_EVASION, comparison
+from lfr.report.variants import Results, _yaml
+from lfr.runtime.resources import CPU
+from tests.helpers import TINY, run
+
+ATTACKS = ["random", "mettack", "nettack_multi"]
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    out = tmp_path_factory.mktemp("modes") / "out"
+    sweep = [f"attack=none,{','.join(ATTACKS)}", "attack.mode=evasion,poisoning"]
+    assert run(out, "-m", *TINY, "attack.rate=0.2", *sweep).status == 0
+    return Store(out)
+
+
+def row_of(store, attack, mode):
+    (row,) = (
+        row
+        for row in store.rows()
+        if (row["attack"], row["settings"].get("attack.mode", "poisoning")) == (attack, mode)
+    )
+    return row
+
+
+@pytest.mark.parametrize("name", sorted(p.stem for p in CONF.glob("attack/*.yaml")))
+@pytest.mark.parametrize("mode", ["evasion", "poisoning"])
+def test_every_built_in_attack_follows_it(name, mode):
+    attack = component("attack", _yaml("attack", name) | {"mode": mode, "path": "flips.csv"})
+    assert attack.evasion == (mode == "evasion" and name != "none")
+
+
+@pytest.mark.parametrize("attack", ATTACKS)
+def test_evasion_scores_the_clean_graphs_model_on_the_same_flips(store, attack):
+    row, poisoned = row_of(store, attack, "evasion"), row_of(store, attack, "poisoning")
+    assert row["attack_key"] == poisoned["attack_key"]
+    cell = Cell.of(row["config"])
+    task, attacked = clean_task(cell, store, CPU), poisoning(cell, store, CPU)
+    network = NoDefense().fit(replace(task, keep_best_weights=True)).channel.network
+
+    @torch.no_grad()
+    def logits(flips):
+        operator = replace(task, graphs=[task.graphs[0].flip(flips)]).propagation()
+        return network(Features(cell.graph.features, 1, CPU), operator)[0].numpy()
+
+    labels = cell.graph.labels
+    if attacked.targets:
+        for target, flips in zip(row["targets"], attacked.flips, strict=True):
+            node = target["node"]
+            assert target["correct"] == (logits(flips)[node].argmax() == labels[node])
+        assert [t["margin"] for t in row["targets"]] != [t["margin"] for t in poisoned["targets"]]
+    else:
+        right = logits(attacked.flips[0]).argmax(1) == labels
+        assert row["accuracy"] == pytest.approx(np.mean(right[cell.split.test]))
+        assert row["accuracy"] != poisoned["accuracy"]
+
+
+def test_no_attack_has_one_row(store):
+    assert [row["attack"] for row in store.rows()].count("none") == 1
+
+
+def test_the_comparison_marks_evasion_beside_another_attacks_poisoning(store):
+    evading = row_of(store, "random", "evasion")
+    mixed = comparison(Results([evading, row_of(store, "mettack", "poisoning")]))
+    assert [entry.line["attack"] for entry in mixed.entries] == ["Mettack", "Random mode=evasion"]
+    assert MIXED_MODES in mixed.note
+    assert "attack.mode" not in mixed.note
+    assert "attack.steps=4 backbone" in mixed.note  # which only Mettack has
+    assert "each where it applies" in mixed.note
+    assert ONLY_EVASION in comparison(Results([evading])).note
+
+
+def test_the_papers_tables_take_no_evasion(store):
+    def figures(mode):
+        table = all_tables(Results([row_of(store, "mettack", mode)]))["table_03"]
+        return pd.Series([entry.mean for entry in table.entries], dtype=float).dropna().tolist()
+
+    assert figures("poisoning") == [row_of(store, "mettack", "poisoning")["accuracy"]]
+    assert figures("evasion") == []
+
+
+def test_a_row_whose_release_ignored_the_mode_stays_one_of_poisoning(store):
+    row = row_of(store, "nettack_multi", "poisoning")
+    row["config"]["attack"]["mode"] = "evasion"
+    assert not outdated_rows([row])
+    assert Results([row]).find()[0].mode == "poisoning"
+
+
+def test_a_plug_ins_own_mode_stays_in_its_key():
+    class Edits(GlobalAttack):
+        mode: str = "insert"
+
+        def perturb(self, scene):
+            return Flips.of()
+
+    assert Edits().identity() != Edits(mode="delete").identity()
+    assert not Edits().evasion
