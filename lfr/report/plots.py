@@ -19,7 +19,12 @@ from lfr.report.table import Entry, Table
 from lfr.report.typesetting import without_folders
 
 #: Names are plain text, and a PDF embeds its fonts as TrueType, as publishers ask.
-STYLE: Any = {"text.parse_math": False, "axes.titlesize": 10, "pdf.fonttype": 42}
+STYLE: Any = {
+    "text.parse_math": False,
+    "axes.titlesize": 10,
+    "axes.titley": 1.0,  # unless it is fixed, every draw measures the axes to place the title
+    "pdf.fonttype": 42,
+}
 #: Lines differ in these too, so that colour is never the only difference.
 MARKERS = "osD^vP*X<>ph"
 PANELS_ACROSS = 3
@@ -160,7 +165,7 @@ def curve_chart(name: str, caption: str, curves: Curves, cards: Cards, axis: str
         handles = {}
         for method, points in lines.items():
             index, budgets = methods.index(method), sorted(points)
-            handles[method[1]] = panel.errorbar(
+            drawn = panel.errorbar(
                 [100 * budget for budget in budgets],
                 [points[budget][0] for budget in budgets],
                 [points[budget][1] for budget in budgets],
@@ -169,7 +174,9 @@ def curve_chart(name: str, caption: str, curves: Curves, cards: Cards, axis: str
                 ms=4.5,
                 elinewidth=0.8,
             )
+            handles[method[1]] = drawn.lines[0]  # a legend is quicker without the bars
         panel.set(title=title, xlabel="flips (% of the edges)", ylabel=axis)
+        panel.locator_params(axis="x", nbins=5, steps=[1, 2, 5, 10])  # ticks are slow to draw
         names = [labels[label] for label in handles]
         panel.legend(
             handles.values(), names, frameon=False, loc="center left", bbox_to_anchor=(1, 0.5)
