@@ -53,6 +53,14 @@ def _question(problem: Problem, dataset: Dataset, graph: Graph, seed: int) -> Qu
     return problem.pose(graph, seed, functools.partial(dataset.divide, graph, seed))
 
 
+def _mode_as_run(attack: Attack, stated: Any) -> dict[str, Any]:
+    """Reports go by `attack.mode`, but a plug-in may decide by overriding `evasion`."""
+    if attack.evasion == (stated == "evasion"):
+        return {}
+    own = {} if stated in (None, "evasion", "poisoning") else {"attack.own_mode": stated}
+    return own | {"attack.mode": "evasion" if attack.evasion else "poisoning"}
+
+
 def forget_data() -> None:
     """Files may change between two commands in one process."""
     _graph.cache_clear()
@@ -258,6 +266,8 @@ class Cell:
             settings = {key: value for key, value in settings.items() if key not in DIVIDING}
         if "attack.evade" in settings and not self.evaded:
             settings["attack.evade"] = "none"  # with no filter to evade, it is the plain attack
+        if "attack" in self.names:
+            settings |= _mode_as_run(self.attack, settings.get("attack.mode"))
         config = {
             key: {k: v for k, v in node.items() if v is not None} if key in CHOICES else node
             for key, node in self.config.items()

@@ -115,3 +115,43 @@ def test_a_plug_ins_own_mode_stays_in_its_key():
 
     assert Edits().identity() != Edits(mode="delete").identity()
     assert not Edits().evasion
+
+
+class AlwaysEvades(GlobalAttack):
+    @property
+    def evasion(self):
+        return True
+
+    def perturb(self, scene):
+        return Flips.of([(0, node) for node in range(1, 20)])
+
+
+class EvadesInItsOwnWay(AlwaysEvades):
+    mode: str = "insert"
+
+
+class NeverEvades(AlwaysEvades):
+    @property
+    def evasion(self):
+        return False
+
+
+@pytest.mark.parametrize(
+    ("kind", "stated", "recorded"),
+    [
+        (AlwaysEvades, "poisoning", {"attack.mode": "evasion"}),
+        (NeverEvades, "evasion", {"attack.mode": "poisoning"}),
+        (EvadesInItsOwnWay, "delete", {"attack.mode": "evasion", "attack.own_mode": "delete"}),
+    ],
+)
+def test_a_plug_in_that_overrides_evasion_is_reported_as_it_ran(tmp_path, kind, stated, recorded):
+    (tmp_path / "attack").mkdir()
+    (tmp_path / "attack/mine.yaml").write_text(
+        f"name: mine\n_target_: {__name__}.{kind.__name__}\nmode: {stated}\n"
+    )
+    tiny = [override for override in TINY if not override.startswith("attack.")]
+    assert run(tmp_path / "out", f"--config-dir={tmp_path}", *tiny, "attack=mine").status == 0
+    (row,) = Store(tmp_path / "out").rows()
+    assert {k: v for k, v in row["settings"].items() if k.startswith("attack.")} == recorded
+    note = comparison(Results([row])).note
+    assert (ONLY_EVASION in note) == (recorded["attack.mode"] == "evasion")
