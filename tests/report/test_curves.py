@@ -11,6 +11,8 @@ from lfr.report.curves import budget_curves
 from lfr.report.variants import Results
 from tests.report.test_tables import rows
 
+ADJACENCY, WEIGHTS = "protocol.adjacency", ("normalized", "raw")
+
 
 def on_splits(accuracies, rate=None):
     attack, settings = ("none", {}) if rate is None else ("mettack", {"attack.rate": rate})
@@ -41,6 +43,23 @@ def test_a_clean_point_from_another_split_is_left_out():
 def test_rates_that_share_no_split_make_no_curve():
     found = [*on_splits({0: 0.6}, 0.1), *on_splits({1: 0.9}, 0.2)]
     assert budget_curves(Results(found)) == {}
+
+
+@pytest.mark.parametrize(
+    ("attacked", "labels"),
+    [
+        (["normalized"], {"Undefended"}),
+        (["raw"], {"Undefended protocol.adjacency=raw"}),
+        (["normalized", "raw"], {f"Undefended protocol.adjacency={w}" for w in WEIGHTS}),
+    ],
+)
+def test_a_line_names_a_shipped_setting_only_beside_another_value(attacked, labels):
+    found = [row for w in WEIGHTS for row in rows([0.8], "none", settings={ADJACENCY: w})]
+    for weights in attacked:
+        for rate in (0.1, 0.2):
+            found += rows([0.7], settings={ADJACENCY: weights, "attack.rate": rate})
+    (lines,) = budget_curves(Results(found)).values()
+    assert {label for _, label in lines} == labels
 
 
 def test_a_long_setting_is_folded_between_its_key_and_its_value():
