@@ -34,13 +34,14 @@ def budget_curves(results: Results) -> Curves:
     """A panel for each attack that ran at several rates. The clean accuracy stands at 0."""
     attacked: dict[tuple[Any, ...], dict[float, Variant]] = defaultdict(dict)
     clean: dict[tuple[Any, ...], Variant] = {}
-    brief: dict[tuple[str, str], tuple[str, str]] = {}  # without the settings that are as shipped
+    brief: dict[tuple[str, str], set[str]] = defaultdict(set)  # without the shipped settings
     for item in compared(results):
         if not (variant := item.variant).finished:
             continue
         method = variant.name("defense"), item.label("defense")
         shipped = [key for key in item.shown if variant.is_as_shipped(key)]
-        brief[method] = method[0], item.label("defense", shipped)
+        # What is shipped depends on the dataset, and a line has one label in all panels.
+        brief[method].add(item.label("defense", shipped))
         scene = tuple(item.label(factor) for factor in ("dataset", "backbone", "protocol"))
         if variant.name("attack") == "none":
             clean[scene, method] = variant
@@ -53,8 +54,9 @@ def budget_curves(results: Results) -> Curves:
         if len(points) > 1 and (curve := _curve(points, clean.get((scene, method)))):
             curves[title][method] = curve
     drawn = Counter(name for name, _ in {method for lines in curves.values() for method in lines})
+    short = {m: (m[0], min(found)) for m, found in brief.items() if drawn[m[0]] == len(found) == 1}
     for title, lines in curves.items():
-        curves[title] = {(brief[m] if drawn[m[0]] == 1 else m): line for m, line in lines.items()}
+        curves[title] = {short.get(method, method): line for method, line in lines.items()}
     for other in results.others.values():
         curves |= {f"{caption(other)}\n{t}": lines for t, lines in budget_curves(other).items()}
     return {

@@ -62,6 +62,16 @@ def test_a_line_names_a_shipped_setting_only_beside_another_value(attacked, labe
     assert {label for _, label in lines} == labels
 
 
+def test_a_line_names_a_setting_that_is_an_override_in_any_panel():
+    found = rows([0.8], "none", "prognn", {"defense.epochs": 7})
+    for dataset in ("cora", "pubmed"):
+        for rate in (0.1, 0.2):
+            settings = {"defense.epochs": 100, "attack.rate": rate}  # as shipped for Pubmed alone
+            found += rows([0.7], "mettack", "prognn", settings, dataset=dataset)
+    panels = budget_curves(Results(found)).values()
+    assert [label for lines in panels for _, label in lines] == ["Pro-GNN epochs=100"] * 2
+
+
 def test_a_long_setting_is_folded_between_its_key_and_its_value():
     label = plots.folded("Mine protocol.adjacency=normalized d=5", 28)
     assert label.splitlines() == ["Mine protocol.adjacency=", "normalized d=5"]
