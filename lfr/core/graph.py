@@ -111,6 +111,8 @@ class Origin:
     classes: np.ndarray  # [C]: each class as the source has it, in the source's type
     ends: np.ndarray  # [M, 2]: the source's edges in its own order; -1 for a node left out
     splits: GivenSplits | None = None
+    #: What may make any figure on this data misleading. Every such figure is marked.
+    doubts: tuple[str, ...] = ()
 
     def of_nodes(self, nodes: np.ndarray, num_nodes: int) -> "Origin":
         position = np.full(num_nodes + 1, -1, np.int32)
@@ -118,7 +120,7 @@ class Origin:
         if splits := self.splits:
             targets = None if splits.targets is None else splits.targets[nodes]
             splits = GivenSplits(splits.masks[..., nodes], splits.source, targets)
-        return Origin(self.classes, position[self.ends], splits)
+        return replace(self, ends=position[self.ends], splits=splits)
 
 
 @dataclass(frozen=True, eq=False)
