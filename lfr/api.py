@@ -5,7 +5,14 @@
 gets a stratified 10/10/80, drawn from `split_seed`. Wrong input raises `InputError`.
 
 A flip is a pair of nodes. It removes every edge between them, or else adds one in each direction,
-of weight 1. A rate is a budget of flips, as a share of the pairs that are joined, rounded down.
+with the attributes of the graph's typical edge. A rate is a budget of flips, as a share of the
+pairs that are joined, rounded down.
+
+`metric` is "accuracy", "balanced_accuracy", "f1" or "roc_auc". "auto" is accuracy, or balanced
+accuracy where one class has over three quarters of the labels.
+
+`prepare` is your preprocessing, from a `Data` to a `Data`. It runs on the clean graph and on each
+changed one, before your model reads it.
 """
 
 import logging
@@ -17,27 +24,32 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lfr.adapters.backbone import ModuleBackbone
+from lfr.adapters.checks import check_follows_edges
+from lfr.adapters.deployed import Defended, load
+from lfr.adapters.derived import needs_prepare, surely_derived
+from lfr.adapters.graph import InputGraph
+from lfr.adapters.inputs import Prepare
+from lfr.adapters.messages import clear_caches
+from lfr.adapters.model import ModelAdapter
+from lfr.adapters.problems import question_of
+from lfr.adapters.victim import ModelVictim, Train, adapted
+from lfr.adapters.wrappers import copy_weights
 from lfr.attacks import Attack, GlobalAttack, NoAttack, TargetedAttack
 from lfr.attacks.base import RatedAttack
 from lfr.core.errors import InputError
 from lfr.core.graph import Graph
+from lfr.core.metrics import Metric, chosen_metric
 from lfr.defenses import LFR, Defense, NoDefense
 from lfr.models import GCN, Backbone
-from lfr.models.foreign import Foreign
-from lfr.models.messages import clear_caches
 from lfr.problems import Problem
+from lfr.problems.node import NodeQuestion
 from lfr.robustness import Assessment, DefendedVictim, Threat, Victim, assess
 from lfr.robustness.assessment import find_flips
 from lfr.robustness.audit import Audit, audit
-from lfr.robustness.caller import CallerGraph
-from lfr.robustness.deployed import Defended, load, simple_data
-from lfr.robustness.given import GivenModel
-from lfr.robustness.given_data import question_of
-from lfr.robustness.own_model import ModelVictim, Train, steady
 from lfr.robustness.suite import Suite, member_of
 from lfr.runtime.resources import select_device
 from lfr.spectrum.source import Spectra
-from lfr.training import Task
 
 __all__ = [
     "Audit",
@@ -61,8 +73,9 @@ class Result:
     Attributes:
         logits: [N, C], of the best validation epoch.
         predictions: [N], in the values of `data.y`.
-        val_accuracy: On the validation nodes.
-        test_accuracy: On the test nodes; NaN without any.
+        metric: What the training served, and what the next two are.
+        val_accuracy: That metric on the validation nodes.
+        test_accuracy: That metric on the test nodes; NaN without any.
         defense: With each `auto` settled.
         model: The trained model, in eval mode.
         data: A copy of the caller's, without the edges that the defense dropped.
@@ -72,6 +85,7 @@ class Result:
 
     logits: Tensor
     predictions: Tensor
+    metric: Metric
     val_accuracy: float
     test_accuracy: float
     defense: Defense
@@ -86,6 +100,8 @@ def evaluate(
     data: Any,
     rates: Sequence[float] = (0.05, 0.1),
     *,
+    metric: str = "auto",
+    prepare: Prepare | None = None,
     targets: Sequence[int] | Tensor | None = None,
     train: Train | None = None,
     attacks: Sequence[RatedAttack] | None = None,
@@ -94,20 +110,22 @@ def evaluate(
     split_seed: int = 0,
     progress: bool = True,
 ) -> Audit:
-    """Find how far flipped edges can lower a trained model's accuracy. The model is not changed.
+    """Find how far flipped edges can lower a trained model's metric. The model is not changed.
 
     The attacker knows the weights and the scored nodes' labels. What is found is an upper bound on
     the worst case, and no certificate. The work is done on the model's device, on the whole graph.
 
     Args:
-        model: Called as `model(x, edge_index)` or `model(data)`, with `edge_weight` and `edge_attr`
-            if it takes them and `data` has them. It returns logits or (log-)probabilities [N, C],
-            alone or in a tuple.
+        model: Called as `model(x, edge_index)`, `model(x, adj)` or `model(data)`. Any further
+            parameter gets the attribute of its name. It returns logits or (log-)probabilities,
+            [N, C] or for two classes [N], alone or in a tuple.
         data: The clean graph. A `test_mask` alone is enough of a split.
         rates: The budgets, each from 0 to 1.
+        metric: See the module. "auto" goes by the labels of the scored nodes.
+        prepare: See the module.
         targets: The nodes to attack and score, as indices or a mask, in place of the test nodes.
         train: A function from a `Data` to a model trained on it. With it, the audit is of
-            poisoning: every accuracy is that of a model which it trained on the flipped graph.
+            poisoning: every figure is that of a model which it trained on the flipped graph.
         attacks: Attacks to run at each rate in place of the suite, beside the random control.
         effort: Scales the steps of the suite's attacks. Less is quicker, and flatters the model.
         seed: Of the attacks, and of torch while `train` runs.
@@ -117,15 +135,15 @@ def evaluate(
     rates = sorted({float(rate) for rate in np.ravel(rates)})
     if not rates or not all(0 <= rate <= 1 for rate in rates):
         raise InputError("Give rates as shares of the edges, from 0 to 1, as in rates=[0.05, 0.1].")
-    caller, notes = CallerGraph(data, split_seed, only_scoring=True), []
-    victim = ModelVictim(
-        model, caller, None if targets is None else caller.nodes(targets), train, seed
-    )
+    given = InputGraph(data, split_seed, training=False, prepare=prepare)
+    scored = None if targets is None else given.nodes(targets)
+    victim = ModelVictim(model, given, scored, train, seed, metric)
+    notes = [*given.doubts, *victim.notes()]
     if not len(victim.split.test):
         raise InputError(
             "There is no labelled test node to score. Set data.test_mask, or targets=."
         )
-    if targets is None and not caller.split_is_given:
+    if targets is None and not given.split_is_given:
         notes.append(
             "The data has no masks, so a random 80 % of the nodes are scored, perhaps with some "
             "that the model was trained on. Set data.test_mask."
@@ -137,10 +155,10 @@ def evaluate(
     if attacks is not None:
         suite = [member for member in suite if member.name == "random"]
         suite += [member_of(method, rate) for rate in rates for method in attacks]
+    threat = Threat(train is None, insertable=given.kinds.insertable, seed=seed)
     with torch.enable_grad():
-        return audit(
-            victim, suite, Threat(train is None, seed=seed), victim.classes, notes, progress
-        )
+        found = audit(victim, suite, threat, victim.classes, notes, progress)
+    return replace(found, apply=lambda flips: given.inputs(given.flipped(flips)))
 
 
 def attack(
@@ -151,10 +169,12 @@ def attack(
     split_seed: int = 0,
     device: str = "auto",
     model: nn.Module | None = None,
+    metric: str = "auto",
+    prepare: Prepare | None = None,
 ) -> Any:
     """A copy of `data` with the attack's flips made, and listed in its `flips` [P, 2].
 
-    Every other edge keeps its direction, its weight and its attributes.
+    Every other edge keeps its direction and its attributes. Matrices such as `adj_t` follow.
 
     Args:
         data: The clean graph.
@@ -163,19 +183,25 @@ def attack(
         split_seed: Also the attack's seed.
         device: "auto", "cpu", "cuda" or "cuda:N".
         model: The trained victim of a gradient attack. By default, a GCN is trained for it.
+        metric: See the module.
+        prepare: See the module. The copy has been through it.
     """
-    caller = CallerGraph(data, split_seed)
-    method.check(caller.graph)
+    given = InputGraph(data, split_seed, training=model is None, prepare=prepare)
+    if not prepare and (stale := surely_derived(given.data)):
+        raise needs_prepare(stale[0], surely=True)
+    method.check(given.graph)
     if not isinstance(method, GlobalAttack if target is None else TargetedAttack):
         raise InputError("Give target=<node index> for a targeted attack, and none for any other.")
-    targets = None if target is None else tuple(caller.nodes([int(target)]).tolist())
+    targets = None if target is None else tuple(given.nodes([int(target)]).tolist())
     victim: Victim
     if model is None:
-        victim = _victim(caller, caller.graph, NoDefense(), GCN(), split_seed, device)
+        victim = _victim(given, given.graph, NoDefense(), GCN(), metric, split_seed, device)
     else:
-        victim = ModelVictim(model, caller, seed=split_seed)
-    (flips,) = find_flips(victim, method, Threat(targets=targets, seed=split_seed)).flips
-    poisoned = caller.flipped(flips)
+        victim = ModelVictim(model, given, seed=split_seed, metric=metric)
+    threat = Threat(targets=targets, insertable=given.kinds.insertable, seed=split_seed)
+    with torch.enable_grad():
+        (flips,) = find_flips(victim, method, threat).flips
+    poisoned = given.inputs(given.flipped(flips))
     poisoned.flips = torch.as_tensor(flips.pairs)
     return poisoned
 
@@ -187,13 +213,14 @@ def score(
     backbone: Backbone | None = None,
     *,
     problem: Problem | str = "node",
+    metric: str = "auto",
     seed: int = 0,
     split_seed: int = 0,
     device: str = "auto",
 ) -> Assessment:
     """Split, attack, train and score, as one cell of a sweep does, for any problem.
 
-    The result's `accuracy` and `val_accuracy` hold the problem's metric, its `logits` each node's
+    The result's `accuracy` and `val_accuracy` hold its `metric`, its `logits` each node's
     outputs, and `attacked.flips` the flips. Raises `Skipped` for a pairing that has no meaning.
 
     Args:
@@ -203,60 +230,70 @@ def score(
         method: The attack. By default none.
         backbone: By default a GCN.
         problem: "node", "link" or "graph"; or one from `lfr.problems`, with its settings.
+        metric: See the module.
         seed: Of the weights and the dropout.
         split_seed: Of the split and of the attack.
         device: "auto", "cpu", "cuda" or "cuda:N".
     """
     defense, method, backbone = defense or NoDefense(), method or NoAttack(), backbone or GCN()
-    question = question_of(data, problem, split_seed, backbone, method, defense)
+    question, insertable = question_of(data, problem, metric, split_seed, backbone, method, defense)
     graph, where = question.graph, select_device(device)
     method.check(graph)
     defense.check(graph, where)
     task = question.task(backbone, seed=seed, device=where, spectra=Spectra(where))
     victim = DefendedVictim(graph, question.split, defense, task, question=question)
     with torch.enable_grad():
-        return assess(victim, method, Threat(seed=split_seed))
+        return assess(victim, method, Threat(insertable=lambda: insertable, seed=split_seed))
 
 
 def _victim(
-    caller: CallerGraph, graph: Graph, defense: Defense, backbone: Backbone, seed: int, device: str
+    given: InputGraph,
+    graph: Graph,
+    defense: Defense,
+    backbone: Backbone,
+    metric: str,
+    seed: int,
+    device: str,
 ) -> DefendedVictim:
-    where = select_device(device)
+    where, split = select_device(device), given.split
     defense.check(graph, where)
-    task = Task.of([graph], caller.split, backbone, seed=seed, device=where, spectra=Spectra(where))
-    return DefendedVictim(graph, caller.split, defense, task)
+    known = graph.labels[np.concatenate([split.train, split.val])]
+    question = NodeQuestion(graph, split, chosen_metric(metric, known))
+    task = question.task(backbone, seed=seed, device=where, spectra=Spectra(where))
+    return DefendedVictim(graph, split, defense, task)
 
 
 def _result(
-    caller: CallerGraph,
+    given: InputGraph,
     victim: DefendedVictim,
     model: nn.Module,
     logits: Tensor,
     classes: np.ndarray,
     notes: Sequence[str],
 ) -> Result:
-    (defense, fit), places, on_host = victim.trained, caller.places, logits.cpu()
+    (defense, fit), places, on_host = victim.trained, given.places, logits.cpu()
     scores = defense.edge_scores(victim.task, replace(fit, logits=on_host[None]))
     kept = fit.kept_edges[0] if fit.kept_edges else np.ones(len(scores), bool)
+    cleaned = given.with_changes(given.data, np.append(kept, True)[places], np.zeros((0, 2), int))
     for note in (notes := (*notes, *fit.notes)):
         log.warning("%s", note)
     return Result(
-        logits.to(caller.device),
-        torch.as_tensor(classes, device=caller.device)[logits.argmax(1).to(caller.device)],
-        victim.accuracy(on_host, victim.split.val),
-        victim.accuracy(on_host),
+        logits.to(given.device),
+        torch.as_tensor(classes, device=given.device)[logits.argmax(1).to(given.device)],
+        victim.question.metric,
+        victim.question.score(on_host, "val"),
+        victim.question.score(on_host),
         defense,
         model,
-        caller.with_changes(caller.data, np.append(kept, True)[places], np.zeros((0, 2), int)),
+        given.inputs(cleaned),
         # The last place is that of self-loops, which no attacker made.
-        torch.as_tensor(np.append(scores, scores.max(initial=0))[places]).float().to(caller.device),
-        tuple(notes),
+        torch.as_tensor(np.append(scores, scores.max(initial=0))[places]).float().to(given.device),
+        (*given.doubts, *notes),
     )
 
 
-def _given(caller: CallerGraph, foreign: Foreign) -> tuple[Graph, np.ndarray]:
-    with torch.no_grad():
-        return caller.for_width(foreign(foreign.sample).shape[1])
+def _classes_of(given: InputGraph, adapter: ModelAdapter) -> tuple[Graph, np.ndarray]:
+    return given.for_width(adapter.tried(adapter.sample).shape[1])
 
 
 def defend(
@@ -264,6 +301,8 @@ def defend(
     defense: Defense,
     backbone: Backbone | nn.Module | None = None,
     *,
+    metric: str = "auto",
+    prepare: Prepare | None = None,
     seed: int = 0,
     split_seed: int = 0,
     device: str = "auto",
@@ -271,44 +310,48 @@ def defend(
 ) -> Result:
     """Train a model under a defense, and return the two as one `Defended` module.
 
-    That module takes any graph's edges as undirected and unweighted. Raises `Skipped` if the
+    The defense takes any graph's edges as undirected and unweighted. Raises `Skipped` if the
     defense cannot run on this graph, or has no graph to give to a module's own aggregation.
 
     Args:
         data: The graph, which may be poisoned. Only its training and validation labels are used.
         defense: From `lfr.defenses`, or your own. Each `auto` is chosen on the validation nodes.
-        backbone: One from `lfr.models`, by default a GCN; or your own module, which is called with
-            `x` and `edge_index`. A copy of it is trained, from the weights that it has.
+        backbone: One from `lfr.models`, by default a GCN; or your own module, as for `evaluate`.
+            A copy of it is trained, from the weights that it has. It reads the defense's graph, in
+            which your edges keep their attributes.
+        metric: See the module.
+        prepare: See the module. It needs your own module, and runs on the defense's graph.
         seed: Of the weights and the dropout.
         split_seed: See the module.
         device: "auto", "cpu", "cuda" or "cuda:N".
         **training: `epochs`, `lr` and `weight_decay`, in place of the backbone's.
     """
-    caller, notes = CallerGraph(data, split_seed), []
-    graph, classes = caller.graph, caller.classes
+    given, notes = InputGraph(data, split_seed, prepare=prepare), []
+    graph, classes = given.graph, given.classes
     if unknown := {*training} - {"epochs", "lr", "weight_decay"}:
         raise InputError(f"defend has no argument `{min(unknown)}`. A module goes in backbone=.")
     if backbone is None or isinstance(backbone, Backbone):
+        if prepare:
+            raise InputError("prepare= is for your own module. Leave it out, or give backbone=.")
         backbone = backbone or GCN()
         backbone = type(backbone)(**dict(backbone) | training) if training else backbone
     else:
-        foreign = steady(backbone, caller, simple_data(graph))
-        (graph, classes), backbone = (
-            _given(caller, foreign),
-            GivenModel(foreign=foreign, **training),
-        )
-    if not caller.is_simple:
-        notes.append(f"The defended model changes the graph that it is given: {caller.changed}.")
-    victim = _victim(caller, graph, defense, backbone, seed, device)
+        adapter = adapted(backbone, given, given.with_graph_features())
+        check_follows_edges(adapter, but="x")  # each prediction brings its own
+        graph, classes = _classes_of(given, adapter)
+        backbone = ModuleBackbone(adapter=adapter, **training)
+    if not given.is_simple:
+        notes.append(f"The defense changes the graph that it is given: {given.changed}.")
+    victim = _victim(given, graph, defense, backbone, metric, seed, device)
     with torch.enable_grad():
         tuned, fit = victim.trained
-    model = Defended.of(tuned, victim.task, fit, classes)
-    given = caller.model_input
-    logits = model(given.x, given.edge_index)
-    if given.edge_weight is not None and not given.edge_weight.all():
-        logits = model(given.x, given.edge_index, given.edge_weight)
-        notes.append("Some edges have weight 0. Pass edge_weight to the model, or they count.")
-    return _result(caller, victim, model, logits, classes, notes)
+    model = Defended.of(tuned, victim.task, fit, classes, given.data)
+    logits = model(given.data)
+    weights = given.data.edge_weight
+    if model.attributes or (weights is not None and not weights.all()):
+        names = ", ".join(model.attributes or ["edge_weight"])
+        notes.append(f"These figures depend on {names}. Call the model with the whole Data.")
+    return _result(given, victim, model, logits, classes, notes)
 
 
 def co_train(
@@ -316,6 +359,7 @@ def co_train(
     data: Any,
     defense: LFR | None = None,
     *,
+    metric: str = "auto",
     epochs: int = 200,
     lr: float = 0.01,
     weight_decay: float = 5e-4,
@@ -332,6 +376,7 @@ def co_train(
         model: As for `evaluate`, and built of PyG's message-passing layers.
         data: The graph, which may be poisoned.
         defense: By default `LFR()`, which chooses `d` on the validation nodes.
+        metric: See the module.
         epochs: Of Adam, for both channels together.
         lr: Adam's learning rate.
         weight_decay: Adam's.
@@ -344,25 +389,25 @@ def co_train(
             f"{type(defense).__name__} also acts when the model predicts, which your model alone "
             "cannot do. Use defend(data, defense, model), and deploy its .model."
         )
-    caller, notes = CallerGraph(data, split_seed), []
-    foreign = steady(model, caller)
-    if not foreign.hops:
-        raise InputError("The model has no message-passing layer, so LFR has nothing to filter.")
-    graph, classes = _given(caller, foreign)
-    own_graph = foreign.sample.to(select_device(device))
+    given, notes = InputGraph(data, split_seed), []
+    adapter = adapted(model, given)
+    if not adapter.can_be_mixed:
+        raise InputError(
+            "The model has no message-passing layer of PyG that LFR could filter. If it is "
+            "TorchScript, give the module that it was made from."
+        )
+    graph, classes = _classes_of(given, adapter)
     settings: dict[str, Any] = {"epochs": epochs, "lr": lr, "weight_decay": weight_decay}
-    backbone = GivenModel(foreign=foreign, own_graph=own_graph, **settings)
-    victim = _victim(caller, graph, defense, backbone, seed, device)
+    backbone = ModuleBackbone(adapter=adapter, own_edges=True, **settings)
+    victim = _victim(given, graph, defense, backbone, metric, seed, device)
     with torch.enable_grad():
         fit = victim.trained[1]
-    with torch.no_grad():
-        if fit.val_accuracy[0] > victim.accuracy(foreign(foreign.sample).cpu(), caller.split.val):
-            foreign.model.load_state_dict(fit.channel.network.get_submodule("model").state_dict())
-        else:
-            notes.append("No epoch beat the model on the validation nodes, so it is unchanged.")
-        logits = foreign(foreign.sample)
-    model.load_state_dict(foreign.model.state_dict())
+    if fit.val_accuracy[0] > victim.question.score(adapter.tried(adapter.sample).cpu(), "val"):
+        copy_weights(fit.channel.network.get_submodule("model"), adapter.model)
+    else:
+        notes.append("No epoch beat the model on the validation nodes, so it is unchanged.")
+    copy_weights(adapter.model, model)
     clear_caches(model.eval())
-    if not caller.is_simple:
-        notes.append(f"For its low frequencies only, the graph was changed: {caller.changed}.")
-    return _result(caller, victim, model, logits, classes, notes)
+    if not given.is_simple:
+        notes.append(f"For its low frequencies only, the graph was changed: {given.changed}.")
+    return _result(given, victim, model, adapter.tried(adapter.sample), classes, notes)

@@ -75,7 +75,7 @@ class Bench:
 
 def nettack(bench: Bench) -> Case:
     scene = bench.scene()
-    graph, surrogate = scene.graph, Surrogate(scene.graph, scene.split, 0, bench.device)
+    graph, surrogate = scene.graph, Surrogate(scene)
     targets = scene.split.test[:: 400 if bench.quick else 200].tolist()
     budgets = [(node, Nettack(budget="degree").budget_for(graph, node)) for node in targets]
 
@@ -96,7 +96,7 @@ def nettack(bench: Bench) -> Case:
 
 def mettack(bench: Bench, *, exact: bool = False) -> Case:
     scene, steps, lr = bench.scene(), 10 if bench.quick else 100, 0.1 if exact else 0.01
-    graph, surrogate = scene.graph, Surrogate(scene.graph, scene.split, 0, bench.device)
+    graph, surrogate = scene.graph, Surrogate(scene)
     options: dict[str, Any] = {"steps": steps, "lr": lr, "degree_test": False, "seed": 0}
     flips = (ExactPoisoner if exact else Poisoner)(
         graph, scene.split.train, surrogate.predictions, device=bench.device, **options

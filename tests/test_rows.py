@@ -133,7 +133,7 @@ def test_an_objectives_regulariser_and_metric_are_used(graph):
             return torch.full((1,), 0.25, dtype=torch.float64)
 
     task = task_of(graph, GCN(hidden=8, epochs=60))
-    objective = Shrinking(task.graphs[0].labels, task.train, task.val, CPU)
+    objective = Shrinking(task.graphs[0], task.train, task.val, "accuracy", CPU)
     fit = train(task, [Channel(task.network(), task.propagation())], objective=objective)
     assert fit.val_accuracy == [0.25]
     plain = NoDefense().fit(task)

@@ -38,7 +38,7 @@ class Scene:
     seed: int = 0
     device: torch.device = CPU
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
-    insertable: PairTest | None = None  # narrows the edges that Nettack and Mettack may add
+    insertable: PairTest | None = None  # narrows the edges that may be added
     victim: Victim | None = None
     #: The same model's real logits [N, C] on the graph with these flips.
     predict: Callable[[Flips], torch.Tensor] | None = None
@@ -50,6 +50,11 @@ class Scene:
     @property
     def asked(self) -> Question:
         return self.question or NodeQuestion(self.graph, self.split)
+
+    def may_insert(self, u: np.ndarray, v: np.ndarray) -> np.ndarray:
+        """For each pair: whether it passes `insertable`, and is not held out for scoring."""
+        allowed = ~self.asked.is_held_out(u, v)
+        return allowed & self.insertable(u, v) if self.insertable else allowed
 
 
 class Attack(Settings):

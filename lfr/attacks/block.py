@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lfr.core.graph import Flips, Graph, distinct
+from lfr.core.graph import Flips, Graph, PairTest, distinct
 
 #: Pairs per flip of the budget whose ends are recombined into new candidates.
 PARENTS = 4
@@ -40,22 +40,23 @@ class Block:
         size: int,
         focus: np.ndarray,
         rng: np.random.Generator,
-        held_out: np.ndarray | None = None,
+        may_insert: PairTest | None = None,
     ) -> None:
-        """`held_out` [P, 2] are pairs that never become candidates."""
         self._nodes, self._edges, self._size = graph.num_nodes, graph.num_edges, size
         self._focus, self.rng = focus, rng
         self.codes: np.ndarray = graph.edges.astype(np.int64) @ [self._nodes, 1]
         self.shares = np.zeros(self._edges, np.float32)
-        self._barred = self.codes[:0] if held_out is None else held_out @ [self._nodes, 1]
+        self._may_insert = may_insert
 
     def pairs(self, places: np.ndarray | slice = slice(None)) -> np.ndarray:
         return np.column_stack(np.divmod(self.codes[places], self._nodes))
 
     def add(self, pairs: np.ndarray) -> None:
         pairs = np.sort(pairs[pairs[:, 0] != pairs[:, 1]], axis=1).astype(np.int64)
-        codes, taken = distinct(pairs @ [self._nodes, 1]), np.append(self.codes, self._barred)
-        fresh = codes[~np.isin(codes, taken, assume_unique=True, kind="sort")]
+        if self._may_insert:
+            pairs = pairs[self._may_insert(*pairs.T)]
+        codes = distinct(pairs @ [self._nodes, 1])
+        fresh = codes[~np.isin(codes, self.codes, assume_unique=True, kind="sort")]
         self.codes = np.concatenate([self.codes, fresh])
         self.shares = np.pad(self.shares, (0, len(fresh)))
 

@@ -11,7 +11,7 @@ import numpy as np
 from lfr.attacks.base import Mode, Scene
 from lfr.attacks.gradient import Goal, GradientAttack
 from lfr.core.errors import Skipped
-from lfr.core.graph import Flips, Graph
+from lfr.core.graph import Flips, Graph, PairTest
 from lfr.core.settings import Count
 from lfr.runtime.progress import bar
 from lfr.spectrum.dominant import truncate
@@ -60,7 +60,7 @@ def _towards(effects: np.ndarray, wanted: float, most: int, largest: float) -> l
 
 
 def _collapsing(
-    clean: _Truncation, node: int, rank: int, budget: int, rounds: int
+    clean: _Truncation, node: int, rank: int, budget: int, rounds: int, may_insert: PairTest
 ) -> Iterator[Flips]:
     """Flips under which this node's degree is nearly 0. A round that does not help is undone."""
     state, made, refused = clean, list[tuple[int, int]](), list[int]()
@@ -72,7 +72,7 @@ def _collapsing(
         if not (chosen := _towards(effects, wanted, most, 1.2 * abs(wanted))):
             return
         pairs = np.array([(other, spare.pop()) for other in chosen])
-        pairs = pairs[~state.graph.has_edges(pairs)]
+        pairs = pairs[~state.graph.has_edges(pairs) & may_insert(*pairs.T)]
         trial = _Truncation(state.graph.flip(Flips(pairs)), rank)
         if abs(AIM - trial.degrees[node]) >= abs(wanted):
             refused += chosen[: max(1, len(chosen) // 2)]
@@ -104,7 +104,8 @@ class Collapse(GradientAttack):
             : self.tries
         ]
         for node in bar(nearest.tolist(), "collapse"):
-            for flips in _collapsing(clean, node, rank, self.budget(graph), self.rounds):
+            budget = self.budget(graph)
+            for flips in _collapsing(clean, node, rank, budget, self.rounds, scene.may_insert):
                 found[flips] = goal.real(flips)
             if max(found.values()) > ENOUGH * len(scene.split.test):
                 break

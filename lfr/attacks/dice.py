@@ -22,5 +22,6 @@ class DICE(RatedAttack):
         deleted = rng.permutation(inside)[: rng.binomial(budget, 0.5)]
         pairs = np.sort(rng.choice(np.flatnonzero(labels != UNLABELLED), (PATIENCE * budget, 2)))
         pairs = pairs[(labels[pairs[:, 0]] != labels[pairs[:, 1]]) & ~graph.has_edges(pairs)]
+        pairs = pairs[scene.may_insert(*pairs.T)]
         first = np.sort(np.unique(pairs @ [graph.num_nodes, 1], return_index=True)[1])
         return Flips(np.concatenate([deleted, pairs[first]])[:budget])

@@ -9,7 +9,7 @@ from torch import Tensor
 from lfr.attacks.base import Mode, RatedAttack, Scene
 from lfr.attacks.block import Block
 from lfr.attacks.collection_block import CollectionBlock
-from lfr.attacks.losses import Loss, harm, logit_margins, typical_margin
+from lfr.attacks.losses import Loss, errors, harm, metric_margins, typical_margin
 from lfr.core.errors import InputError
 from lfr.core.graph import Flips
 from lfr.runtime.randomness import generator
@@ -47,36 +47,51 @@ def block_for(attack: RatedAttack, scene: Scene, size: int, focus: np.ndarray, s
     """With room for at least `size` insertions, and for eight for each flip."""
     graph, rng = scene.graph, generator(scene.seed, stage)
     size = max(size, 8 * attack.budget(graph))
+    if scene.asked.attacked_metric != "accuracy":
+        focus = _balanced(focus, graph.labels[focus])
     if graph.members is None:
-        return Block(graph, size, focus, rng, scene.asked.held_out)
+        return Block(graph, size, focus, rng, scene.may_insert)
     return CollectionBlock(graph, size, focus, rng, attack.budgets(graph))
 
 
+def _balanced(nodes: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Repeated, so that a uniform draw meets each class equally often."""
+    sizes = np.bincount(labels)
+    return np.repeat(nodes, sizes.max() // sizes[labels])
+
+
 class Goal:
-    """Making the victim wrong on the test items: nodes, pairs or graphs."""
+    """Lowering the victim's metric on the test items: nodes, pairs or graphs."""
 
     def __init__(self, scene: Scene, loss: Loss = "tanh_margin") -> None:
         if scene.victim is None or scene.predict is None:
             raise InputError("This attack needs a trained victim. Run it with `assess`.")
         self._victim, self._predict, self._loss = scene.victim, scene.predict, loss
         self._logits, self._labels = scene.asked.logits, torch.as_tensor(scene.asked.labels())
+        self._metric = scene.asked.attacked_metric
         clean = self._logits(self._predict(Flips.of()))
         self._typical = typical_margin(clean, self._labels)
-        right = (logit_margins(clean, self._labels) > 0).numpy()
+        right = (self._margins(clean) > 0).any(1).numpy()
         #: The nodes that there is something to gain on.
         self.focus = scene.asked.nodes(right if right.any() else ~right)
 
+    def _margins(self, logits: Tensor) -> Tensor:
+        return metric_margins(logits, self._labels, self._metric)
+
+    def _harm(self, logits: Tensor, scale: float) -> Tensor:
+        return harm(logits, self._labels, self._loss, scale, self._metric)
+
     def relaxed(self, edge_index: Tensor, edge_weight: Tensor, done: float) -> Tensor:
         logits = self._logits(self._victim(edge_index, edge_weight).cpu())
-        return harm(logits, self._labels, self._loss, self._typical * FINAL_SCALE**done)
+        return self._harm(logits, self._typical * FINAL_SCALE**done).sum()
 
     def remaining(self, edge_index: Tensor, edge_weight: Tensor) -> Tensor:
         """Only over the items that are still right: a greedy attack never gives one back."""
         logits = self._logits(self._victim(edge_index, edge_weight).cpu())
-        right = logit_margins(logits, self._labels) >= 0
-        return harm(logits[right], self._labels[right], self._loss, self._typical)
+        return self._harm(logits, self._typical)[(self._margins(logits) >= 0).any(1)].sum()
 
     def real(self, flips: Flips) -> float:
-        """How many items the real model gets wrong, plus a fraction that breaks ties."""
-        margins = logit_margins(self._logits(self._predict(flips)), self._labels)
-        return float((margins < 0).sum() - (margins / self._typical).tanh().double().mean() / 3)
+        """The real model's `errors`, plus a fraction that breaks ties."""
+        logits = self._logits(self._predict(flips))
+        closeness = -(self._margins(logits) / self._typical).tanh().double().mean()
+        return errors(logits, self._labels, self._metric) + float(closeness) / 3

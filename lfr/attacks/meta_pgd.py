@@ -7,7 +7,7 @@ from torch import Tensor
 
 from lfr.attacks.base import RatedAttack, Scene
 from lfr.attacks.gradient import PAIR_BYTES, block_for
-from lfr.attacks.losses import Loss, harm, typical_margin
+from lfr.attacks.losses import Loss, errors, harm, typical_margin
 from lfr.attacks.pgd import ascend
 from lfr.core.errors import InputError
 from lfr.core.graph import Flips
@@ -38,7 +38,7 @@ class MetaPGD(RatedAttack):
             raise InputError("Meta-PGD needs a victim that can be trained. Run it with `assess`.")
         if not (budget := self.budget(graph)):
             return Flips.of()
-        labels = torch.as_tensor(graph.labels[test])
+        labels, metric = torch.as_tensor(graph.labels[test]), scene.asked.metric
         # A defense that tunes itself flees from flips that are aimed at one of its candidates. So
         # the epochs take them in turn, with more and shorter steps that average over them.
         stretch = 2 if scene.ways_out > 1 else 1
@@ -47,14 +47,15 @@ class MetaPGD(RatedAttack):
         def objective(edges: Tensor, weights: Tensor, done: float) -> Tensor:
             # New initial weights in each epoch, so that the flips harm any run of the training.
             logits = unrolled(edges, weights, self.steps, round(done * epochs)).cpu()[test]
-            return harm(logits, labels, self.loss, typical_margin(logits.detach(), labels))
+            scale = typical_margin(logits.detach(), labels)
+            return harm(logits, labels, self.loss, scale, metric).sum()
 
         def merit(flips: Flips) -> float:
             edges = graph.flip(flips).edge_index().to(scene.device)
             weights = torch.ones_like(edges[0]).float()
             draws = range(epochs, epochs + scene.ways_out)
-            classes = (unrolled(edges, weights, self.steps, draw).argmax(1) for draw in draws)
-            return min(float((own.cpu()[test] != labels).sum()) for own in classes)
+            trained = (unrolled(edges, weights, self.steps, draw).detach() for draw in draws)
+            return min(errors(logits.cpu()[test], labels, metric) for logits in trained)
 
         block = block_for(self, scene, self.block_size, scene.split.train, "meta pgd")
         return ascend(scene, block, budget, objective, merit, epochs, step_size)

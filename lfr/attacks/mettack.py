@@ -8,6 +8,7 @@ import torch
 from lfr.attacks import deeprobust_engine
 from lfr.attacks.base import RatedAttack, Scene, SurrogateAttack
 from lfr.attacks.surrogate import Surrogate
+from lfr.core.errors import Skipped
 from lfr.core.graph import Flips
 from lfr.core.settings import Count, Positive
 from lfr.runtime.allocator import reusing_memory
@@ -37,7 +38,9 @@ class Mettack(SurrogateAttack, RatedAttack):
     def perturb(self, scene: Scene) -> Flips:
         graph, budget = scene.graph, self.budget(scene.graph)
         if self.engine == "deeprobust":
-            surrogate = Surrogate(graph, scene.split, scene.seed, scene.device)
+            if scene.asked.metric != "accuracy":
+                raise Skipped("DeepRobust's Mettack aims at accuracy. Use attack.engine=native")
+            surrogate = Surrogate(scene)
             return deeprobust_engine.mettack(
                 scene, surrogate, budget, steps=self.steps, lr=self.lr, degree_test=self.degree_test
             )
@@ -45,7 +48,7 @@ class Mettack(SurrogateAttack, RatedAttack):
 
         state = scene.checkpoint.load()
         if state is None:
-            labels = Surrogate(graph, scene.split, scene.seed, scene.device).predictions
+            labels = Surrogate(scene).predictions
             state = {"pseudo_labels": torch.as_tensor(labels), "flips": []}
         poisoner = (ExactPoisoner if self.exact else Poisoner)(
             graph,
@@ -57,6 +60,7 @@ class Mettack(SurrogateAttack, RatedAttack):
             seed=scene.seed,
             device=scene.device,
             insertable=scene.insertable,
+            metric=scene.asked.metric,
         )
         done = len(state["flips"])
         remaining = islice(poisoner.flips(state["flips"]), budget - done)

@@ -148,7 +148,7 @@ class Nettack(SurrogateAttack, TargetedAttack):
 
     def attacker(self, scene: Scene) -> Callable[[int], Flips]:
         graph = scene.graph
-        surrogate = Surrogate(graph, scene.split, scene.seed, scene.device)
+        surrogate = Surrogate(scene)
         scorer = FlipScorer(graph, surrogate.unpropagated(graph))
         weights = surrogate.first.astype(np.float64) @ surrogate.second
         features = FeatureFlips(graph, weights) if self.features else None

@@ -1,17 +1,32 @@
 """PyG's PRBCD (Geisler et al., 2021), against the defended model itself."""
 
+from collections.abc import Callable
 from typing import Literal
 
 import torch
+from torch import Tensor
 
-from lfr.attacks.base import Scene
+from lfr.attacks.base import Scene, Victim
 from lfr.attacks.gradient import GradientAttack
+from lfr.attacks.losses import Loss, harm, typical_margin
 from lfr.core.errors import InputError
 from lfr.core.graph import Flips, adjacency_of
+from lfr.core.metrics import Metric
 from lfr.core.settings import Count, Positive
 from lfr.runtime.allocator import reusing_memory
 from lfr.runtime.randomness import seeded_torch
 from lfr.runtime.resources import CPU
+
+
+def _within_rules(scene: Scene, victim: Victim) -> Victim:
+    """PyG draws any pair. One that may not be joined gets no weight, and so no gradient."""
+
+    def logits(edge_index: Tensor, edge_weight: Tensor) -> Tensor:
+        pairs = edge_index.T.cpu().numpy()
+        allowed = scene.graph.has_edges(pairs) | scene.may_insert(*pairs.T)
+        return victim(edge_index, edge_weight * torch.as_tensor(allowed).to(edge_weight))
+
+    return logits if scene.insertable else victim
 
 
 class PRBCD(GradientAttack):
@@ -21,6 +36,18 @@ class PRBCD(GradientAttack):
     epochs: Count = 100
     step_size: Positive = 1000.0
     loss: Literal["tanh_margin", "prob_margin", "margin", "masked"] = "tanh_margin"
+
+    def _loss(self, metric: Metric) -> str | Callable[[Tensor, Tensor, Tensor], Tensor]:
+        """PyG's own losses count every node alike, which serves only accuracy."""
+        if metric == "accuracy":
+            return self.loss
+        loss: Loss = "prob_margin" if self.loss == "prob_margin" else "tanh_margin"
+
+        def weighted(logits: Tensor, labels: Tensor, test: Tensor) -> Tensor:
+            scale = typical_margin(logits[test].detach(), labels[test])
+            return scale * harm(logits[test], labels[test], loss, scale, metric).mean()
+
+        return weighted
 
     def perturb(self, scene: Scene) -> Flips:
         from lfr.attacks.pyg_prbcd import ResumingPRBCD  # noqa: PLC0415  It is slow to import.
@@ -35,13 +62,13 @@ class PRBCD(GradientAttack):
             *map(torch.tensor, (graph.labels, scene.split.test)),
         )
         attack = ResumingPRBCD(
-            scene.victim,
+            _within_rules(scene, scene.victim),
             scene.device,
             scene.checkpoint,
             block_size=max(self.block_size, 4 * budget),
             epochs=self.epochs,
             epochs_resampling=max(1, 4 * self.epochs // 5),
-            loss=self.loss,
+            loss=self._loss(scene.asked.metric),
             lr=self.step_size,
         )
         # Only the victim is on the device, so every device draws the same blocks.
@@ -50,4 +77,5 @@ class PRBCD(GradientAttack):
                 torch.empty(graph.num_nodes, 0), edges, labels, budget, test
             )
         pairs = perturbed[:, perturbed[0] < perturbed[1]].T.cpu().numpy()
+        pairs = pairs[graph.has_edges(pairs) | scene.may_insert(*pairs.T)]
         return Flips.between(graph.adjacency, adjacency_of(pairs, graph.num_nodes))

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from scipy.sparse.csgraph import dijkstra
+from torch import Tensor
 
 from lfr.attacks.base import Mode, Scene
 from lfr.attacks.gradient import GradientAttack
+from lfr.attacks.losses import metric_margins, stakes
 from lfr.core.errors import InputError, Skipped
 from lfr.core.graph import Flips, Graph
 from lfr.core.settings import Count
@@ -37,27 +39,38 @@ class Move:
 
 
 class _Search:
-    def __init__(self, scene: Scene, predict: Callable[[Flips], np.ndarray]) -> None:
+    def __init__(self, scene: Scene, predict: Callable[[Flips], Tensor]) -> None:
         self._scene, self._predict = scene, predict
         self._rng, self.made = generator(scene.seed, "probe"), set[tuple[int, int]]()
-        self._scored = np.isin(np.arange(scene.graph.num_nodes), scene.split.test)
-        self._alone = predict(Flips(scene.graph.edges))  # what each node is without any edge
+        self._labels = torch.as_tensor(scene.asked.labels())
+        # What each node is without any edge.
+        self._alone = predict(Flips(scene.graph.edges)).softmax(1).numpy()
         self._look()
+
+    def _wrongness(self, logits: Tensor) -> np.ndarray:
+        """[N], from 0 to 1; and 0 for a node that is not scored."""
+        test, wrong = self._scene.split.test, np.zeros(len(logits))
+        margins = metric_margins(logits[test], self._labels, self._scene.asked.metric)
+        wrong[test] = (margins < 0).double().mean(1)
+        return wrong
 
     def _look(self) -> None:
         self._graph: Graph = self._scene.graph.flip(Flips.of(sorted(self.made)))
-        self._now = now = self._predict(Flips.of(sorted(self.made)))
+        logits, test = self._predict(Flips.of(sorted(self.made))), self._scene.split.test
+        self._now = now = logits.softmax(1).numpy()
         self._class, degrees = now.argmax(1), self._graph.degrees
-        self._wrong = self._scored & (self._class != self._graph.labels)
+        self._wrong, self._stakes = self._wrongness(logits), np.ones(len(now))
+        self._stakes[test] = stakes(logits[test], self._labels, self._scene.asked.metric)
         # Likely to fall: of low degree, and without edges not what it is now.
         own = self._alone[np.arange(len(now)), self._class]
-        weights = (self._class == self._graph.labels) * (1.05 - own) / (degrees + 1) + 1e-9
+        weights = (self._class == self._graph.labels) * (1.05 - own) / (degrees + 1)
+        weights = weights * self._stakes + 1e-9
         self._weights = weights / weights.sum()
         self._members = [np.flatnonzero(self._class == c) for c in range(now.shape[1])]
 
-    def _partner(self, node: int, wanted: int) -> int:
+    def _partner(self, node: int, wanted: int, members: np.ndarray) -> int:
         """The best of a few nodes of that class: sure of it, or like this node without edges."""
-        some = self._rng.choice(self._members[wanted], 12)
+        some = self._rng.choice(members, 12)
         alike = self._alone[some] @ self._alone[node] + self._now[some] @ self._now[node]
         merit = (self._now[some, wanted] + self._alone[some, wanted], alike)[self._rng.integers(2)]
         return int(
@@ -67,13 +80,17 @@ class _Search:
     def _drawn(self, node: int) -> Move:
         rng, own, near = self._rng, self._class[node], self._graph.neighbours(node)
         odds = (self._alone[node] + self._now[node]) ** 2 + 1e-9
-        odds *= [len(members) > 0 and c != own for c, members in enumerate(self._members)]
+        by_class = self._members
+        if insertable := self._scene.insertable:
+            by_class = [some[insertable(np.full_like(some, node), some)] for some in by_class]
+        odds *= [len(members) > 0 and c != own for c, members in enumerate(by_class)]
         friends = rng.permutation(near[self._class[near] == own]).tolist()
         count = min(rng.geometric(0.55), len(friends) + 1, LONGEST_MOVE)
         others = friends[: rng.integers(count + 1)]
         if odds.any():
             wanted = rng.choice(len(odds), p=odds / odds.sum())
-            others += [self._partner(node, wanted) for _ in range(count - len(others))]
+            members = by_class[wanted]
+            others += [self._partner(node, wanted, members) for _ in range(count - len(others))]
         return Move(node, tuple(dict.fromkeys(other for other in others if other != node)))
 
     def pairs(self, move: Move) -> set[tuple[int, int]]:
@@ -91,7 +108,7 @@ class _Search:
         ]
         if moves := [*known, *fresh]:
             after = self._predict(Flips.of(sorted(self.made.union(*map(self.pairs, moves)))))
-            change = (self._scored & (after.argmax(1) != self._graph.labels)) * 1.0 - self._wrong
+            change = (self._wrongness(after) - self._wrong) * self._stakes
             starts = [move.node for move in moves]
             nearest = dijkstra(
                 self._graph.adjacency, True, starts, True, True, REACH, min_only=True
@@ -119,7 +136,7 @@ class _Search:
         return [
             Move(move.node, move.others, move.gained / move.tries, 1)
             for move in moves
-            if move.node not in taken and not self._wrong[move.node]
+            if move.node not in taken and self._wrong[move.node] < 1
         ]
 
 
@@ -142,7 +159,7 @@ class Probe(GradientAttack):
             return Flips.of()
         if torch.equal(predict(Flips.of()), predict(Flips(scene.graph.edges))):
             raise Skipped("this model ignores edges, so there is nothing to probe")
-        search = _Search(scene, lambda flips: predict(flips).double().softmax(1).numpy())
+        search = _Search(scene, lambda flips: predict(flips).double())
         moves: list[Move] = []
         for stage in bar(range(1, self.stages + 1), "probing"):
             moves = search.stage(moves, self.queries, budget * stage // self.stages)

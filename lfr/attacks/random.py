@@ -1,35 +1,45 @@
 """The baseline that every real attack must beat."""
 
+from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
 
 from lfr.attacks.base import RatedAttack, Scene
-from lfr.core.graph import Flips, Graph
+from lfr.core.graph import Flips
 from lfr.core.settings import EVERY_PROBLEM
 from lfr.runtime.randomness import generator
 
 Pair = tuple[int, int]
+#: Draws are repeated at most so often where few pairs may be joined.
+ROUNDS = 100
 
 
-def _drawn(
-    graph: Graph, nodes: range, budget: int, held_out: set[Pair], rng: np.random.Generator
-) -> list[Pair]:
-    first, size = nodes.start, len(nodes)
+def _candidates(
+    scene: Scene, nodes: range, count: int, rng: np.random.Generator
+) -> Iterator[list[int]]:
+    """The pairs that may be flipped, among `count` ordered ones drawn without replacement."""
+    size = len(nodes)
+    for _ in range(ROUNDS if scene.insertable else 1):
+        codes = rng.choice(size**2, min(size**2, count), False)
+        pairs = np.sort(np.column_stack(np.divmod(codes, size))) + nodes.start
+        allowed = scene.graph.has_edges(pairs) | scene.may_insert(*pairs.T)
+        yield from pairs[allowed & (pairs[:, 0] != pairs[:, 1])].tolist()
+
+
+def _drawn(scene: Scene, nodes: range, budget: int, rng: np.random.Generator) -> list[Pair]:
+    graph, first = scene.graph, nodes.start
     degrees = np.diff(graph.adjacency.indptr[first : nodes.stop + 1])
-    # Ordered pairs without replacement: enough for the budget, even if every edge is refused.
-    refusals = int(degrees.sum()) // 2 + len(held_out)
+    # Enough for the budget, even if every edge is refused.
+    refusals = int(degrees.sum()) // 2 + len(scene.asked.held_out)
     chosen: dict[Pair, None] = {}
-    for code in rng.choice(size**2, min(size**2, 4 * (budget + refusals) + 2 * size), False):
+    for u, v in _candidates(scene, nodes, 4 * (budget + refusals) + 2 * len(nodes), rng):
         if len(chosen) == budget:
             break
-        u, v = sorted(divmod(int(code), size))
-        pair = first + u, first + v
-        change = -1 if pair[1] in graph.neighbours(pair[0]) else 1
-        is_free = u != v and pair not in chosen and pair not in held_out
-        if is_free and min(degrees[u], degrees[v]) + change > 0:
-            chosen[pair] = None
-            degrees[[u, v]] += change
+        ends, change = [u - first, v - first], -1 if v in graph.neighbours(u) else 1
+        if (u, v) not in chosen and degrees[ends].min() + change > 0:
+            chosen[u, v] = None
+            degrees[ends] += change
     return list(chosen)
 
 
@@ -40,9 +50,8 @@ class RandomFlips(RatedAttack):
 
     def perturb(self, scene: Scene) -> Flips:
         graph, rng = scene.graph, generator(scene.seed, "random flips")
-        held_out = {(u, v) for u, v in scene.asked.held_out.tolist()}
         budgets = [self.budget(graph)] if graph.members is None else self.budgets(graph).tolist()
         pairs = []
         for span, budget in zip(pairwise(graph.starts.tolist()), budgets, strict=True):
-            pairs += _drawn(graph, range(*span), budget, held_out, rng)
+            pairs += _drawn(scene, range(*span), budget, rng)
         return Flips.of(pairs)

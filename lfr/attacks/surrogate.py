@@ -1,14 +1,14 @@
 """The linear model that Nettack and Mettack attack in place of the victim."""
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from lfr.core.graph import Graph, Split
+from lfr.attacks.base import Scene
+from lfr.core.graph import Graph
 from lfr.models.base import Backbone, Network
 from lfr.models.layers import Drop, Features, Initializer, Linear
 from lfr.models.propagation import Propagation
-from lfr.training import Channel, Task, train
+from lfr.training import Channel, train
 
 HIDDEN = 16
 
@@ -32,13 +32,13 @@ class _Linearised(Backbone):
 
 
 class Surrogate:
-    """Â² X W₁ W₂, trained on the clean graph and kept at its best validation accuracy.
+    """Â² X W₁ W₂, trained on the clean graph and kept at its best validation epoch.
 
-    It trains on the CPU whatever the `device`, so that every device attacks the same weights.
+    It trains on the CPU whatever the scene's device, so that every device attacks the same weights.
     """
 
-    def __init__(self, graph: Graph, split: Split, seed: int, device: torch.device) -> None:
-        task = Task.of([graph], split, _Linearised(), seed=seed, keep_best_weights=True)
+    def __init__(self, scene: Scene) -> None:
+        task = scene.asked.task(_Linearised(), seed=scene.seed, keep_best_weights=True)
         fit = train(task, [Channel(task.network("surrogate"), task.propagation())])
         first, second = (p[0].detach().cpu().numpy() for p in fit.channel.parameters())
         self.first: np.ndarray = first  # W₁ [F, 16]

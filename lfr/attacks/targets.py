@@ -35,3 +35,15 @@ def choose_targets(pool: np.ndarray, margin: np.ndarray, count: int, seed: int) 
     surest, middle, least_sure = np.split(ranked, [quarter, len(ranked) - quarter])
     drawn = generator(seed, "targets").choice(np.sort(middle), count - 2 * quarter, replace=False)
     return np.concatenate([surest, least_sure, drawn])
+
+
+def choose_targets_by_class(
+    pool: np.ndarray, margin: np.ndarray, labels: np.ndarray, count: int, seed: int
+) -> np.ndarray:
+    """Equally many of each class. What a rare class cannot fill goes to the larger ones."""
+    classes, sizes = np.unique(labels[margin > 0], return_counts=True)
+    chosen = pool[:0]
+    for done, label in enumerate(classes[np.argsort(sizes, kind="stable")]):
+        own, share = labels == label, (count - len(chosen)) // (len(classes) - done)
+        chosen = np.append(chosen, choose_targets(pool[own], margin[own], share, seed))
+    return chosen

@@ -15,3 +15,8 @@ class Unsupported(Skipped):
 
 class Diverged(ArithmeticError):  # noqa: N818
     """A model's weights or outputs are not finite, so it has no accuracy."""
+
+
+def first_line(error: Exception) -> str:
+    """Of an error in someone else's code, for a message of ours."""
+    return f"{type(error).__name__}: " + str(error).strip().partition("\n")[0]

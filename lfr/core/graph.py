@@ -62,7 +62,7 @@ class Flips:
     """Distinct node pairs whose edge is inserted or deleted, in the order they were chosen."""
 
     pairs: np.ndarray  # [P, 2], the smaller index first
-    #: [Q, 2]: a node, and one of its binary features to switch.
+    #: [Q, 2]: a node, and one of its features to switch: 0 becomes 1, and any other value 0.
     features: np.ndarray = field(default_factory=lambda: np.zeros((0, 2), np.int64))
 
     def __post_init__(self) -> None:
@@ -70,7 +70,10 @@ class Flips:
         if (pairs[:, 0] == pairs[:, 1]).any() or len(np.unique(pairs, axis=0)) < len(pairs):
             raise InputError("Flips must be distinct pairs of two different nodes.")
         object.__setattr__(self, "pairs", pairs)
-        object.__setattr__(self, "features", np.asarray(self.features, np.int64).reshape(-1, 2))
+        features = np.asarray(self.features, np.int64).reshape(-1, 2)
+        if len(np.unique(features, axis=0)) < len(features):
+            raise InputError("Flips must switch each feature of a node at most once.")
+        object.__setattr__(self, "features", features)
 
     @classmethod
     def of(cls, pairs: object = ()) -> "Flips":
@@ -209,8 +212,9 @@ class Graph:
         toggled = self.adjacency != adjacency_of(flips.pairs, self.num_nodes)
         x = self.features
         if len(flips.features):
-            switched = sp.csr_array((np.ones(len(flips.features)), flips.features.T), x.shape)
-            x = (x != switched).astype(np.float32)
+            old = x[tuple(flips.features.T)]
+            change = np.where(old == 0, 1, -old)
+            x = x + sp.csr_array((change, tuple(flips.features.T)), x.shape, x.dtype)
         return replace(self, adjacency=toggled.astype(np.float32), features=x)
 
     def with_labels_of(self, nodes: np.ndarray) -> "Graph":

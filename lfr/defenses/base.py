@@ -49,8 +49,6 @@ class Defense(Settings):
     stackable: ClassVar[bool] = False
     #: Whether the network that `fit` returns predicts through `propagation`, and in no other way.
     predicts_by_propagation: ClassVar[bool] = True
-    #: Whether predicting needs the training labels, and so the nodes that it was trained with.
-    predicts_with_labels: ClassVar[bool] = False
     #: Whether it marks weights with `reweighting`.
     reweighs: ClassVar[bool] = False
 

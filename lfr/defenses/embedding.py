@@ -9,11 +9,13 @@ from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
 from lfr.core.graph import Graph, digest
+from lfr.core.metrics import loss_weights
 from lfr.models.weighted import WeightedGraph
 from lfr.numerics.neighbours import APPROXIMATE_FROM, most_similar
 from lfr.numerics.neighbours import SIMILARITIES_AT_ONCE as SIMILARITIES_AT_ONCE
 from lfr.runtime.randomness import seeded_torch
 from lfr.runtime.resources import CPU
+from lfr.training import Task
 
 DIMENSIONS = 128
 FIRST_NEIGHBOURS = 10
@@ -71,11 +73,18 @@ def low_pass(graph: WeightedGraph, embedding: Tensor) -> Tensor:
     return centred(h)
 
 
-def ridge(h: Tensor, graph: Graph, train: np.ndarray) -> Tensor:
+def ridge(h: Tensor, task: Task) -> Tensor:
     """[N, C]: the outputs of a ridge classifier on `h`, fitted to the training labels."""
-    classes, seen = one_hot(torch.as_tensor(graph.labels[train]), graph.num_classes).to(h), h[train]
-    gram = seen.T @ seen + torch.eye(h.shape[1], device=h.device)
-    return h @ torch.linalg.solve(gram, seen.T @ (classes - classes.mean(0)))
+    labels, seen = task.graphs[0].labels[task.train], h[task.train]
+    classes = one_hot(torch.as_tensor(labels), task.graphs[0].num_classes).to(h)
+    weights = torch.as_tensor(loss_weights(task.metric, labels)).to(h)[:, None]
+    if task.metric != "accuracy":
+        # `h` is centred on all nodes, which is far from the middle between the classes.
+        centre = (weights * seen).mean(0)
+        h, seen = h - centre, seen - centre
+    gram = seen.T @ (weights * seen) + torch.eye(h.shape[1], device=h.device)
+    targets = weights * (classes - (weights * classes).mean(0))
+    return h @ torch.linalg.solve(gram, seen.T @ targets)
 
 
 class Guides:

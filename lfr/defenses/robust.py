@@ -20,6 +20,7 @@ from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
 from lfr.core.graph import Graph, row_indices
+from lfr.core.metrics import class_weights, score
 from lfr.core.settings import Auto, Fraction, NonNegative, Positive
 from lfr.defenses.base import Defense, Relaxation
 from lfr.defenses.embedding import embedding_memory, ridge
@@ -45,10 +46,13 @@ class TrustedSmoothing(NeighbourPropagation):
     def __init__(self, settings: "LFRRobust", task: Task, graph: WeightedGraph) -> None:
         super().__init__(task)
         self._settings, self._graph, known = settings, graph, task.graphs[0]
-        self._guess = (ridge(self.guides.low, known, task.train) / RIDGE_TEMPERATURE).softmax(1)
+        self._guess = (ridge(self.guides.low, task) / RIDGE_TEMPERATURE).softmax(1)
         labels = torch.as_tensor(known.labels[task.train])
         self._labels = torch.zeros_like(self._guess)
         self._labels[task.train] = one_hot(labels, known.num_classes).to(self._guess)
+        # Most neighbours are of the large classes, so smoothing drifts towards those.
+        weights = class_weights(task.metric, known.labels[task.train], known.num_classes)
+        self._bias = torch.as_tensor(weights).to(self._guess).log() / 2
         embedding, ends = self.guides.embedding, (row_indices(graph.entries), graph.entries.indices)
         likeness = (
             (graph.matrix.pattern.sample(embedding, embedding) - LIKE) / LIKE_WIDTH
@@ -73,7 +77,7 @@ class TrustedSmoothing(NeighbourPropagation):
             q = (
                 matrix.with_values(weights) @ sent + guide * (self._matrix @ sent) + anchor * p
             ) / total
-        return (q + 1e-4).log()[None]
+        return (q + 1e-4).log()[None] + self._bias
 
 
 class LFRRobust(Defense):
@@ -91,7 +95,6 @@ class LFRRobust(Defense):
     }
     needs_features = True
     predicts_by_propagation = True
-    predicts_with_labels = True
     reweighs = True
 
     def memory(self, graph: Graph, targeted: bool) -> float:
@@ -112,8 +115,9 @@ class LFRRobust(Defense):
         )
         channel = Channel(floor.channel.network, self.propagation(task))
         fit = self.transfer(replace(floor, channel=channel), task)
-        right = fit.predictions[0] == task.graphs[0].labels
-        return replace(fit, val_accuracy=[float(right[task.val].mean())])
+        labels = torch.as_tensor(task.graphs[0].labels[task.val])
+        scores = score(task.metric, fit.logits[:, task.val], labels)
+        return replace(fit, val_accuracy=scores.tolist())
 
     def edge_scores(self, task: Task, fit: Fit) -> np.ndarray:
         """Each edge's weight at the end, with the agreement counted at least once."""

@@ -52,7 +52,7 @@ class Screening:
 
 def _views(h: Tensor, task: Task) -> Tensor:
     """Half the cosine in `h`, and half that between a ridge classifier's outputs on `h`."""
-    outputs = ridge(h, task.graphs[0], task.train)
+    outputs = ridge(h, task)
     return torch.cat([h, normalize(outputs, dim=1)], 1) * 0.5**0.5
 
 
@@ -90,7 +90,6 @@ class LFRScreen(Defense):
         "neighbour_weight": (0.0, 0.25),
     }
     needs_features = True
-    predicts_with_labels = True
     stackable = True
 
     def memory(self, graph: Graph, targeted: bool) -> float:

@@ -185,7 +185,10 @@ class Cell:
         return [*methods, switches, self.options.seed, *self._posed().values()]
 
     def _posed(self) -> dict[str, Any]:
-        return {} if self.on_nodes else {"problem": self._identity(self.problem)}
+        posed = {} if self.on_nodes else {"problem": self._identity(self.problem)}
+        if "protocol" in self.names and self.question.attacked_metric != "accuracy":
+            return posed | {"metric": self.question.metric}
+        return posed
 
     @cached_property
     def attack_identity(self) -> dict[str, Any]:
@@ -277,7 +280,7 @@ class Cell:
             "key": self.key,
             "measure": self.options.measure,
             **self.names,
-            **({} if self.on_nodes else {"metric": self.problem.metric}),
+            **({"metric": self.question.metric} if self.kind == "rows" else {}),
             "seed": self.options.seed,
             "split_seed": self.options.split_seed,
             "data": self.data.digest[:12],

@@ -69,7 +69,7 @@ def victim_of(cell: Cell, store: Store, device: torch.device, workers: int = 1) 
         replace(task, checkpoint=checkpoint),
         settle=lambda defense: settled(defense, cell, store, task),
         stack=lambda defense: stack_size(replace(cell, defense=defense), device, workers),
-        question=None if cell.on_nodes else cell.question,
+        question=cell.question,
     )
 
 

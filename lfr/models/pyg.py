@@ -13,17 +13,14 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from lfr.adapters.edges import per_edge, pyg_data, with_edges
+from lfr.adapters.model import ModelAdapter
 from lfr.core.errors import Unsupported
 from lfr.models.base import Backbone, Network
-from lfr.models.convention import pyg_data, with_edges
-from lfr.models.foreign import Foreign
 from lfr.models.layers import Drop, Features, Initializer, no_dropout
-from lfr.models.messages import clear_caches
 from lfr.models.propagation import Propagation, SparsePropagation
 from lfr.runtime.randomness import generator, seeded_torch
 from lfr.runtime.resources import CPU
-
-__all__ = ["PyGBackbone", "PyGNetwork", "clear_caches", "count_hops"]
 
 _SAMPLE_NODES = 12
 
@@ -35,24 +32,18 @@ def _sample(features: int) -> Any:
     return pyg_data(x=x, edge_index=torch.cat([steps, steps.flip(0)], 1))
 
 
-def count_hops(model: nn.Module, features: int) -> int:
-    return Foreign(model, _sample(features)).hops
-
-
 class PyGNetwork(Network):
+    """`on_sample` says that the adapter's sample is the graph itself, with its other attributes.
+
+    With `own_edges`, the sample's edges also stand for the plain graph.
+    """
+
     def __init__(
-        self,
-        model: nn.Module,
-        features: int,
-        seed: int,
-        foreign: Foreign | None = None,
-        own_graph: Any = None,
+        self, adapter: ModelAdapter, seed: int, *, on_sample: bool = False, own_edges: bool = False
     ) -> None:
-        """`own_graph` is a `Data` to run on in place of the plain graph."""
         super().__init__()
-        self.model = model
-        self.foreign = foreign or Foreign(model, _sample(features))
-        self._next_seed, self._own_graph = seed, own_graph
+        self.model, self.adapter = adapter.model, adapter
+        self._next_seed, self._on_sample, self._own_edges = seed, on_sample, own_edges
 
     def stem(self, x: Features, propagate: Propagation) -> Tensor:
         self._features = x
@@ -62,10 +53,9 @@ class PyGNetwork(Network):
         return {key: value for key, value in super().__getstate__().items() if key != "_features"}
 
     def _data(self, x: Tensor, edge_index: Tensor | None = None) -> Any:
-        if self._own_graph is not None:
-            return (
-                self._own_graph if edge_index is None else with_edges(self._own_graph, edge_index)
-            )
+        if self._on_sample:
+            sample = self.adapter.sample
+            return sample if edge_index is None else with_edges(sample, edge_index)
         edges = x.new_zeros(2, 0, dtype=torch.int64) if edge_index is None else edge_index
         return pyg_data(x=x, edge_index=edges)
 
@@ -79,17 +69,23 @@ class PyGNetwork(Network):
             first = not hop and seen.shape[1:] == x.shape
             return propagate(messages[None], hop, self._features if first else seen)[0]
 
-        return self.foreign.mixed(self._data(x), mix)
+        return self.adapter.mixed(self._data(x), mix)
 
     def _logits(self, x: Tensor, propagate: Propagation) -> Tensor:
-        foreign, graph = self.foreign, propagate.weighted_edges()
+        adapter, graph = self.adapter, propagate.weighted_edges()
         is_sparse = isinstance(propagate, SparsePropagation)
         if graph and isinstance(propagate, SparsePropagation) and not propagate.weighs_edges:
-            return foreign(self._data(x, graph[0] if self._own_graph is None else None))
-        if foreign.is_convolution or (propagate.replaces_aggregation and foreign.can_be_mixed):
+            return adapter(self._data(x, None if self._own_edges else graph[0]))
+        # An operator is quicker than the graph behind it, but loses the edges' attributes.
+        needs_graph = graph and per_edge(adapter.sample) and (adapter.uses_weights or not is_sparse)
+        if adapter.is_convolution and not needs_graph:
             return self._through(propagate, x)
-        if graph and (foreign.uses_weights or not is_sparse):
-            return foreign.relaxed(self._data(x, graph[0]), graph[1])
+        if propagate.replaces_aggregation and adapter.can_be_mixed:
+            return self._through(propagate, x)
+        if graph and not is_sparse:
+            return adapter.relaxed(self._data(x, graph[0]), graph[1])
+        if graph and adapter.uses_weights:
+            return adapter.weighted(self._data(x, graph[0]), graph[1])
         if propagate.replaces_aggregation:
             cause = "passes no message along a self-loop, or pools, so LFR has nothing to filter"
         elif graph:
@@ -117,7 +113,7 @@ class PyGBackbone(Backbone, ABC):
     @abstractmethod
     def model(self, features: int, classes: int) -> nn.Module: ...
 
-    def trial(self) -> Foreign:
+    def trial(self) -> ModelAdapter:
         """A small instance, to ask what the model does."""
         return _trial(self)
 
@@ -129,10 +125,10 @@ class PyGBackbone(Backbone, ABC):
         seed = int(init.rng.integers(2**31))
         with seeded_torch(seed, "weights", CPU):
             model = self.model(features, classes)
-            return PyGNetwork(model, features, seed, Foreign(model, _sample(features), [classes]))
+            return PyGNetwork(ModelAdapter(model, _sample(features), [classes]), seed)
 
 
 @functools.cache
-def _trial(backbone: PyGBackbone) -> Foreign:
+def _trial(backbone: PyGBackbone) -> ModelAdapter:
     with seeded_torch(0, "weights", CPU):
-        return Foreign(backbone.model(4, 3), _sample(4), [3])
+        return ModelAdapter(backbone.model(4, 3), _sample(4), [3])

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import scipy.sparse as sp
 import torch
 from torch import Tensor
@@ -43,16 +42,8 @@ class WeightedGraph:
     @classmethod
     def of(cls, edge_index: Tensor, edge_weight: Tensor, size: int) -> "WeightedGraph":
         """From PyG's form, with both directions of each pair. Repeated pairs add up."""
-        nodes = torch.arange(size, device=edge_index.device)
-        codes = torch.cat([edge_index[0] * size + edge_index[1], nodes * (size + 1)])
-        unique, position = codes.unique(return_inverse=True)
-        values = edge_weight.new_zeros(len(unique)).index_add(0, position[:-size], edge_weight)
-        rows, columns = np.divmod(unique.cpu().numpy(), size)
-        starts = np.searchsorted(rows, np.arange(size + 1))
-        entries = sp.csr_array((np.ones(len(rows), np.float32), columns, starts), (size, size))
-        return cls(
-            entries, SparseMatrix(entries, values.device).with_values(values, symmetric=True)
-        )
+        matrix = SparseMatrix.of_edges(edge_index, edge_weight, size)
+        return cls(matrix.pattern.entries, matrix.with_values(matrix.values, symmetric=True))
 
     @classmethod
     def whole(cls, graph: Graph, device: torch.device) -> "WeightedGraph":

@@ -88,6 +88,18 @@ class SparseMatrix:
         self.values = torch.as_tensor(matrix.data, dtype=dtype, device=device)
         self.symmetric = symmetric
 
+    @classmethod
+    def of_edges(cls, edge_index: Tensor, values: Tensor, size: int) -> "SparseMatrix":
+        """From PyG's form. Repeated pairs add up, and the pattern includes the diagonal."""
+        nodes = torch.arange(size, device=edge_index.device)
+        codes = torch.cat([edge_index[0] * size + edge_index[1], nodes * (size + 1)])
+        unique, position = codes.unique(return_inverse=True)
+        rows, columns = np.divmod(unique.cpu().numpy(), size)
+        starts = np.searchsorted(rows, np.arange(size + 1))
+        entries = sp.csr_array((np.ones(len(rows), np.float32), columns, starts), (size, size))
+        summed = values.new_zeros(len(unique)).index_add(0, position[:-size], values)
+        return cls(entries, values.device).with_values(summed)
+
     def with_values(self, values: Tensor, *, symmetric: bool = False) -> "SparseMatrix":
         other = copy.copy(self)
         other.__dict__ = {"pattern": self.pattern, "values": values, "symmetric": symmetric}

@@ -3,13 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
+import torch
+from pydantic import Field
 from torch import Tensor
 
 from lfr.core.graph import Graph, Split
-from lfr.core.settings import Settings
+from lfr.core.metrics import Metric, check_classes, score
+from lfr.core.settings import Auto, Settings
 from lfr.models.base import Backbone
 from lfr.training import Task
 
@@ -22,11 +25,22 @@ class Question(ABC):
 
     graph: Graph  # all that a model, a defense or an attacker may see of the edges
     split: Split
+    metric: Metric = "accuracy"
+
+    @property
+    def attacked_metric(self) -> Metric:
+        """The one on `logits` and `labels` that an attack should lower."""
+        return self.metric
 
     @property
     def held_out(self) -> np.ndarray:
         """[P, 2], the smaller node first: the pairs that no attack may flip."""
         return np.zeros((0, 2), np.int64)
+
+    def is_held_out(self, u: np.ndarray, v: np.ndarray) -> np.ndarray:
+        size = self.graph.num_nodes
+        codes = np.minimum(u, v).astype(np.int64) * size + np.maximum(u, v)
+        return np.isin(codes, self.held_out @ [size, 1], kind="sort")
 
     @abstractmethod
     def task(self, backbone: Backbone, **options: Any) -> Task:
@@ -46,17 +60,19 @@ class Question(ABC):
 
     def score(self, outputs: Tensor, part: Part = "test") -> float:
         """The problem's metric."""
-        right = self.logits(outputs, part).argmax(1).numpy() == self.labels(part)
-        return float(right.mean()) if len(right) else float("nan")
+        labels = self.labels(part)
+        check_classes(self.metric, labels, "scored")
+        return float(score(self.metric, self.logits(outputs, part), torch.as_tensor(labels)))
 
 
 class Problem(Settings, ABC):
     kind: ClassVar[str]  # what a method lists in its `problems`
-    metric: ClassVar[str] = "accuracy"
+    #: A result goes by the metric that this resolves to, so the setting itself is in no key.
+    metric: Annotated[Metric | Auto, Field(exclude=True)] = "auto"
 
     def unfit(self, graph: Graph) -> str:
         """Why this problem has no meaning on this data, if it has none."""
-        return "it is a collection of graphs. Use problem=graph" * (graph.members is not None)
+        return "" if graph.members is None else "it is a collection of graphs. Use problem=graph"
 
     def refusal(self, graph: Graph, *methods: Settings) -> str:
         """Why the data or one of the methods does not go with it; empty if all do."""

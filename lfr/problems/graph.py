@@ -14,6 +14,7 @@ from torch import Tensor
 
 from lfr.core.errors import InputError
 from lfr.core.graph import Graph, Split
+from lfr.core.metrics import chosen_metric
 from lfr.data.base import Share
 from lfr.data.splits import stratified_split
 from lfr.models.base import Backbone
@@ -22,7 +23,7 @@ from lfr.numerics.sparse import SparseMatrix
 from lfr.problems.base import Part, Problem, Question
 from lfr.runtime.resources import CPU
 from lfr.training import Task
-from lfr.training.objective import NodeClassification, Stage
+from lfr.training.objective import Classification, Stage
 
 log = logging.getLogger(__name__)
 
@@ -55,17 +56,16 @@ class Pooling:
         return averaged / self._sizes + summed / self._usual
 
 
-class GraphClassification(NodeClassification):
-    """Cross-entropy on the training graphs, and accuracy on the validation graphs."""
+class GraphClassification(Classification):
+    """Each graph's logits are pooled from its nodes' outputs."""
 
     def __init__(self, task: Task) -> None:
         graph, device = task.graphs[0], task.device
         nodes: dict[Stage, np.ndarray] = {"train": task.train, "val": task.val}
         self.rows = {s: Rows(part, graph.num_nodes, device) for s, part in nodes.items()}
         self._poolings = {s: Pooling(graph, part, task.train, device) for s, part in nodes.items()}
-        self._train, self._val = (
-            torch.as_tensor(pooling.labels, device=device) for pooling in self._poolings.values()
-        )
+        train, val = (pooling.labels for pooling in self._poolings.values())
+        super().__init__(train, val, graph.num_classes, task.metric, device)
 
     def readout(self, outputs: Tensor, stage: Stage) -> Tensor:
         return self._poolings[stage](outputs)
@@ -82,7 +82,8 @@ class GraphQuestion(Question):
         }
 
     def task(self, backbone: Backbone, **options: Any) -> Task:
-        options |= {"learning": GraphClassification, "width": 2 * self.graph.num_classes}
+        width = 2 * self.graph.num_classes
+        options |= {"learning": GraphClassification, "width": width, "metric": self.metric}
         return Task.of([self.graph], self.split, backbone.without_node_classes(), **options)
 
     def logits(self, outputs: Tensor, part: Part = "test") -> Tensor:
@@ -110,8 +111,9 @@ class GraphProblem(Problem):
         return self
 
     def unfit(self, graph: Graph) -> str:
-        advice = "Use dataset=mutag or proteins, or dataset.format=tu"
-        return f"it is a single graph. {advice}" * (graph.members is None)
+        if graph.members is None:
+            return "it is a single graph. Use dataset=mutag or proteins, or dataset.format=tu"
+        return ""
 
     def pose(self, graph: Graph, seed: int, node_split: Callable[[], Split]) -> Question:
         members = _members(graph)
@@ -125,4 +127,6 @@ class GraphProblem(Problem):
             *map(len, parts),
             seed,
         )
-        return GraphQuestion(graph, Split(*(np.flatnonzero(np.isin(members, p)) for p in parts)))
+        nodes = Split(*(np.flatnonzero(np.isin(members, part)) for part in parts))
+        known = one_each.labels[np.concatenate([split.train, split.val])]
+        return GraphQuestion(graph, nodes, chosen_metric(self.metric, known))

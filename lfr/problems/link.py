@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from lfr.core.graph import Flips, Graph, Split
+from lfr.core.metrics import Metric
 from lfr.core.settings import Count
 from lfr.data.base import Share
 from lfr.models.base import Backbone
@@ -76,6 +77,10 @@ class LinkQuestion(Question):
 
     dimensions: int = 64
 
+    @property
+    def attacked_metric(self) -> Metric:
+        return "accuracy"  # `logits` has already ranked each pair against the median
+
     @cached_property
     def held_out(self) -> np.ndarray:
         return np.concatenate([self.split.val, self.split.test])
@@ -109,7 +114,6 @@ class LinkProblem(Problem):
     dimensions: Count = 64  # of a node's outputs
 
     kind = "link"
-    metric = "roc_auc"
 
     @model_validator(mode="after")
     def _leaves_edges(self) -> Self:
@@ -121,9 +125,12 @@ class LinkProblem(Problem):
         return [max(1, round(s * graph.num_edges)) for s in (self.val_share, self.test_share)]
 
     def unfit(self, graph: Graph) -> str:
+        if self.metric not in ("auto", "roc_auc"):
+            return f"links are scored by roc_auc, and not by {self.metric}"
         held, pairs = sum(self._counts(graph)), graph.num_nodes * (graph.num_nodes - 1) // 2
-        few = min(graph.num_edges - 1, pairs - graph.num_edges) < held
-        return super().unfit(graph) or f"it has too few edges or non-edges to hold out {held}" * few
+        if graph.members is None and min(graph.num_edges - 1, pairs - graph.num_edges) < held:
+            return f"it has too few edges or non-edges to hold out {held}"
+        return super().unfit(graph)
 
     def pose(self, graph: Graph, seed: int, node_split: Callable[[], Split]) -> Question:
         (validated, tested), rng = self._counts(graph), generator(seed, "links")
@@ -138,4 +145,4 @@ class LinkProblem(Problem):
             "Split: %d training, %d validation and %d test edges, with split_seed=%d",
             *(seen.num_edges, validated, tested, seed),
         )
-        return LinkQuestion(seen, Split(seen.edges, val, test), self.dimensions)
+        return LinkQuestion(seen, Split(seen.edges, val, test), "roc_auc", self.dimensions)

@@ -7,6 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from lfr.core.graph import Graph, Split
+from lfr.core.metrics import chosen_metric
 from lfr.models.base import Backbone
 from lfr.problems.base import Part, Problem, Question
 from lfr.training import Task
@@ -14,7 +15,7 @@ from lfr.training import Task
 
 class NodeQuestion(Question):
     def task(self, backbone: Backbone, **options: Any) -> Task:
-        return Task.of([self.graph], self.split, backbone, **options)
+        return Task.of([self.graph], self.split, backbone, metric=self.metric, **options)
 
     def logits(self, outputs: Tensor, part: Part = "test") -> Tensor:
         return outputs[getattr(self.split, part)]
@@ -32,9 +33,11 @@ class NodeProblem(Problem):
     kind = "node"
 
     def unfit(self, graph: Graph) -> str:
-        return super().unfit(graph) or "it has no labels. Use problem=link" * (
-            not graph.num_classes
-        )
+        if graph.members is None and not graph.num_classes:
+            return "it has no labels. Use problem=link"
+        return super().unfit(graph)
 
     def pose(self, graph: Graph, seed: int, node_split: Callable[[], Split]) -> Question:
-        return NodeQuestion(graph, node_split())
+        split = node_split()
+        known = graph.labels[np.concatenate([split.train, split.val])]
+        return NodeQuestion(graph, split, chosen_metric(self.metric, known))

@@ -13,7 +13,8 @@ from torch import Tensor
 from lfr.attacks import Attack, GlobalAttack, Scene, TargetedAttack
 from lfr.core.errors import InputError
 from lfr.core.graph import Flips, Graph
-from lfr.robustness.threat import Threat, check_budget, check_held_out
+from lfr.core.metrics import Metric, check_classes, score
+from lfr.robustness.threat import Threat, check_budget, check_held_out, check_insertions
 from lfr.robustness.victim import TargetOutcome, Victim, edge_counts
 from lfr.runtime.cache import Arrays
 from lfr.runtime.progress import bar
@@ -54,7 +55,8 @@ class Attacked:
 @dataclass(frozen=True)
 class Assessment:
     attacked: Attacked
-    accuracy: float  # on the test nodes, or on the targets
+    metric: Metric
+    accuracy: float  # that metric, on the test items or on the targets
     val_accuracy: float
     logits: Tensor  # [N, C]; or [targets, C], each on its own graph
     chosen: dict[str, Any]
@@ -92,8 +94,7 @@ def _scene(victim: Victim, attack: Attack, threat: Threat) -> Scene:
 def _check(attack: Attack, victim: Victim, attacked: Attacked) -> Attacked:
     for flips, target in zip_longest(attacked.flips, attacked.targets):
         check_budget(attack, victim.graph, flips, target)
-        if victim.question:
-            check_held_out(attack, victim.question, flips)
+        check_held_out(attack, victim.question, flips)
     return attacked
 
 
@@ -110,8 +111,10 @@ def find_flips(victim: Victim, attack: Attack, threat: Threat, keep: Keep = _afr
             targets, flips = [], [attack.perturb(scene)]
         else:
             raise InputError("An attack must subclass GlobalAttack or TargetedAttack.")
-        attacked = Attacked(flips, targets, time.perf_counter() - started)
-        return _check(attack, victim, attacked).as_arrays()
+        attacked = _check(attack, victim, Attacked(flips, targets, time.perf_counter() - started))
+        for own in flips:
+            check_insertions(attack, scene, own)
+        return attacked.as_arrays()
 
     # Once more, for flips that were kept before anything checked them.
     return _check(attack, victim, Attacked.from_arrays(keep(compute)))
@@ -152,24 +155,30 @@ def score_flips(victim: Victim, attack: Attack, threat: Threat, attacked: Attack
     """`attacked` comes from `find_flips`, perhaps for another victim on the same graph."""
     evasion = attack.evasion if threat.evasion is None else threat.evasion
     notes, started = _shortfalls(attack, victim.graph, attacked), time.perf_counter()
+    metric = victim.question.metric
     if attacked.targets:
         outcomes, chosen = victim.on_targets(attacked.targets, attacked.flips, evasion=evasion)
-        accuracy, val_accuracy = (
-            float(np.mean([outcome[name] for outcome in outcomes]))
-            for name in ("correct", "val_accuracy")
-        )
-        logits, seconds = (
-            torch.tensor([o["logits"] for o in outcomes]),
-            time.perf_counter() - started,
-        )
+        logits = torch.tensor([outcome["logits"] for outcome in outcomes])
+        labels = victim.graph.labels[attacked.targets]
+        check_classes(metric, labels, "targets'")
         return Assessment(
-            attacked, accuracy, val_accuracy, logits, chosen, outcomes, notes, seconds, outcomes
+            attacked,
+            metric,
+            float(score(metric, logits, torch.as_tensor(labels))),
+            float(np.mean([outcome["val_accuracy"] for outcome in outcomes])),
+            logits,
+            chosen,
+            outcomes,
+            notes,
+            time.perf_counter() - started,
+            outcomes,
         )
     (flips,) = attacked.flips
     prediction = victim.predict(flips) if evasion else victim.refit(flips)
     return Assessment(
         attacked,
-        victim.accuracy(prediction.logits),
+        metric,
+        victim.question.score(prediction.logits),
         prediction.val_accuracy,
         prediction.logits,
         prediction.chosen,

@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -14,6 +14,7 @@ from torch import Tensor
 
 from lfr.attacks.targets import margins
 from lfr.core.graph import Flips
+from lfr.core.metrics import Metric
 from lfr.defenses import Defense
 from lfr.models import Backbone
 from lfr.robustness.assessment import Assessment, Attacked, find_flips
@@ -29,21 +30,24 @@ from lfr.robustness.suite import (
 from lfr.robustness.threat import Threat
 from lfr.robustness.victim import Victim
 from lfr.runtime.progress import bar
-from lfr.training import Task
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Audit:
-    """Every accuracy is the real model's, on the caller's graph with whole flips.
+    """Every figure is the real model's, on the caller's graph with whole flips.
 
     Attributes:
-        clean: The accuracy without an attack.
-        worst: By rate, the lowest accuracy that any attack reached within that budget.
+        metric: What the figures are, and what the attacks aimed at.
+        clean: The figure without an attack.
+        worst: By rate, the lowest figure that any attack reached within that budget.
         flips: By rate, the node pairs [P, 2] that gave it.
         table: One row per attack and rate: `attack`, `kind`, `rate`, `budget`, `flips`,
-            `accuracy`, `seconds`, and a `reason` if it could not run. `random` is the control.
+            `metric`, its figure as `accuracy`, `seconds`, and a `reason` if it could not run.
+            `random` is the control.
+        by_class: One row per label: its scored `nodes`, and the share of them that is right when
+            `clean` and, in a column for each rate, under that rate's `flips`.
         fragile: The nodes that were right and went wrong, the most fragile first: `node`, `label`,
             `degree`, the clean `margin`, the smallest rate `lost_at`, and the fewest `own_flips`
             that touched the node in an attack that turned it.
@@ -51,21 +55,28 @@ class Audit:
         notes: What to know before quoting a figure, such as the signs of a weak attack.
     """
 
+    metric: Metric
     clean: float
     worst: dict[float, float]
     flips: dict[float, Tensor] = field(repr=False)
     table: pd.DataFrame = field(repr=False)
+    by_class: pd.DataFrame = field(repr=False)
     fragile: pd.DataFrame = field(repr=False)
     mode: Literal["evasion", "poisoning"]
     notes: list[str]
+    apply: Callable[[Flips], Any] = field(default=lambda flips: flips, repr=False, compare=False)
+
+    def attacked(self, rate: float) -> Any:
+        """A copy of the `Data` with that rate's `flips` made, as the model read it."""
+        return self.apply(Flips(self.flips[rate].numpy()))
 
     def plot(self, path: str | Path | None = None) -> Any:
-        """A Matplotlib figure of accuracy against the budget. It is saved if `path` is given."""
+        """A Matplotlib figure of the metric against the budget. It is saved if `path` is given."""
         from matplotlib.figure import Figure  # noqa: PLC0415  It is slow to import.
 
         figure = Figure((5.5, 3.6), layout="constrained")
         axes = figure.add_subplot(
-            xlabel="Flips, % of the edges", ylabel="Accuracy", title=self.mode
+            xlabel="Flips, % of the edges", ylabel=self.metric, title=self.mode
         )
         ran = self.table.dropna(subset="accuracy").groupby("attack", sort=False)
         for (name, rows), marker in zip(ran, "osD^vP*X<>ph" * len(ran), strict=False):
@@ -105,9 +116,16 @@ def _fragile(
     return lost_nodes.sort_values(["lost_at", "own_flips", "margin"], ignore_index=True)
 
 
+def _by_class(victim: Victim, outputs: dict[Any, Tensor], classes: np.ndarray) -> pd.DataFrame:
+    nodes, labels = victim.split.test, victim.question.labels()
+    right = {name: logits.argmax(1).numpy()[nodes] == labels for name, logits in outputs.items()}
+    by_label = pd.DataFrame(right).groupby(pd.Index(classes[labels], name="label"))
+    return pd.concat([by_label.size().rename("nodes"), by_label.mean()], axis=1)
+
+
 def _source(victim: Victim, seed: int, backbone: Backbone, defense: Defense) -> Victim:
     defense.check(victim.graph, victim.device)
-    task = Task.of([victim.graph], victim.split, backbone, seed=seed, device=victim.device)
+    task = victim.question.task(backbone, seed=seed, device=victim.device)
     return DefendedVictim(victim.graph, victim.split, defense, task)
 
 
@@ -122,7 +140,7 @@ def audit(
     """`classes` are the labels that the logits stand for."""
     none = Flips.of()
     clean = (victim.predict if threat.evasion else victim.refit)(none).logits
-    unattacked = Score("none", "control", 0.0, victim.accuracy(clean))
+    unattacked = Score("none", "control", 0.0, victim.question.score(clean))
     found, rows = {unattacked: (none, clean)}, []
     source = functools.cache(functools.partial(_source, victim, threat.seed))
 
@@ -133,7 +151,8 @@ def audit(
     for member, result in run_members(
         victim, bar(suite, "attacks", show=progress), threat, flips_of
     ):
-        rows.append(record(member, result) | {"budget": member.attack.budget(victim.graph)})
+        about = {"budget": member.attack.budget(victim.graph), "metric": victim.question.metric}
+        rows.append(record(member, result) | about)
         if isinstance(result, Assessment):
             score = Score(member.name, member.kind, member.attack.rate, result.accuracy)
             found[score] = result.attacked.flips[0], result.logits
@@ -143,10 +162,12 @@ def audit(
     for note in (notes := [*notes, *signs]):
         log.warning("%s", note)
     return Audit(
+        victim.question.metric,
         unattacked.accuracy,
         {rate: score.accuracy for rate, score in lowest.items()},
         {rate: torch.as_tensor(found[score][0].pairs) for rate, score in lowest.items()},
         pd.DataFrame(rows),
+        _by_class(victim, {"clean": clean} | {r: found[s][1] for r, s in lowest.items()}, classes),
         _fragile(victim, clean, found, classes),
         "evasion" if threat.evasion else "poisoning",
         notes,

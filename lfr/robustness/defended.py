@@ -19,8 +19,10 @@ from lfr.defenses import Defense, NoDefense
 from lfr.defenses.base import Relaxation
 from lfr.models.layers import Features
 from lfr.models.weighted import WeightedGraph
+from lfr.numerics.agreement import agree
 from lfr.problems import Question
-from lfr.robustness.victim import Prediction, TargetOutcome, Victim, agree, on_whole_edges
+from lfr.problems.node import NodeQuestion
+from lfr.robustness.victim import Prediction, TargetOutcome, Victim, on_whole_edges
 from lfr.runtime.progress import Checkpoint, bar
 from lfr.training import Fit, Task
 from lfr.training.unrolled import unrolled
@@ -55,8 +57,7 @@ class DefendedVictim(Victim):
         stack: Callable[[Defense], int] = lambda defense: 1,
         question: Question | None = None,
     ) -> None:
-        super().__init__(graph, split, task.device)
-        self.question = question
+        super().__init__(question or NodeQuestion(graph, split, task.metric), task.device)
         self.defense, self.task, self._settle, self._stack = defense, task, settle, stack
 
     @cached_property
@@ -184,7 +185,7 @@ class DefendedVictim(Victim):
         graph, pool = self.graph, self.split.test
         if self.task.protocol.target_pool == "homophilous":
             pool = pool[homophilous(graph)[pool]]
-        task = Task.of([graph], self.split, self.task.backbone, seed=seed, all_rows=True)
+        task = self.question.task(self.task.backbone, seed=seed, all_rows=True)
         return self._targets_by(NoDefense().fit(task).logits[0], pool, count, seed)
 
     def _overlooked(

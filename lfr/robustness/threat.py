@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from lfr.attacks import Attack, GlobalAttack, TargetedAttack
+from lfr.attacks import Attack, GlobalAttack, Scene, TargetedAttack
 from lfr.attacks.base import RatedAttack
 from lfr.core.errors import InputError
 from lfr.core.graph import Flips, Graph, PairTest
@@ -50,9 +50,17 @@ def check_budget(attack: Attack, graph: Graph, flips: Flips, target: int | None 
 
 def check_held_out(attack: Attack, question: Question, flips: Flips) -> None:
     """Such a flip would give an answer away, or change it."""
-    radix = [question.graph.num_nodes, 1]
-    if np.isin(flips.pairs @ radix, question.held_out @ radix, kind="sort").any():
+    if question.is_held_out(*flips.pairs.T).any():
         raise InputError(
             f"{type(attack).__name__} flipped a validation or test pair. Keep it off "
             "scene.asked.held_out."
+        )
+
+
+def check_insertions(attack: Attack, scene: Scene, flips: Flips) -> None:
+    inserted = flips.pairs[~scene.graph.has_edges(flips.pairs)]
+    if len(refused := inserted[~scene.may_insert(*inserted.T)]):
+        raise InputError(
+            f"{type(attack).__name__} joined the nodes {refused[0].tolist()}, which no edge of "
+            "this graph's kinds could. Insert only pairs that pass scene.may_insert(u, v)."
         )

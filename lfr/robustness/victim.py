@@ -10,17 +10,13 @@ import torch
 from torch import Tensor
 
 from lfr.attacks.base import Victim as Relaxed
-from lfr.attacks.targets import choose_targets, margins
+from lfr.attacks.targets import choose_targets, choose_targets_by_class, margins
 from lfr.core.errors import Skipped
-from lfr.core.graph import Flips, Graph, Split
+from lfr.core.graph import Flips, Graph
 from lfr.defenses import Defense
+from lfr.numerics.agreement import agree
 from lfr.problems import Question
 from lfr.runtime.progress import bar
-
-#: A node's logits agree if they differ by less than this share of the largest logit.
-TOLERANCE = 2e-3
-#: A score that lies on a threshold may round either way, so this share of nodes may differ.
-STRAY_SHARE = 0.01
 
 #: What happened to one target, in plain values.
 TargetOutcome = dict[str, Any]
@@ -33,12 +29,6 @@ class Prediction:
     chosen: dict[str, Any] = field(default_factory=dict)  # each `auto`, as it was settled
     kept_edges: np.ndarray | None = None  # a mask over the attacked graph's `edges`
     notes: tuple[str, ...] = ()
-
-
-def agree(relaxed: Tensor, real: Tensor) -> bool:
-    real = real.detach().cpu()
-    close = (relaxed.detach().cpu() - real).abs().amax(1) <= TOLERANCE * real.abs().max()
-    return bool(close.double().mean() >= 1 - STRAY_SHARE)
 
 
 def on_whole_edges(relaxed: Relaxed, graph: Graph, device: torch.device) -> Tensor:
@@ -59,9 +49,9 @@ def edge_counts(clean: Graph, flips: Flips, kept: np.ndarray | None) -> dict[str
 class Victim(ABC):
     """`graph` is the clean graph with all its labels, and `split.test` is what is scored."""
 
-    def __init__(self, graph: Graph, split: Split, device: torch.device) -> None:
-        self.graph, self.split, self.device = graph, split, device
-        self.question: Question | None = None  # where it is not about the nodes' classes
+    def __init__(self, question: Question, device: torch.device) -> None:
+        self.question, self.device = question, device
+        self.graph, self.split = question.graph, question.split
         self._relaxed: Relaxed | None = None
 
     @abstractmethod
@@ -120,19 +110,16 @@ class Victim(ABC):
     def clean_logits(self) -> Tensor:
         return self.predict(Flips.of()).logits
 
-    def accuracy(self, logits: Tensor, nodes: np.ndarray | None = None) -> float:
-        """On these nodes; or else the problem's metric on the test items."""
-        if self.question and nodes is None:
-            return self.question.score(logits)
-        nodes = self.split.test if nodes is None else nodes
-        right = logits.argmax(1).numpy()[nodes] == self.graph.labels[nodes]
-        return float(right.mean()) if len(nodes) else float("nan")
-
     def choose_targets(self, count: int, seed: int) -> list[int]:
         return self._targets_by(self.clean_logits(), self.split.test, count, seed)
 
     def _targets_by(self, logits: Tensor, pool: np.ndarray, count: int, seed: int) -> list[int]:
-        targets = choose_targets(pool, margins(logits[pool], self.graph.labels[pool]), count, seed)
+        labels = self.graph.labels[pool]
+        margin = margins(logits[pool], labels)
+        if self.question.metric == "accuracy":
+            targets = choose_targets(pool, margin, count, seed)
+        else:
+            targets = choose_targets_by_class(pool, margin, labels, count, seed)
         if not len(targets):
             raise Skipped("no test node in the target pool is classified correctly")
         return targets.tolist()

@@ -7,7 +7,10 @@ from typing import Literal
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
 
+from lfr.core.graph import Graph
+from lfr.core.metrics import Metric, check_classes, class_margins, loss_weights, score
 from lfr.numerics.rows import Rows
 
 Stage = Literal["train", "val"]
@@ -35,22 +38,32 @@ class Objective(ABC):
         return None
 
 
-class NodeClassification(Objective):
-    """Cross-entropy on the training nodes, and accuracy on the validation nodes."""
+class Classification(Objective):
+    """Cross-entropy on the training labels, weighted for `metric`, which scores the validation."""
 
     def __init__(
-        self, labels: np.ndarray, train: np.ndarray, val: np.ndarray, device: torch.device
+        self, train: np.ndarray, val: np.ndarray, classes: int, metric: Metric, device: torch.device
     ) -> None:
-        nodes: dict[Stage, np.ndarray] = {"train": train, "val": val}
-        self.rows = {s: Rows(np.unique(part), len(labels), device) for s, part in nodes.items()}
-        self._train, self._val = (
-            torch.as_tensor(labels[rows.nodes], device=device) for rows in self.rows.values()
-        )
+        check_classes(metric, val, "validation")
+        self._train, self._val = (torch.as_tensor(part, device=device) for part in (train, val))
+        self._weights = torch.as_tensor(loss_weights(metric, train), device=device)
+        self._metric = metric
+        self._margins = torch.as_tensor(class_margins(metric, train, classes), device=device)
 
     def loss(self, predictions: Tensor) -> Tensor:
         labels = self._train.expand(len(predictions), -1)
-        total = nn.functional.cross_entropy(predictions.mT, labels, reduction="sum")
-        return total / len(self._train)
+        losses = cross_entropy((predictions - self._margins).mT, labels, reduction="none")
+        return (losses * self._weights).sum() / len(self._train)
 
     def metric(self, predictions: Tensor) -> Tensor:
-        return (predictions.argmax(2) == self._val).sum(1).double() / len(self._val)
+        return score(self._metric, predictions, self._val)
+
+
+class NodeClassification(Classification):
+    def __init__(
+        self, graph: Graph, train: np.ndarray, val: np.ndarray, metric: Metric, device: torch.device
+    ) -> None:
+        nodes: dict[Stage, np.ndarray] = {"train": np.unique(train), "val": np.unique(val)}
+        self.rows = {stage: Rows(part, graph.num_nodes, device) for stage, part in nodes.items()}
+        train, val = (graph.labels[part] for part in nodes.values())
+        super().__init__(train, val, graph.num_classes, metric, device)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from lfr.core.errors import Diverged
 from lfr.core.graph import Graph, Split
+from lfr.core.metrics import Metric
 from lfr.core.protocol import Protocol, Weights
 from lfr.models.base import Backbone, Network
 from lfr.models.layers import Drop, Features, Initializer, no_dropout
@@ -45,6 +46,7 @@ class Task:
     #: For links and whole graphs: what to train on, and how many outputs each node has.
     learning: Callable[["Task"], Objective] | None = None
     width: int | None = None
+    metric: Metric = "accuracy"  # it weighs the loss, and chooses the epoch and each `auto`
     _memory: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -64,7 +66,7 @@ class Task:
     def objective(self) -> Objective:
         if self.learning:
             return self.learning(self)
-        return NodeClassification(self.graphs[0].labels, self.train, self.val, self.device)
+        return NodeClassification(self.graphs[0], self.train, self.val, self.metric, self.device)
 
     def initializer(self, stage: str, *, fan_out: bool = False) -> Initializer:
         return Initializer(generator(self.seed, stage), len(self.graphs), fan_out=fan_out)
@@ -109,7 +111,7 @@ class Channel(nn.Module):
 @dataclass(frozen=True)
 class Fit:
     logits: Tensor  # [B, N, C], on the CPU, of the weights that the protocol scores
-    val_accuracy: list[float]  # [B]
+    val_accuracy: list[float]  # [B]: the task's metric
     channel: Channel
     state: dict[str, Any]  # the last epoch's parameters and optimiser
     kept_edges: Sequence[np.ndarray] | None = None  # per replica, a mask over `graph.edges`

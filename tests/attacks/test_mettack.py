@@ -16,7 +16,12 @@ from tests.attacks.test_nettack import unnoticeable
 from tests.helpers import dense, dense_normalized, random_graph, split_of
 
 
-def autograd_scores(graph, train, pseudo_labels, weights, steps):
+def entropy(logits, labels, balanced=False):
+    weight = 1 / labels.bincount(minlength=logits.shape[1]).double() if balanced else None
+    return torch.nn.functional.cross_entropy(logits, labels, weight)
+
+
+def autograd_scores(graph, train, pseudo_labels, weights, steps, balanced=False):
     adjacency = dense(graph.adjacency, torch.float64).requires_grad_()
     x, unlabelled = (
         dense(graph.features, torch.float64),
@@ -24,14 +29,13 @@ def autograd_scores(graph, train, pseudo_labels, weights, steps):
     )
     first, second = (torch.tensor(weight, requires_grad=True) for weight in weights)
     optimizer, total = torch.optim.Adam([first, second], 0.01), 0
-    entropy = torch.nn.functional.cross_entropy
     for _ in range(steps):
         a_hat = dense_normalized(adjacency)
         logits = a_hat @ (a_hat @ (x @ first @ second))
-        attack_loss = entropy(logits[unlabelled], torch.tensor(pseudo_labels[unlabelled]))
+        attack_loss = entropy(logits[unlabelled], torch.tensor(pseudo_labels[unlabelled]), balanced)
         total += torch.autograd.grad(attack_loss, adjacency, retain_graph=True)[0]
         optimizer.zero_grad()
-        entropy(logits[train], torch.tensor(graph.labels[train])).backward()
+        entropy(logits[train], torch.tensor(graph.labels[train]), balanced).backward()
         optimizer.step()
     return total + total.T
 
@@ -56,9 +60,19 @@ def test_scores_equal_dense_autograd(classes, density, dtype):
         assert (ours - expected).abs().max() < 1e-4 * expected.abs().max()
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["compiled", "portable"])
+def test_scores_under_balanced_accuracy_equal_dense_autograd(graph, dtype):
+    train, weights = np.array([0, 1, 2, 3, 6, 9, 12]), initial_weights(graph, 0, 0)
+    guesses = np.random.default_rng(0).choice(3, 60, p=[0.8, 0.1, 0.1])
+    gradient = MetaGradient(graph, train, guesses, 11, CPU, dtype, "balanced_accuracy")
+    ours = all_scores(gradient(graph.adjacency, *weights, 0.01)).double()
+    expected = autograd_scores(graph, train, guesses, weights, 11, balanced=True)
+    assert (ours - expected).abs().max() < 1e-4 * expected.abs().max()
+
+
 def test_scores_and_flip_equal_deeprobusts(graph):
     scene = Scene(graph, split_of(graph))
-    surrogate, weights = Surrogate(graph, scene.split, 0, CPU), initial_weights(graph, 0, 0)
+    surrogate, weights = Surrogate(scene), initial_weights(graph, 0, 0)
     theirs = deeprobust_engine.meta_approx(scene, surrogate, 20, 0.01)
     for parameter, value in zip(theirs.weights, weights, strict=True):
         parameter.data = torch.tensor(value, dtype=torch.float32)

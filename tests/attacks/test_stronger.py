@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import torch
 from scipy.optimize import minimize
-from torch.nn.functional import cross_entropy
 
 from lfr import api
 from lfr.attacks import (
@@ -39,33 +38,37 @@ from lfr.runtime.progress import Checkpoint
 from lfr.runtime.resources import CPU
 from lfr.training import Task
 from lfr.training.unrolled import unrolled
+from tests.attacks.test_mettack import entropy
 from tests.helpers import TINY, dense, dense_normalized, random_graph, run, split_of, task_of
 from tests.robustness.models import small_data
 from tests.robustness.test_assessment import PrunesInFit, victim_of
 
 
-def by_autograd(graph, train, weights, steps):
+def by_autograd(graph, train, weights, steps, balanced):
     a = dense(graph.adjacency, torch.float64).requires_grad_()
     rows = dense_normalized(a) @ dense_normalized(a) @ dense(graph.features, torch.float64)
     labels, w = torch.tensor(graph.labels), [torch.tensor(w).requires_grad_() for w in weights]
     speeds = [0, 0]
     for _ in range(steps):
-        loss = cross_entropy((rows @ w[0] @ w[1])[train], labels[train])
+        loss = entropy((rows @ w[0] @ w[1])[train], labels[train], balanced)
         gradients = torch.autograd.grad(loss, w, create_graph=True)
         speeds = [0.9 * v + g for v, g in zip(speeds, gradients, strict=True)]
         w = [weight - 0.1 * v for weight, v in zip(w, speeds, strict=True)]
     rest = np.setdiff1d(np.arange(graph.num_nodes), train)
-    (gradient,) = torch.autograd.grad(cross_entropy((rows @ w[0] @ w[1])[rest], labels[rest]), a)
+    loss = entropy((rows @ w[0] @ w[1])[rest], labels[rest], balanced)
+    (gradient,) = torch.autograd.grad(loss, a)
     return (gradient + gradient.T).numpy()
 
 
-@pytest.mark.parametrize(("seed", "classes"), [(0, 2), (1, 3), (2, 19)])
+@pytest.mark.parametrize(("seed", "classes"), [(0, 2), (1, 3), (2, 19), (3, 4)])
 def test_the_exact_meta_gradient_and_its_best_flip_equal_autograds(seed, classes, monkeypatch):
     monkeypatch.setattr(exact, "SCORES_AT_ONCE", 700)
     graph = random_graph(seed, nodes=90, isolated=2, classes=classes)
     train, weights = np.arange(3, 12), initial_weights(graph, seed, 0)
-    expected = by_autograd(graph, train, weights, 30)
-    gradient = exact.ExactGradient(graph, train, graph.labels, 30, 0.1)(graph.adjacency, *weights)
+    metric = "balanced_accuracy" if classes == 4 else "accuracy"
+    expected = by_autograd(graph, train, weights, 30, classes == 4)
+    compute = exact.ExactGradient(graph, train, graph.labels, 30, 0.1, metric)
+    gradient = compute(graph.adjacency, *weights)
     seen = np.zeros_like(expected, bool)
     for rows, columns, scores in gradient.blocks():
         np.testing.assert_allclose(scores, expected[np.ix_(rows, columns)], atol=2e-5, rtol=1e-3)
@@ -85,9 +88,7 @@ def test_the_exact_meta_gradient_and_its_best_flip_equal_autograds(seed, classes
 
 def test_the_exact_mettack_picks_deeprobusts_flips(graph):
     scene, draws = Scene(graph, split_of(graph)), itertools.count()
-    theirs = deeprobust_engine.meta_approx(
-        scene, Surrogate(graph, scene.split, 0, CPU), 100, 0.1, exact=True
-    )
+    theirs = deeprobust_engine.meta_approx(scene, Surrogate(scene), 100, 0.1, exact=True)
 
     def initialize():
         weights = initial_weights(graph, 0, next(draws))
@@ -259,7 +260,7 @@ def test_nettack_takes_the_best_of_all_edge_and_feature_flips():
     graph = random_graph(0, density=0.3, isolated=8)
     # With insertions only at even nodes, features get to win at the odd ones.
     scene, size = Scene(graph, split_of(graph), insertable=lambda u, v: u % 2 == 0), graph.num_nodes
-    surrogate = Surrogate(graph, scene.split, 0, CPU)
+    surrogate = Surrogate(scene)
     weights = torch.tensor(surrogate.first @ surrogate.second)
     allowed = FeatureFlips(graph, weights.numpy())
     attacker, kinds = Nettack(features=True, degree_test=False).attacker(scene), set()

@@ -9,6 +9,7 @@ from torch_geometric.data import Data
 from torch_geometric.nn import global_add_pool, global_mean_pool
 
 from lfr import api
+from lfr.adapters.problems import question_of
 from lfr.attacks import GRBCD, PGD, RandomFlips
 from lfr.attacks.base import RatedAttack
 from lfr.attacks.block import project
@@ -23,7 +24,6 @@ from lfr.models import GCN, GraphUNet
 from lfr.models.layers import Features
 from lfr.problems import GraphProblem
 from lfr.robustness import DefendedVictim, assess
-from lfr.robustness.given_data import question_of
 from lfr.robustness.victim import agree, on_whole_edges
 from lfr.runtime.resources import CPU
 from lfr.spectrum.basis import laplacian

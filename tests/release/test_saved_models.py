@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from lfr import api
+from lfr.core.errors import InputError
 from tests.release import saved_models
 from tests.robustness.models import small_data
 
@@ -21,3 +22,10 @@ def test_a_released_file_gives_the_logits_that_it_gave(name, tmp_path):
     for loaded in (model, api.load(tmp_path / "again.pt", own)):
         logits = [loaded(small_data().x, edges) for edges in saved_models.graphs(name)]
         torch.testing.assert_close(torch.stack(logits), expected, atol=2e-3, rtol=1e-3)
+
+
+def test_a_released_file_that_predicts_with_labels_refuses_nodes_in_another_order():
+    data = small_data().subgraph(torch.randperm(150, generator=torch.Generator().manual_seed(0)))
+    with pytest.raises(InputError, match="in their order"):
+        api.load(FOLDER / "lfr_robust.pt")(data.x, data.edge_index)
+    assert api.load(FOLDER / "lfr.pt")(data.x, data.edge_index).shape == (150, 3)

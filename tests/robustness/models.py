@@ -1,5 +1,6 @@
 """Models and graphs as people write them."""
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional
@@ -84,6 +85,15 @@ class Dense(nn.Module):
         return matrix @ self.linear(x) / matrix.sum(1, keepdim=True)
 
 
+class Opaque(Dense):
+    """Its matrix is made where torch cannot see."""
+
+    def forward(self, x, edge_index):
+        matrix = np.eye(len(x), dtype="f4")
+        matrix[tuple(edge_index.numpy())] = 1
+        return torch.tensor(matrix / matrix.sum(1, keepdims=True)) @ self.linear(x)
+
+
 MODELS = {
     "cached": lambda: Two(cached=True),
     "data": TakesData,
@@ -143,5 +153,6 @@ def by_hand(data, flips):
     flipped = data.clone()
     flipped.edge_index = torch.tensor([edges[i] for i in kept] + added).T
     if data.edge_weight is not None:
-        flipped.edge_weight = torch.cat([data.edge_weight[kept], torch.ones(len(added))])
+        typical = data.edge_weight[data.edge_index[0] != data.edge_index[1]].median()
+        flipped.edge_weight = torch.cat([data.edge_weight[kept], typical.repeat(len(added))])
     return flipped

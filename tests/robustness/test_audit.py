@@ -7,6 +7,8 @@ from torch.nn import functional
 from torch_geometric import nn as pyg
 
 from lfr import api
+from lfr.adapters.graph import InputGraph
+from lfr.adapters.victim import ModelVictim
 from lfr.attacks import PGD, Nettack, RandomFlips
 from lfr.core.errors import InputError
 from lfr.core.graph import Flips
@@ -16,14 +18,13 @@ from lfr.models import APPNP
 from lfr.robustness import DefendedVictim, Threat
 from lfr.robustness.assessment import find_flips
 from lfr.robustness.audit import audit
-from lfr.robustness.caller import CallerGraph
-from lfr.robustness.own_model import ModelVictim
 from lfr.robustness.suite import Score, Suite, weak_signs, worst
 from lfr.training import Task
 from tests.robustness.models import (
     MODELS,
     Dense,
     NeedsWeights,
+    Opaque,
     Two,
     accuracy,
     by_hand,
@@ -59,13 +60,18 @@ def test_the_worst_case_is_the_callers_model_on_the_callers_graph(data, name, ti
 
 @pytest.mark.parametrize("name", MODELS)
 def test_absent_candidates_leave_a_relaxed_model_as_it_is(data, name):
-    victim = ModelVictim(trained(MODELS[name], data, 5), CallerGraph(data))
+    victim = ModelVictim(trained(MODELS[name], data, 5), InputGraph(data))
     flips = Flips.of([*victim.graph.edges[::9].tolist(), *((0, other) for other in range(40, 60))])
     edges, present = (torch.ones(150, 150) - torch.eye(150)).nonzero().T, victim.graph.flip(flips)
     weights = torch.tensor(present.has_edges(edges.T.numpy())).float()
     torch.testing.assert_close(
         victim.relaxed()(edges, weights), victim.predict(flips).logits, atol=1e-4, rtol=1e-3
     )
+
+
+def test_a_matrix_that_the_model_fills_by_hand_has_a_gradient(data):
+    audit = api.evaluate(trained(Dense, data), data, [0.1], **QUICK)
+    assert audit.table.set_index("attack").accuracy["pgd"] < audit.clean - 0.2
 
 
 def test_the_whole_suite_with_its_table_nodes_and_plot(data, tmp_path, capsys):
@@ -88,7 +94,7 @@ def test_the_whole_suite_with_its_table_nodes_and_plot(data, tmp_path, capsys):
 
 def test_a_model_without_an_edge_gradient_is_attacked_by_transfer(data):
     quick = [PGD(epochs=15, block_size=1500, adaptive=adaptive) for adaptive in (True, False)]
-    audit = api.evaluate(trained(Dense, data), data, [0.1], attacks=quick)
+    audit = api.evaluate(trained(Opaque, data), data, [0.1], attacks=quick)
     rows = audit.table.set_index("attack")
     assert "no gradient" in rows.reason["pgd"]
     assert audit.worst[0.1] == rows.accuracy["pgd_transferred"] < audit.clean - 0.1
@@ -117,7 +123,7 @@ def test_poisoning_scores_a_model_trained_on_the_flipped_graph(data):
 
 
 def test_poison_that_is_blind_to_the_callers_model_comes_from_the_suites_source(data):
-    victim = ModelVictim(trained(Two, data, 5), CallerGraph(data))
+    victim = ModelVictim(trained(Two, data, 5), InputGraph(data))
     members = Suite(mode="poisoning", effort=0.1).members(victim)
     (source,) = (member for member in members if member.name == "meta_pgd_from_gcn")
     task = Task.of([victim.graph], victim.split, source.backbone)
@@ -159,7 +165,10 @@ class TwoHeads(Two):
         (AlwaysDrops(), {}, "training=self.training"),
         (NeedsMore(), {}, "needs `pos`"),
         (TwoHeads(), {}, "more than one could be the logits"),
-        (Two(classes=1), {}, "one logit z per node"),
+        (Two(classes=1), {}, "gives 2 logits"),
+        (Two(), {"metric": "recall"}, "Use auto, accuracy"),
+        (Two(), {"metric": "roc_auc", "targets": [0]}, "of one class"),
+        (Two(), {"prepare": print}, "Return the Data"),
         (Two(classes=2), {}, "gives 2 logits"),
         (pyg.GCN(5, 4, 2, 3), {}, r"model\(x, edge_index\) failed with RuntimeError"),
         (print, {}, "is no model"),

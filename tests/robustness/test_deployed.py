@@ -13,8 +13,19 @@ from lfr import api
 from lfr.attacks import PGD, RandomFlips
 from lfr.core.errors import InputError, Skipped
 from lfr.data import Files
-from lfr.defenses import LFR, SVD, GNNGuard, Jaccard, LFRScreen, NoDefense, ProGNN
+from lfr.defenses import (
+    LFR,
+    SVD,
+    Defense,
+    GNNGuard,
+    Jaccard,
+    LFRRobust,
+    LFRScreen,
+    NoDefense,
+    ProGNN,
+)
 from lfr.models import GCN
+from lfr.models.propagation import PrunedPropagation
 from tests.data.test_files import Payload
 from tests.helpers import dense
 from tests.robustness.models import (
@@ -103,7 +114,10 @@ def test_a_saved_file_runs_no_code_and_imports_nothing(data, tmp_path):
     for change, model, message in [
         ({"classes": Payload(tmp_path / "ran")}, Two(), "did not write it"),
         ({"defense": {"class": "this.Zen", "settings": {}}}, Two(), "Import that class"),
-        ({"format": 2}, Two(), "Upgrade"),
+        ({"format": 3}, Two(), "Upgrade"),
+        ({"defense": {"class": "lfr.defenses.later.Later", "settings": {}}}, Two(), "Upgrade"),
+        ({"defense": recipe["defense"] | {"settings": {"later": 1}}}, Two(), "Upgrade"),
+        ({"defense": recipe["defense"] | {"version": 99}}, Two(), "Upgrade"),
         ({}, None, "Pass one"),
         ({}, Two(classes=5), "does not fit"),
     ]:
@@ -116,8 +130,72 @@ def test_a_saved_file_runs_no_code_and_imports_nothing(data, tmp_path):
 def test_new_nodes_may_follow_the_old_ones(data):
     model = api.defend(data, SCREEN, epochs=5).model
     assert model(torch.cat([data.x, data.x[:3]]), data.edge_index).shape == (153, 3)
-    with pytest.raises(InputError, match="needs the 150 nodes"):
-        model(data.x[:100], data.edge_index[:, :0])
+    with pytest.raises(InputError, match="Give the 150 nodes"):
+        model(data.x[20:], data.edge_index[:, :0])
+
+
+class ByLabels(Defense):
+    """It uses the labels to predict, and does not say so."""
+
+    def propagation(self, task):
+        ends = task.graphs[0].labels[task.graphs[0].edges]
+        kept = (ends[:, 0] == ends[:, 1]) | (ends.min(1) < 0)
+        return PrunedPropagation(task.graphs, [kept], task.device)
+
+
+@pytest.mark.parametrize("defense", [SCREEN, LFRRobust(), ByLabels()], ids=repr)
+def test_training_nodes_are_found_in_any_order(data, defense):
+    data.x[5] = data.x[100]  # these two differ only in their neighbours
+    result = api.defend(data, defense, GCN(hidden=8), epochs=15)
+    order = torch.randperm(150, generator=torch.Generator().manual_seed(0))
+    other = data.subgraph(order)
+    assert torch.equal(other.x, data.x[order])
+    torch.testing.assert_close(result.model(other.x, other.edge_index), result.logits[order])
+    audit = api.evaluate(result.model, other, [0.1], attacks=[PGD(epochs=8, block_size=500)])
+    assert (audit.table.reason == "").all() or isinstance(defense, ByLabels)
+    changed = data.x * 1.01  # in their old order, nodes may change
+    assert accuracy(result.model, Data(**data.to_dict() | {"x": changed})) > 0.6
+    with pytest.raises(InputError, match="cannot find"):
+        result.model(changed[order], other.edge_index)
+
+
+def test_a_model_without_features_refuses_nodes_in_another_order(data):
+    del data.x
+    data.num_nodes = 150
+    result = api.defend(data, NoDefense(), epochs=5)
+    assert torch.equal(result.model(None, data.edge_index), result.logits)
+    order = torch.randperm(150, generator=torch.Generator().manual_seed(0))
+    with pytest.raises(InputError, match="knows each node by its index"):
+        result.model(None, order[data.edge_index])
+
+
+@pytest.mark.parametrize(
+    ("defense", "held"),
+    [
+        *((defense, set()) for defense in DEFENSES if defense not in (SCREEN, DEFENSES[-1])),
+        (SCREEN, {"labels"}),
+        (LFRRobust(), {"labels"}),
+        (DEFENSES[-1], {"logits"}),
+    ],
+    ids=repr,
+)
+def test_a_file_holds_labels_and_logits_only_if_its_defense_needs_them(data, defense, held):
+    recipe = api.defend(data, defense, GCN(hidden=8), epochs=5).model.state_dict()["_extra_state"]
+    assert recipe.keys() & {"labels", "logits"} == held
+    assert "val" not in recipe.get("labels", {})
+
+
+def test_a_damaged_file_and_missing_features_are_refused(data, tmp_path):
+    model, path = api.defend(data, NoDefense(), epochs=1).model, tmp_path / "model.pt"
+    with pytest.raises(InputError, match="Give them as x"):
+        model(None, data.edge_index)
+    model.save(path)
+    whole = path.read_bytes()
+    middle = len(whole) // 2
+    for content in (whole[:middle], whole[:middle] + bytes(4) + whole[middle + 4 :], b""):
+        path.write_bytes(content)
+        with pytest.raises(InputError, match="is damaged"):
+            api.load(path)
 
 
 @pytest.mark.parametrize("name", MODELS)

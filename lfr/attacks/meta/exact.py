@@ -17,7 +17,9 @@ import torch
 from torch import Tensor
 
 from lfr.attacks.meta import momentum
+from lfr.attacks.meta.inner import node_stakes
 from lfr.core.graph import Graph, PairTest, normalize
+from lfr.core.metrics import Metric
 from lfr.numerics.sparse import SparseMatrix, multiply
 from lfr.runtime.resources import CPU
 
@@ -54,12 +56,20 @@ class Gradient:
 
 class ExactGradient:
     def __init__(
-        self, graph: Graph, train: np.ndarray, pseudo_labels: np.ndarray, steps: int, lr: float
+        self,
+        graph: Graph,
+        train: np.ndarray,
+        pseudo_labels: np.ndarray,
+        steps: int,
+        lr: float,
+        metric: Metric = "accuracy",
     ) -> None:
         self._train, self._steps, self._lr = train, steps, lr
         self._x, self._one_hot = SparseMatrix(graph.features, CPU), torch.eye(graph.num_classes)
         self._features, self._y = graph.features, self._one_hot[graph.labels[train]].numpy()
         self._guesses = self._one_hot[pseudo_labels]
+        stakes = node_stakes(graph, train, pseudo_labels, metric)
+        self._stakes, self._divisors = torch.as_tensor(stakes)[:, None], len(train) / stakes[train]
 
     def __call__(self, adjacency: sp.csr_array, first: np.ndarray, second: np.ndarray) -> Gradient:
         train, a_hat = self._train, normalize(adjacency, 1.0).astype(np.float32)
@@ -67,18 +77,26 @@ class ExactGradient:
         b = torch.as_tensor((a_hat[train] @ a_hat @ self._features).toarray())
         kernel = (b @ b.T).numpy()
         a, h, w, soft = momentum.train(
-            kernel, (b @ w1).numpy(), second.T.astype("f4", "C"), self._y, self._steps, self._lr
+            kernel,
+            (b @ w1).numpy(),
+            second.T.astype("f4", "C"),
+            self._y,
+            self._divisors,
+            self._steps,
+            self._lr,
         )
         last_a, w2 = torch.as_tensor(a[-1]), torch.as_tensor(w[-1]).T
         trained = w1 + b.T @ last_a
         z = self._x @ (trained @ w2)
-        of_o = (spread @ (az := spread @ z)).softmax(1) - self._guesses
+        of_o = ((spread @ (az := spread @ z)).softmax(1) - self._guesses) * self._stakes
         of_o[train] = 0
         of_o /= len(z) - len(train)
         of_product = multiply(self._x.transposed_csr, spread @ (ao := spread @ of_o))
         of_w1 = of_product @ w2.T
         ends = (b @ of_w1).numpy(), (of_product.T @ trained).numpy()
-        of_h = torch.as_tensor(momentum.reverse(kernel, h, w, soft, self._y, *ends, self._lr))
+        of_h = torch.as_tensor(
+            momentum.reverse(kernel, h, w, soft, self._y, self._divisors, *ends, self._lr)
+        )
         of_kernel = of_h.transpose(0, 1).flatten(1) @ torch.as_tensor(a[:-1]).mT.flatten(0, 1)
         of_b = torch.addmm(
             w1 @ of_h.sum(0).T + of_w1 @ last_a.T, b.T, of_kernel + of_kernel.T

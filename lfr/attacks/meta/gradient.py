@@ -15,9 +15,10 @@ import torch
 from torch import Tensor
 
 from lfr.attacks.meta import kernels
-from lfr.attacks.meta.inner import Layout, inner_training
+from lfr.attacks.meta.inner import Layout, inner_training, node_stakes
 from lfr.attacks.meta.narrow import as_arrays, buffer, has_kernels
 from lfr.core.graph import UNLABELLED, Graph, normalize
+from lfr.core.metrics import Metric
 from lfr.numerics.sparse import SparseMatrix, multiply
 
 #: The steps are cut into this many stretches, and a trajectory's trend is its mean over each.
@@ -66,6 +67,7 @@ class MetaGradient:
         steps: int,
         device: torch.device,
         dtype: torch.dtype = torch.float32,
+        metric: Metric = "accuracy",
     ) -> None:
         self._layout = layout = Layout(steps, graph.num_classes)
         size = (layout.blocks, graph.num_nodes, layout.width)
@@ -75,6 +77,8 @@ class MetaGradient:
         self._unlabelled = graph.num_nodes - len(train)
         self._labels = torch.tensor(pseudo_labels, dtype=torch.int64, device=device)
         self._labels[train] = UNLABELLED
+        stakes = torch.as_tensor(node_stakes(graph, train, pseudo_labels, metric)).to(self._blocks)
+        self._stakes, self._train_stakes = stakes, stakes[train]
         one_hot = torch.eye(layout.classes, layout.group).repeat(1, layout.steps_per_block)
         self._one_hot = one_hot.to(self._blocks)  # [C, width]
         self._live = self._blocks.new_zeros(layout.blocks, 1, layout.width)  # 1 in lanes in use
@@ -87,7 +91,7 @@ class MetaGradient:
         """The gradient at `adjacency`, summed along training from W₁ = `first`, W₂ = `second`."""
         a_hat = normalize(adjacency, 1.0)
         self._inner.use(a_hat)
-        self._inner.run(first, second, lr)
+        self._inner.run(first, second, lr, self._train_stakes)
         (self._fill_compiled if has_kernels(self._blocks) else self._fill_portably)(a_hat)
         sums = self._sums.sum(0)
         weight = 1 / torch.as_tensor((np.diff(adjacency.indptr) + 1.0) * self._unlabelled).to(sums)
@@ -115,7 +119,10 @@ class MetaGradient:
     def _fill_portably(self, a_hat: sp.csr_array) -> None:
         """From each block's Z: G, ÂG, ÂZ, their squared row lengths, and the numerator of r."""
         matrix = SparseMatrix(a_hat, self._blocks.device, self._blocks.dtype).csr
-        targets, counted = self._one_hot[self._labels], (self._labels >= 0)[:, None]
+        targets, counted = (
+            self._one_hot[self._labels],
+            (self._stakes * (self._labels >= 0))[:, None],
+        )
         for index, (sums, live) in enumerate(zip(self._sums, self._live, strict=True)):
             g, a_g, a_z, z = block = self._blocks[:, index]
             logits = multiply(matrix, a_z.copy_(multiply(matrix, z)))
@@ -128,10 +135,13 @@ class MetaGradient:
     def _fill_compiled(self, a_hat: sp.csr_array) -> None:
         matrix, blocks, sums = as_arrays(a_hat), self._blocks.numpy(), self._sums.numpy()
         labels, one_hot, live = self._labels.numpy(), self._one_hot.numpy(), self._live.numpy()
+        stakes = self._stakes.numpy()
 
         def fill(index: int) -> None:
             block, group = tuple(blocks[:, index]), self._layout.group
-            kernels.fill_block(matrix, block, labels, one_hot, live[index], group, sums[index])
+            kernels.fill_block(
+                matrix, block, labels, stakes, one_hot, live[index], group, sums[index]
+            )
 
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
             list(pool.map(fill, range(self._layout.blocks)))

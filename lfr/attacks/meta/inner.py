@@ -9,9 +9,19 @@ from torch import Tensor
 
 from lfr.attacks.meta.narrow import NarrowProduct, buffer
 from lfr.core.graph import Graph, row_indices
+from lfr.core.metrics import Metric, loss_weights
 from lfr.numerics.adam import Adam
 from lfr.numerics.lanes import LANES
 from lfr.numerics.sparse import DENSE_ABOVE, density
+
+
+def node_stakes(graph: Graph, train: np.ndarray, guesses: np.ndarray, metric: Metric) -> np.ndarray:
+    """[N]: each training node's weight in the inner loss, and each other's in the outer one."""
+    stakes, others = np.empty(graph.num_nodes, np.float32), np.ones(graph.num_nodes, bool)
+    others[train] = False
+    stakes[train] = loss_weights(metric, graph.labels[train])
+    stakes[others] = loss_weights(metric, guesses[others])
+    return stakes
 
 
 class Layout:
@@ -50,8 +60,8 @@ class InnerTraining(ABC):
     def _backward(self, gradient: Tensor) -> Tensor:
         """From the logits' gradient [C, train] to that of W₁W₂, [F, C]."""
 
-    def run(self, first: np.ndarray, second: np.ndarray, lr: float) -> None:
-        """Train from W₁ = `first` [F, H] and W₂ = `second` [H, C]."""
+    def run(self, first: np.ndarray, second: np.ndarray, lr: float, stakes: Tensor) -> None:
+        """Train from W₁ = `first` [F, H] and W₂ = `second` [H, C]. `stakes` weigh the labels."""
         z = self._z
         # One flat tensor for both matrices halves the optimiser's overhead.
         flat = torch.as_tensor(np.concatenate([first.ravel(), second.ravel()])).to(z)
@@ -62,7 +72,7 @@ class InnerTraining(ABC):
         for step in range(self._layout.steps):
             block, lanes = self._layout.place(step)
             torch.mm(w1, w2 - w2.mean(1, keepdim=True), out=self._weights[block, :, lanes])
-            error = self._logits(block, lanes).softmax(0).sub_(self._one_hot)
+            error = self._logits(block, lanes).softmax(0).sub_(self._one_hot).mul_(stakes)
             combined = self._backward(error.div_(len(self._train)))
             torch.mm(combined, w2.T, out=g1)
             torch.mm(w1.T, combined, out=g2)
@@ -123,8 +133,8 @@ class _ThroughDenseRows(InnerTraining):
     def _backward(self, gradient: Tensor) -> Tensor:
         return (gradient @ self._rows).T
 
-    def run(self, first: np.ndarray, second: np.ndarray, lr: float) -> None:
-        super().run(first, second, lr)
+    def run(self, first: np.ndarray, second: np.ndarray, lr: float, stakes: Tensor) -> None:
+        super().run(first, second, lr, stakes)
         if isinstance(self._x, Tensor):
             torch.mm(self._x, self._weights.transpose(0, 1).flatten(1), out=self._wide_z)
             self._z.copy_(self._wide_z.unflatten(1, (len(self._z), -1)).transpose(0, 1))

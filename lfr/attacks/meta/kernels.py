@@ -83,6 +83,7 @@ def fill_block(
     a_hat: Csr,
     block: tuple[np.ndarray, ...],
     labels: np.ndarray,
+    stakes: np.ndarray,
     one_hot: np.ndarray,
     live: np.ndarray,
     group: int,
@@ -103,6 +104,7 @@ def fill_block(
             shifted = logits + hide_unused
             odds = exp(maximum(shifted - _group_max(shifted, group), splat(LOWEST_EXPONENT)))
             gradient = (odds / _group_sum(odds, group) - load(one_hot, labels[i])) * used
+            gradient = gradient * splat(stakes[i])
         store(g, i, gradient)
         sums[0, i] = dot(gradient, gradient)
         sums[4, i] = dot(gradient, logits)

@@ -72,9 +72,15 @@ def _softmax(h: np.ndarray, w: np.ndarray, scratch: np.ndarray, out: np.ndarray)
 
 @njit(cache=True, nogil=True, error_model="numpy")
 def train(
-    kernel: np.ndarray, start: np.ndarray, first_w: np.ndarray, y: np.ndarray, steps: int, lr: float
+    kernel: np.ndarray,
+    start: np.ndarray,
+    first_w: np.ndarray,
+    y: np.ndarray,
+    divisors: np.ndarray,
+    steps: int,
+    lr: float,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Each step's a, H, W₂ᵀ and softmax. `start` is BW₁⁰."""
+    """Each step's a, H, W₂ᵀ and softmax. `start` is BW₁⁰, and `divisors` each row's n / weight."""
     size, classes = y.shape
     a = np.zeros((steps + 1, size, LANES), np.float32)
     h = np.empty((steps, size, LANES), np.float32)
@@ -92,7 +98,7 @@ def train(
         speed_w *= np.float32(MOMENTUM)
         for i in range(size):
             for c in range(classes):
-                error[c] = (soft[t, i, c] - y[i, c]) / np.float32(size)
+                error[c] = (soft[t, i, c] - y[i, c]) / divisors[i]
             speed = splat(MOMENTUM) * load(speed_a, i) + _mixed(error, w_now)
             store(speed_a, i, speed)
             store(a_next, i, load(a_now, i) - splat(lr) * speed)
@@ -108,6 +114,7 @@ def reverse(
     w: np.ndarray,
     soft: np.ndarray,
     y: np.ndarray,
+    divisors: np.ndarray,
     of_a: np.ndarray,
     of_w: np.ndarray,
     lr: float,
@@ -127,8 +134,8 @@ def reverse(
                 of_logits[c] = dot(of_speed, load(w_now, c)) + dot(row, load(of_speed_w, c))
                 mean += soft[t, i, c] * of_logits[c]
             for c in range(classes):
-                of_logits[c] = soft[t, i, c] * (of_logits[c] - mean) / np.float32(size)
-                error[c] = (soft[t, i, c] - y[i, c]) / np.float32(size)
+                of_logits[c] = soft[t, i, c] * (of_logits[c] - mean) / divisors[i]
+                error[c] = (soft[t, i, c] - y[i, c]) / divisors[i]
             store(of_h_now, i, _mixed(error, of_speed_w) + _mixed(of_logits, w_now))
             _add_outer(error, of_speed, of_w)
             _add_outer(of_logits, row, of_w)

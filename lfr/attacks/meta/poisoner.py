@@ -12,6 +12,7 @@ from lfr.attacks.meta.gradient import MetaGradient
 from lfr.attacks.meta.search import best_flip
 from lfr.attacks.surrogate import HIDDEN
 from lfr.core.graph import Flips, Graph, PairTest
+from lfr.core.metrics import Metric
 from lfr.runtime.randomness import generator
 from lfr.runtime.resources import full_precision
 
@@ -39,19 +40,22 @@ class Poisoner:
         seed: int,
         device: torch.device,
         insertable: PairTest | None = None,
+        metric: Metric = "accuracy",
     ) -> None:
         # Renumbering so that neighbours lie close in memory speeds up every product with Â.
         self._original = reverse_cuthill_mckee(graph.adjacency, symmetric_mode=True).astype("i8")
         self._position = np.argsort(self._original)
         self._clean = graph.subgraph(self._original)
         self._lr, self._degree_test, self._seed = lr, degree_test, seed
-        self._insertable = insertable
+        self._insertable, self._metric = insertable, metric
         self._prepare(self._position[train], pseudo_labels[self._original], steps, device)
 
     def _prepare(
         self, train: np.ndarray, guesses: np.ndarray, steps: int, device: torch.device
     ) -> None:
-        self._gradient = MetaGradient(self._clean, train, guesses, steps, device)
+        self._gradient = MetaGradient(
+            self._clean, train, guesses, steps, device, metric=self._metric
+        )
 
     def _best(self, graph: Graph, weights: Weights, *allowed: PairTest) -> tuple[int, int] | None:
         factors = self._gradient(graph.adjacency, *weights, self._lr)
@@ -95,7 +99,9 @@ class ExactPoisoner(Poisoner):
     def _prepare(
         self, train: np.ndarray, guesses: np.ndarray, steps: int, device: torch.device
     ) -> None:
-        self._exact = exact.ExactGradient(self._clean, train, guesses, steps, self._lr)
+        self._exact = exact.ExactGradient(
+            self._clean, train, guesses, steps, self._lr, self._metric
+        )
 
     def _best(self, graph: Graph, weights: Weights, *allowed: PairTest) -> tuple[int, int] | None:
         return exact.best_flip(self._exact(graph.adjacency, *weights), graph.adjacency, *allowed)

@@ -10,6 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lfr.adapters.derived import before_preparing
+from lfr.adapters.edges import pyg_data, with_edges
+from lfr.adapters.inputs import Inputs, Prepare
+from lfr.adapters.kinds import Kinds
+from lfr.adapters.matrices import edge_list_of, edges_in_matrix
 from lfr.core.errors import InputError
 from lfr.core.graph import UNLABELLED, Flips, Graph, Split
 from lfr.data.cleaning import UNCHANGED
@@ -17,39 +22,57 @@ from lfr.data.named import Named
 from lfr.data.options import TableOptions, listed
 from lfr.data.splits import chosen_split, masks_of, stratified_split
 from lfr.data.tensors import attributes, read_data
-from lfr.models.convention import pyg_data, with_edges
 
 
-class CallerGraph:
-    """A flip removes every edge between its two nodes, or else adds one in each direction."""
+class InputGraph:
+    """A caller's `Data`, beside the undirected, simple graph that attacks and defenses see.
 
-    def __init__(self, data: Any, split_seed: int = 0, *, only_scoring: bool = False) -> None:
-        """With `only_scoring`, a `test_mask` or a `train_mask` alone is enough of a split."""
+    Attributes:
+        graph: That simple graph.
+        data: The caller's as an edge list with its attributes. Flips are made on this.
+        inputs: Turns such a list into what the caller's model reads.
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        split_seed: int = 0,
+        *,
+        training: bool = True,
+        prepare: Prepare | None = None,
+    ) -> None:
+        """Without `training`, a `test_mask` or a `train_mask` alone is enough of a split."""
         held = attributes(data, "data")
-        partial = (
-            only_scoring
-            and len({"train_mask", "test_mask"} & {*held}) > 0
-            and not ({"train_mask", "val_mask"} <= {*held})
-        )
+        from_matrix = None if "edge_index" in held else edges_in_matrix(held)
+        if from_matrix is not None:
+            held["edge_index"] = from_matrix
+        partial = not training and not {"train_mask", "val_mask"} <= {*held}
+        partial = partial and bool({"train_mask", "test_mask"} & {*held})
         reading = read_data(held, "data", TableOptions(random_split=partial))
         self.graph, self.changed = reading.reported(), reading.changed
         assert self.graph.origin
-        self._ends, self.classes = (
-            self.graph.origin.ends.astype(np.int64),
-            self.graph.origin.classes,
-        )
-        self.split_is_given = partial or bool(self.graph.origin.splits)
+        origin = self.graph.origin
+        self.classes, self.doubts = origin.classes, origin.doubts
+        self.split_is_given = partial or bool(origin.splits)
         if partial:
             self.split = self._partial_split(Named(held, "data"), split_seed)
-        elif self.graph.origin.splits:
-            self.split = chosen_split(self.graph, self.graph.origin.splits, split_seed)
+        elif origin.splits:
+            self.split = chosen_split(self.graph, origin.splits, split_seed)
         else:
             self.split = stratified_split(self.graph, split_seed)
-        self.data = copy.copy(data) if hasattr(data, "to_dict") else pyg_data(**held)
-        given = held.get("edge_index")
         self.device = next((v.device for v in held.values() if isinstance(v, Tensor)), None)
-        if not (isinstance(given, Tensor) and given.shape == self._ends.T.shape):
-            self.data.edge_index = torch.as_tensor(self._ends.T.copy(), device=self.device)
+        data = copy.copy(data) if hasattr(data, "to_dict") else pyg_data(**held)
+        edges = held.get("edge_index")
+        if not (isinstance(edges, Tensor) and edges.shape == origin.ends.T.shape):
+            edges = torch.as_tensor(origin.ends.T.astype(np.int64), device=self.device)
+        data.edge_index = edges
+        if data.x is None:
+            data.num_nodes = self.graph.num_nodes
+        self.data, matrices = edge_list_of(data)
+        self.inputs = Inputs(matrices, from_matrix is None, prepare)
+        if prepare:
+            self.data, self.inputs = before_preparing(self.data, self.inputs)
+        self._ends = self.data.edge_index.T.cpu().numpy().astype(np.int64)
 
     def _partial_split(self, arrays: Named, seed: int) -> Split:
         """Its training nodes serve only an attacker's surrogate."""
@@ -112,8 +135,10 @@ class CallerGraph:
     @cached_property
     def model_input(self) -> Any:
         """`data`, with one-hot features if it has none."""
-        if self.data.x is not None:
-            return self.data
+        return self.with_graph_features() if self.data.x is None else self.data
+
+    def with_graph_features(self) -> Any:
+        """`data` with x as the defenses have it: dense, and in float32."""
         data = copy.copy(self.data)
         data.x = torch.as_tensor(self.graph.features.toarray(), device=self.device)
         return data
@@ -128,14 +153,25 @@ class CallerGraph:
         places = np.searchsorted(known[:-1], wanted)
         return np.where(known[places] == wanted, places, -1)
 
+    @cached_property
+    def kinds(self) -> Kinds:
+        return Kinds(self.data)
+
     def with_changes(self, data: Any, keep: np.ndarray, added: np.ndarray) -> Any:
-        """`data` with the caller's edges in the mask `keep`, and then `added` [A, 2]."""
-        rows = np.concatenate([np.flatnonzero(keep), np.full(len(added), -1)])
+        """`data` with the caller's edges in the mask `keep`, and then `added` [A, 2].
+
+        An added edge is left out if the graph has its kind in the other direction only.
+        """
+        added = added[self.kinds.has(*added.T)]
+        rows = np.concatenate([np.flatnonzero(keep), self.kinds.typical(*added.T)])
         edges = np.concatenate([self._ends[keep], added]).T.copy()
         return with_edges(data, torch.as_tensor(edges).to(data.edge_index), torch.as_tensor(rows))
 
     def flipped(self, flips: Flips, data: Any = None) -> Any:
-        """A shallow copy of `data`, by default the caller's. All other edges stay as they were."""
+        """A shallow copy of `data`, by default the caller's. All other edges stay as they were.
+
+        A flip removes every edge between its two nodes, or else adds one in each direction.
+        """
         deleted = self.graph.has_edges(flips.pairs)
         keep = ~np.isin(self._codes(self._ends), self._codes(flips.pairs[deleted]), kind="sort")
         added = np.concatenate([flips.pairs[~deleted], flips.pairs[~deleted, ::-1]])

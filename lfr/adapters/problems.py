@@ -6,14 +6,16 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 
+from lfr.adapters.graph import InputGraph
+from lfr.adapters.kinds import Kinds
+from lfr.adapters.matrices import edge_list_of
 from lfr.core.errors import InputError, Skipped
-from lfr.core.graph import Graph, Split
+from lfr.core.graph import Graph, PairTest, Split
 from lfr.core.settings import Settings
 from lfr.data.options import TableOptions
 from lfr.data.tensors import read_data
 from lfr.data.tu import collection
 from lfr.problems import GraphProblem, LinkProblem, NodeProblem, Problem, Question
-from lfr.robustness.caller import CallerGraph
 
 PROBLEMS: dict[str, Problem] = {p.kind: p for p in (NodeProblem(), LinkProblem(), GraphProblem())}
 
@@ -45,12 +47,16 @@ def _collection(graphs: Any) -> Graph:
     return collection("data", whole, x, members, np.array(labels), TableOptions()).reported()
 
 
-def question_of(data: Any, problem: Problem | str, seed: int, *methods: Settings) -> Question:
-    """Raises `Skipped` if the problem has no meaning for the data or for one of the methods."""
+def question_of(
+    data: Any, problem: Problem | str, metric: str, seed: int, *methods: Settings
+) -> tuple[Question, PairTest | None]:
+    """With the pairs that a new edge may join. Raises `Skipped` for a pairing with no meaning."""
     if isinstance(problem, str):
         if problem not in PROBLEMS:
             raise InputError(f"problem='{problem}' is unknown. Use 'node', 'link' or 'graph'.")
         problem = PROBLEMS[problem]
+    if metric != "auto":
+        problem = problem.model_copy(update={"metric": metric})
     if isinstance(problem, GraphProblem | LinkProblem):
         bare = TableOptions(labelled=False, random_split=True)
         graph = (
@@ -60,8 +66,10 @@ def question_of(data: Any, problem: Problem | str, seed: int, *methods: Settings
         )
         split = Split(*np.zeros((3, 0), np.int64))
     else:
-        caller = CallerGraph(data, seed)
+        caller = InputGraph(data, seed)
         graph, split = caller.graph, caller.split
     if refusal := problem.refusal(graph, *methods):
         raise Skipped(refusal)
-    return problem.pose(graph, seed, lambda: split)
+    is_data = graph.members is None and hasattr(data, "to_dict")
+    insertable = Kinds(edge_list_of(data)[0]).insertable() if is_data else None
+    return problem.pose(graph, seed, lambda: split), insertable

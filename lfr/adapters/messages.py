@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lfr.models.weighted import WeightedGraph
+from lfr.adapters.edges import places_in
+from lfr.numerics.sparse import SparseMatrix
 
 #: edge_index [2, E] → how much of each edge is there, [E].
 Presence = Callable[[Tensor], Tensor]
@@ -19,7 +20,8 @@ _COPYING = ("MessagePassing.message", "SAGEConv.message", "GINConv.message")
 
 
 def layers_of(model: nn.Module) -> list[Any]:
-    return [module for module in model.modules() if hasattr(module, "propagate")]
+    """Those that take hooks, which TorchScript's do not."""
+    return [m for m in model.modules() if hasattr(m, "register_aggregate_forward_hook")]
 
 
 def clear_caches(model: nn.Module) -> None:
@@ -44,6 +46,20 @@ def uncached(model: nn.Module) -> Iterator[None]:
             layer.update(caches)
 
 
+def _as_edge_list(layer: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
+    """On a sparse `adj_t` a layer makes one fused product, which no hook can reach into."""
+    signature = inspect.signature(layer.forward)
+    call = signature.bind(*arguments, **named)
+    matrix = call.arguments.get("edge_index")
+    if not isinstance(matrix, Tensor) or matrix.layout == torch.strided:
+        return None
+    entries = matrix.to_sparse_coo().coalesce()
+    call.arguments["edge_index"] = entries.indices().flip(0)
+    if "edge_weight" in signature.parameters:
+        call.arguments["edge_weight"] = entries.values()
+    return call.args, call.kwargs
+
+
 @contextmanager
 def aggregations(model: nn.Module, change: Callable[[Tensor, Any], Tensor]) -> Iterator[None]:
     """Pass each aggregation's result [N, ...] through `change`, with its layer's input."""
@@ -54,7 +70,8 @@ def aggregations(model: nn.Module, change: Callable[[Tensor, Any], Tensor]) -> I
 
     with ExitStack() as hooks:
         for layer in layers_of(model):
-            hooks.enter_context(layer.register_forward_pre_hook(note, with_kwargs=True))
+            for hook in (_as_edge_list, note):
+                hooks.enter_context(layer.register_forward_pre_hook(hook, with_kwargs=True))
             hooks.enter_context(
                 layer.register_aggregate_forward_hook(
                     lambda layer, _, result: change(result, inputs.get(layer))
@@ -65,16 +82,8 @@ def aggregations(model: nn.Module, change: Callable[[Tensor, Any], Tensor]) -> I
 
 def presence_in(edge_index: Tensor, weights: Tensor, size: int) -> Presence:
     """By looking edges up, since layers add and remove self-loops. Others are wholly there."""
-    codes, order = (edge_index[0] * size + edge_index[1]).sort()
-
-    def presence(edges: Tensor) -> Tensor:
-        wanted = edges[0] * size + edges[1]
-        if not len(codes):
-            return weights.new_ones(len(wanted))
-        place = torch.searchsorted(codes, wanted).clamp(max=len(codes) - 1)
-        return torch.where(codes[place] == wanted, weights[order[place]], 1)
-
-    return presence
+    shares = torch.cat([weights, weights.new_ones(1)])
+    return lambda edges: shares[places_in(edge_index, edges, size)]
 
 
 class _Mask:
@@ -111,8 +120,7 @@ class _Mask:
         if layer.aggr == "mean":
             weights = weights / self._totals(weights).clamp(min=1)
         pairs = edges.flip(0) if layer.flow == "source_to_target" else edges
-        matrix = WeightedGraph.of(pairs, weights, len(x)).matrix
-        self._product = matrix.with_values(matrix.values) @ x
+        self._product = SparseMatrix.of_edges(pairs, weights, len(x)) @ x
         return edges[:, :0], size, self._named
 
     def message(self, layer: Any, _: Any, messages: Tensor) -> Tensor:
@@ -145,7 +153,7 @@ def partly_present(model: nn.Module, presence: Presence, *, weighted: bool) -> I
     def weigh(layer: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
         call = inspect.signature(layer.forward).bind(*arguments, **named)
         given, edges = call.arguments.get("edge_weight"), call.arguments.get("edge_index")
-        if not isinstance(edges, Tensor) or edges.is_sparse or (weighted and given is not None):
+        if not isinstance(edges, Tensor) or (weighted and given is not None):
             return None
         weights = presence(edges).to(next(model.parameters()).dtype)
         call.arguments["edge_weight"] = weights if given is None else given.flatten() * weights
@@ -153,6 +161,7 @@ def partly_present(model: nn.Module, presence: Presence, *, weighted: bool) -> I
 
     with ExitStack() as hooks:
         for layer in layers_of(model):
+            hooks.enter_context(layer.register_forward_pre_hook(_as_edge_list, with_kwargs=True))
             if "edge_weight" in inspect.signature(layer.forward).parameters:
                 hooks.enter_context(layer.register_forward_pre_hook(weigh, with_kwargs=True))
             elif not weighted or type(layer).__module__.startswith("torch_geometric"):

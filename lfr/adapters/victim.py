@@ -1,0 +1,131 @@
+"""A caller's trained model, on the caller's own graph, as a victim."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lfr.adapters.checks import check_arguments, check_follows_edges, check_steady, reads
+from lfr.adapters.convention import edge_values
+from lfr.adapters.deployed import Defended
+from lfr.adapters.graph import InputGraph
+from lfr.adapters.messages import presence_in
+from lfr.adapters.model import ModelAdapter
+from lfr.adapters.wrappers import device_of, plain_copy
+from lfr.attacks.base import Victim as Relaxed
+from lfr.core.errors import InputError
+from lfr.core.graph import Flips
+from lfr.core.metrics import chosen_metric, score
+from lfr.defenses import Defense, NoDefense
+from lfr.problems.node import NodeQuestion
+from lfr.robustness.defended import DefendedVictim
+from lfr.robustness.suite import WIDE_SOURCE
+from lfr.robustness.victim import Prediction, Victim
+from lfr.runtime.randomness import seeded_torch
+
+#: A `Data` → a model that was trained on it from the start.
+Train = Callable[[Any], nn.Module]
+
+
+def adapted(model: Any, given: InputGraph, data: Any = None) -> ModelAdapter:
+    """A checked copy of the model, to run on the caller's graph or on `data`."""
+    if not isinstance(model, nn.Module):
+        raise InputError(f"A {type(model).__name__} is no model. Give a torch.nn.Module.")
+    data = given.model_input if data is None else data
+    adapter = ModelAdapter(plain_copy(model), data, given.widths, given.inputs)
+    check_steady(adapter)
+    check_arguments(adapter)
+    return adapter
+
+
+class ModelVictim(Victim):
+    """It works on a copy of `model`, on that model's device. `scored` replaces the test nodes."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        given: InputGraph,
+        scored: np.ndarray | None = None,
+        train: Train | None = None,
+        seed: int = 0,
+        metric: str = "auto",
+    ) -> None:
+        self._adapter, self._given, self._train = adapted(model, given), given, train
+        check_follows_edges(self._adapter)
+        self._data, self._seed = self._adapter.sample, seed
+        graph, self.classes = given.for_width(self._adapter.tried(self._data).shape[1])
+        split = given.split if scored is None else replace(given.split, test=scored)
+        question = NodeQuestion(graph, split, chosen_metric(metric, graph.labels[split.test]))
+        super().__init__(question, device_of(model))
+
+    def notes(self) -> list[str]:
+        """What the model leaves unread."""
+        adapter = self._adapter
+        if self._defended:
+            return []
+        if adapter.ignores_edges:
+            return ["The model ignores the edges. If x was computed from them, give prepare=."]
+        given = adapter.inputs(self._data)
+        uneven = [name for name in edge_values(given) if (given[name] != given[name][:1]).any()]
+        return [f"The model does not read data.{n}." for n in uneven if not reads(adapter, n)]
+
+    def _run(self, adapter: ModelAdapter, flips: Flips) -> Prediction:
+        with torch.no_grad():
+            logits = adapter(self._given.flipped(flips, adapter.sample)).cpu()
+        labels = torch.as_tensor(self.question.labels("val"))
+        return Prediction(
+            logits, float(score(self.question.metric, logits[self.split.val], labels))
+        )
+
+    def predict(self, flips: Flips) -> Prediction:
+        return self._run(self._adapter, flips)
+
+    def refit(self, flips: Flips) -> Prediction:
+        if self._train is None:
+            raise InputError("Poisoning trains the model again. Give a function for that: train=.")
+        poisoned = self._given.inputs(self._given.flipped(flips)).clone()
+        with seeded_torch(self._seed, "training", self.device), torch.enable_grad():
+            model = self._train(poisoned)
+        if not isinstance(model, nn.Module):
+            raise InputError(f"`train` returned {type(model).__name__}. Return the trained model.")
+        return self._run(adapted(model, self._given), flips)
+
+    @cached_property
+    def _surrogate(self) -> Victim:
+        task = self.question.task(WIDE_SOURCE, seed=self._seed, device=self.device)
+        return DefendedVictim(self.graph, self.split, NoDefense(), task)
+
+    def undefended(self) -> Victim:
+        return self._surrogate
+
+    @property
+    def _defended(self) -> Defended | None:
+        model = self._adapter.model
+        return model if isinstance(model, Defended) else None
+
+    def settled_defense(self) -> Defense | None:
+        return self._defended.defense if self._defended else None
+
+    @property
+    def reweighs(self) -> bool:
+        return bool(self._defended and self._defended.reweighs)
+
+    def _relaxation(self) -> Relaxed:
+        adapter, given, size = self._adapter, self._given, self.graph.num_nodes
+        if self._defended:
+            return self._defended.relaxed(adapter.inputs(self._data))
+        for parameter in adapter.model.parameters():
+            parameter.requires_grad_(False)
+        relaxing, everything = adapter.relaxing, np.ones(len(given.places), bool)
+
+        def logits(edge_index: Tensor, edge_weight: Tensor) -> Tensor:
+            pairs = edge_index.T.cpu().numpy()
+            data = given.with_changes(self._data, everything, pairs[~self.graph.has_edges(pairs)])
+            presence = presence_in(edge_index, edge_weight, size)(data.edge_index)
+            return relaxing(adapter, data, presence)
+
+        return logits

@@ -1,0 +1,149 @@
+"""Where one class is rare, every step follows a metric that shows it."""
+
+import functools
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from sklearn import metrics
+from torch.nn.functional import cross_entropy
+from torch_geometric.data import Data
+from torch_geometric.utils import to_undirected
+
+from lfr import api, defenses
+from lfr.attacks import GRBCD, PGD, PRBCD, Nettack, Probe
+from lfr.core.metrics import METRICS, chosen_metric, score
+from tests.helpers import TINY, run
+from tests.robustness.toy import TwoLayers, fit, flipped
+
+QUICK = {"attacks": [PGD(epochs=20, block_size=3000)], "progress": False}
+
+
+def by_sklearn(metric, logits, labels):
+    if metric == "roc_auc":
+        chances = logits.double().softmax(1)
+        return np.mean([metrics.roc_auc_score(labels == c, chances[:, c]) for c in labels.unique()])
+    options = {"average": "macro"} if metric == "f1" else {}
+    return getattr(metrics, f"{metric}_score")(labels, logits.argmax(1), **options)
+
+
+@pytest.mark.filterwarnings("ignore:y_pred contains classes")
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("seed", range(6))
+def test_metrics_equal_scikit_learns(metric, seed):
+    rng, classes = torch.Generator().manual_seed(seed), 2 + seed
+    labels = torch.randint(max(2, classes - 1), (40,), generator=rng)  # the last may be missing
+    logits = torch.randn(3, 20, classes, generator=rng).repeat(1, 2, 1)  # with ties
+    expected = [by_sklearn(metric, own, labels) for own in logits]
+    np.testing.assert_allclose(score(metric, logits, labels), expected)
+
+
+def test_the_default_turns_above_three_quarters():
+    for ones, expected in ((25, "accuracy"), (24, "balanced_accuracy"), (0, "accuracy")):
+        assert chosen_metric("auto", (np.arange(100) < ones).astype(int)) == expected
+
+
+@functools.cache
+def fraud():
+    """1,000 nodes, of which 5 % are rare; and a model that its owner trained with class weights."""
+    torch.manual_seed(0)
+    y = (torch.rand(1000) < 0.05).long()
+    rare, usual = y.nonzero()[:, 0], (y == 0).nonzero()[:, 0]
+    kinds = (usual, usual, 2400), (rare, rare, 80), (rare, usual, 60)
+    ends = [[some[torch.randint(len(some), (n,))] for some in both] for *both, n in kinds]
+    edges, place = torch.cat([*map(torch.stack, ends)], 1), torch.randperm(1000)
+    masks = {"train_mask": place < 400, "val_mask": (place >= 400) & (place < 600)}
+    x, edges = torch.randn(1000, 12) + 0.5 * y[:, None], edges[:, edges[0] != edges[1]]
+    data = Data(x, to_undirected(edges), y=y, test_mask=place >= 600, **masks)
+    loss = functools.partial(cross_entropy, weight=torch.tensor([1.0, 19.0]))
+    return data, fit(TwoLayers(2), data, epochs=100, loss=loss)
+
+
+def recall(logits, data):
+    return logits.argmax(1)[data.test_mask & (data.y == 1)].double().mean().item()
+
+
+@pytest.mark.parametrize(
+    "defense",
+    [
+        *(defenses.NoDefense(), defenses.Jaccard(), defenses.SVD(), defenses.GNNGuard()),
+        *(defenses.LFR(d=10), defenses.LFRScreen(), defenses.LFRRobust()),
+        defenses.ProGNN(epochs=20),
+    ],
+    ids=lambda defense: type(defense).__name__,
+)
+def test_defend_keeps_the_rare_class(defense):
+    data, mine = fraud()
+    result = api.defend(data, defense, mine, epochs=60)
+    assert recall(result.logits, data) >= recall(mine(data.x, data.edge_index), data) - 0.15
+    assert result.metric == result.model.metric == "balanced_accuracy"
+    for mask, figure in (
+        (data.val_mask, result.val_accuracy),
+        (data.test_mask, result.test_accuracy),
+    ):
+        assert figure == pytest.approx(by_sklearn(result.metric, result.logits[mask], data.y[mask]))
+
+
+def test_without_the_edges_the_rare_class_keeps_what_its_features_give():
+    data, mine = fraud()
+    best_rule = data.x.sum(1) > 3  # halfway between the classes' true means
+    limit = metrics.balanced_accuracy_score(data.y[data.test_mask], best_rule[data.test_mask])
+    result = api.defend(data, defenses.FeaturesOnly(), mine, epochs=60)
+    assert result.test_accuracy > limit - 0.1
+    assert recall(result.logits, data) > 0.6
+
+
+def test_the_audit_shows_the_rare_class_and_ranks_by_it():
+    data, mine = fraud()
+    blind = api.defend(data, defenses.LFRRobust(), mine, metric="accuracy", epochs=60).model
+    ours, theirs = (api.evaluate(model, data, [0.005], **QUICK) for model in (mine, blind))
+    assert ours.metric == "balanced_accuracy"
+    assert {*ours.table.metric} == {ours.metric}
+    assert ours.worst[0.005] > theirs.worst[0.005]
+    attacked = flipped(data, ours.flips[0.005])
+    expected = [27, *(recall(mine(d.x, d.edge_index), d) for d in (data, attacked))]
+    assert ours.by_class.loc[1, ["nodes", "clean", 0.005]].tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("attack", "metric"),
+    [
+        *((PGD(epochs=20, block_size=3000), metric) for metric in METRICS[1:]),
+        (GRBCD(block_size=3000), "roc_auc"),
+        (PRBCD(epochs=20), "balanced_accuracy"),
+        (Probe(queries=8), "balanced_accuracy"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else type(value).__name__,
+)
+def test_an_attack_harms_its_own_metric_more_than_one_on_accuracy_does(attack, metric):
+    data, mine = fraud()
+    figures = {}
+    for aim in ("accuracy", metric):
+        aimed = attack.model_copy(update={"rate": 0.01})
+        poisoned = api.attack(data, aimed, model=mine, metric=aim)
+        logits = mine(poisoned.x, poisoned.edge_index).detach()
+        figures[aim] = by_sklearn(metric, logits[data.test_mask], data.y[data.test_mask])
+    assert figures[metric] < figures["accuracy"]
+
+
+def test_targets_come_from_every_class():
+    data, _ = fraud()
+    result = api.score(data, method=Nettack(targets=8, mode="evasion"))
+    assert result.metric == "balanced_accuracy"
+    assert data.y[result.attacked.targets].sum() == 4
+
+
+def test_a_sweep_names_its_metric_and_keeps_each_apart(tmp_path):
+    data, _ = fraud()
+    torch.save(data, path := tmp_path / "fraud.pt")
+    command = [*TINY, "dataset=files", f"dataset.path={path}", "backbone.epochs=60"]
+    results = run(tmp_path / "out", *command, "problem.metric=auto,accuracy,f1").results
+    assert sorted(results.metric) == ["accuracy", "balanced_accuracy", "f1"]
+    for row in results[results.metric != "accuracy"].itertuples():
+        table = pd.read_csv(tmp_path / "out/cells" / row.key / "predictions.csv")
+        table = table[table.split == "test"]
+        logits = torch.eye(2)[table.prediction.tolist()]
+        assert row.accuracy == pytest.approx(by_sklearn(row.metric, logits, table.label), abs=1e-4)
+    again = run(tmp_path / "out", *command, "problem.metric=balanced_accuracy")
+    assert "Finished" not in again.text
