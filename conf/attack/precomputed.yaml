@@ -3,5 +3,6 @@ title: Precomputed
 _target_: lfr.attacks.Precomputed
 path: null  # an adjacency, or a list of edges or of flips, over the same nodes
 holds: auto  # or graph, or flips
+array: null  # which one, in a file of several attacks
 min_shared: 0.5  # the least share of the clean edges that a graph must keep
 mode: poisoning  # or evasion

@@ -5,22 +5,34 @@ path: null
 format: auto  # or tu: a folder with a collection of graphs, for problem=graph
 labelled: true  # false for a graph without labels, for problem=link
 largest_component: false
-split: null  # a JSON, .npz or .pt file of training, validation and test nodes
+split: null  # a JSON, .npz, .pt or .mat file of training, validation and test nodes
 random_split: false  # draw a split, though the graph's file has one
 train_share: 0.1
 val_share: 0.1
 released_adjacency: raw  # the main channel under LFR in the authors' script
 
-scale_features: none  # or standardize (each column), or row (each node's sum to 1)
+# Or outsized (those columns to [0, 1]), standardize (each column), or row (each node's sum to 1).
+scale_features: none
+fill_empty: none  # or mean, or zero
+trusted_columns: []  # features to keep, though they give the label away or dwarf the rest
 
 # A file, a column or an array that is left at null is found by its usual names.
 nodes_file: null
 edges_file: null
+features_file: null  # none: read no such file
+feature_array: null
 id_column: null
 label_column: null
 source_column: null
 target_column: null
 ignore_columns: []
 unlabelled: null  # labels that mean none, besides an empty cell
-encoding: utf-8-sig
-decimal: "."
+encoding: utf-8-sig  # this default also reads UTF-16 and Windows-1252
+decimal: "."  # this default also reads decimal commas
+
+# While one of these is null, a file that needs it stops the run.
+thousands: null  # what 1.860 or 1,860 means: "." or "," separates thousands, or none does
+label_bins: null  # cut numbers into this many classes; 0: each number is a class
+spellings: null  # merge or apart: labels that differ only in case, spacing or order
+negative_edges: null  # drop or keep
+array_rows: null  # by_id or in_order: how an array's rows fit a node table

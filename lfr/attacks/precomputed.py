@@ -9,7 +9,7 @@ from lfr.attacks.base import GlobalAttack, Scene
 from lfr.core.graph import Flips, Graph
 from lfr.core.settings import LATER, Fraction
 from lfr.data.poisoned import Holds, read_flips
-from lfr.data.sheet import is_text
+from lfr.data.text import is_text
 from lfr.runtime.files import content_digest
 
 
@@ -21,6 +21,7 @@ class Precomputed(GlobalAttack):
 
     path: Path
     holds: Annotated[Holds, LATER] = "auto"
+    array: Annotated[str | None, LATER] = None  # which one, in a file of several attacks
     #: A graph with less of the clean edges is refused. It changes no flip, so it is in no key.
     min_shared: Annotated[Fraction, Field(exclude=True)] = 0.5
 
@@ -34,7 +35,7 @@ class Precomputed(GlobalAttack):
         return is_text(self.path.expanduser())
 
     def _flips(self, graph: Graph) -> Flips:
-        return read_flips(self.path.expanduser(), graph, self.holds, self.min_shared)
+        return read_flips(self.path.expanduser(), graph, self.holds, self.min_shared, self.array)
 
     def check(self, graph: Graph) -> None:
         self._flips(graph)

@@ -2,13 +2,16 @@
 
 import difflib
 import logging
+import os
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, MissingConfigException
 
 from lfr.core.errors import InputError
+from lfr.data.options import hydra_value
 from lfr.experiment.cell import Cell
 from lfr.experiment.schema import (
     CARD,
@@ -23,6 +26,33 @@ from lfr.experiment.schema import (
 log = logging.getLogger(__name__)
 
 _OVERRIDE = re.compile(r"~|\+*[\w./@]+=")
+#: The keys whose values are a user's own names: of files, columns, arrays and labels.
+_NAMES = re.compile(
+    r"\+*(paths\.\w+|\w+\.(path|split|name|unlabelled|\w*array|\w+_file|\w+_columns?))"
+)
+
+
+def _parses(override: str) -> bool:
+    try:
+        OverridesParser.create().parse_override(override)
+    except HydraException:
+        return False
+    return True
+
+
+def _quoted(override: str) -> str:
+    """Hydra's grammar has no place for é, brackets or = in a value, unless it is quoted."""
+    key, _, value = override.partition("=")
+    if not _NAMES.fullmatch(key) or re.search(r"^['\"]|\$\{", value):
+        return override
+    if re.search(r"[,(\[{]", value) and os.path.lexists(os.path.expanduser(value)):  # noqa: PTH111
+        return f"{key}={hydra_value(value)}"
+    if _parses(override):
+        return override
+    if items := re.fullmatch(r"\[(.*)\]", value):
+        names = [item.strip(" '") for item in items[1].split(",")]
+        return f"{key}={hydra_value(names)}"
+    return f"{key}={','.join(map(hydra_value, value.split(',')))}"
 
 
 def prepared(arguments: Sequence[str]) -> list[str]:
@@ -37,7 +67,7 @@ def prepared(arguments: Sequence[str]) -> list[str]:
         return f"++{override}" if foreign else override
 
     flags = [argument for argument in arguments if not _OVERRIDE.match(argument)]
-    return [*flags, *(forced(argument) for argument in arguments if _OVERRIDE.match(argument))]
+    return [*flags, *(forced(_quoted(text)) for text in arguments if _OVERRIDE.match(text))]
 
 
 def explained(error: HydraException) -> InputError:

@@ -1,5 +1,6 @@
 """A graph's parts among named arrays."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -7,10 +8,11 @@ import scipy.sparse as sp
 
 from lfr.core.errors import InputError
 from lfr.data.cleaning import Found
+from lfr.data.columns import SIGNS
 from lfr.data.limits import MAX_NODES, check_size
 from lfr.data.named import Named
 from lfr.data.options import NO_LABELS, TableOptions, Unsettled, listed
-from lfr.data.splits import splits_among
+from lfr.data.splits import PART_NAME, splits_among
 
 ADJACENCIES = (
     *("adj", "adjacency", "adj_matrix", "adjacency_matrix", "adj_t", "a", "network"),
@@ -24,6 +26,8 @@ FEATURES = (
     *("attr_matrix", "attr", "attrs", "attributes", "node_attr", "node_attributes"),
 )
 LABELS = ("y", "labels", "label", "node_labels", "node_label", "target", "targets", "class")
+#: Names from published `.mat` files. They count only where no usual name is found.
+RARER = {"edges": ("homo", "w"), "features": ("fea",), "labels": ("gnd", "group")}
 IDS = ("node_ids", "node_id", "ids", "id")
 
 
@@ -62,6 +66,15 @@ def _weights(arrays: Named, count: int) -> tuple[np.ndarray, str]:
                 "one weight per edge."
             )
         arrays.leave(name)
+    for name in arrays.unused:
+        if SIGNS.fullmatch(name.lower()) or name == "edge_attr":
+            signs = arrays.peek(name)
+            fits = signs is not None and signs.shape in ((count,), (count, 1))
+            # Other attributes of edges are negative because they were standardized.
+            if fits and (signs < 0).any() and (name != "edge_attr" or not (signs % 1).any()):
+                return np.where(
+                    arrays.dense(name).ravel() < 0, -1.0, 1
+                ), f" with the signs '{name}'"
     return np.ones(count, np.float32), ""
 
 
@@ -70,11 +83,11 @@ def entries_of(
 ) -> tuple[sp.coo_array, str]:
     """An adjacency or an edge list as a matrix, and where it is from. `size` is for a list."""
     value = arrays[name]
+    value = value[0] if value.ndim == 3 and len(value) == 1 else value  # a batch of one graph
     square = value.ndim == 2 and value.shape[0] == value.shape[1]
     if sp.issparse(value) or (square and len(value) > 2):
-        return sp.coo_array(
-            arrays.numbers(name) if value.dtype.kind in "US" else value
-        ), f"'{name}'"
+        entries = sp.coo_array(arrays.numbers(name) if value.dtype.kind in "US" else value)
+        return entries.T if name == "adj_t" else entries, f"'{name}'"
     if value.ndim != 2 or 2 not in value.shape:
         raise InputError(
             f"{arrays.source}: `{name}` has the shape {value.shape}. Edges are [2, E], [E, 2] or "
@@ -92,10 +105,15 @@ def _listed_entries(
     return sp.coo_array((weights, tuple(ends)), (size, size)), f"'{name}'{weighted}"
 
 
+def _find(arrays: Named, usual: Sequence[str], what: str) -> str | None:
+    return arrays.find(usual, what) or arrays.find(RARER[what], what)
+
+
 def edges_among(
     arrays: Named, size: int, ids: np.ndarray | None = None
 ) -> tuple[sp.coo_array, str]:
-    if name := arrays.find((*EDGE_LISTS, *ADJACENCIES), "edges"):
+    usual = (*EDGE_LISTS, *ADJACENCIES)
+    if name := arrays.find(usual, "edges") if _end_pair(arrays) else _find(arrays, usual, "edges"):
         return entries_of(arrays, name, size, ids)
     if pair := _end_pair(arrays):
         first, second = map(arrays.dense, pair)
@@ -115,19 +133,69 @@ def _end_pair(arrays: Named) -> tuple[str, ...]:
 def _label_name(arrays: Named, options: TableOptions) -> str:
     if options.label_column in arrays.names:
         return str(options.label_column)
-    if name := arrays.find([n for n in LABELS if n not in _end_pair(arrays)], "labels"):
+    if name := _find(arrays, [n for n in LABELS if n not in _end_pair(arrays)], "labels"):
         return name
-    if "indptr" in arrays.names or "format" in arrays.names:
-        raise InputError(
-            f"{arrays.source} is one SciPy matrix, and lacks labels. A poisoned adjacency goes in "
-            "attack.path. For a dataset, use numpy.savez with edges, features and labels."
-        )
     cause = f"{arrays.source} lacks labels: it has no `y` or `labels`, only {listed(arrays.names)}."
     if likely := [n for n in arrays.names if "label" in n.lower() and "edge" not in n.lower()]:
         raise Unsettled(f"{cause} They could be read from '{likely[0]}'.", label_column=likely[0])
     raise InputError(
-        f"{cause} Save one label per node, or name them with dataset.label_column. {NO_LABELS}."
+        f"{cause} Save one label per node, or name them with dataset.label_column. {NO_LABELS}"
     )
+
+
+def has_labels(arrays: Named, options: TableOptions) -> bool:
+    names = {name.lower() for name in arrays.names} - {*_end_pair(arrays)}
+    return options.label_column in arrays.names or not names.isdisjoint((*LABELS, *RARER["labels"]))
+
+
+def rows_for(
+    ids: Sequence[str], count: int, path: Path, options: TableOptions, *, ordered: bool = True
+) -> np.ndarray:
+    """Each node's row in an array of `count` rows. `ordered`: a file lists the nodes as `ids`."""
+    in_order = np.arange(count) if ordered and count == len(ids) else None
+    by_id = None
+    if all(node.isdecimal() and len(node) < 10 for node in ids):
+        numbers = np.array(list(map(int, ids)))
+        numbers -= numbers.min() > 0 and numbers.max() == count  # they count from 1
+        by_id = numbers if numbers.max() < count and len({*numbers}) == len(ids) else None
+    if by_id is None and in_order is None:
+        raise InputError(
+            f"{path} has {count} rows, which fit neither the order nor the ids of the {len(ids)} "
+            "nodes. List every node in the node table, in the order of those rows."
+        )
+    if by_id is None or (in_order is not None and options.array_rows == "in_order"):
+        return np.arange(count)
+    if in_order is not None and (by_id != in_order).any() and not options.array_rows:
+        raise Unsettled(
+            f"{path} has no ids, and the node table is not sorted by id. Its rows could go by id.",
+            otherwise="For the table's order, set dataset.array_rows=in_order.",
+            array_rows="by_id",
+        )
+    return by_id
+
+
+def _feature_name(arrays: Named, options: TableOptions) -> str | None:
+    if not options.feature_array:
+        return _find(arrays, FEATURES, "features")
+    if options.feature_array not in arrays.names:
+        raise InputError(
+            f"{arrays.source} has only {listed(arrays.names)}. Correct dataset.feature_array."
+        )
+    return options.feature_array
+
+
+def _unnamed_features(arrays: Named, size: int) -> list[tuple[Unsettled, str]]:
+    for name in arrays.unused:
+        value = None if name == "pos" or PART_NAME.fullmatch(name) else arrays.peek(name)
+        if value is not None and value.ndim == 2 and value.shape[0] == size != value.shape[1] > 1:
+            question = Unsettled(
+                f"{arrays.source} has no `x` or `features`. They could be read from '{name}'.",
+                otherwise="To do without, list it in dataset.ignore_columns.",
+                python="Call it x, or delete it.",
+                feature_array=name,
+            )
+            return [(question, f"The graph has no features, though '{name}' may hold them.")]
+    return []
 
 
 def _names(arrays: Named, usual: tuple[str, ...], fewest: int, most: float) -> np.ndarray | None:
@@ -163,10 +231,12 @@ def found_among(arrays: Named, options: TableOptions) -> Found:
         check_size(Path(source), nodes=(count := _size(arrays)))
         labels = np.full(count, np.nan)
     size = len(labels)
+    if not arrays.in_memory:
+        check_size(Path(source), nodes=size)
     ids = _names(arrays, IDS, size, size)
     entries, edge_source = edges_among(arrays, size, ids)
     features, used = None, [f"edges from {edge_source}", *used]
-    if feature_name := arrays.find(FEATURES, "features"):
+    if feature_name := _feature_name(arrays, options):
         features = arrays.numbers(feature_name)
         features = features.reshape(-1, 1) if features.ndim == 1 else features
         used.append(f"features from '{feature_name}'")
@@ -178,8 +248,6 @@ def found_among(arrays: Named, options: TableOptions) -> Found:
     unused = [name for name in arrays.unused if name != "num_nodes"]
     left = f"; left unused: {listed(unused, 30)}" if unused else ""
     found.notes.append(f"{source}: {', '.join(used)}{left}")
-    if unused and features is None:
-        found.warnings.append(
-            f"{source} has no `x` or `features`. If one of {listed(unused)} holds them, rename it."
-        )
+    if features is None:
+        found.questions = _unnamed_features(arrays, size)
     return found

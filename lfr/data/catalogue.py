@@ -15,9 +15,9 @@ from filelock import FileLock
 from lfr.core.errors import InputError
 from lfr.core.graph import Graph
 from lfr.data.base import Dataset
-from lfr.data.cleaning import from_pyg
 from lfr.data.matrices import read_graph, write_graph
 from lfr.data.options import TableOptions
+from lfr.data.tensors import from_pyg
 from lfr.data.tu import read_tu
 from lfr.runtime.files import atomic, content_digest
 
@@ -131,7 +131,7 @@ class Catalogued(Dataset):
                     log.info("Downloading %s", source.name)
                     _through_pyg(source, None, cache)
                 raw = (origin or cache) / source.folder
-                return read_tu(raw, TableOptions(), attributes=False).reported()
+                return read_tu(raw, TableOptions(), published=True).reported()
             if origin and (path := cleaned(origin)).exists():
                 try:
                     return read_graph(path, source.name)

@@ -4,9 +4,11 @@ import math
 import re
 from collections.abc import Collection, Sequence
 
+from lfr.core.errors import InputError
 from lfr.data.labels import are_not_classes
+from lfr.data.numerals import number
 from lfr.data.options import NO_LABELS, Unsettled, listed
-from lfr.data.sheet import Sheet, number, tidy
+from lfr.data.sheet import Sheet, tidy
 from lfr.data.splits import PART_NAME, PART_OF
 
 #: Those with a colon are Neo4j's.
@@ -17,6 +19,8 @@ USUAL_NAMES = {
     "target_column": (":end_id", "target", "dst", "to"),
 }
 WEIGHTS = ("weight", "weights", "edge_weight")
+#: Not weights, but a negative one says that the two ends are opposed.
+SIGNS = re.compile(r"(edge_)?(sign|polarity|rating|score|trust|vote|sentiment|value|corr\w*|w)s?")
 #: Words that mark an end within a longer name, as in `from_id` or `FromNodeId`.
 _END_WORDS = (
     {"source", "src", "from", "start", "head", "citing", "u"},
@@ -28,7 +32,7 @@ _EDGE_IDS = re.compile(r"id|key|eid|(edge|link|rel|relationship)_?(id|idx|index|
 _LIKE_AN_ID = re.compile(r"(.*_)?(id|name|key|uid|uuid|idx)")
 _LIKE_A_LABEL = re.compile("class|label|categor|communit|cluster|group|topic|type")
 _SPLIT = re.compile(r"(split|set|subset|partition|fold)s?_?\d*")
-_NEO4J = re.compile(r"(.*):(id|start_id|end_id|label|type|ignore)(\(.*\))?", re.IGNORECASE)
+_NEO4J = re.compile(r"(.*):(id|start_id|end_id|label|type|ignore)(\(.*\))?(\{.*\})?", re.IGNORECASE)
 _TYPED = re.compile(r"(.+):(int|long|short|byte|float|double|boolean|string|char)(\[\])?")
 
 
@@ -39,6 +43,12 @@ def key(name: str) -> str:
     name = match[1] if (match := _TYPED.fullmatch(name)) else name
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|[ -]+", "_", name.lstrip("#~_ ") or name)
     return words.lower()
+
+
+def id_space(name: str) -> str:
+    """Neo4j's ids are unique only within a space, as in `:ID(Person)`."""
+    match = _NEO4J.fullmatch(name)
+    return ((match and match[3]) or "").strip("()")
 
 
 def _keys(sheet: Sheet) -> dict[int, str]:
@@ -84,7 +94,7 @@ def _is_distinct(sheet: Sheet, column: int) -> bool:
 
 def _is_text(sheet: Sheet, column: int) -> bool:
     cells = filter(None, sheet.sample[column])
-    return any(math.isnan(number(cell, sheet.options.decimal)) for cell in cells)
+    return any(math.isnan(number(cell)) for cell in cells)
 
 
 def _is_row_index(sheet: Sheet, column: int) -> bool:
@@ -144,10 +154,8 @@ def _likely_labels(sheet: Sheet) -> list[int]:
 def other_labels(sheet: Sheet, cause: str, besides: int | None = None) -> Exception:
     if likely := [column for column in _likely_labels(sheet) if column != besides]:
         return _ask(sheet, cause, label_column=likely[0])
-    return sheet.error(
-        sheet.header_line,
-        f"{cause}. Name a column of classes with dataset.label_column. {NO_LABELS}",
-    )
+    cause = f"{cause}. Name a column of classes with dataset.label_column"
+    return InputError(f"{sheet.cause(sheet.header_line, cause)} {NO_LABELS}")
 
 
 def label_column(sheet: Sheet) -> int:
@@ -231,6 +239,17 @@ def id_column(sheet: Sheet, possible: dict[int, list[str]], ends: Collection[str
     )
 
 
+def column_of_ids(sheet: Sheet, ids: Collection[str]) -> int | None:
+    """In a table of features. Without a header, only the first column can hold them."""
+    usual = [column for column in _keys(sheet) if _is_like_an_id(sheet, column)]
+    fitting = [
+        column
+        for column in (*usual, 0)
+        if _is_distinct(sheet, column) and _share(sheet.sample[column], ids) > 0.5
+    ]
+    return next(iter(fitting or _usual(sheet, "id_column")), None)
+
+
 def feature_columns(sheet: Sheet, taken: Collection[int]) -> list[int]:
     """Neither a row index nor a second id is a feature."""
     return [
@@ -253,6 +272,13 @@ def weight_column(sheet: Sheet) -> int | None:
             ignore_columns=(*sheet.options.ignore_columns, *(sheet.header[c] for c in found[1:])),
         )
     return found[0] if found else None
+
+
+def sign_column(sheet: Sheet, ends: Collection[int]) -> int | None:
+    """In a list with no header, it is the third."""
+    others = {column: name for column, name in _keys(sheet).items() if column not in ends}
+    named = (c for c, name in others.items() if SIGNS.fullmatch(name) or name == "column_3")
+    return next(named, None)
 
 
 def _named_ends(sheet: Sheet, side: int, possible: Sequence[int]) -> list[int]:
@@ -311,6 +337,12 @@ def names_nodes(cells: Sequence[str]) -> bool:
     """Whether a plain list's first row is a header."""
     keys = set(map(key, cells))
     return bool(keys & {*USUAL_NAMES["id_column"], "label", "class", "node_label"})
+
+
+def has_labels(sheet: Sheet) -> bool:
+    if given := sheet.options.label_column:
+        return key(given) in map(key, sheet.header)
+    return bool(_usual(sheet, "label_column"))
 
 
 def names_edges(cells: Sequence[str]) -> bool:

@@ -12,8 +12,9 @@ import scipy.sparse as sp
 
 from lfr.data import columns
 from lfr.data.limits import check_size
+from lfr.data.numerals import number
 from lfr.data.options import TableOptions, Unsettled, short
-from lfr.data.sheet import Sheet, not_numbers, number, tidy
+from lfr.data.sheet import Sheet, not_numbers, tidy
 
 
 def edge_sheet(path: Path, options: TableOptions) -> Sheet:
@@ -24,7 +25,7 @@ def edge_sheet(path: Path, options: TableOptions) -> Sheet:
 
 
 def _weights(sheet: Sheet, column: int, lines: Sequence[int], cells: list[str]) -> list[float]:
-    values = {cell: number(cell.strip() or "1", sheet.options.decimal) for cell in set(cells)}
+    values = {cell: number(cell.strip() or "1") for cell in set(cells)}
     if wrong := [cells.index(cell) for cell, value in values.items() if math.isnan(value)]:
         raise not_numbers(sheet, {column: (lines[min(wrong)], tidy(cells[min(wrong)]))})
     return list(map(values.__getitem__, cells))
@@ -56,7 +57,8 @@ def read_edges(
         return positions.setdefault(node, len(positions))
 
     weight_at, pair_of = columns.weight_column(sheet), itemgetter(*ends)
-    unnamed = not sheet.headed and {*sheet.header[2:3]} - {*sheet.options.ignore_columns}
+    sign_at = columns.sign_column(sheet, ends)
+    signed = sign_at is not None and any(number(cell) < 0 for cell in sheet.sample[sign_at])
     pairs, weights = array("i"), array("d")
     for batch in sheet.batches():
         lines, rows = batch
@@ -68,8 +70,14 @@ def read_edges(
             pairs.extend(position(line, cell) for line, cells in filled for cell in pair_of(cells))
         if weight_at is not None:
             weights.fromlist(_weights(sheet, weight_at, lines, [row[weight_at] for row in rows]))
-        elif unnamed:
-            _check_unnamed(sheet, lines, [row[2] for row in rows])
+        elif sign_at is not None:
+            cells = [row[sign_at] for row in rows]
+            if not (sheet.headed or signed):
+                _check_unnamed(sheet, lines, cells)
+            signs = {
+                cell: -1.0 if number(cell.strip()) < 0 or cell == "-" else 1.0 for cell in {*cells}
+            }
+            weights.fromlist(list(map(signs.__getitem__, cells)))
     check_size(sheet.path, nodes=len(positions))
-    values = np.ones(len(pairs) // 2, np.float32) if weight_at is None else np.asarray(weights)
+    values = np.asarray(weights) if weights else np.ones(len(pairs) // 2, np.float32)
     return sp.coo_array((values, tuple(np.reshape(pairs, (-1, 2)).T)), (len(positions),) * 2)

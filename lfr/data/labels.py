@@ -7,12 +7,80 @@ import numpy as np
 
 from lfr.core.errors import InputError
 from lfr.core.graph import UNLABELLED
-from lfr.data.options import TableOptions, Unsettled, listed, short
+from lfr.data.numerals import number
+from lfr.data.options import Doubts, TableOptions, Unsettled, listed, short
 
-#: Each may be a class or may mean none, so the user has to say which.
-AMBIGUOUS_LABELS = ("na", "n/a", "#n/a", "nan", "none", "null", "?", "-", "-1", "-1.0")
+#: Each may be a class or may mean none, so the user has to say which. It fits letters alone.
+_NO_LABEL = re.compile(
+    r"na|nan|nd|none|null|nil|blank|empty|missing|tbd|pending|unk|unset|novalue|nodata"
+    r"|(un|not|no)(known|label+ed|label|class|classified|categori[sz]ed|assigned|defined"
+    r"|determined|specified|annotated|available|applicable|set|rated)"
+    r"|unbekannt|inconnue?|desconocid[oa]|desconhecid[oa]|sconosciut[oa]|onbekend|未知|不明"
+)
+#: Surveys, image formats and torch's losses have these for a missing number.
+_SENTINELS = (-9999, -999, -100, -99, -9, 99, 255, 999, 9999, 65535)
 #: A class needs this many nodes to have one in each part of a split.
 SPLITTABLE = 3
+#: More whole numbers than this are classes only if they are numbered as classes are.
+_FEW_CLASSES = 10
+_BINS = 4
+
+
+def may_mean_none(label: str) -> bool:
+    letters = re.sub(r"[\W_]", "", label.lower())
+    return bool(_NO_LABEL.fullmatch(letters) or re.fullmatch(r"[?.*_–—-]+|-1([.,]0+)?", label))
+
+
+def are_not_classes(labels: np.ndarray | list[str]) -> bool:
+    """Whether most of these labels stand nearly alone, as names and measurements do."""
+    counts = np.unique(labels, return_counts=True)[1]
+    return bool(2 * counts[counts < SPLITTABLE].sum() > len(labels))
+
+
+def _sentinels(values: np.ndarray) -> np.ndarray:
+    """Which of these distinct numbers stand far apart from the rest, as -99 and 999 do."""
+    odd = np.isin(values, _SENTINELS)
+    rest = values[~odd]
+    if len(rest) < 2 or not ((rest >= 0) & (rest % 1 == 0)).all():
+        return np.zeros(len(values), bool)
+    return np.asarray(odd & ((values < 0) | (values > 2 * rest.max())))
+
+
+def _is_histogram(counts: np.ndarray) -> bool:
+    """Whether the counts rise to one peak and then die away, apart from noise."""
+    peak = int(counts.argmax())
+    smooth = np.concatenate(
+        [np.maximum.accumulate(counts[:peak]), np.minimum.accumulate(counts[peak:])]
+    )
+    fits = (abs(counts - smooth) <= 3 * np.sqrt(np.maximum(counts, smooth))).all()
+    steps = np.count_nonzero(counts >= counts[peak] / 10)
+    return bool(fits and steps > 3 and counts[-2:].sum() <= counts[peak] / 5)
+
+
+def _measurement(values: np.ndarray) -> str | None:
+    """What these numbers look like, unless they look like classes."""
+    found = np.unique(values).astype(float)
+    if len(found) <= 2:
+        return None
+    if (found % 1).any() or are_not_classes(values):
+        return "measurements"
+    if found[0] >= 1900 and found[-1] <= 2100:
+        return "years"
+    span = found[-1] - found[0] + 1
+    if len(found) > _FEW_CLASSES and (abs(found[0]) >= _FEW_CLASSES or span > 2 * len(found)):
+        return "counts or amounts"
+    if len(found) > 6 and span <= 2 * len(found):
+        counts = np.bincount((values - found[0]).astype(np.int64))
+        return "counts" if _is_histogram(counts) else None
+    return None
+
+
+def _binned(values: np.ndarray, bins: int) -> tuple[np.ndarray, np.ndarray]:
+    """Classes of about equal size, each named by its range."""
+    cuts = np.quantile(values, np.arange(1, bins) / bins, method="lower")
+    codes = np.unique(np.searchsorted(np.unique(cuts), values), return_inverse=True)[1]
+    parts = [values[codes == code] for code in range(codes.max() + 1)]
+    return np.array([f"{part.min():.10g} to {part.max():.10g}" for part in parts]), codes
 
 
 def _whole(label: str) -> str:
@@ -20,45 +88,66 @@ def _whole(label: str) -> str:
 
 
 def _essence(label: str) -> object:
-    try:
-        return float(label)
-    except ValueError:
-        return re.sub(r"""[\s_.'"-]""", "", label.lower()) or label
+    """What is left without case, spacing, punctuation between words, and the order of a set."""
+    if not np.isnan(value := number(label)):
+        return value
+    parts = re.split(r"[;|,]|^:|(?<=\w):(?=\w)", label.lower().strip("[]"))
+    return frozenset(re.sub(r"""[\s_.'"]|(?<=\w)-(?=\w)""", "", part) for part in parts) - {""}
+
+
+def _ask_if_none(
+    where: str, markers: list, others: int, options: TableOptions, doubts: Doubts
+) -> None:
+    cause = f"{where}: the label {listed(markers)} may mean there is none."
+    if options.unlabelled is None and others < 2:
+        raise Unsettled(f"{cause} Two classes are needed, so it could be one.", unlabelled=())
+    if options.unlabelled is None:
+        question = Unsettled(
+            f"{cause} It could be read as unlabelled.",
+            otherwise="For a class, set dataset.unlabelled to an empty list.",
+            python="Set those labels to -1, or to '' in text. If it is a class, give it an "
+            "ordinary name or number.",
+            unlabelled=tuple(markers),
+        )
+        doubts.ask(question, f"The label {listed(markers)} may mean none, but is a class.")
+    elif options.unlabelled:
+        doubts.add(f"The label {listed(markers)} is a class, as dataset.unlabelled lacks it.")
 
 
 def _from_text(
-    labels: np.ndarray, options: TableOptions, place: Callable[[int], str], warnings: list[str]
+    labels: np.ndarray, options: TableOptions, place: Callable[[int], str], doubts: Doubts
 ) -> np.ndarray:
-    """The same labels with "" for none, and each whole number spelled one way."""
+    """The same labels with "" for none, and each class spelled one way."""
     found, first, codes = np.unique(np.char.strip(labels), return_index=True, return_inverse=True)
     missing = {_whole(str(marker)) for marker in options.unlabelled or ()}
     names = ["" if _whole(name) in missing else name for name in found.tolist()]
-    order = np.argsort(first)
-    if doubtful := [index for index in order if names[index].lower() in AMBIGUOUS_LABELS]:
-        markers = tuple(names[index] for index in doubtful)
-        cause = f"{place(first[doubtful[0]])}: the label {listed(markers)} may mean there is none"
-        if options.unlabelled is None:
-            raise Unsettled(
-                f"{cause}. It could be read as unlabelled; for a class, set dataset.unlabelled "
-                "to an empty list.",
-                unlabelled=markers,
-            )
-        if options.unlabelled:
-            warnings.append(f"{cause}. It is a class, as dataset.unlabelled does not list it.")
-    if twins := [name for name in names if name != _whole(name) and _whole(name) in names]:
-        warnings.append(f"The labels '{_whole(twins[0])}' and '{twins[0]}' are read as one class.")
+    order = [index for index in np.argsort(first) if names[index]]
+    sentinels = _sentinels(np.array([number(names[index]) for index in order]))
+    doubtful = [
+        i for i, odd in zip(order, sentinels, strict=True) if odd or may_mean_none(names[i])
+    ]
+    if doubtful:
+        markers, others = [names[index] for index in doubtful], len(order) - len(doubtful)
+        _ask_if_none(place(first[doubtful[0]]), markers, others, options, doubts)
+    present = set(names)
+    if twins := [name for name in names if name != _whole(name) and _whole(name) in present]:
+        doubts.notices.append(
+            f"The labels '{_whole(twins[0])}' and '{twins[0]}' are read as one class."
+        )
         names = list(map(_whole, names))
     spellings: dict[object, str] = {}
-    for index in order:
-        name = names[index]
-        if (other := spellings.setdefault(_essence(name), name)) == name:
-            continue
-        pair = f"{place(first[index])}: the label '{short(name)}' differs from '{short(other)}'"
-        if other.lower() == name.lower():
-            raise InputError(f"{pair} only by case. Spell it one way.")
-        warnings.append(
-            f"{pair} only in spelling. They are two classes; for one, spell it one way."
-        )
+    for index in order if options.spellings != "apart" else ():
+        other = spellings.setdefault(_essence(name := names[index]), name)
+        if other != name and not options.spellings:
+            how = "by case" if other.lower() == name.lower() else "in spelling or order"
+            raise Unsettled(
+                f"{place(first[index])}: the label '{short(name)}' differs from '{short(other)}' "
+                f"only {how}. They could be one class.",
+                otherwise="For two classes, set dataset.spellings=apart.",
+                python="Spell it one way, or number the classes.",
+                spellings="merge",
+            )
+        names[index] = other
     return np.array(names, str)[codes]
 
 
@@ -71,44 +160,71 @@ def _from_one_hot(labels: np.ndarray, source: str) -> np.ndarray:
     return np.where(labels.any(1), labels.argmax(1), UNLABELLED)
 
 
+def _known_numbers(
+    labels: np.ndarray, source: str, options: TableOptions, doubts: Doubts, names: np.ndarray | None
+) -> np.ndarray:
+    markers = [number(str(marker)) for marker in options.unlabelled or ()]
+    known = np.isfinite(labels) & ~np.isin(labels, markers)
+    values = np.unique(labels[known])
+    if options.unlabelled is None and values.tolist() == [-1, 1]:
+        raise Unsettled(
+            f"{source} has fewer than two classes, as a negative label means none. Its labels "
+            "-1 and 1 could be two classes, as 0 and 1 are.",
+            python="If they are, pass y = (y > 0).long().",
+            unlabelled=(),
+        )
+    if options.unlabelled != () and not (options.label_bins and (values < 0).sum() > 1):
+        known, values = known & (labels >= 0), values[values >= 0]
+    odd = _sentinels(values.astype(float))
+    if names is not None:
+        odd = np.array([may_mean_none(str(names[value])) for value in values], bool)
+    if odd.any():
+        _ask_if_none(source, values[odd].astype(int).tolist(), int((~odd).sum()), options, doubts)
+    return np.asarray(known)
+
+
 def encode_labels(
     labels: np.ndarray,
     source: str,
     options: TableOptions,
-    warnings: list[str],
+    doubts: Doubts,
     place: Callable[[int], str] | None = None,
+    names: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Class numbers [N] and the classes [C], from text or numbers [N], or one-hot rows [N, C].
 
-    `place` says where a node's label stands in the file.
+    `place` says where a node's label stands in the file. `names` are the classes' own, by label.
     """
+    are_classes = names is not None or labels.ndim == 2 or options.label_bins == 0
     if labels.dtype.kind in "US":
         labels = np.char.decode(labels, errors="replace") if labels.dtype.kind == "S" else labels
-        labels = _from_text(labels, options, place or (lambda i: f"{source}, node {i}"), warnings)
+        labels = _from_text(labels, options, place or (lambda i: f"{source}, node {i}"), doubts)
         known = labels != ""
+        classes, codes = np.unique(labels[known], return_inverse=True)
+        values = np.array([number(name.strip("$€£% ")) for name in classes.tolist()])[codes]
     else:
         labels = _from_one_hot(labels, source) if labels.ndim == 2 else labels
-        markers = [
-            float(m) for m in options.unlabelled or () if isinstance(_essence(str(m)), float)
-        ]
-        known = np.isfinite(labels) & ~np.isin(labels, markers)
-        if options.unlabelled is None and np.unique(labels[known]).tolist() == [-1, 1]:
-            raise Unsettled(
-                f"{source} has fewer than two classes, as a negative label means none. Its labels "
-                "-1 and 1 could be two classes, as 0 and 1 are.",
-                unlabelled=(),
-            )
-        if options.unlabelled != ():
-            known &= labels >= 0
-    classes, codes = np.unique(labels[known], return_inverse=True)
+        known = _known_numbers(labels, source, options, doubts, names)
+        classes, codes = np.unique(values := labels[known], return_inverse=True)
+    numeric = len(values) > 0 and np.isfinite(values).all()
+    if options.label_bins:
+        if not numeric:
+            raise InputError(f"{source} has labels that are not numbers. Unset dataset.label_bins.")
+        classes, codes = _binned(values, options.label_bins)
+    elif numeric and not are_classes and (kind := _measurement(values)):
+        what = f"{len(classes)} values from {values.min():.10g} to {values.max():.10g}"
+        question = Unsettled(
+            f"{source}: the labels look like {kind}, not classes: {what}. They could be cut into "
+            f"{_BINS} classes of about equal size.",
+            otherwise="For other labels, set dataset.label_column. If each value is a class, set "
+            "dataset.label_bins=0.",
+            python="Cut y with torch.bucketize. If each value is a class, number them from 0, and "
+            "list their names in data.class_names.",
+            label_bins=_BINS,
+        )
+        doubts.ask(question, f"The labels look like {kind}, not classes.")
     if len(classes) < 2:
         raise InputError(f"{source} has fewer than two classes. Label nodes of at least two.")
     encoded = np.full(len(labels), UNLABELLED, np.int64)
     encoded[known] = codes
     return encoded, classes
-
-
-def are_not_classes(labels: np.ndarray | list[str]) -> bool:
-    """Whether most of these labels stand nearly alone, as names and measurements do."""
-    counts = np.unique(labels, return_counts=True)[1]
-    return bool(2 * counts[counts < SPLITTABLE].sum() > len(labels))

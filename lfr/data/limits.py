@@ -1,5 +1,6 @@
 """The largest files that are read. Larger ones are refused before any memory is set aside."""
 
+import zipfile
 from pathlib import Path
 
 from lfr.core.errors import InputError
@@ -19,3 +20,8 @@ def check_size(path: Path, *, nodes: int = 0, unpacked_bytes: int = 0) -> None:
             f"{path} holds {unpacked_bytes / 2**30:.1f} GB; the limit is {MAX_BYTES // 2**30} GB. "
             "Use a part of the graph, or fewer features."
         )
+
+
+def check_archive(path: Path) -> None:
+    with zipfile.ZipFile(path) as contents:
+        check_size(path, unpacked_bytes=sum(item.file_size for item in contents.infolist()))

@@ -1,22 +1,26 @@
-"""Reading and writing NumPy's files. Nothing in them is ever unpickled."""
+"""Files of arrays, from NumPy, SciPy, torch and MATLAB. Nothing in them is ever unpickled."""
 
+import math
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
+import scipy.io
 import scipy.sparse as sp
 
 from lfr.core.errors import InputError
 from lfr.core.graph import Graph
-from lfr.data.arrays import edges_among, found_among
-from lfr.data.cleaning import checked, simple_adjacency
-from lfr.data.limits import check_size
+from lfr.data.arrays import EDGE_LISTS, found_among
+from lfr.data.cleaning import checked
+from lfr.data.limits import check_archive, check_size
 from lfr.data.named import CSR_PARTS, Named
-from lfr.data.options import TableOptions
+from lfr.data.options import TableOptions, listed, short
+from lfr.data.splits import PART_NAME
+from lfr.data.tensors import FIELDS, load_tensors
 
 #: The names of Nettack's and DeepRobust's format.
 NATIVE = ("adj", "attr_matrix", "attr", "labels")
@@ -52,8 +56,7 @@ class _Archive(Mapping[str, Any]):
 @contextmanager
 def opened_npz(path: Path) -> Iterator[Mapping[str, Any]]:
     try:
-        with zipfile.ZipFile(path) as contents:
-            check_size(path, unpacked_bytes=sum(item.file_size for item in contents.infolist()))
+        check_archive(path)
         with np.load(path, allow_pickle=False) as archive:
             yield _Archive(path, archive)
     except InputError:
@@ -72,7 +75,7 @@ def opened_npz(path: Path) -> Iterator[Mapping[str, Any]]:
         ) from error
 
 
-def read_npy(path: Path) -> np.ndarray:
+def _read_npy(path: Path) -> np.ndarray:
     try:
         check_size(path, unpacked_bytes=path.stat().st_size)
         return np.asarray(np.lib.format.open_memmap(path, mode="r"))
@@ -84,7 +87,66 @@ def read_npy(path: Path) -> np.ndarray:
         ) from error
 
 
-def scipy_matrix(path: Path, archive: Mapping[str, Any]) -> sp.csr_array | None:
+def _read_mtx(path: Path) -> Any:
+    try:
+        rows, width, count, *_ = scipy.io.mminfo(path)
+        check_size(path, nodes=max(rows, width), unpacked_bytes=8 * count)
+        return scipy.io.mmread(path)
+    except InputError:
+        raise
+    except (OSError, ValueError, OverflowError, RuntimeError) as error:
+        raise InputError(
+            f"Cannot read {path}: {short(error, 120)}. Save it again with scipy.io.mmwrite."
+        ) from error
+
+
+def _from_matlab(value: Any, path: Path) -> Any:
+    if sp.issparse(value):
+        check_size(path, nodes=max(value.shape))
+        value.check_format()
+    elif isinstance(value, np.ndarray) and value.dtype == object:  # a cell array, as of text
+        return np.array(value.tolist()) if all(isinstance(v, str) for v in value.flat) else value
+    return value
+
+
+def _read_mat(path: Path) -> dict[str, Any]:
+    try:
+        shapes = [shape for _, shape, kind in scipy.io.whosmat(path) if kind != "sparse"]
+        check_size(path, unpacked_bytes=sum(map(math.prod, shapes)))
+        content = scipy.io.loadmat(path, simplify_cells=True)
+        arrays: dict[str, Any] = {}
+        for name, value in content.items():  # a struct's fields count as variables
+            arrays |= value if isinstance(value, dict) else {name: value}
+        arrays = {k: _from_matlab(v, path) for k, v in arrays.items() if not k.startswith("__")}
+    except InputError:
+        raise
+    except Exception as error:  # damage has no one type
+        raise InputError(
+            f"Cannot read {path}: {short(error, 120)}. Save it again in MATLAB with save -v7."
+        ) from error
+    # MATLAB counts from 1, but SciPy writes these files too. Only a node 0 tells them apart.
+    nodes = {
+        name: value
+        for name, value in arrays.items()
+        if (name.lower() in EDGE_LISTS or PART_NAME.fullmatch(name))
+        and isinstance(value, np.ndarray)
+        and value.dtype.kind in "iuf"
+        and value.max(initial=0) > 1
+    }
+    if all(value.min() > 0 for value in nodes.values()):
+        arrays |= {name: value - 1 for name, value in nodes.items()}
+    return arrays
+
+
+_READERS = {".npy": _read_npy, ".mtx": _read_mtx, ".mat": _read_mat}
+_READERS |= dict.fromkeys((".pt", ".pth"), load_tensors)
+
+
+def is_arrays(path: Path) -> bool:
+    return path.is_file() and path.suffix.lower() in (".npz", *_READERS)
+
+
+def _scipy_matrix(path: Path, archive: Mapping[str, Any]) -> sp.csr_array | None:
     """The matrix, if `scipy.sparse.save_npz` wrote this file."""
     if not {"format", "shape"} <= {*archive}:
         return None
@@ -94,6 +156,31 @@ def scipy_matrix(path: Path, archive: Mapping[str, Any]) -> sp.csr_array | None:
     return matrix
 
 
+@contextmanager
+def opened(path: Path) -> Iterator[Any]:
+    """A file's arrays by name, or the one array of a format that has no names."""
+    if read := _READERS.get(path.suffix.lower()):
+        yield read(path)
+        return
+    with opened_npz(path) as archive:
+        matrix = _scipy_matrix(path, archive)
+        yield archive if matrix is None else matrix
+
+
+def named(content: Mapping[str, Any], path: Path, ignored: tuple[str, ...] = ()) -> Named:
+    native = FIELDS if _READERS.get(path.suffix.lower()) is load_tensors else NATIVE
+    return Named(content, str(path), native, ignored)
+
+
+def one_array(path: Path, usual: Sequence[str], what: str) -> Any:
+    """A file's only array, or the one with a usual name."""
+    with opened(path) as content:
+        arrays = named(content if isinstance(content, Mapping) else {what: content}, path)
+        if name := arrays.names[0] if len(arrays.names) == 1 else arrays.find(usual, what):
+            return arrays[name]
+    raise InputError(f"{path} holds {listed(arrays.names)}. Call the {what} `{usual[0]}`.")
+
+
 def read_graph(path: Path, name: str = "") -> Graph:
     """An `.npz` file, read with the default options and without its split."""
     options = TableOptions(random_split=True)
@@ -101,17 +188,7 @@ def read_graph(path: Path, name: str = "") -> Graph:
         found = found_among(Named(archive, name or str(path), NATIVE), options)
     if name:  # a copy that this program made, whose arrays are of no interest
         found.notes.clear()
-    return checked(found, options).reported()
-
-
-def read_adjacency(path: Path) -> sp.csr_array:
-    """From `scipy.sparse.save_npz`, or from a whole graph's file."""
-    with opened_npz(path) as archive:
-        if (matrix := scipy_matrix(path, archive)) is None:
-            matrix = edges_among(Named(archive, str(path), NATIVE), 0)[0]
-    if matrix.shape[0] != matrix.shape[1]:
-        raise InputError(f"{path} holds a matrix of shape {matrix.shape}. Give a square adjacency.")
-    return simple_adjacency(matrix.tocoo(), str(path))
+    return checked(found, options, "published").reported()
 
 
 def write_graph(graph: Graph, file: BinaryIO) -> None:

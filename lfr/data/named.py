@@ -58,7 +58,10 @@ class Named:
         source: str,
         native: Iterable[str] = (),
         ignored: tuple[str, ...] = (),
+        *,
+        in_memory: bool = False,
     ) -> None:
+        self.in_memory = in_memory
         self.source, self._content, self._native = source, content, tuple(native)
         self._ignored, self._used = ignored, set[str]()
         self._prefixes: dict[str, str] = {}
@@ -89,6 +92,8 @@ class Named:
             value = (
                 self._csr(self._prefixes[name]) if name in self._prefixes else self._content[name]
             )
+            if hasattr(value, "to_torch_sparse_coo_tensor"):  # torch_sparse's SparseTensor
+                value = value.to_torch_sparse_coo_tensor()
             if isinstance(value, torch.Tensor):
                 value = _from_tensor(value, self.source)
             value = value if sp.issparse(value) else np.asarray(value)
@@ -104,6 +109,15 @@ class Named:
                 "a plain array or tensor."
             )
         return value.astype(np.float32) if value.dtype == np.float16 else value
+
+    def peek(self, name: str) -> Any:
+        """An unused array of numbers, which stays unused; None for anything else."""
+        try:
+            return self.numbers(name)
+        except InputError:
+            return None
+        finally:
+            self.leave(name)
 
     def dense(self, name: str) -> np.ndarray:
         if not sp.issparse(value := self[name]):
@@ -125,6 +139,7 @@ class Named:
             raise Unsettled(
                 f"{self.source}: each of {listed(found)} could be the {what}. They could be read "
                 f"from '{found[0]}', leaving out the rest.",
+                python="Delete the others.",
                 ignore_columns=(*self._ignored, *found[1:]),
             )
         return found[0] if found else None

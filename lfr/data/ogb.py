@@ -1,6 +1,6 @@
 """The raw folder of a node dataset of the Open Graph Benchmark: numbers only, with no headers."""
 
-import zlib
+import io
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from lfr.data.arrays import found_among
 from lfr.data.cleaning import Found
 from lfr.data.named import Named
 from lfr.data.options import TableOptions, listed
-from lfr.data.sheet import check_unpacked
+from lfr.data.text import utf8
 
 
 def _file(folder: Path, stem: str) -> Path | None:
@@ -29,9 +29,8 @@ def raw_folder(folder: Path) -> Path | None:
 def _numbers(path: Path, *, blanks: bool = False) -> np.ndarray:
     """With `blanks`, an empty row is a node's missing value, and must keep its place."""
     try:
-        check_unpacked(path)
         table = pd.read_csv(
-            path,
+            io.BytesIO(utf8(path)),
             header=None,
             dtype=float,
             skip_blank_lines=not blanks,
@@ -39,7 +38,7 @@ def _numbers(path: Path, *, blanks: bool = False) -> np.ndarray:
         )
     except InputError:
         raise
-    except (OSError, ValueError, EOFError, zlib.error) as error:
+    except ValueError as error:
         raise InputError(
             f"Cannot read {path}: {error}. In OGB's layout it holds numbers, with no header."
         ) from error
@@ -72,7 +71,7 @@ def found_in_ogb(raw: Path, options: TableOptions) -> Found:
     labelled = options.model_copy(update={"label_column": "node-label"})
     found = found_among(Named(arrays, str(raw)), labelled)
     unused = sorted(f.name for f in raw.iterdir() if f not in files and "num-" not in f.name)
-    left = f"; left unused: {listed(unused)}" if unused else ""
+    left = f"; left unused: {listed(unused, 100)}" if unused else ""
     found.notes = [f"{raw}: OGB's layout, from {listed(file.name for file in files)}{left}"]
     if found.splits:
         found.splits = replace(found.splits, source=listed(f"split/{s.name}" for s in schemes))

@@ -3,15 +3,21 @@
 import re
 import shlex
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import Field
 
 from lfr.core.errors import InputError
 from lfr.core.settings import LATER, Settings
 
-Scale = Literal["none", "standardize", "row"]
+Scale = Literal["none", "standardize", "row", "outsized"]
+Fill = Literal["none", "mean", "zero"]
 _Read = TypeVar("_Read")
-_MOST_QUESTIONS = 6
-NO_LABELS = "For links alone, add dataset.labelled=false problem=link"
+_MOST_QUESTIONS = 16
+#: Under this default, UTF-16 and Windows-1252 are read as well.
+ANY_USUAL_ENCODING = "utf-8-sig"
+NO_LABELS = "For links alone, add: dataset.labelled=false problem=link"
 
 
 class TableOptions(Settings):
@@ -23,13 +29,22 @@ class TableOptions(Settings):
     target_column: str | None = None
     ignore_columns: tuple[str, ...] = ()
     unlabelled: tuple[str | int, ...] | None = None  # labels that mean none, besides an empty cell
-    encoding: str = "utf-8-sig"
+    encoding: str = ANY_USUAL_ENCODING
     decimal: Literal[".", ","] = "."
     nodes_file: Annotated[str | None, LATER] = None
     edges_file: Annotated[str | None, LATER] = None
     random_split: Annotated[bool, LATER] = False  # leave the file's own split unread
     scale_features: Annotated[Scale, LATER] = "none"
     labelled: Annotated[bool, LATER] = True  # false: look for no labels, as links need none
+    features_file: Annotated[str | None, LATER] = None  # or "none"
+    feature_array: Annotated[str | None, LATER] = None
+    array_rows: Annotated[Literal["by_id", "in_order"] | None, LATER] = None
+    thousands: Annotated[Literal[".", ",", "none"] | None, LATER] = None
+    fill_empty: Annotated[Fill, LATER] = "none"
+    trusted_columns: Annotated[tuple[str, ...], LATER] = ()  # used as they are, with a doubt
+    label_bins: Annotated[int | None, Field(ge=0), LATER] = None  # 0: each value is a class
+    spellings: Annotated[Literal["merge", "apart"] | None, LATER] = None
+    negative_edges: Annotated[Literal["drop", "keep"] | None, LATER] = None
 
 
 def short(text: object, limit: int = 40) -> str:
@@ -44,9 +59,9 @@ def listed(names: Iterable[object], limit: int = 8) -> str:
     return ", ".join(shown[:limit]) + rest
 
 
-def _value(value: Any) -> str:
+def hydra_value(value: Any) -> str:
     if isinstance(value, tuple | list):
-        return f"[{','.join(map(_value, value))}]"
+        return f"[{','.join(map(hydra_value, value))}]"
     if not isinstance(value, str):
         return str(value).lower()
     plain = re.fullmatch(r"[A-Za-z][\w.-]*", value, re.ASCII)
@@ -58,19 +73,43 @@ def _value(value: Any) -> str:
 
 def override(key: str, value: Any) -> str:
     """As it is typed in a shell. Neither the shell nor Hydra finds anything to run in `value`."""
-    text = f"{key}={_value(value)}"
+    text = f"{key}={hydra_value(value)}"
     if shlex.quote(text) == text or re.search(r"[$`\"!\\\n]", text):
         return shlex.quote(text)
     return f'"{text}"'
 
 
-class Unsettled(InputError):  # noqa: N818
-    """A file can be read in two ways. `changes` are the options for the likelier one."""
+def _typed(changes: dict[str, Any]) -> str:
+    return " ".join(override(f"dataset.{key}", value) for key, value in changes.items())
 
-    def __init__(self, cause: str, **changes: Any) -> None:
+
+class Unsettled(InputError):  # noqa: N818
+    """A file can be read in two ways. `changes` are the options for the likelier one.
+
+    `otherwise` names the options for the other way. `python` is for a caller, who has no options.
+    """
+
+    def __init__(self, cause: str, otherwise: str = "", python: str = "", **changes: Any) -> None:
         self.cause, self.changes = cause, changes
-        typed = " ".join(override(f"dataset.{key}", value) for key, value in changes.items())
-        super().__init__(f"{cause}\nIf that is right, add: {typed}")
+        self.question, self.in_python = f"{cause} {otherwise}".strip(), f"{cause} {python}".strip()
+        super().__init__(f"{self.question}\nIf that is right, add: {_typed(changes)}")
+
+
+@dataclass
+class Doubts:
+    """What may make figures on this data misleading. Unless it `stops`, nothing is asked."""
+
+    stops: bool = True
+    sentences: list[str] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)  # worth a warning, though no figure suffers
+
+    def add(self, sentence: str) -> None:
+        self.sentences.append(sentence)
+
+    def ask(self, question: Unsettled, sentence: str) -> None:
+        if self.stops:
+            raise question
+        self.add(sentence)
 
 
 def asking_once(read: Callable[[TableOptions], _Read], options: TableOptions) -> _Read:
@@ -80,17 +119,18 @@ def asking_once(read: Callable[[TableOptions], _Read], options: TableOptions) ->
     for _ in range(_MOST_QUESTIONS):
         try:
             result = read(options.model_copy(update=changes))
-        except Unsettled as question:
-            if question.changes.items() <= changes.items():
-                break
-            causes.append(question.cause)
-            changes |= question.changes
-        except InputError:
+        except InputError as error:
+            if isinstance(error, Unsettled) and not error.changes.items() <= changes.items():
+                causes.append(error.question)
+                changes |= error.changes
+                continue
             if not changes:
                 raise
-            break
-        else:
-            if not changes:
-                return result
-            break
+            # Overrides that lead to another refusal are no advice.
+            rest = error.cause if isinstance(error, Unsettled) else error
+            causes.append(f"Even with {_typed(changes)}, this remains: {rest}")
+            raise InputError("\n".join(causes)) from None
+        if not changes:
+            return result
+        break
     raise Unsettled("\n".join(causes), **changes)

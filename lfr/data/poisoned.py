@@ -1,5 +1,6 @@
 """Someone else's attack on a graph, as the flips that it makes."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -13,12 +14,12 @@ from lfr.data import columns
 from lfr.data.arrays import ADJACENCIES, EDGE_LISTS, edges_among, entries_of
 from lfr.data.cleaning import simple_adjacency
 from lfr.data.edge_table import edge_sheet, read_edges
-from lfr.data.layouts import TENSOR_SUFFIXES
-from lfr.data.matrices import opened_npz, read_npy, scipy_matrix
+from lfr.data.limits import MAX_NODES
+from lfr.data.matrices import opened
 from lfr.data.named import Named
-from lfr.data.options import TableOptions, Unsettled, short
-from lfr.data.sheet import Sheet, is_text
-from lfr.data.tensors import load_tensors
+from lfr.data.options import TableOptions, Unsettled, listed, override, short
+from lfr.data.sheet import Sheet
+from lfr.data.text import is_text
 from lfr.runtime.files import inert
 
 Holds = Literal["auto", "graph", "flips"]
@@ -34,18 +35,41 @@ class _Pairs:
     are_flips: bool = False  # the file itself says so
 
 
-def _among(content: Any, path: Path, size: int) -> _Pairs:
-    if not hasattr(content, "keys"):
-        return _Pairs(entries_of(Named({"edges": content}, str(path)), "edges", size)[0])
+def _says_flips(name: str) -> bool:
+    return any(word in name.lower() for word in _FLIPS)
+
+
+def _among(content: Any, path: Path, array: str | None) -> _Pairs:
+    """A list of pairs gives a matrix of `MAX_NODES` rows, as it does not say how many there are."""
+    content = content if isinstance(content, Mapping) else {"edges": content}
     arrays = Named(content, str(path), ("edge_index", "adj"))
-    if not arrays.find((*EDGE_LISTS, *ADJACENCIES), "edges"):
-        if name := arrays.find(_FLIPS, "flips"):
-            return _Pairs(entries_of(arrays, name, size)[0], are_flips=True)
-        if len(arrays.names) == 1:
-            return _Pairs(entries_of(arrays, arrays.names[0], size)[0])
-    if "y" in arrays.names:  # a whole Data says how many nodes it has
-        size = len(arrays.dense("y"))
-    return _Pairs(edges_among(arrays, size)[0])
+    if array and array not in arrays.names:
+        raise InputError(f"{path} holds only {listed(arrays.names)}. Correct attack.array.")
+    name = (
+        array
+        or arrays.find((*EDGE_LISTS, *ADJACENCIES), "edges")
+        or arrays.find(_FLIPS, "flips")
+        or (arrays.names[0] if len(arrays.names) == 1 else None)
+    )
+    if not name and (likely := list(filter(_says_flips, arrays.names))):
+        raise _which_array(
+            f"{path} holds {len(likely)} attack(s): {', '.join(likely[:20])}.", likely
+        )
+    # A whole Data says how many nodes it has.
+    size = len(arrays.dense("y")) if "y" in arrays.names else MAX_NODES
+    if name:
+        return _Pairs(entries_of(arrays, name, size)[0], _says_flips(name))
+    try:
+        return _Pairs(edges_among(arrays, size)[0])
+    except InputError as error:
+        raise InputError(f"{error} Or name the attack's array with attack.array.") from None
+
+
+def _which_array(cause: str, names: Sequence[str]) -> InputError:
+    return InputError(
+        f"{cause} One of them is scored at a time.\nFor the first, add: "
+        f"{override('attack.array', names[0])}"
+    )
 
 
 def _check_changes(sheet: Sheet, column: int, were_edges: np.ndarray) -> None:
@@ -78,41 +102,62 @@ def _listed(path: Path, graph: Graph) -> _Pairs:
     return _Pairs(entries, change_at is not None)
 
 
-def _read(path: Path, graph: Graph) -> _Pairs:
-    suffix = path.suffix.lower()
-    if suffix in TENSOR_SUFFIXES:
-        return _among(load_tensors(path), path, graph.num_nodes)
-    if suffix == ".npy":
-        return _among(read_npy(path), path, graph.num_nodes)
-    if is_text(path):
-        return _listed(path, graph)
-    with opened_npz(path) as archive:
-        matrix = scipy_matrix(path, archive)
-        return _among(archive, path, graph.num_nodes) if matrix is None else _Pairs(matrix.tocoo())
-
-
-def read_flips(path: Path, graph: Graph, holds: Holds = "auto", min_shared: float = 0.5) -> Flips:
-    """`min_shared` is the least share of the clean edges that a poisoned graph must keep."""
+def _read(path: Path, graph: Graph, array: str | None) -> _Pairs:
     try:
-        pairs = _read(path, graph)
+        if is_text(path):
+            return _listed(path, graph)
+        with opened(path) as content:
+            return _among(content, path, array)
     except Unsettled as question:  # its overrides are the dataset's, and would not reach this file
-        raise InputError(f"{question.cause} Edit the file to leave no doubt.") from None
-    if pairs.entries.shape != graph.adjacency.shape:
-        rows, width = pairs.entries.shape
-        if rows != width:
-            raise InputError(
-                f"{path} holds a matrix of shape {rows, width}. Give a square adjacency."
-            )
+        fix = "Edit the file" if is_text(path) else "Name the array with attack.array"
+        raise InputError(f"{question.cause} {fix} to leave no doubt.") from None
+
+
+def _check_nodes(entries: sp.coo_array, path: Path, graph: Graph) -> None:
+    (rows, width), size = entries.shape, graph.num_nodes
+    if rows != width:
+        raise InputError(f"{path} holds a matrix of shape {rows, width}. Give a square adjacency.")
+    if rows == size:
+        return
+    cause = f"attack.path {path} has {rows} nodes, but the dataset has {size}"
+    if rows == graph.largest_component().num_nodes:
         raise InputError(
-            f"attack.path {path} has {rows} nodes, but the dataset has {graph.num_nodes}. Use the "
-            "graph that it was made for; published poisoned graphs usually need "
-            "dataset.largest_component=true."
+            f"{cause}. It fits the largest component.\nIf that is right, add: "
+            "dataset.largest_component=true"
         )
+    inside = np.column_stack(entries.coords)[np.maximum(*entries.coords) < size]
+    if rows > size and 2 * graph.has_edges(inside).sum() > len(inside):
+        raise InputError(
+            f"{cause}: {rows - size} nodes were added. Only flips between the dataset's own nodes "
+            "can be scored, so use an attack that injects none."
+        )
+    raise InputError(f"{cause}. Use the graph that it was made for, with nodes counted from 0.")
+
+
+def read_flips(
+    path: Path,
+    graph: Graph,
+    holds: Holds = "auto",
+    min_shared: float = 0.5,
+    array: str | None = None,
+) -> Flips:
+    """`min_shared` is the least share of the clean edges that a poisoned graph must keep."""
+    pairs = _read(path, graph, array)
+    if pairs.entries.shape[0] == MAX_NODES:
+        size = max(graph.num_nodes, np.max(pairs.entries.coords, initial=0) + 1)
+        pairs.entries.resize((size, size))
+    _check_nodes(pairs.entries, path, graph)
     adjacency = simple_adjacency(pairs.entries, str(path))
     count, kept = adjacency.nnz // 2, (adjacency * graph.adjacency).nnz // 2
     if holds == "flips" or (holds == "auto" and pairs.are_flips):
         return Flips(np.column_stack(sp.triu(adjacency).nonzero()))
     if kept >= min_shared * graph.num_edges:
+        opposed = np.column_stack(pairs.entries.coords)[pairs.entries.data < 0]
+        if not graph.has_edges(opposed[opposed[:, 0] != opposed[:, 1]]).all():
+            raise InputError(
+                f"attack.path {path} has edges of negative weight, which would count as inserted. "
+                "Remove them, or make their weights positive."
+            )
         return Flips.between(graph.adjacency, adjacency)
     cause = f"attack.path {path} has only {kept} of the clean graph's {graph.num_edges} edges"
     if holds == "auto" and count < graph.num_edges / 2:

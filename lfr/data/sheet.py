@@ -1,26 +1,26 @@
 """A table in a text file: its header, and its rows with their line numbers."""
 
 import csv
-import gzip
+import io
 import math
 import re
 import unicodedata
-import zlib
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate, chain, islice
 from pathlib import Path
-from typing import TextIO
+from statistics import median_low
 
 from lfr.core.errors import InputError
-from lfr.data.limits import MAX_BYTES, check_size
+from lfr.data.numerals import number
 from lfr.data.options import TableOptions, Unsettled, listed, short
+from lfr.data.text import PLAIN_SUFFIXES, is_workbook, suffix, utf8
 
-#: Plain lists, as SNAP has them: they may have comments, spaces between cells, and no header.
-PLAIN_SUFFIXES = (".txt", ".tsv", ".edges", ".edgelist", ".labels", ".node_labels", ".dat")
 SAMPLE_ROWS = 2000
-_SEPARATORS = ",;\t|"
+_TOP_ROWS = 30
+#: The first of those that fit equally well is taken: the later ones also occur within cells.
+_SEPARATORS = "\t;|,"
 _COMMENTS = ("#", "%")
 
 Row = tuple[int, list[str]]
@@ -33,38 +33,19 @@ def _rows(batches: Iterable[Batch]) -> Iterator[Row]:
     return chain.from_iterable(zip(*batch, strict=True) for batch in batches)
 
 
-def _suffix(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
-
-
-def is_text(path: Path) -> bool:
-    return path.is_file() and _suffix(path) in (".csv", *PLAIN_SUFFIXES)
-
-
-def check_unpacked(path: Path) -> None:
-    size = path.stat().st_size
-    if path.suffix.lower() == ".gz":
-        with gzip.open(path) as file:
-            size = file.seek(MAX_BYTES + 1)  # it stops at the end
-    check_size(path, unpacked_bytes=size)
-
-
 def tidy(cell: str) -> str:
     return unicodedata.normalize("NFC", cell.strip())
 
 
-def number(cell: str, decimal: str = ".") -> float:
-    """NaN unless the cell is a finite number, or true or false."""
-    text = {"true": "1", "false": "0"}.get(cell.lower(), cell)
-    try:
-        value = float(text.replace(".", "?").replace(",", ".") if decimal == "," else text)
-    except ValueError:
-        return math.nan
-    return value if math.isfinite(value) else math.nan
+def _filled(cells: list[str]) -> int:
+    return len(list(filter(None, cells)))
 
 
 class Sheet:
-    """`unnamed` are the first columns of a plain list in which `is_header` finds no header."""
+    """`unnamed` are the first columns of a plain list in which `is_header` finds no header.
+
+    With `bare`, a table of any kind may lack its header.
+    """
 
     def __init__(
         self,
@@ -72,24 +53,20 @@ class Sheet:
         options: TableOptions,
         is_header: Callable[[list[str]], bool],
         unnamed: Sequence[str],
+        *,
+        bare: bool = False,
     ) -> None:
-        self.path, self.options, self.plain = path, options, _suffix(path) in PLAIN_SUFFIXES
-        self._comment, self._sized = "", False
-        self.header_line, cells = next(
-            ((line, cells) for line, cells in _rows(self._parsed()) if any(map(str.strip, cells))),
-            (1, []),
-        )
-        cells = list(map(tidy, cells))
+        self.path, self.options = path, options
+        self.plain = suffix(path) in PLAIN_SUFFIXES and not is_workbook(path.parent)
+        self._content, self._comments = utf8(path, options.encoding), dict[int, str]()
+        self.separator, self._width = self._separator(), 0
+        self.header_line, cells, self.title = self._top(is_header)
+        self._width = len(cells)
         self._first_line, self.headed = self.header_line + 1, True
-        if len(list(filter(None, cells))) < 2:
-            raise self.error(
-                self.header_line,
-                "the first row must name at least two columns, separated by commas, semicolons, "
-                "tabs or bars. Remove any title above it",
-            )
-        if self.plain and not is_header(cells):
+        if (self.plain or bare) and not is_header(cells):
             self._first_line = self.header_line
-            names = re.split(rf"[\s{_SEPARATORS}]+", self._comment.strip("#% \t\r\n"))
+            above = ["", *(text for n, text in self._comments.items() if n < self.header_line)]
+            names = re.split(rf"[\s{_SEPARATORS}]+", above[-1].strip("#% \t\r\n"))
             self.headed = len(names) == len(cells) and is_header(names)
             rest = (f"column {index + 1}" for index in range(len(unnamed), len(cells)))
             cells = names if self.headed else [*unnamed, *rest]
@@ -102,43 +79,64 @@ class Sheet:
     def cause(self, line: int, cause: str) -> str:
         return f"{self.path}, row {line}: {cause}."
 
-    def _open(self) -> TextIO:
-        if not self._sized:
-            check_unpacked(self.path)
-            self._sized = True
-        opener = gzip.open if self.path.suffix.lower() == ".gz" else open
-        return opener(self.path, "rt", encoding=self.options.encoding, newline="")
+    def _lines(self) -> Iterator[str]:
+        lines = io.TextIOWrapper(io.BytesIO(self._content), "utf-8-sig", newline="")
+        return self._uncommented(lines) if self.plain else lines
 
-    def _uncommented(self, file: TextIO) -> Iterator[str]:
-        for line in file:
-            if line.startswith(_COMMENTS):
-                self._comment = line
+    def _uncommented(self, lines: Iterable[str]) -> Iterator[str]:
+        for line, text in enumerate(lines, 1):
+            if text.startswith(_COMMENTS):
+                self._comments[line] = text
                 yield "\n"
             else:
-                yield line
+                yield text
+
+    def _separator(self) -> str:
+        """As Excel's `sep=` line says, or else the one that most of the first rows have."""
+        top = "".join(islice(filter(str.strip, self._lines()), _TOP_ROWS))
+        if declared := re.match(r'"?sep=([^\r\n"])', top, re.IGNORECASE):
+            return declared[1]
+        lines = re.sub(r'"[^"]*"', "q", top).splitlines()
+        lines = [line.strip() for line in lines] if self.plain else lines
+        possible = f"{_SEPARATORS} " if self.plain else _SEPARATORS
+        return max(possible, key=lambda mark: sum(mark in line for line in lines))
+
+    def _top(self, is_header: Callable[[list[str]], bool]) -> tuple[int, list[str], str]:
+        """The table's first row with its line, and any title above it."""
+        tidied = ((line, list(map(tidy, cells))) for line, cells in _rows(self._parsed()))
+        top = list(islice((row for row in tidied if any(row[1])), _TOP_ROWS))
+        if not (rows := [row for row in top if _filled(row[1]) > 1]):
+            raise self.error(
+                top[0][0] if top else 1,
+                "a table needs at least two columns, separated by commas, semicolons, tabs or bars",
+            )
+        # A header may leave one column unnamed. A title is narrower, or a blank row sets it off.
+        usual = median_low(_filled(cells) for _, cells in rows)
+        wide = [row for row in rows if _filled(row[1]) >= usual - 1]
+        lines = {line for line, _ in top}
+        headers = [
+            (line, cells)
+            for line, cells in wide
+            if is_header(cells)
+            and (
+                line - 1 not in lines
+                or all(_filled(other) < _filled(cells) for n, other in top if n < line)
+            )
+        ]
+        if is_header(rows[0][1]) and rows[0][0] + 1 in lines:
+            headers = rows
+        line, cells = (headers or (rows if self.plain else wide))[0]
+        return line, cells, " ".join(cell for n, row in top if n < line for cell in row).strip()
 
     def _parsed(self) -> Iterator[Batch]:
-        try:
-            with self._open() as file:
-                lines = self._uncommented if self.plain else iter
-                first = next((line for line in lines(file) if line.strip()), "")
-                file.seek(0)
-                separator = max(_SEPARATORS, key=first.count)
-                if self.plain and separator not in first.strip():
-                    rows, line = map(str.split, lines(file)), 1
-                    while batch := list(islice(rows, _BATCH)):
-                        yield range(line, line := line + len(batch)), batch
-                else:
-                    yield from self._quoted(lines(file), separator, first.count(separator))
-        except (UnicodeError, LookupError) as error:
-            raise InputError(
-                f"Cannot read {self.path} as {self.options.encoding} CSV ({error}). Save it as "
-                "CSV UTF-8, or set dataset.encoding, for example to cp1252 or utf-16."
-            ) from error
-        except (OSError, EOFError, zlib.error) as error:
-            raise InputError(f"Cannot read {self.path}: {error}. Check the file.") from error
+        if self.separator != " ":
+            yield from self._quoted(self._lines(), self.separator)
+            return
+        rows, line = map(str.split, self._lines()), 1
+        while batch := list(islice(rows, _BATCH)):
+            yield range(line, line := line + len(batch)), batch
 
-    def _quoted(self, lines: Iterable[str], separator: str, separators: int) -> Iterator[Batch]:
+    def _quoted(self, lines: Iterable[str], separator: str) -> Iterator[Batch]:
         """A stray quote swallows the rows up to the next one, and `csv` sees no fault in that."""
         # The empty line at the end is the last row, unless an open quote swallows it too.
         reader = csv.reader(chain(lines, ["\n"]), delimiter=separator, skipinitialspace=True)
@@ -156,7 +154,7 @@ class Sheet:
                 spans = [re.split(r"\r\n?|\n", separator.join(cells)) for cells in rows]
                 starts = list(accumulate(map(len, spans), initial=line))
                 for start, span in zip(starts, spans, strict=False):
-                    like_rows = sum(text.count(separator) == separators for text in span)
+                    like_rows = sum(text.count(separator) == self._width - 1 for text in span)
                     if like_rows > max(1, len(list(filter(None, span))) / 2):
                         raise self.error(start, broken)
             if fault:
@@ -203,9 +201,6 @@ def not_numbers(sheet: Sheet, faults: dict[int, tuple[int, str]]) -> InputError:
     column, (line, cell) = next(iter(faults.items()))
     for other, (other_line, text) in faults.items():
         about = f"column '{short(sheet.header[other])}' holds '{short(text)}'"
-        if sheet.options.decimal == "." and re.fullmatch(r"[+-]?\d*,\d+([eE][+-]?\d+)?", text):
-            cause = f"{about}. The comma could be a decimal mark"
-            return Unsettled(sheet.cause(other_line, cause), decimal=",")
         items = re.split(r"[\s,;|]+", text.strip("[]() "))
         if len(items) > 2 and not any(math.isnan(number(item)) for item in items):
             return sheet.error(
@@ -213,11 +208,10 @@ def not_numbers(sheet: Sheet, faults: dict[int, tuple[int, str]]) -> InputError:
                 f"{about}, a list of numbers. Each feature needs a column of its own: split this "
                 "one, as with pandas' str.split(expand=True)",
             )
-    found = f"holds '{short(cell)}', which is not a number" if cell else "is empty"
     names = [sheet.header[column] for column in faults]
     cause = (
-        f"column '{short(sheet.header[column])}' {found}. Put a number there, or else "
-        f"{listed(names)} could be left out"
+        f"column '{short(sheet.header[column])}' holds '{short(cell)}', which is not a number. Put "
+        f"a number there, or else {listed(names)} could be left out"
     )
     return Unsettled(
         sheet.cause(line, cause), ignore_columns=(*sheet.options.ignore_columns, *names)

@@ -64,7 +64,11 @@ def stratified_split(
 
 
 def _unusable(cause: str) -> Unsettled:
-    return Unsettled(f"{cause} A random split could be drawn in its place.", random_split=True)
+    return Unsettled(
+        f"{cause} A random split could be drawn in its place.",
+        python="For that, delete the masks.",
+        random_split=True,
+    )
 
 
 def masks_of(arrays: Named, name: str, size: int) -> np.ndarray:
@@ -176,8 +180,3 @@ def json_splits(path: Path, graph: Graph) -> GivenSplits:
     if unused := [key for key in content if key not in used]:
         log.info("%s: left unused: %s", path, listed(unused))
     return GivenSplits(counts[None, :3] > 0, str(path), counts[3] > 0 if TARGETS in used else None)
-
-
-def read_split(path: Path, graph: Graph) -> Split:
-    """From a JSON file. Its `attacked_test_nodes`, if it has any, take the test nodes' place."""
-    return chosen_split(graph, json_splits(path, graph), 0)

@@ -13,7 +13,7 @@ from lfr.core.errors import InputError
 from lfr.core.graph import Graph
 from lfr.data.arrays import found_among
 from lfr.data.cleaning import Reading, checked
-from lfr.data.limits import check_size
+from lfr.data.limits import check_archive, check_size
 from lfr.data.named import Named
 from lfr.data.options import TableOptions, Unsettled, listed
 
@@ -82,11 +82,9 @@ def load_tensors(path: Path) -> torch.Tensor | dict[str, Any]:
         from torch_geometric.data.storage import GlobalStorage  # noqa: PLC0415
     containers: list[Any] = [pyg.Data, pyg.DataEdgeAttr, pyg.DataTensorAttr, GlobalStorage]
     try:
-        unpacked = path.stat().st_size
+        check_size(path, unpacked_bytes=path.stat().st_size)
         if zipfile.is_zipfile(path):
-            with zipfile.ZipFile(path) as contents:
-                unpacked = sum(item.file_size for item in contents.infolist())
-        check_size(path, unpacked_bytes=unpacked)
+            check_archive(path)
         with torch.serialization.safe_globals(containers), warnings.catch_warnings(action="ignore"):
             content = torch.load(path, map_location="cpu", weights_only=True)
     except InputError:
@@ -110,27 +108,26 @@ def load_tensors(path: Path) -> torch.Tensor | dict[str, Any]:
     )
 
 
-def named_tensors(path: Path, ignored: tuple[str, ...] = ()) -> Named:
-    if isinstance(content := load_tensors(path), torch.Tensor):
-        raise InputError(
-            f"{path} holds one tensor. A poisoned adjacency goes in attack.path. For a dataset, "
-            f"save one Data, or a dict, as in {_SAVE}."
-        )
-    return Named(content, str(path), FIELDS, ignored)
+def read_data(
+    data: Any, source: str, options: TableOptions | None = None, *, training: bool = True
+) -> Reading:
+    """A `Data` in memory. Its owner has no overrides to type, so refusals say what to change.
 
-
-def read_data(data: Any, source: str, options: TableOptions | None = None) -> Reading:
-    """A `Data` in memory. Its owner has no overrides to type, so refusals hold none."""
-    options = options or TableOptions()
+    Without `training`, a trained model is only audited: the features' scale does not matter, and
+    what would stop a training becomes a doubt.
+    """
+    held = attributes(data, source)
+    trusted = tuple(map(str, held.pop("trusted_columns", ())))
+    options = (options or TableOptions()).model_copy(update={"trusted_columns": trusted})
     try:
-        return checked(
-            found_among(Named(attributes(data, source), source, FIELDS), options), options
-        )
+        arrays = Named(held, source, (*FIELDS, "adj_t", "adj"), in_memory=True)
+        return checked(found_among(arrays, options), options, "training" if training else "audit")
     except Unsettled as question:
-        raise InputError(question.cause) from None
+        raise InputError(question.in_python) from None
 
 
-def read_tensors(path: Path) -> Graph:
-    """A `.pt` file, read with the default options and without its split."""
+def from_pyg(data: Any, source: str = "The graph") -> Graph:
+    """A published dataset, without its split."""
     options = TableOptions(random_split=True)
-    return checked(found_among(named_tensors(path), options), options).reported()
+    found = found_among(Named(attributes(data, source), source, FIELDS), options)
+    return checked(found, options, "published").reported()

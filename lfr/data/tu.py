@@ -1,5 +1,6 @@
 """A collection of graphs in the raw layout of the TU datasets: text files that count from 1."""
 
+import io
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,9 +9,10 @@ import pandas as pd
 import scipy.sparse as sp
 
 from lfr.core.errors import InputError
-from lfr.data.cleaning import Found, Reading, checked
+from lfr.data.cleaning import Found, Reading, Use, checked
 from lfr.data.limits import check_size
 from lfr.data.options import TableOptions, listed, short
+from lfr.data.text import utf8
 
 INDICATOR = "_graph_indicator.txt"
 
@@ -44,15 +46,12 @@ class _Files:
     def cells(self, part: str, rows: int | None = None, width: int | None = None) -> pd.DataFrame:
         if not (path := self.path(part)).is_file():
             raise InputError(f"{path} is missing. A collection in TU's layout needs it.")
-        check_size(path, unpacked_bytes=path.stat().st_size)
+        text = io.BytesIO(utf8(path, self._encoding))
         try:
-            table = pd.read_csv(
-                path, header=None, skipinitialspace=True, na_filter=False, encoding=self._encoding
-            )
-        except (OSError, ValueError, LookupError) as error:
+            table = pd.read_csv(text, header=None, skipinitialspace=True, na_filter=False)
+        except ValueError as error:
             raise InputError(
-                f"Cannot read {path}: {short(error, 120)}. It should be {self._encoding} text, as "
-                "dataset.encoding says, with commas between its values."
+                f"Cannot read {path}: {short(error, 120)}. Put commas between its values."
             ) from error
         filled = table != ""
         if table.shape[1] > 1:  # a spreadsheet leaves empty rows and columns
@@ -114,6 +113,7 @@ def collection(
     members: np.ndarray,
     labels: np.ndarray,
     options: TableOptions,
+    use: Use = "training",
 ) -> Reading:
     """From `edges` [M, 2], each node's graph [N] and each graph's label [G]."""
     size, order = len(members), np.argsort(members, kind="stable")
@@ -123,15 +123,18 @@ def collection(
     found = Found(source, entries, x, labels[members[order]], order + 1)
     found.place = lambda node: f"{source}, graph {members[order[node]] + 1}"
     found.notes.append(f"{source}: a collection of {len(labels)} graphs")
-    reading = checked(
-        found, options.model_copy(update={"unlabelled": options.unlabelled or (), "labelled": True})
-    )
+    # Collections often have the classes -1 and 1.
+    options = options.model_copy(update={"unlabelled": options.unlabelled or (), "labelled": True})
+    reading = checked(found, options, use)
     graph = replace(reading.graph, members=members[order], has_features=features is not None)
     return replace(reading, graph=graph)
 
 
-def read_tu(path: Path, options: TableOptions, *, attributes: bool = True) -> Reading:
-    """The features are the nodes' attributes, and then their labels, one-hot."""
+def read_tu(path: Path, options: TableOptions, *, published: bool = False) -> Reading:
+    """The features are the nodes' attributes, and then their labels, one-hot.
+
+    A `published` collection is read without attributes, as PyG reads it.
+    """
     files = _Files(prefix := _prefix(path), options.encoding)
     indicator = files.cells("graph_indicator", width=1)
     check_size(files.path("graph_indicator"), nodes=(size := len(indicator)))
@@ -149,14 +152,15 @@ def read_tu(path: Path, options: TableOptions, *, attributes: bool = True) -> Re
             f"nodes through the whole collection, by their rows in {prefix.name}{INDICATOR}."
         )
     parts = []
-    if attributes and files.path("node_attributes").exists():
+    if not published and files.path("node_attributes").exists():
         table = files.cells("node_attributes", size)
         parts.append(sp.csr_array(files.numbers("node_attributes", table)))
     if files.path("node_labels").exists():
         parts += [_one_hot(column) for _, column in files.categories("node_labels", size).items()]
     features = sp.hstack(parts, format="csr") if parts else None
-    reading = collection(str(prefix), edges, features, members, labels, options)
+    use: Use = "published" if published else "training"
+    reading = collection(str(prefix), edges, features, members, labels, options, use)
     others = [f for f in prefix.parent.iterdir() if f.name.startswith(f"{prefix.name}_")]
     if unused := sorted(file.name for file in others if file not in files.used):
-        reading.notes.append(f"{prefix}: left unused: {listed(unused)}")
+        reading.notes.append(f"{prefix}: left unused: {listed(unused, 100)}")
     return reading

@@ -13,7 +13,7 @@ from typing import Any
 
 from lfr.attacks import Precomputed
 from lfr.core.errors import InputError
-from lfr.data.sheet import is_text
+from lfr.data.text import is_text
 from lfr.experiment.cell import Cell
 from lfr.experiment.schema import CARD, DIVIDING
 from lfr.experiment.sources import source_files

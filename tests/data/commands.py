@@ -17,7 +17,13 @@ def advised(message):
 
 def as_options(overrides):
     parsed = OverridesParser.create().parse_overrides(overrides)
-    return {item.key_or_group.partition(".")[2]: item.value() for item in parsed}
+    return {i.key_or_group.partition(".")[2]: i.value() for i in parsed if "." in i.key_or_group}
+
+
+def alternatives(message):
+    """The overrides that a refusal prints for the other reading, each as options."""
+    typed = re.findall(r""", set ("dataset\.[^"]+"|dataset\.\w+=\w+)\.""", str(message))
+    return [as_options(shlex.split(text)) for text in typed]
 
 
 def following_advice(path, **options):

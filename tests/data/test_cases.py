@@ -1,14 +1,17 @@
 """Made-up files in layouts that people publish. Most hold one graph of 60 trees."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
+from lfr.attacks import Precomputed
 from lfr.core.errors import InputError
 from lfr.data import Files
+from lfr.data.limits import MAX_NODES
 from tests.data.commands import advised, following_advice
 from tests.helpers import ROOT, run
 
@@ -44,7 +47,7 @@ def trees():
         ("one_hot_labels/g.npz", 0),
         ("two_id_columns", 1),
         ("gephi", 1),
-        ("npz_edge_list", 1),
+        ("npz_edge_list", 0),
     ],
 )
 def test_the_same_trees_in_each_layout(trees, case, refusals):
@@ -123,12 +126,11 @@ def test_one_given_split_counts_once_and_is_reported(tmp_path):
     assert pd.read_csv(outcome.out / "tables/comparison.csv").splits.tolist() == [1]
 
 
-def test_a_timestamp_is_named_and_scaling_undoes_its_harm(tmp_path):
-    warned = command(tmp_path, "timestamp_feature")
-    assert "column 'ts'" in warned.text
-    assert "dataset.scale_features=standardize" in warned.text
-    assert warned.results.accuracy[0] < 0.5
-    scaled = command(tmp_path / "scaled", "timestamp_feature", "dataset.scale_features=standardize")
+def test_a_timestamp_stops_the_run_and_scaling_undoes_its_harm(tmp_path):
+    refused = command(tmp_path, "timestamp_feature")
+    assert refused.status == 2
+    assert "'ts' reaches" in refused.text
+    scaled = command(tmp_path, "timestamp_feature", *advised(refused.text))
     assert "Warning" not in scaled.text
     assert scaled.results.accuracy[0] > 0.8
 
@@ -158,6 +160,115 @@ def test_published_targets_are_the_nodes_scored(tmp_path):
     written = pd.read_csv(outcome.out / "cells" / outcome.results.key[0] / "predictions.csv")
     targets = json.loads((folder / "split.json").read_text())["attacked_test_nodes"]
     assert written.id[written.split == "test"].tolist() == sorted(targets)
+
+
+@pytest.mark.parametrize("case", ["utf16", "cp1252", "german", "title", "sep"])
+def test_files_as_excel_saves_them_need_no_override(case):
+    graph = load(f"excel_{case}")
+    assert graph.digest == Files(path=ROOT / "docs/examples/papers").load().digest
+    assert graph.class_names[0] == "biología"
+
+
+def test_a_point_between_thousands_is_asked_about():
+    dataset, refusals = following_advice(CASES / "german_thousands")
+    assert (refusals, dataset.thousands) == (1, ".")
+    graph = load("german_thousands", thousands=".", trusted_columns=["citations"])
+    assert graph.features.toarray()[:3, 3].tolist() == [690, 1860, 1440]
+    assert "'citations' dwarfs" in graph.origin.doubts[0]
+
+
+def test_three_tables():
+    dataset, refusals = following_advice(CASES / "three_tables")
+    graph = dataset.load()
+    assert (refusals, dataset.unlabelled, graph.num_classes) == (1, ("unknown",), 2)
+    rows = pd.read_csv(CASES / "three_tables/pay_features.csv", header=None, index_col=0)
+    assert graph.features.toarray() == pytest.approx(rows.loc[graph.node_ids.astype(int)].values)
+
+
+def test_a_count_is_not_54_classes():
+    dataset, refusals = following_advice(CASES / "counts_as_classes")
+    assert refusals == 1
+    assert dataset.load().class_names.tolist() == ["1 to 6", "7 to 12", "13 to 26", "29 to 483"]
+    assert load("counts_as_classes", label_bins=0).num_classes == 54
+
+
+def test_words_in_a_json_file_are_the_features():
+    graph = load("json_features_unmentioned")
+    words = json.loads((CASES / "json_features_unmentioned/shops_features.json").read_text())
+    assert [np.flatnonzero(row).tolist() for row in graph.features.toarray()] == [*words.values()]
+    assert "gives the label away" in graph.origin.doubts[0]  # each node's first word is its class
+
+
+@pytest.mark.parametrize("side", ["east", "west"])
+@pytest.mark.parametrize("name", ["{}.edgelist", "labels-{}.txt"])
+def test_a_graph_gets_its_own_labels(side, name, caplog):
+    labels = pd.read_csv(CASES / f"wrong_partner_file/labels-{side}.txt", sep=" ").label
+    assert load(f"wrong_partner_file/{name.format(side)}").labels.tolist() == labels.tolist()
+    assert "are left unused" in caplog.text
+
+
+def test_a_graph_never_gets_another_graphs_labels(tmp_path):
+    folder = shutil.copytree(CASES / "wrong_partner_file", tmp_path / "graphs")
+    (folder / "labels-west.txt").unlink()
+    with pytest.raises(InputError) as refusal:
+        Files(path=folder / "west.edgelist").load()
+    assert "labels-east" not in str(refusal.value)
+    (folder / "east.edgelist").unlink()
+    assert "may not belong" in Files(path=folder).load().origin.doubts[0]
+    assert not Files(path=folder, nodes_file="labels-east.txt").load().origin.doubts
+
+
+def test_matlab_matrix_market_and_one_file_per_array_hold_one_graph(tmp_path):
+    club = load("injected_nodes/clean.npz")
+    assert (club.num_nodes, club.num_edges, club.num_features, club.num_classes) == (
+        150,
+        389,
+        12,
+        3,
+    )
+    for case in ("conversion_advice/club.mat", "one_file_per_array", "one_file_per_array/adj.npz"):
+        assert load(case).digest == club.digest
+    assert load("one_file_per_array").origin.splits.masks.sum(2).tolist() == [[30, 30, 90]]
+    refused = command(tmp_path, "conversion_advice/club.mtx")
+    links = command(
+        tmp_path, "conversion_advice/club.mtx", *advised(refused.text), "backbone.epochs=2"
+    )
+    assert "150 nodes, 389 edges" in links.text
+    assert links.results.status.tolist() == ["ok"]
+
+
+def test_injected_nodes_and_a_list_of_targets_are_named_as_such():
+    graph = load("injected_nodes/clean.npz")
+    with pytest.raises(InputError, match="5 nodes were added") as refusal:
+        Precomputed(path=CASES / "injected_nodes/poisoned.npz").check(graph)
+    assert "largest_component" not in str(refusal.value)
+    with pytest.raises(InputError, match=r"holds no split.*attacked_test_nodes"):
+        Files(path=CASES, split=CASES / "injected_nodes/targets.npy").divide(graph)
+
+
+def test_one_attack_of_a_bundle_can_be_named(tmp_path):
+    attack = ["attack=precomputed", f"attack.path={CASES}/bundle_of_flips/bundle.npz"]
+    refused = command(tmp_path, "injected_nodes/clean.npz", *attack)
+    outcome = command(tmp_path, "injected_nodes/clean.npz", *attack, *advised(refused.text),
+                      "backbone.epochs=2")  # fmt: skip
+    flips = pd.read_csv(outcome.out / "cells" / outcome.results.key[0] / "flips.csv")
+    expected = np.sort(np.load(CASES / "bundle_of_flips/one.npy")).tolist()
+    assert sorted(flips[["source", "target"]].values.tolist()) == sorted(expected)
+
+
+def test_the_node_limit_holds_for_an_edge_list(tmp_path):
+    labels = np.zeros(MAX_NODES + 1, np.int8)
+    np.savez_compressed(tmp_path / "g.npz", edge_index=[[0, 1, 2], [1, 2, 3]], y=labels)
+    outcome = command(tmp_path, tmp_path / "g.npz")
+    assert outcome.status == 2
+    assert "5,000,001 nodes" in outcome.text
+
+
+@pytest.mark.parametrize("name", ["données", "copy (2)", "rate=0.1", "[a], b", "it's é"])
+def test_any_path_works_as_it_is_typed(tmp_path, name):
+    folder = shutil.copytree(ROOT / "docs/examples/papers", tmp_path / name)
+    outcome = command(tmp_path, folder, "backbone.epochs=2", "dataset.unlabelled=[é,n/a]")
+    assert outcome.results.status.tolist() == ["ok"]
 
 
 def test_a_missing_path():

@@ -9,7 +9,7 @@ from lfr.attacks import Precomputed, Scene
 from lfr.core.errors import InputError
 from lfr.data import Files
 from lfr.data.matrices import write_graph
-from lfr.data.splits import read_split, stratified_split
+from lfr.data.splits import stratified_split
 from lfr.experiment.store import Store
 from tests.helpers import random_graph, run, split_of, star_flips
 
@@ -88,7 +88,7 @@ def test_a_class_too_small_to_split_is_trained_on(graph, caplog):
 def test_a_split_file_in_any_usual_encoding(graph, tmp_path, encoding):
     content = {"idx_train": [3, 1], "idx_val": [2.0], "idx_test": [0]}
     (tmp_path / "s.json").write_text(json.dumps(content), encoding)
-    split = read_split(tmp_path / "s.json", graph)
+    split = Files(path=tmp_path, split=tmp_path / "s.json").divide(graph)
     assert [split.train.tolist(), split.val.tolist(), split.test.tolist()] == [[1, 3], [2], [0]]
 
 
@@ -101,7 +101,7 @@ def test_a_bad_split_file(graph, tmp_path, test, message):
         json.dumps({"idx_train": [1], "idx_val": [2], "idx_test": test})
     )
     with pytest.raises(InputError, match=message):
-        read_split(tmp_path / "s.json", graph)
+        Files(path=tmp_path, split=tmp_path / "s.json").divide(graph)
 
 
 def test_a_precomputed_graph_becomes_flips(graph, tmp_path):
@@ -109,10 +109,11 @@ def test_a_precomputed_graph_becomes_flips(graph, tmp_path):
     sp.save_npz(tmp_path / "p.npz", graph.flip(flips).adjacency.tocoo())
     found = Precomputed(path=tmp_path / "p.npz").perturb(Scene(graph, split_of(graph)))
     assert found.pairs.tolist() == sorted(flips.pairs.tolist())
-    with pytest.raises(
-        InputError, match=r"has 60 nodes, but the dataset has 61.*largest_component"
-    ):
+    with pytest.raises(InputError, match="has 60 nodes, but the dataset has 61") as refusal:
         Precomputed(path=tmp_path / "p.npz").check(random_graph(0, nodes=61))
+    assert "largest_component" not in str(refusal.value)
+    with pytest.raises(InputError, match=r"add: dataset\.largest_component=true"):
+        Precomputed(path=tmp_path / "p.npz").check(random_graph(0, nodes=61, isolated=1))
 
 
 def test_changed_data_is_never_answered_from_the_store(graph, tmp_path):

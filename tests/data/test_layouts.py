@@ -204,7 +204,14 @@ def test_scaled_features(graph, tmp_path):
     standard = Files(path=path, scale_features="standardize").load().features.toarray()
     assert standard.mean(0) == pytest.approx([0] * 4, abs=1e-6)
     assert standard.std(0) == pytest.approx([1, 1, 1, 0], abs=1e-6)
-    rows = Files(path=path, scale_features="row").load().features.toarray()
+    ranged = Files(path=path, scale_features="outsized").load().features.toarray()
+    assert (ranged[:, 0].min(), ranged[:, 0].max()) == (0, 1)
+    assert ranged[:, 1:] == pytest.approx(x[:, 1:].numpy())
+    rows = (
+        Files(path=path, scale_features="row", trusted_columns=["feature_0"])
+        .load()
+        .features.toarray()
+    )
     assert rows == pytest.approx((x / x.sum(1, keepdim=True)).numpy())
 
 

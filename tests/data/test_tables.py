@@ -45,6 +45,12 @@ SAME = {
     "spaces": lambda text: text.replace(",", " , "),
     "trailing_separator": lambda text: text.replace("\n", ",\n"),
     "capitals": lambda text: text.replace("id,label", "ID,Label").replace("source", "Source"),
+    "decimal_commas": lambda text: text.replace(",", ";").replace("0.", "0,"),
+    "quoted_decimal_commas": lambda text: quoted(text).replace("0.", "0,"),
+    "title": lambda text: "My papers\n" + text,
+    "title_with_a_comma": lambda text: "Papers, 2024\n\n" + text,
+    "title_among_semicolons": lambda text: "Papers, all;\nMade:;May\n;\n" + text.replace(",", ";"),
+    "sep_line": lambda text: "sep=~\n" + text.replace(",", "~"),
     "quoted": quoted,
     "row_index": through_pandas,
     "reordered": lambda text: through_pandas(text, reverse=text.startswith("source")),
@@ -61,25 +67,15 @@ def test_usual_ways_of_saving_give_the_same_graph(tmp_path, name):
 
 
 @pytest.mark.parametrize(
-    ("change", "encoding", "message", "options"),
+    ("change", "message", "options"),
     [
-        (lambda t: t.replace(",", ";").replace("0.", "0,"), "utf-8", "decimal", {"decimal": ","}),
-        (lambda t: t, "utf-16", "dataset.encoding", {"encoding": "utf-16"}),
-        (
-            lambda t: t.replace("cell", "célula"),
-            "cp1252",
-            "dataset.encoding",
-            {"encoding": "cp1252"},
-        ),
-        (lambda t: t.replace(",,", ",NA,"), "utf-8", "row 35.*unlabelled", {"unlabelled": ["NA"]}),
-        (lambda t: t.replace("label", "topic"), "utf-8", "label_column", {"label_column": "topic"}),
-        (lambda t: t.replace("\n", ",x\n"), "utf-8", "ignore_columns", {"ignore_columns": ["x"]}),
+        (lambda t: t.replace(",,", ",NA,"), "row 35.*unlabelled", {"unlabelled": ["NA"]}),
+        (lambda t: t.replace("label", "topic"), "label_column", {"label_column": "topic"}),
+        (lambda t: t.replace("\n", ",x\n"), "ignore_columns", {"ignore_columns": ["x"]}),
     ],
 )
-def test_an_ambiguous_file_names_the_option_that_settles_it(
-    tmp_path, change, encoding, message, options
-):
-    folder = edited(tmp_path, change, encoding=encoding)
+def test_an_ambiguous_file_names_the_option_that_settles_it(tmp_path, change, message, options):
+    folder = edited(tmp_path, change)
     with pytest.raises(InputError, match=message):
         Files(path=folder).load()
     assert Files(path=folder, **options).load().digest == Files(path=SAMPLE).load().digest
@@ -100,7 +96,6 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(
             "row 38: the id 'p01' is also in row 2",
         ),
         ("nodes.csv", lambda t: t + "p37,Physics,1,1,1,1\n", "row 38: .* only by case"),
-        ("nodes.csv", lambda t: "My papers\n" + t, "row 1: .*title"),
         ("nodes.csv", lambda t: "", "row 1"),
     ],
 )

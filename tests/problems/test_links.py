@@ -12,7 +12,7 @@ from lfr.attacks import GRBCD, PGD, GlobalAttack, NoAttack, RandomFlips
 from lfr.core.errors import InputError, Skipped
 from lfr.core.graph import Flips, Graph
 from lfr.data import Files
-from lfr.data.cleaning import from_pyg
+from lfr.data.tensors import from_pyg
 from lfr.defenses import LFR, SVD, GNNGuard, Jaccard, NoDefense
 from lfr.experiment.schema import CONF
 from lfr.models import GCN

@@ -1,0 +1,58 @@
+"""Numbers as spreadsheets write them, with a decimal point or comma, and groups of thousands."""
+
+import math
+import re
+from collections.abc import Collection
+
+from lfr.data.options import TableOptions
+
+#: What a cell shows of its table's decimal mark. `1.860` and `1,860` could each be read both ways.
+NOTHING, POINT, COMMA, EITHER_POINT, EITHER_COMMA = range(5)
+MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "none", "null", "?", "-")
+_EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_WRITTEN = re.compile(
+    r"(?P<whole>[+-]?(?:\d*|[1-9]\d{0,2}(?P<gap>[.,\s'’])\d{3}(?:(?P=gap)\d{3})*))"
+    r"(?:(?!(?P=gap))(?P<mark>[.,])(?P<rest>\d+(?:[eE][+-]?\d+)?))?"
+)
+
+
+def parsed(cell: str) -> tuple[float, int]:
+    """The value, or NaN, and what it shows. A mark that could be either counts as decimal."""
+    if cell[-4:-3] in (".", ",") and _EITHER.fullmatch(cell):
+        return float(cell.replace(",", ".")), EITHER_POINT if "." in cell else EITHER_COMMA
+    try:
+        value, shows = float(cell), POINT if "." in cell else NOTHING
+    except ValueError:
+        if cell.lower() in ("true", "false"):
+            return float(cell.lower() == "true"), NOTHING
+        match = _WRITTEN.fullmatch(cell.replace("−", "-"))
+        if not (match and cell[-1:].isdecimal()):
+            return math.nan, NOTHING
+        digits = re.sub(r"[^\d+-]", "", match["whole"])
+        value = float(f"{digits}.{match['rest'] or 0}")
+        mark = match["mark"] or {".": ",", ",": "."}.get(match["gap"], "")
+        shows = {".": POINT, ",": COMMA}.get(mark, NOTHING)
+    return (value, shows) if math.isfinite(value) else (math.nan, NOTHING)
+
+
+def number(cell: str) -> float:
+    """NaN unless the cell is a finite number, or true or false."""
+    return parsed(cell)[0]
+
+
+def groups_thousands(
+    shows: int, column: Collection[int], table: Collection[int], options: TableOptions
+) -> bool | None:
+    """Whether the mark in `1.860` or `1,860` separates thousands; None if nothing decides it.
+
+    `column` and `table` are what the other cells show.
+    """
+    mark, decimal = (".", POINT) if shows == EITHER_POINT else (",", COMMA)
+    if options.thousands:
+        return options.thousands == mark
+    if options.decimal == ",":
+        return mark == "."
+    for shown in (column, table):
+        if len(marks := {POINT, COMMA} & {*shown}) == 1:
+            return decimal not in marks
+    return None
