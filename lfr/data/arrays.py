@@ -137,7 +137,11 @@ def _label_name(arrays: Named, options: TableOptions) -> str:
         return name
     cause = f"{arrays.source} lacks labels: it has no `y` or `labels`, only {listed(arrays.names)}."
     if likely := [n for n in arrays.names if "label" in n.lower() and "edge" not in n.lower()]:
-        raise Unsettled(f"{cause} They could be read from '{likely[0]}'.", label_column=likely[0])
+        raise Unsettled(
+            f"{cause} They could be read from '{likely[0]}'.",
+            python="Call it y.",
+            label_column=likely[0],
+        )
     raise InputError(
         f"{cause} Save one label per node, or name them with dataset.label_column. {NO_LABELS}"
     )

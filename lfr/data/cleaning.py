@@ -49,6 +49,8 @@ class Found:
     doubts: list[str] = field(default_factory=list)
     #: The features are words, of which one may well name a class. That is then only a doubt.
     are_words: bool = False
+    graph_starts: np.ndarray | None = None  # of a collection: the first node of each graph
+    feature_file: str | None = None  # if the features are not beside the labels
     in_file_order: bool = True  # false if some nodes are known only from the edges
 
 
@@ -130,9 +132,10 @@ class _Columns:
     def _trust(self, columns: list[int]) -> tuple[str, str]:
         """How to keep them as they are: on the command line, and in Python."""
         names = (*self._options.trusted_columns, *self.names(columns))
+        in_python = f"To use it as it is, set data.trusted_columns = {list(names)}."
         return (
             f"To use it as it is, set {override('dataset.trusted_columns', names)}.",
-            f"To use it as it is, set data.trusted_columns = {list(names)}.",
+            in_python if self._found.graph_starts is None else "",
         )
 
     def fill(self) -> None:
@@ -142,9 +145,12 @@ class _Columns:
         if not (empty := np.isnan(self.x.data)).any():
             return
         if fill == "none":
-            node, place = int(row_indices(self.x)[empty][0]), self._found.place
+            found, node = self._found, int(row_indices(self.x)[empty][0])
+            name = node if found.node_ids is None else found.node_ids[node]
+            where = f"{found.feature_file or source}, node {name}"
+            where = found.place(node) if found.place and not found.feature_file else where
             raise Unsettled(
-                f"{place(node) if place else f'{source}, node {node}'}: column "
+                f"{where}: column "
                 f"{listed(self.names(self.x.indices[empty][:1]))} is empty or NaN. {empty.sum()} "
                 "cell(s) like it could each get their column's mean.",
                 otherwise="For 0, set dataset.fill_empty=zero.",
@@ -155,7 +161,10 @@ class _Columns:
         self._found.notes.append(f"{source}: {empty.sum()} empty feature cells filled: {fill}")
 
     def check_leaks(self, labels: np.ndarray, doubts: Doubts) -> None:
-        if not (leaking := features.leaking(self.x, labels)):
+        x, starts = self.x, self._found.graph_starts
+        if starts is not None:  # a graph's nodes share its label, and count as one
+            x, labels = x[starts], labels[starts]
+        if not (leaking := features.leaking(x, labels)):
             return
         sentence = f"The feature {listed(self.names(leaking), 4)} gives the label away."
         if self._found.are_words or not (asked := self._untrusted(leaking)):

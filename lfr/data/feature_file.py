@@ -23,6 +23,8 @@ from lfr.data.sheet import Sheet, tidy
 from lfr.data.tables import read_nodes
 from lfr.data.text import is_table, suffix, utf8
 
+_WITHOUT = "To do without this file, set dataset.features_file=none"
+
 
 @dataclass
 class _Features:
@@ -62,7 +64,7 @@ def _from_json(path: Path, options: TableOptions) -> _Features:
     except (ValueError, TypeError, RecursionError, OverflowError) as error:
         raise InputError(
             f"Cannot read features from {path}: {short(error, 120)}. It must give each id a list "
-            "of numbers. To do without it, set dataset.features_file=none."
+            f"of numbers. {_WITHOUT}."
         ) from error
 
 
@@ -76,11 +78,11 @@ def _from_table(path: Path, ids: Sequence[str], options: TableOptions) -> _Featu
 
     sheet = Sheet(path, options, is_header, (), bare=True)
     id_at = columns.column_of_ids(sheet, known)
+    if id_at is None and all(np.isnan(number(cell)) for cell in sheet.sample[0]):
+        raise sheet.error(sheet.header_line, f"no column holds the graph's ids. {_WITHOUT}")
     nodes = read_nodes(sheet, id_at, None, [])
     if nodes.features is None:
-        raise sheet.error(
-            sheet.header_line, "it has no feature. To do without it, set dataset.features_file=none"
-        )
+        raise sheet.error(sheet.header_line, f"it has no feature. {_WITHOUT}")
     names = [sheet.header[column] for column in nodes.feature_columns]
     return _Features(nodes.features, None if id_at is None else list(nodes.lines), names)
 
@@ -106,7 +108,7 @@ def add_features(found: Found, path: Path, options: TableOptions) -> None:
         if 2 * (rows < 0).sum() > size:
             raise InputError(
                 f"{path} lacks most of the graph's ids, such as '{short(ids[rows.argmin()])}'. Use "
-                "the same ids. To do without it, set dataset.features_file=none."
+                f"the same ids. {_WITHOUT}."
             )
         check_size(path, unpacked_bytes=12 * int((rows < 0).sum()) * x.shape[1])
         x = sp.vstack([x, sp.csr_array(np.full((1, x.shape[1]), np.nan))], "csr")
@@ -116,4 +118,4 @@ def add_features(found: Found, path: Path, options: TableOptions) -> None:
         numbered = (f"feature_{index}" for index in range(own[0].shape[1] if own else 0))
         found.feature_names = [*(found.feature_names or numbered), *read.names]
     found.features, found.questions = sp.hstack([*own, x[rows]], "csr"), []
-    found.are_words = read.are_words and not own
+    found.are_words, found.feature_file = read.are_words and not own, None if own else str(path)

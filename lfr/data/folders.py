@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 
 from lfr.core.errors import InputError
@@ -14,10 +15,11 @@ from lfr.data.text import is_table, is_text, is_workbook, sheets, suffix
 
 #: The first that fits a name is what the file holds.
 _ROLES = {
-    "other": r"^readme|^licen|(edge|link)s?[\W_]?(feat|attr|weight|label|type)",
-    "edges": r"edge|link|relat|rels|adj",
+    "other": r"^readme|^licen|((?<!l)edge|link)s?[\W_]?(feat|attr|weight|label|type)|class_names",
+    "edges": r"(?<!l)edge",
     "nodes": r"label|target|class|categor|group|communit|^y\.",
     "features": r"feat|attr|embed|^x\.",
+    "links": r"links?(?![a-z])|relat|rels|adj",
     "split": r"(?<![a-z])(train|val|valid|test|splits?|index|idx|masks?)(?![a-z])",
     "table": r"node|vert",
 }
@@ -26,7 +28,7 @@ _ROLE_WORD = re.compile(f"{'|'.join(_ROLES.values())}|^(list|graph|data|matrix|x
 
 def _role_in(name: str) -> str | None:
     role = next((role for role, words in _ROLES.items() if re.search(words, name.lower())), None)
-    return "nodes" if role == "table" else role
+    return {"table": "nodes", "links": "edges"}.get(role or "", role)
 
 
 def _role(file: Path, options: TableOptions) -> str | None:
@@ -107,7 +109,7 @@ class Folder:
     def _one(self, role: str, files: list[Path]) -> Path | None:
         if (usual := self.folder / f"{role}.csv") in files:
             return usual
-        if role != "features":  # an array beside a table is likelier an attack, or a copy
+        if role == "nodes":  # an array beside a table is likelier a copy, or an attack's targets
             files = [*filter(is_text, files)] or [*filter(is_table, files)] or files
         if len(files) > 1:
             files = sorted(files, key=lambda f: ("label" not in f.name.lower(), len(_own_words(f))))
@@ -135,13 +137,12 @@ class Folder:
         if given := self._given("edges"):
             return given
         taken = [self._given("nodes"), self._named_features()]
-        for kind in (is_table, is_arrays):
-            for role in ("edges", None, "other", "split"):
-                files = [f for f in self._holding(role) if kind(f) and f not in taken]
-                files = [f for f in files if not re.match("readme|licen", f.name, re.IGNORECASE)]
-                if files and (role == "edges" or not self._holding("edges")):
-                    return self._one("edges", self._partners(files, anchor or taken[0]))
-        return None
+        # Beside a table of nodes, a table with any name is likelier the edges than an array is.
+        kinds = [is_table, is_arrays] if any(map(is_table, self._holding("nodes"))) else [bool]
+        for kind, role in product(kinds, ("edges", None)):
+            if files := [f for f in self._holding(role) if kind(f) and f not in taken]:
+                return self._one("edges", self._partners(files, anchor or taken[0]))
+        return self._one("edges", [f for f in self._holding("split") if is_text(f)])
 
     def _named_features(self) -> Path | None:
         return None if self._options.features_file == "none" else self._given("features")
@@ -163,7 +164,7 @@ class Folder:
         if len(tables) == 1 < len(candidates) and not (nodes or spare or self._labelled(tables[0])):
             # Beside a label file, a node table with no labels holds the features.
             candidates, spare = [f for f in candidates if f not in tables], tables
-        if not (nodes or candidates) and self._options.labelled:
+        if not (nodes or candidates):
             candidates = [
                 f for f in spare if is_table(f) and re.search("node|vert", f.name.lower())
             ]

@@ -1,6 +1,7 @@
 """Labels as files hold them → class numbers."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 
 import numpy as np
@@ -47,14 +48,14 @@ def _sentinels(values: np.ndarray) -> np.ndarray:
 
 
 def _is_histogram(counts: np.ndarray) -> bool:
-    """Whether the counts rise to one peak and then die away, apart from noise."""
+    """Whether the counts rise to one peak and then die away to nearly none, apart from noise."""
     peak = int(counts.argmax())
     smooth = np.concatenate(
         [np.maximum.accumulate(counts[:peak]), np.minimum.accumulate(counts[peak:])]
     )
     fits = (abs(counts - smooth) <= 3 * np.sqrt(np.maximum(counts, smooth))).all()
     steps = np.count_nonzero(counts >= counts[peak] / 10)
-    return bool(fits and steps > 3 and counts[-2:].sum() <= counts[peak] / 5)
+    return bool(fits and steps > 3 and counts[-3:].min() < min(SPLITTABLE, counts[peak] / 5))
 
 
 def _measurement(values: np.ndarray) -> str | None:
@@ -91,7 +92,8 @@ def _essence(label: str) -> object:
     """What is left without case, spacing, punctuation between words, and the order of a set."""
     if not np.isnan(value := number(label)):
         return value
-    parts = re.split(r"[;|,]|^:|(?<=\w):(?=\w)", label.lower().strip("[]"))
+    text = unicodedata.normalize("NFKC", label).lower().strip("[]")
+    parts = re.split(r"[;|,]|^:|(?<=\w):(?=\w)", text)
     return frozenset(re.sub(r"""[\s_.'"]|(?<=\w)-(?=\w)""", "", part) for part in parts) - {""}
 
 

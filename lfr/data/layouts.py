@@ -156,7 +156,14 @@ def _in_folder(path: Path, options: TableOptions) -> Found:
     else:
         found = _from_files(chosen, edges, options)
     if chosen.features:
-        add_features(found, chosen.features, options)
+        try:
+            add_features(found, chosen.features, options)
+        except InputError as error:
+            if isinstance(error, Unsettled) or options.features_file or found.features is None:
+                raise
+            # Beside nodes that have features, it is likelier a description of them.
+            found.notes.append(str(error))
+            chosen.features = None
     # Positions in a split's arrays mean nothing for nodes that go by their ids.
     by_position = found.node_ids is None and not (found.splits or options.random_split)
     chosen.split = [file for file in chosen.split if by_position and is_arrays(file)]

@@ -8,7 +8,8 @@ from lfr.data.options import TableOptions
 
 #: What a cell shows of its table's decimal mark. `1.860` and `1,860` could each be read both ways.
 NOTHING, POINT, COMMA, EITHER_POINT, EITHER_COMMA = range(5)
-MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "none", "null", "?", "-")
+MISSING: tuple[str, ...] = ("", "na", "n/a", "#n/a", "<na>", "nan", "none", "null", "?", "-")
+MISSING += ("#div/0!", "#value!", "#num!", "#ref!")  # Excel's errors
 _EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _WRITTEN = re.compile(
     r"(?P<whole>[+-]?(?:\d*|[1-9]\d{0,2}(?P<gap>[.,\s'’])\d{3}(?:(?P=gap)\d{3})*))"

@@ -117,7 +117,7 @@ def read_data(
     what would stop a training becomes a doubt.
     """
     held = attributes(data, source)
-    trusted = tuple(map(str, held.pop("trusted_columns", ())))
+    trusted = tuple(held.pop("trusted_columns", ()))
     options = (options or TableOptions()).model_copy(update={"trusted_columns": trusted})
     try:
         arrays = Named(held, source, (*FIELDS, "adj_t", "adj"), in_memory=True)

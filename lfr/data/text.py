@@ -79,10 +79,10 @@ def utf8(path: Path, encoding: str = ANY_USUAL_ENCODING) -> bytes:
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"Cannot read {path}: {error}. Check the file.") from error
     allowed = _EXCELS_ENCODINGS if encoding == ANY_USUAL_ENCODING else [encoding]
-    # No text is too unlike prose: a table of ids and numbers is none.
-    text = from_bytes(
-        content, cp_isolation=allowed, threshold=99, preemptive_behaviour=False
-    ).best()
+    # A table is unlike prose, so how natural the text looks must not count: nearly any bytes are
+    # valid Windows-1252, which therefore comes last.
+    valid = from_bytes(content, cp_isolation=allowed, threshold=99, preemptive_behaviour=False)
+    text = min(valid, key=lambda match: match.encoding == "cp1252", default=None)
     if text is None:
         raise InputError(
             f"Cannot read {path} as {' or '.join(allowed)}. Save it as CSV UTF-8, or name its "

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from lfr.core.errors import InputError
 from lfr.data.cleaning import Found, Reading, Use, checked
 from lfr.data.limits import check_size
-from lfr.data.options import TableOptions, listed, short
+from lfr.data.options import TableOptions, Unsettled, listed, short
 from lfr.data.text import utf8
 
 INDICATOR = "_graph_indicator.txt"
@@ -106,14 +106,14 @@ def _one_hot(column: pd.Series) -> sp.csr_array:
     return sp.csr_array((np.ones(len(codes)), (np.arange(len(codes)), codes)))
 
 
-def collection(
+def _checked_collection(
     source: str,
     edges: np.ndarray,
     features: sp.csr_array | None,
     members: np.ndarray,
     labels: np.ndarray,
     options: TableOptions,
-    use: Use = "training",
+    use: Use,
 ) -> Reading:
     """From `edges` [M, 2], each node's graph [N] and each graph's label [G]."""
     size, order = len(members), np.argsort(members, kind="stable")
@@ -122,12 +122,31 @@ def collection(
     x = np.ones((size, 1)) if features is None else features[order]
     found = Found(source, entries, x, labels[members[order]], order + 1)
     found.place = lambda node: f"{source}, graph {members[order[node]] + 1}"
+    found.graph_starts = np.searchsorted(members[order], np.arange(len(labels)))
     found.notes.append(f"{source}: a collection of {len(labels)} graphs")
     # Collections often have the classes -1 and 1.
     options = options.model_copy(update={"unlabelled": options.unlabelled or (), "labelled": True})
     reading = checked(found, options, use)
     graph = replace(reading.graph, members=members[order], has_features=features is not None)
     return replace(reading, graph=graph)
+
+
+def collection(
+    source: str,
+    edges: np.ndarray,
+    features: sp.csr_array | None,
+    members: np.ndarray,
+    labels: np.ndarray,
+    options: TableOptions,
+    *,
+    training: bool = True,
+) -> Reading:
+    """A caller's graphs, under the rules of `read_data`."""
+    use: Use = "training" if training else "audit"
+    try:
+        return _checked_collection(source, edges, features, members, labels, options, use)
+    except Unsettled as question:
+        raise InputError(question.in_python) from None
 
 
 def read_tu(path: Path, options: TableOptions, *, published: bool = False) -> Reading:
@@ -159,7 +178,7 @@ def read_tu(path: Path, options: TableOptions, *, published: bool = False) -> Re
         parts += [_one_hot(column) for _, column in files.categories("node_labels", size).items()]
     features = sp.hstack(parts, format="csr") if parts else None
     use: Use = "published" if published else "training"
-    reading = collection(str(prefix), edges, features, members, labels, options, use)
+    reading = _checked_collection(str(prefix), edges, features, members, labels, options, use)
     others = [f for f in prefix.parent.iterdir() if f.name.startswith(f"{prefix.name}_")]
     if unused := sorted(file.name for file in others if file not in files.used):
         reading.notes.append(f"{prefix}: left unused: {listed(unused, 100)}")

@@ -3,13 +3,16 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse as sp
 import torch
 from torch_geometric.data import Data
 
 from lfr.core.errors import InputError
 from lfr.data import Demo, Files
 from lfr.data.numerals import number
+from lfr.data.options import TableOptions
 from lfr.data.tensors import read_data
+from lfr.data.tu import collection
 from tests.data.commands import advised, alternatives, following_advice
 from tests.helpers import dense, run
 
@@ -50,7 +53,7 @@ def data_with(*columns, **more):
 LEAKS = {
     "code": [Y],
     "other_code": [np.array([7, 300, 2, 11])[Y]],
-    "one_hot": [Y == c for c in range(4)],
+    "one_hot": [c == Y for c in range(4)],
     "one_class": [Y == 2],
     "class_mean": [np.array([0.31, 0.12, 0.57, 0.2])[Y]],
     "finer": [3 * Y + drawn().integers(3, size=SIZE)],
@@ -81,7 +84,7 @@ def test_a_copy_of_the_label_is_no_feature(tmp_path, kind):
 
 def test_strong_features_are_no_leak():
     noise = drawn().normal(size=(5, SIZE))
-    columns = [Y + noise[0], *((Y == c) + 0.3 * noise[c + 1] for c in range(4))]
+    columns = [Y + noise[0], *((c == Y) + 0.3 * noise[c + 1] for c in range(4))]
     columns.append((Y == 0) & (noise[0] > -0.5))
     assert read_data(data_with(*columns), "data").graph.origin.doubts == ()
 
@@ -171,6 +174,25 @@ def test_a_measurement_is_cut_into_classes(tmp_path, values):
 def test_numbered_classes_are_no_measurement(classes):
     y = torch.tensor(drawn().permutation(np.resize(classes, SIZE)))
     assert read_data(data_with(y=y), "data").graph.num_classes == len(classes)
+
+
+def test_classes_numbered_by_their_size_are_no_count():
+    y = torch.arange(8).repeat_interleave(torch.tensor([60, 35, 20, 12, 9, 6, 4, 4]))
+    assert read_data(data_with(y=y), "data").graph.num_classes == 8
+
+
+def test_in_a_collection_each_graph_counts_once():
+    members, labels = np.arange(400) // 10, np.arange(40) % 2
+    edges = np.column_stack([np.arange(0, 400, 2), np.arange(1, 400, 2)])
+
+    def read(of_graphs, **options):
+        x = sp.csr_array(of_graphs[members, None])
+        return collection("data", edges, x, members, labels, TableOptions(), **options).graph
+
+    assert read(drawn().random(40)).origin.doubts == ()
+    with pytest.raises(InputError, match=r"Drop the columns \[0\] of x\.$"):
+        read(labels)
+    assert "label away" in read(1e9 * labels, training=False).origin.doubts[0]
 
 
 @pytest.mark.parametrize("twin", ["A B", "a_b", "ab", "a-b"])

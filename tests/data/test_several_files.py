@@ -182,6 +182,23 @@ def test_workbooks_with_titles_and_other_sheets(tmp_path, places):
         assert graph.features.toarray() == pytest.approx(nodes.iloc[:, 2:].to_numpy())
 
 
+def test_other_files_beside_two_tables_change_nothing(tmp_path, caplog):
+    folder = edited(tmp_path, str)
+    (folder / "features.csv").write_text("column,meaning\ncell,a count\nnovelty,a score\n")
+    for name in ("poisoned_adj.npz", "targets.npy", "source.xlsx"):
+        (folder / name).write_text("not read")
+    assert Files(path=folder).load().digest == Files(path=SAMPLE).load().digest
+    (folder / "edges.csv").rename(folder / "citations.csv")
+    assert Files(path=folder).load().digest == Files(path=SAMPLE).load().digest
+    assert "'features.csv', 'poisoned_adj.npz', 'source.xlsx', 'targets.npy' are" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["喘拒辉炕喘拒辉", "Ã§µ±", "🙂", "젬도벰"])
+def test_utf8_is_never_taken_for_another_encoding(tmp_path, name):
+    folder = edited(tmp_path, lambda text: text.replace("physics", name))
+    assert Files(path=folder).load().class_names[-1] == name
+
+
 def test_another_encoding_can_be_named(tmp_path):
     folder = edited(tmp_path, lambda text: text.replace("physics", "физика"), encoding="cp1251")
     assert Files(path=folder, encoding="cp1251").load().class_names[-1] == "физика"
