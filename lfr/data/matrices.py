@@ -1,5 +1,6 @@
 """Files of arrays, from NumPy, SciPy, torch and MATLAB. Nothing in them is ever unpickled."""
 
+import io
 import math
 import zipfile
 import zlib
@@ -21,6 +22,7 @@ from lfr.data.named import CSR_PARTS, Named
 from lfr.data.options import TableOptions, listed, short
 from lfr.data.splits import PART_NAME
 from lfr.data.tensors import FIELDS, load_tensors
+from lfr.data.text import utf8
 
 #: The names of Nettack's and DeepRobust's format.
 NATIVE = ("adj", "attr_matrix", "attr", "labels")
@@ -88,10 +90,12 @@ def _read_npy(path: Path) -> np.ndarray:
 
 
 def _read_mtx(path: Path) -> Any:
+    # SciPy's parser reads past a last line with no end, or past a NUL, and crashes the process.
+    content = utf8(path).replace(b"\0", b"?") + b"\n"
     try:
-        rows, width, count, *_ = scipy.io.mminfo(path)
+        rows, width, count, *_ = scipy.io.mminfo(io.BytesIO(content))
         check_size(path, nodes=max(rows, width), unpacked_bytes=8 * count)
-        return scipy.io.mmread(path)
+        return scipy.io.mmread(io.BytesIO(content))
     except InputError:
         raise
     except (OSError, ValueError, OverflowError, RuntimeError) as error:

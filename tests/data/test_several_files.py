@@ -146,6 +146,12 @@ def test_a_damaged_file_is_named(tmp_path, name, content):
         Files(path=tmp_path / name).load()
 
 
+def test_a_matrix_market_file_that_is_cut_off(tmp_path):
+    (tmp_path / "g.mtx").write_text("%%MatrixMarket matrix array real general\n3 3\n1\n0,,")
+    with pytest.raises(InputError, match="Cannot read"):
+        Files(path=tmp_path / "g.mtx", labelled=False).load()
+
+
 def test_a_matrix_market_file_over_the_node_limit(tmp_path):
     header = "%%MatrixMarket matrix coordinate pattern general\n"
     (tmp_path / "g.mtx").write_text(f"{header}9000000 9000000 1\n1 2\n")
