@@ -36,7 +36,7 @@ from lfr.adapters.problems import question_of
 from lfr.adapters.victim import ModelVictim, Train, adapted
 from lfr.adapters.wrappers import copy_weights
 from lfr.attacks import Attack, GlobalAttack, NoAttack, TargetedAttack
-from lfr.attacks.base import RatedAttack
+from lfr.attacks.base import RatedAttack, SurrogateAttack
 from lfr.core.errors import InputError
 from lfr.core.graph import Graph
 from lfr.core.metrics import Metric, chosen_metric
@@ -186,7 +186,8 @@ def attack(
         metric: See the module.
         prepare: See the module. The copy has been through it.
     """
-    given = InputGraph(data, split_seed, training=model is None, prepare=prepare)
+    trains = isinstance(method, SurrogateAttack) or (model is None and bool(method.victim))
+    given = InputGraph(data, split_seed, training=trains, prepare=prepare)
     if not prepare and (stale := surely_derived(given.data)):
         raise needs_prepare(stale[0], surely=True)
     method.check(given.graph)

@@ -5,6 +5,7 @@ import shlex
 import pytest
 import torch
 from torch_geometric import nn as pyg
+from torch_geometric import seed_everything
 from torch_geometric.data import Data
 
 from lfr import api
@@ -96,10 +97,15 @@ def blocks(page, language):
 
 
 def test_the_docs_python_example():
+    seed_everything(0)
     names = {}
-    exec(blocks("api.md", "python")[0], names)
-    assert 0 <= names["result"].test_accuracy <= 1
-    assert len(names["poisoned"].flips)
+    exec("\n".join(blocks("api.md", "python")), names)
+    result, poisoned, audit = names["result"], names["poisoned"], names["audit"]
+    right = result.model(poisoned.x, poisoned.edge_index).argmax(1) == poisoned.y
+    assert result.test_accuracy == pytest.approx(right.double().mean(), abs=0.15)
+    assert result.test_accuracy > 0.45
+    assert len(poisoned.flips) == int(0.02 * names["data"].num_edges / 2)
+    assert audit.attacked(0.05).edge_weight.max() <= 0.5
 
 
 @pytest.mark.parametrize(("page", "rows"), [("data.md", 4), ("extending.md", 2)])

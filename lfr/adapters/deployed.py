@@ -201,7 +201,7 @@ class Defended(nn.Module):
             network = PyGNetwork(adapter, 0, on_sample=True)
         graph = replace(graph.subgraph(order), labels=labels, origin=None)
         options = {"seed": recipe["seed"], "device": device, "metric": self.metric}
-        task = Task([graph], parts[0], parts[1], backbone, **options)
+        task = Task([graph], parts[0], parts[1], backbone, all_rows=True, **options)
         logits = recipe.get("logits", torch.zeros(1, graph.num_nodes, len(self.classes)))
         channel = Channel(network, _Learned(recipe["operator"]))
         fit = Fit(logits, [float("nan")], channel, {}, None, recipe["trainings"])

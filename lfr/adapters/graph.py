@@ -48,7 +48,7 @@ class InputGraph:
             held["edge_index"] = from_matrix
         partial = not training and not {"train_mask", "val_mask"} <= {*held}
         partial = partial and bool({"train_mask", "test_mask"} & {*held})
-        reading = read_data(held, "data", TableOptions(random_split=partial))
+        reading = read_data(held, "data", TableOptions(random_split=partial), training=training)
         self.graph, self.changed = reading.reported(), reading.changed
         assert self.graph.origin
         origin = self.graph.origin

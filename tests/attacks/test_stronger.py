@@ -161,8 +161,8 @@ def test_tuning_is_no_way_out_of_meta_pgd(larger):
     victim = victim_of(larger, SeesOneHalf(), backbone)
     aimed_at_one = assess(victim_of(larger, victim.settled_defense(), backbone), attack)
     fled = victim.refit(aimed_at_one.attacked.flips[0])
-    assert victim.accuracy(fled.logits) > aimed_at_one.accuracy + 0.1
-    assert assess(victim, attack).accuracy < victim.accuracy(fled.logits) - 0.05
+    assert victim.question.score(fled.logits) > aimed_at_one.accuracy + 0.1
+    assert assess(victim, attack).accuracy < victim.question.score(fled.logits) - 0.05
 
 
 def test_meta_pgd_does_not_train_the_chosen_candidate_again(graph, monkeypatch):
@@ -252,7 +252,7 @@ def test_a_few_flips_collapse_svd_on_cora(real):
         assess(victim, Collapse(rate=0.02)).accuracy
         < 0.4
         < 0.7
-        < victim.accuracy(victim.clean_logits())
+        < victim.question.score(victim.clean_logits())
     )
 
 

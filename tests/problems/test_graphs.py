@@ -36,7 +36,7 @@ THIRDS = GraphProblem(train_share=0.4, val_share=0.2)
 
 @pytest.fixture(scope="module")
 def question():
-    return question_of(small_graphs(), THIRDS, 0)
+    return question_of(small_graphs(), THIRDS, "auto", 0)[0]
 
 
 def victim_of(question, backbone=SMALL):
@@ -66,7 +66,7 @@ def test_a_graph_in_the_batch_gets_what_it_gets_alone(backbone):
     graphs = small_graphs()
     for graph in graphs:  # so that no two nodes tie in a pooling
         graph.x = torch.rand(graph.num_nodes, 2, generator=torch.manual_seed(graph.num_edges))
-    question = question_of(graphs, THIRDS, 0)
+    question = question_of(graphs, THIRDS, "auto", 0)[0]
     task = question.task(backbone)
     network, graph = task.network(), task.graphs[0]
     together = network(Features(graph.features, 1, CPU), task.propagation())
@@ -166,7 +166,7 @@ def test_ties_in_a_pooling_do_not_condemn_a_relaxation():
     ring = torch.stack([torch.arange(8), torch.arange(8).roll(1)])
     both_ways = torch.cat([ring, ring.flip(0)], 1)
     rings = [Data(torch.eye(2)[[n % 2] * 8], both_ways, y=torch.tensor([n % 2])) for n in range(30)]
-    question = question_of(rings, THIRDS, 0)
+    question = question_of(rings, THIRDS, "auto", 0)[0]
     graph, task = question.graph, question.task(GraphUNet(hidden=8, epochs=30))
     close, wrong = (
         DefendedVictim(graph, question.split, Rounding(error=error), task, question=question)

@@ -100,7 +100,7 @@ def test_a_gradient_attack_beats_random_flips(kind):
     victim = victim_of(posed(random_graph(0, nodes=150, degree=8, classes=6, density=0.3)))
     result = assess(victim, kind(mode="evasion", epochs=15, block_size=2000))
     flips = assess(victim, RandomFlips()).attacked.flips[0]
-    assert result.accuracy < victim.accuracy(victim.predict(flips).logits) - 0.1
+    assert result.accuracy < victim.question.score(victim.predict(flips).logits) - 0.1
 
 
 class Cheat(GlobalAttack):
