@@ -44,7 +44,8 @@ def _collection(graphs: Any) -> Graph:
     x = sp.vstack(features, format="csr") if features else None
     members = np.repeat(np.arange(len(labels)), np.diff(sizes))
     whole = np.concatenate(edges)
-    return collection("data", whole, x, members, np.array(labels), TableOptions()).reported()
+    options = TableOptions(trusted_columns=tuple(getattr(data, "trusted_columns", ())))
+    return collection("data", whole, x, members, np.array(labels), options).reported()
 
 
 def question_of(

@@ -132,10 +132,9 @@ class _Columns:
     def _trust(self, columns: list[int]) -> tuple[str, str]:
         """How to keep them as they are: on the command line, and in Python."""
         names = (*self._options.trusted_columns, *self.names(columns))
-        in_python = f"To use it as it is, set data.trusted_columns = {list(names)}."
         return (
             f"To use it as it is, set {override('dataset.trusted_columns', names)}.",
-            in_python if self._found.graph_starts is None else "",
+            f"To use it as it is, set data.trusted_columns = {list(names)}.",
         )
 
     def fill(self) -> None:

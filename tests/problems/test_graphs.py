@@ -166,6 +166,8 @@ def test_ties_in_a_pooling_do_not_condemn_a_relaxation():
     ring = torch.stack([torch.arange(8), torch.arange(8).roll(1)])
     both_ways = torch.cat([ring, ring.flip(0)], 1)
     rings = [Data(torch.eye(2)[[n % 2] * 8], both_ways, y=torch.tensor([n % 2])) for n in range(30)]
+    for ring in rings:
+        ring.trusted_columns = ["feature_0", "feature_1"]
     question = question_of(rings, THIRDS, "auto", 0)[0]
     graph, task = question.graph, question.task(GraphUNet(hidden=8, epochs=30))
     close, wrong = (
