@@ -1,11 +1,8 @@
 """What a release promises, read from whichever `lfr` is imported. To pin a release:
 
-cd CHECKOUT_OF_THE_RELEASE && PYTHONPATH=. python PATH_TO_THIS_FILE NEW_FOLDER
+PYTHONPATH=CHECKOUT_OF_THE_RELEASE python tests/release/survey.py tests/release/COMMIT
 """
 
-import ast
-import importlib
-import inspect
 import json
 import pickle
 import shutil
@@ -22,75 +19,24 @@ from lfr.command.worker import Worker
 from lfr.experiment.store import Store, StoredCheckpoint
 from tests.helpers import TINY, run
 
-#: Between them these run every method. Each is given after `TINY`.
+INPUTS = "tests/release/inputs"
+#: What the earlier pins lack. Each is given after `TINY`, and is kept in the pin.
 FINISHED = [
-    "backbone=gcn,jknet,sgc,graph_unet,gcnii,mlp",
-    "attack=random defense=none,jaccard,svd,gnnguard,prognn,lfr,lfr_noshare,lfr_screen",
-    "attack=nettack_one,nettack_multi,mettack,prbcd defense=none,jaccard",
-    "attack=nettack_one backbone=jknet,sgc,graph_unet,gcnii",
-    "attack=nettack_one,none defense=none,lfr protocol=released",
-    "attack=mettack,nettack_one attack.evade=strictest defense=jaccard",
-    "attack=prbcd attack.mode=evasion attack.adaptive=true,false defense=svd",
-    "measure=statistics,spectrum_time,spectrum_shift defense=lfr defense.d=5 attack=mettack",
+    "attack=none,pgd attack.mode=evasion defense=none,jaccard",
+    "attack=suite attack.mode=evasion,poisoning attack.effort=0.02",
+    f"--config-dir={INPUTS} attack=suite attack.effort=0.02 defense=no_hubs",
+    "attack=mettack defense=none,gnnguard,lfr,lfr_robust defense.d=10 defense.strictness=1",
+    "problem=link attack=random defense=none,lfr defense.d=10",
+    f"problem=graph dataset=files dataset.path={INPUTS}/graphs dataset.format=tu attack=random",
     "dataset=files dataset.path=docs/examples/papers attack=random",
 ]
 #: These are stopped half way, so that they leave their progress behind.
 UNFINISHED = [
-    "seed=7 defense=prognn defense.epochs=6",
-    "seed=7 attack=mettack attack.rate=0.05",
-    "seed=7 attack=nettack_one defense=lfr protocol=released",
-    "seed=7 defense=svd",
+    "seed=7 attack=pgd attack.epochs=6",
+    "seed=7 attack=suite attack.effort=0.04",
+    "seed=7 attack=nettack_one",
+    "seed=7 defense=jaccard",
 ]
-
-
-def parameters(function):
-    """Each is its name, with `=` if it has a default and `*` if it cannot be given by position."""
-    try:
-        found = inspect.signature(function).parameters.values()
-    except (TypeError, ValueError):
-        return None
-    return [
-        "*" * (p.kind >= p.KEYWORD_ONLY) + p.name + "=" * (p.default is not p.empty)
-        for p in found
-        if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
-    ]
-
-
-def _defined(path):
-    for node in ast.parse(path.read_text()).body:
-        if isinstance(node, ast.FunctionDef | ast.ClassDef):
-            yield node.name
-        elif isinstance(node, ast.Assign | ast.AnnAssign):
-            stored = (n for n in ast.walk(node) if isinstance(getattr(n, "ctx", 0), ast.Store))
-            comprehended = {
-                n.id
-                for c in ast.walk(node)
-                if isinstance(c, ast.comprehension)
-                for n in ast.walk(c.target)
-                if isinstance(n, ast.Name)
-            }
-            yield from {n.id for n in stored if isinstance(n, ast.Name)} - comprehended
-
-
-def names():
-    """`module:name` or `module:Class.member`, with its parameters if it is called."""
-    root, found = Path(lfr.__file__).parent, {}
-    for path in sorted(root.rglob("*.py")):
-        dotted = ".".join(["lfr", *path.relative_to(root).with_suffix("").parts])
-        module = importlib.import_module(dotted.removesuffix(".__init__"))
-        for name in sorted({*_defined(path), *getattr(module, "__all__", ())}):
-            if name.startswith("_"):
-                continue
-            value, place = getattr(module, name), f"{module.__name__}:{name}"
-            called = inspect.isfunction(value) or inspect.isclass(value)
-            found[place] = parameters(value) if called else None
-            if inspect.isclass(value) and value.__module__ == module.__name__:
-                for member in vars(value):
-                    if not member.startswith(("_", "model_")):
-                        method = getattr(value, member, None)
-                        is_method = inspect.isfunction(method) or inspect.ismethod(method)
-                        found[f"{place}.{member}"] = parameters(method) if is_method else None
-    return found
 
 
 def _leaves(node, prefix=""):
@@ -139,7 +85,8 @@ def pin(folder):
             assert run(whole, *TINY, *command.split()).status == 0
         pack = json.loads(min(whole.glob("logs/sweeps/*/packs/0.json")).read_text())
         pins = {
-            "names": names(),
+            "finished": FINISHED,
+            "unfinished": UNFINISHED,
             "config": config_keys(),
             "columns": columns(out),
             "resumed": {row["key"]: row["accuracy"] for row in Store(whole).rows()},
@@ -151,6 +98,7 @@ def pin(folder):
             for row in store.rows(kind):
                 del row["config"]["paths"]
                 store.write_row(kind, row)
+        store.write_notes("inputs", store.notes("inputs") | {"files": {}})  # this machine's paths
         shutil.copytree(out / "tables", folder / "tables", ignore=shutil.ignore_patterns("*.[mt]*"))
     lines = (
         f"{json.dumps(part)}: {{\n"

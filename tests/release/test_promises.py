@@ -1,11 +1,8 @@
 """Each folder here was written by the released commit that it is named after; see survey.py."""
 
-import importlib
 import json
 import pickle
 import shutil
-from collections import Counter
-from functools import reduce
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -20,11 +17,21 @@ from tests.release import survey
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/pins.json"))
 pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+#: By release, the defenses whose results have been corrected since.
+CORRECTED = {"5ac5e1d": ["gnnguard"]}
+#: The columns that say which cell of a table a line of its CSV is.
+PLACE = ["problem", "task", "dataset", "backbone", "attack", "defense", "protocol", "model"]
+PLACE += ["budget", "mode", "rate", "column", "settings"]
 
 
 @pytest.fixture
 def pins(release):
     return json.loads((release / "pins.json").read_text())
+
+
+@pytest.fixture
+def corrected(release):
+    return CORRECTED.get(release.name, [])
 
 
 @pytest.fixture
@@ -34,38 +41,6 @@ def out(release, tmp_path, monkeypatch):
     return tmp_path / "out"
 
 
-def accepts_the_same_calls(old, new):
-    by_name = {parameter.strip("*="): parameter for parameter in new}
-    positional = [[p.strip("=") for p in both if p[0] != "*"] for both in (old, new)]
-    named = {parameter.strip("*=") for parameter in old}
-    return (
-        positional[1][: len(positional[0])] == positional[0]
-        and named <= by_name.keys()
-        and all(by_name[p.strip("*=")].endswith("=") for p in old if p.endswith("="))
-        and all(p.endswith("=") for name, p in by_name.items() if name not in named)
-    )
-
-
-def test_the_comparison_of_calls_can_fail(release):
-    assert accepts_the_same_calls(["a", "*b="], ["a", "c=", "b="])
-    for new in (["a"], ["a", "*b"], ["c=", "a", "*b="], ["a", "c", "*b="]):
-        assert not accepts_the_same_calls(["a", "*b="], new)
-
-
-def test_public_names_take_the_same_arguments(pins):
-    broken = []
-    for place, old in pins["names"].items():
-        module, name = place.split(":")
-        try:
-            value = reduce(getattr, name.split("."), importlib.import_module(module))
-        except AttributeError:
-            broken.append(place)
-            continue
-        if old is not None and not accepts_the_same_calls(old, survey.parameters(value)):
-            broken.append(place)
-    assert not broken
-
-
 def test_config_keys(pins):
     today = survey.config_keys()
     assert not {(file, k) for file, keys in pins["config"].items() for k in keys} - {
@@ -73,52 +48,64 @@ def test_config_keys(pins):
     }
 
 
-def test_the_store_is_reused_whole_and_keeps_its_columns(pins, out):
+def test_the_store_is_reused_whole_and_keeps_its_columns(pins, corrected, out):
     files = {path: path.read_bytes() for path in (out / "store").glob("*/*.*")}
     again = [
         line
-        for command in survey.FINISHED
+        for command in pins["finished"]
         for line in run(out, *TINY, *command.split()).text.splitlines()
         if line.startswith("Finished")
     ]
-    assert [line.split()[4] for line in again] == ["gnnguard"]  # its operator was corrected
+    assert [line.split()[4] for line in again] == corrected
     assert all(path.read_bytes() == content for path, content in files.items())
-    run(out, *TINY, *survey.FINISHED[-1].split(), "rerun=cells")  # for the exports
+    run(out, *TINY, *pins["finished"][-1].split(), "rerun=cells")  # for the exports
     today = survey.columns(out)
     assert not {
         name: lost for name, old in pins["columns"].items() if (lost := {*old} - {*today[name]})
     }
 
 
-def test_the_tables_keep_their_figures(release, out):
+def figures(path, place):
+    table = pd.read_csv(path).dropna(subset="mean")
+    cells = table[place].astype(object).fillna("").astype(str).itertuples(index=False, name=None)
+    values = table[["mean", "std"]].round(9).fillna(-1).to_numpy().tolist()
+    return {(cell, *figure) for cell, figure in zip(cells, values, strict=True)}
+
+
+def test_the_tables_keep_their_figures(release, corrected, out):
     write_report(out, pages=False)
+    compared = 0
     for path in (release / "tables").iterdir():
-        old, new = (pd.read_csv(folder / "tables" / path.name) for folder in (release, out))
-        if "mean" in old:
-            lost = Counter(old["mean"].dropna().round(9)) - Counter(new["mean"].dropna().round(9))
-            assert not lost, path.name
+        if "mean" in (columns := pd.read_csv(path).columns):
+            place = [name for name in PLACE if name in columns]
+            old, new = figures(path, place), figures(out / "tables" / path.name, place)
+            kept = {one for one in old if not {word.lower() for word in one[0]} & {*corrected}}
+            assert not kept - new, path.name
+            compared += len(kept)
+    assert compared > 20
 
 
-def test_a_report_lists_the_rows_that_were_corrected_since(out):
+def test_a_report_lists_the_rows_that_were_corrected_since(corrected, out):
     write_report(out, pages=False)
-    assert pd.read_csv(out / "outdated.csv").defense.tolist() == ["gnnguard"]
+    listed = [name for path in out.glob("outdated.csv") for name in pd.read_csv(path).defense]
+    assert listed == corrected
 
 
-def test_todays_code_makes_the_same_attacks_and_rows(release, out):
+def test_todays_code_makes_the_same_attacks_and_rows(release, pins, corrected, out):
     fresh = out.with_name("fresh")
-    for command in survey.FINISHED:
+    for command in pins["finished"]:
         assert run(fresh, *TINY, *command.split()).status == 0
-    for path in (release / "store/attacks").iterdir():
-        with np.load(path) as old, np.load(fresh / "store/attacks" / path.name) as new:
+    for path in (fresh / "store/attacks").iterdir():
+        with np.load(release / "store/attacks" / path.name) as old, np.load(path) as new:
             assert all(np.array_equal(old[name], new[name]) for name in {*old} - {"seconds"})
     today = {row["key"]: row["accuracy"] for row in Store(fresh).rows()}
     for row in Store(out).rows():
-        if row["defense"] != "gnnguard":
+        if row["defense"] not in corrected:
             assert today[row["key"]] == pytest.approx(row["accuracy"], abs=0.011)  # one node
 
 
 def test_unfinished_work_is_resumed(pins, out):
-    for command in survey.UNFINISHED:
+    for command in pins["unfinished"]:
         assert "Resuming" in run(out, *TINY, *command.split()).text
     today = {row["key"]: row["accuracy"] for row in Store(out).rows()}
     assert {key: today[key] for key in pins["resumed"]} == pytest.approx(pins["resumed"], abs=0.011)

@@ -1,0 +1,3 @@
+name: no_hubs
+_target_: pinned_defense.NoHubs
+max_degree: 10
