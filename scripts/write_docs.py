@@ -11,6 +11,7 @@ from typing import Any
 import pandas as pd
 
 from lfr.report import paper
+from lfr.report.doubts import MARK
 from lfr.runtime.files import write_text
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -19,7 +20,7 @@ BLOCK = re.compile(r"(<!-- reference: (\w+) -->\n).*?(<!-- end -->)", re.S)
 
 
 def _csv(name: str) -> pd.DataFrame:
-    words = ("settings", "reason", "left_out", "population")
+    words = ("settings", "reason", "left_out", "population", "doubts")
     table = pd.read_csv(REFERENCE / f"tables/{name}.csv", dtype=dict.fromkeys(words, str))
     return table.fillna({word: "" for word in words if word in table})
 
@@ -110,13 +111,14 @@ PUBLISHED = {
 
 
 def _leaderboard(dataset: str, published: dict[tuple[str, str], str]) -> str:
-    rows = _csv("leaderboard").query("settings == '' and rate != 0.05")
+    rows = _csv("leaderboard").query("metric == 'accuracy' and settings == '' and rate != 0.05")
     rows = rows[rows.dataset == dataset]
 
     def cell(row: dict[Any, Any]) -> str:
         if row["status"] != "ok":
             return str(row["status"])
-        return f"{row['mean']:.3f}" + f" ({row['splits']})" * (row["splits"] != 3)
+        figure = f"{row['mean']:.3f}{MARK if row['doubts'] else ''}"
+        return figure if row["splits"] == 3 else f"{figure} ({row['splits']})"
 
     lines = [
         [

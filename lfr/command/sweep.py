@@ -22,7 +22,7 @@ from lfr.command.worker import show_log
 from lfr.core.errors import InputError
 from lfr.experiment.cell import Cell
 from lfr.experiment.exports import export_folder
-from lfr.experiment.inputs import note_inputs
+from lfr.experiment.inputs import data_doubts, note_inputs
 from lfr.experiment.runner import log_path
 from lfr.experiment.status import describe_size, describe_status
 from lfr.experiment.store import Store
@@ -96,7 +96,8 @@ def _run(context: HydraContext, config: DictConfig, named: Sequence[Cell]) -> No
     except KeyboardInterrupt:
         _report(named, pages=False)
         raise
-    print(summary([launch.rows[cell] for cell in cells if cell in launch.rows]))
+    # A stored row may be from before its data was doubted.
+    print(summary([launch.rows[c] | {"doubts": data_doubts(c)} for c in cells if c in launch.rows]))
     if any(cell.names["dataset"] == "demo" for cell in cells):
         print("demo is a synthetic graph: its numbers say nothing about real data.")
     failed = {cell: row for cell, row in launch.rows.items() if row["status"] == "failed"}

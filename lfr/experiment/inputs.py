@@ -17,7 +17,7 @@ from lfr.data.text import is_text
 from lfr.experiment.cell import Cell
 from lfr.experiment.schema import CARD, DIVIDING
 from lfr.experiment.sources import source_files
-from lfr.experiment.store import Row, Store
+from lfr.experiment.store import Row, Store, key_of
 
 log = logging.getLogger(__name__)
 
@@ -75,23 +75,35 @@ class _Slots:
             code = row.get("sources", {}).get(group, "")
             yield (_method(row, group), "{}"), f"{row['method_versions'][group]} {code}"
             if group == "attack" and (flips := file_flips(row)):
-                yield (f"flips {data}", parts[group]), flips
+                # The flips' key covers the metric, so one metric must not displace another.
+                owner = f"flips {data} {row.get('metric', 'accuracy')}".removesuffix(" accuracy")
+                yield (owner, parts[group]), flips
             elif code and "identity" in row:  # a plug-in may hash files of its own
                 yield (f"{_method(row, group)} {code}", parts[group]), row["identity"][group]
 
 
-def _stamps(cell: Cell) -> Iterator[tuple[str, int]]:
-    for group in cell.names:
-        part = getattr(cell, group)
-        paths = [value.expanduser() for _, value in part if isinstance(value, Path)]
-        for path in (*paths, *source_files(part.__class__)):
-            for file in sorted(filter(is_text, path.rglob("*.*"))) if path.is_dir() else [path]:
-                if file.exists():
-                    yield str(file.absolute()), file.stat().st_mtime_ns
+def _reader(row: Row, group: str) -> str:
+    """One of a row's choices, with the settings that name its files."""
+    own = {key: value for key, value in row["settings"].items() if key.startswith(f"{group}.")}
+    return key_of({group: row[group], **own})
 
 
-def _empty() -> dict[str, Any]:
-    return {"slots": {}, "split_seeds": {}, "first_code": {}, "cards": {}, "files": {}}
+def _files(cell: Cell, group: str) -> Iterator[Path]:
+    part = getattr(cell, group)
+    paths = [value.expanduser() for _, value in part if isinstance(value, Path)]
+    for path in (*paths, *source_files(part.__class__)):
+        for file in sorted(filter(is_text, path.rglob("*.*"))) if path.is_dir() else [path]:
+            if file.exists():
+                yield file.absolute()
+
+
+def data_doubts(cell: Cell) -> list[str]:
+    return list(cell.data.origin.doubts) if cell.data.origin else []
+
+
+def _record(store: Store) -> dict[str, Any]:
+    parts = ("slots", "split_seeds", "first_code", "cards", "files", "readers", "doubts")
+    return {part: {} for part in parts} | (store.notes("inputs") or {})
 
 
 def _at_other_seeds(cell: Cell, seeds: Sequence[int]) -> Iterator[Row]:
@@ -113,7 +125,7 @@ def note_inputs(cells: Sequence[Cell]) -> None:
         for c in cells
     }
     with store.lock("inputs", "all"):
-        record = store.notes("inputs") or _empty()
+        record = _record(store)
         seen = set()
         for cell in kinds.values():
             rows = [row := cell.header()]
@@ -127,9 +139,13 @@ def note_inputs(cells: Sequence[Cell]) -> None:
             for group, name in cell.names.items():
                 card = {key: cell.config[group].get(key) for key in CARD}
                 record["cards"][f"{group} {name}"] = card
+                for file in _files(cell, group):
+                    record["files"][str(file)] = file.stat().st_mtime_ns
+                    readers = record["readers"].setdefault(str(file), [])
+                    readers += {_reader(row, group)} - {*readers}
             for group, code in cell.sources.items():
                 record["first_code"].setdefault(_method(row, group), code)
-            record["files"] |= dict(_stamps(cell))
+            record["doubts"][f"{row['dataset']} {row['data']}"] = data_doubts(cell)
         store.write_notes("inputs", record)
     _adopt([cell for cell in cells if cell.sources], store, record["first_code"])
 
@@ -149,8 +165,8 @@ def _adopt(cells: Sequence[Cell], store: Store, first_code: dict[str, str]) -> N
             adopted += 1
     if adopted:
         log.warning(
-            "Reusing %d row(s) that were stored with no hash of their plug-in's code. If it has "
-            "been edited since, add rerun=cells.",
+            "Reusing %d row(s) that were stored with no hash of their plug-in's code. They are "
+            "marked as doubtful until they run again with rerun=cells.",
             adopted,
         )
 
@@ -164,7 +180,7 @@ class Sorted:
 
 
 def sorted_rows(store: Store) -> Sorted:
-    record, slots = store.notes("inputs") or _empty(), _Slots()
+    record, slots = _record(store), _Slots()
     rows = store.rows_by_age("rows") + store.rows_by_age("measurements")
     replaced = {row.get("former_key") for row in rows}
     rows = [row for row in rows if row["key"] not in replaced]
@@ -195,4 +211,21 @@ def sorted_rows(store: Store) -> Sorted:
     for name, stamp in record["files"].items():
         if Path(name).exists() and Path(name).stat().st_mtime_ns != stamp:
             found.touched.append(name)
+    _add_doubts(found, record)
     return found
+
+
+def _add_doubts(found: Sorted, record: dict[str, Any]) -> None:
+    """What has become known of a row's inputs since it was stored."""
+    stale = {
+        reader: f"{Path(name).name} was written after this ran; repeat the command"
+        for name in found.touched
+        for reader in record["readers"].get(name, ())
+    }
+    for row in found.current:
+        doubts = record["doubts"].get(f"{row['dataset']} {row['data']}", row.get("doubts", []))
+        if stale:
+            readers = [_reader(row, group) for group in ("dataset", *METHODS) if group in row]
+            doubts = [*doubts, *(stale[reader] for reader in readers if reader in stale)]
+        if doubts or "doubts" in row:
+            row["doubts"] = doubts

@@ -4,13 +4,18 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
+from lfr.attacks.base import NoAttack
 from lfr.core.errors import InputError
+from lfr.defenses import NoDefense
 from lfr.experiment import corrections
 from lfr.experiment.inputs import METHODS
 from lfr.experiment.schema import component
 from lfr.experiment.store import Row
+from lfr.models import GCN
 
 _TELLING = (*METHODS, "settings", "method_versions", "corrected", "sources")
+#: No correction is due to these, so in a plug-in's place they leave those of the other methods.
+_STAND_INS: dict[str, Any] = {"backbone": GCN(), "attack": NoAttack(), "defense": NoDefense()}
 
 
 def _built_in(row: Row) -> dict[str, Any]:
@@ -34,8 +39,9 @@ def _is_outdated(row: Row) -> bool:
     methods = _built_in(row)
     if any(method.version > row["method_versions"][group] for group, method in methods.items()):
         return True
-    if len(methods) < len(METHODS):
+    if "protocol" not in row:  # a measurement, which trains nothing
         return False
+    methods = _STAND_INS | methods
     weights = row["settings"].get("protocol.adjacency", "normalized")
     return not {*corrections.of_row(**methods, weights=weights)} <= {*row.get("corrected", ())}
 

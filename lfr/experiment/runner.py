@@ -20,6 +20,7 @@ from lfr.experiment import measurements
 from lfr.experiment.cell import Cell
 from lfr.experiment.evaluation import evaluate, fitted
 from lfr.experiment.exports import is_exported
+from lfr.experiment.inputs import data_doubts
 from lfr.experiment.store import Row, Store
 from lfr.runtime.files import content_digest
 from lfr.runtime.resources import full_precision, select_device
@@ -83,6 +84,14 @@ def _logging_to(path: Path) -> Iterator[None]:
             handler.close()
 
 
+def _log_outcome(cell: Cell, row: Row) -> None:
+    outcome = row["status"]
+    if "accuracy" in row:
+        outcome = f"{row.get('metric', 'accuracy')} {row['accuracy']:.3f}"
+    notes = "".join(f"; {note}" for note in (row["reason"], *row.get("doubts", ())) if note)
+    log.info("Finished %s: %s in %.1f s%s", cell, outcome, row["seconds"], notes)
+
+
 @dataclass(frozen=True)
 class Runner:
     since: float  # when the command began, by the clock of the file system
@@ -96,6 +105,8 @@ class Runner:
         automatic = 1 if cell.graph.num_nodes < SMALL_GRAPH else self.threads
         torch.set_num_threads(automatic if options.threads == "auto" else options.threads)
         row = cell.header() | {"versions": versions(), "threads": torch.get_num_threads()}
+        if doubts := data_doubts(cell):
+            row["doubts"] = doubts
         log.debug("Starting %s with %s", cell, row["config"])
         try:
             if cell.refusal:
@@ -137,9 +148,7 @@ class Runner:
                 store.write_row(cell.kind, row)
                 if row["status"] == "ok":
                     store.drop_progress(cell.key)
-                outcome = f"{row['accuracy']:.3f}" if "accuracy" in row else row["status"]
-                note = f"; {row['reason']}" if row["reason"] else ""
-                log.info("Finished %s: %s in %.1f s%s", cell, outcome, row["seconds"], note)
+                _log_outcome(cell, row)
         return row
 
     def run(self, cells: Sequence[Cell]) -> Iterator[Row]:

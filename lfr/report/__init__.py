@@ -20,12 +20,13 @@ from lfr.report.cards import Cards
 from lfr.report.comparison import comparison
 from lfr.report.comparisons import controls, gains, polynomial, table_8
 from lfr.report.curves import budget_curves
+from lfr.report.doubts import with_rises
 from lfr.report.leaderboard import leaderboard
 from lfr.report.measured_tables import measured_tables
 from lfr.report.other_problems import appendix_g
 from lfr.report.page import Picture, page
 from lfr.report.results import results_table, summary, targets_table
-from lfr.report.table import Table
+from lfr.report.table import Table, by_metric
 from lfr.report.variants import Results
 from lfr.report.verdicts import verdicts
 from lfr.runtime.files import atomic, write_csv, write_text
@@ -53,8 +54,8 @@ MADE_BY = {
 def all_tables(results: Results) -> dict[str, Table]:
     """By name: the paper's, in its order, and then the others."""
     tables = [*accuracy_tables(results), *measured_tables(results), table_8(results)]
-    tables += [gains(results), controls(results), adaptive_table(results), leaderboard(results)]
-    tables += [appendix_g(results), polynomial(results)]
+    tables += [controls(results), appendix_g(results)]
+    tables += [by_metric(one, results) for one in (gains, adaptive_table, leaderboard, polynomial)]
     return {
         t.name: t for t in sorted(tables, key=lambda t: (not t.name.startswith("table"), t.name))
     }
@@ -82,12 +83,10 @@ def _pictures(results: Results, tables: dict[str, Table], wanted: _Wanted) -> li
     from lfr.report.plots import curve_chart  # noqa: PLC0415
 
     caption = (
-        "Accuracy against the attack's budget, on the splits that a curve's points share. "
+        "Each method against the attack's budget, on the splits that a curve's points share. "
         "Bars are one standard deviation."
     )
-    first = (
-        [curve_chart("comparison", caption, curves, results.cards, "accuracy")] if curves else []
-    )
+    first = [curve_chart("comparison", caption, curves, results.cards)] if curves else []
     return [*first, *figures(results, tables, wanted)]
 
 
@@ -100,8 +99,8 @@ def _listed(path: Path, rows: Sequence[Row], remark: str) -> str:
     return f"{len(rows)} {remark}"
 
 
-def _remark(out: Path, found: Sorted) -> str:
-    """Say what the tables leave out and what they cannot vouch for, and list both."""
+def _remark(out: Path, found: Sorted, outdated: Sequence[Row]) -> str:
+    """Say what the tables leave out, and list it."""
     for name in found.touched:
         log.warning("%s was written after its rows ran. Repeat their command to follow it.", name)
     older = _listed(
@@ -110,13 +109,13 @@ def _remark(out: Path, found: Sorted) -> str:
         "older row(s) are left out, as their data, split, attack or method has changed since. "
         "They stay in the store, and older.csv lists them.",
     )
-    outdated = _listed(
+    corrected = _listed(
         out / "outdated.csv",
-        outdated_rows(found.current),
-        "row(s) in this report may be wrong, as lfr has corrected their method since they ran. "
+        outdated,
+        "outdated row(s) are left out, as lfr has corrected their method since they ran. "
         "outdated.csv lists them. Repeat their command to replace them.",
     )
-    return f"{older} {outdated}".strip()
+    return f"{older} {corrected}".strip()
 
 
 @contextmanager
@@ -148,10 +147,13 @@ def write_report(
     # Under the lock, the last sweep to finish also reads last, and so misses no row.
     with store.lock("report", "all"):
         found, wanted = sorted_rows(store), _Wanted(out, experiments)
-        rows = [row for row in found.current if row["measure"] == "accuracy"]
+        outdated = outdated_rows(found.current)
+        left_out = {row["key"] for row in outdated}
+        current = with_rises([row for row in found.current if row["key"] not in left_out])
+        rows = [row for row in current if row["measure"] == "accuracy"]
         write_csv(out / "results.csv", results_table(rows))
         write_csv(out / "targets.csv", targets_table(rows))
-        results, remark = Results(found.current, Cards(found.cards)), _remark(out, found)
+        results, remark = Results(current, Cards(found.cards)), _remark(out, found, outdated)
         tables = {"comparison": comparison(results, layout)} | all_tables(results)
         shown = []
         for name, table in tables.items():
@@ -169,5 +171,5 @@ def write_report(
                 for picture in pictures:
                     with atomic(out / "figures" / f"{picture.name}.{suffix}") as file:
                         file.write(getattr(picture, suffix))
-            write_text(out / "report.html", page(found.current, claims, shown, pictures))
+            write_text(out / "report.html", page(current, claims, shown, pictures))
     return [out / "results.csv", out / "tables", *([out / "report.html"] if pages else [])]

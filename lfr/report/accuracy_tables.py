@@ -161,7 +161,7 @@ def accuracy_tables(results: Results) -> Iterator[Table]:
         for band in ("low", "high", "random", "all")
         for kind in ("learned", "fixed")
     ]
-    caption = "Table 5: LFR under Mettack at d = 25, by band and filter"
+    caption = "Table 5: accuracy of LFR under Mettack at d = 25, by band and filter"
     yield accuracy_table(results, "table_05", caption, columns, **small)
     columns = []
     for training in ("alternating", "joint"):
@@ -176,7 +176,7 @@ def accuracy_tables(results: Results) -> Iterator[Table]:
     yield accuracy_table(
         results,
         "table_09",
-        "Table 9: sharing weights, under Mettack",
+        "Table 9: accuracy with and without shared weights, under Mettack",
         _defended("mettack", "none", "lfr_noshare", "lfr"),
         datasets=[dataset for dataset, _ in paper.TABLE_9],
         backbones=["gcn"],
@@ -192,7 +192,7 @@ def accuracy_tables(results: Results) -> Iterator[Table]:
     yield accuracy_table(
         results,
         "table_11",
-        "Table 11: heterophilous graphs, clean and under Mettack",
+        "Table 11: accuracy on heterophilous graphs, clean and under Mettack",
         columns,
         datasets=paper.HETEROPHILOUS,
         backbones=["gcn", "jknet"],
@@ -208,7 +208,7 @@ def accuracy_tables(results: Results) -> Iterator[Table]:
     yield accuracy_table(
         results,
         paper.OWN_DEFENSE,
-        "lfr_screen, this project's own defense, against attackers who do not know of it",
+        "Accuracy of lfr_screen, this project's own defense, if the attacker does not know of it",
         columns,
         datasets=paper.DATASETS + paper.HETEROPHILOUS,
         backbones=["gcn"],

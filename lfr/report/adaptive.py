@@ -8,6 +8,7 @@ import yaml
 
 from lfr.experiment.schema import CONF
 from lfr.report import paper
+from lfr.report.metrics import ACCURACY, in_words
 from lfr.report.table import ABSENT, Entry, Table, summarise
 from lfr.report.variants import Results, Variant, label, preferred, spelled
 
@@ -86,15 +87,17 @@ def _worst(
         style = min(fields, key=lambda s: (fields[s]["mean"] is None, fields[s]["mean"]))
         finished = {name for name, found in fields.items() if found["mean"] is not None}
         missed = sorted(owed - finished)
-        flattered = f"may be too high, as it has not met {', '.join(missed)}"
-        notes = [fields[style].pop("reason"), flattered * bool(missed and finished)]
+        # Any of the attacks could have been the worst, had it been as strong as it should.
+        doubts = [doubt for found in fields.values() for doubt in found["doubts"]]
+        if missed and finished:
+            doubts.append(f"may be too high, as it has not met {', '.join(missed)}")
+        fields[style]["doubts"] = tuple(dict.fromkeys(doubts))
         implied = [*STYLES, "attack.rate", "attack.budget"]
         entries.append(
             Entry(
                 line,
                 column,
                 settings=label(attacks[style], [], implied),
-                reason="; ".join(filter(None, notes)),
                 extra={
                     "rate": rate if rate <= 1 else None,
                     "worst_attack": style,
@@ -113,7 +116,9 @@ def adaptive_table(results: Results) -> Table:
     attacked = {
         variant.name("dataset") for name in ADAPTIVE for variant in results.find(attack=name)
     }
-    for dataset in sorted(attacked | {_GRIDS[0]["dataset"]}):
+    if results.metric == ACCURACY:  # the experiment's own lines are listed before they run
+        attacked.add(_GRIDS[0]["dataset"])
+    for dataset in sorted(attacked):
         by_budget: dict[Budget, list[Variant]] = defaultdict(list)
         # Another experiment may have used another part of this graph.
         own_attacks = [v for name in ADAPTIVE for v in results.find(dataset=dataset, attack=name)]
@@ -138,5 +143,5 @@ def adaptive_table(results: Results) -> Table:
         "VanillaGCN. The CSV names the worst attack of each cell, and counts the attacks that ran. "
         "The MLP is scored on all test nodes."
     )
-    caption = "Worst accuracy over all attacks, adaptive ones included"
+    caption = f"Worst {in_words(results.metric)} over all attacks, adaptive ones included"
     return Table("adaptive", caption, entries, note, results.cards, ABSENT)

@@ -11,23 +11,24 @@ import pandas as pd
 
 from lfr.experiment.schema import GROUPS, Layout
 from lfr.report.factors import Compared, compared, short_paths
-from lfr.report.gains import INTERVALS, caveats, interval_fields
+from lfr.report.gains import INTERVALS, caveats, interval_fields, splits_in_words
+from lfr.report.metrics import in_words
 from lfr.report.statistics import Baselines
 from lfr.report.table import ABSENT, Entry, Table, summarise
-from lfr.report.variants import Results, spelled
+from lfr.report.variants import Results, Variant, spelled
 
 log = logging.getLogger(__name__)
 
 #: With more columns than this, the settings that tell them apart go down the side.
 MOST_COLUMNS = 10
-METRICS = {"accuracy": "Accuracy", "roc_auc": "ROC-AUC"}
 ONLY_EVASION = "Every attack meets a model that was trained on the clean graph."
 MIXED_MODES = "Unless it is marked as evasion, the model is trained on the attack's flips."
-FIGURES = ["mean", "std", "runs", "splits", "gain", "low", "high", "attack_hurts"]
+FIGURES = ["mean", "std", "runs", "splits", "draws", "gain", "low", "high", "attack_hurts"]
 
 
-def _counts(runs: int, splits: int) -> str:
-    return f"{runs} run{'s' * (runs != 1)} on {splits} split{'s' * (splits != 1)}"
+def _counts(runs: int, variant: Variant) -> str:
+    counted = "1 run" if runs == 1 else f"{runs} runs"
+    return f"{counted} on {splits_in_words(variant.splits, variant.draws)}"
 
 
 def _common(items: Sequence[Compared]) -> dict[str, Any]:
@@ -64,22 +65,13 @@ def _note(items: Sequence[Compared], fixed: Sequence[str], common: Mapping[str, 
 
 
 def comparison(results: Results, layout: Layout | None = None) -> Table:
-    """A table for each problem, one below the other, and one CSV."""
+    """A table for each problem and metric, one below the other, and one CSV."""
     found = [one for one in (results, *results.others.values()) if one.find()] or [results]
-    first, *rest = tables = [_of_one_problem(one, layout or Layout()) for one in found]
-    below = [part for table in rest for part in table.parts()]
-    below = [replace(part, name=f"{part.name}_{n}", sequel=()) for n, part in enumerate(below, 2)]
-    records = pd.concat([table.frame() for table in tables])
-    return replace(first, sequel=[*first.sequel, *below], records=records)
+    first, *rest = (_of_one_kind(one, layout or Layout()) for one in found)
+    return replace(first, below=rest)
 
 
-def caption(results: Results) -> str:
-    metric = METRICS.get(results.metric, results.metric)
-    problem = results.cards.title("problem", results.problem)
-    return metric if results.problem == "node" else f"{problem}: {metric}"
-
-
-def _of_one_problem(results: Results, layout: Layout) -> Table:
+def _of_one_kind(results: Results, layout: Layout) -> Table:
     items = compared(results)
     across = list(layout.columns)
     down = [factor for factor in dict.fromkeys([*layout.rows, *GROUPS]) if factor not in across]
@@ -93,7 +85,7 @@ def _of_one_problem(results: Results, layout: Layout) -> Table:
 
     def column(item: Compared) -> str:
         apart = [*factors, *item.shown] if wide else factors
-        return ", ".join(item.label(factor, apart) for factor in across) or caption(results)
+        return ", ".join(item.label(factor, apart) for factor in across) or results.title
 
     lines = {item: {factor: item.label(factor, factors) for factor in down} for item in items}
     sharing = Counter((*line.values(), column(item)) for item, line in lines.items())
@@ -103,9 +95,7 @@ def _of_one_problem(results: Results, layout: Layout) -> Table:
             "Warning: table.baseline=%s has no rows, so there are no gains.", layout.baseline
         )
     summaries = {item: summarise(item.variant, itemgetter("accuracy")) for item in items}
-    counts = {
-        item: _counts(s["runs"], item.variant.splits) for item, s in summaries.items() if s["runs"]
-    }
+    counts = {item: _counts(s["runs"], item.variant) for item, s in summaries.items() if s["runs"]}
     usual, common = (
         max(Counter(counts.values()).items(), key=itemgetter(1), default=("", 0))[0],
         _common(items),
@@ -139,18 +129,20 @@ def _of_one_problem(results: Results, layout: Layout) -> Table:
             | fields
             | {"splits": variant.splits, "gain": gain and gain.mean, "low": low, "high": high}
             | {"attack_hurts": is_hurt, "settings": spelled(variant.overrides)}
+            | {"draws": variant.draws, "doubts": "; ".join(fields["doubts"])}
+            | {"gain_doubts": "; ".join(gain.doubts) if gain else ""}
         )
 
     varying = sorted({key for item in items for key in item.shown})
-    frame = pd.DataFrame(
-        records, columns=[*GROUPS, *varying, *FIGURES, "status", "settings", "reason"], dtype=object
-    )
+    words = ["status", "settings", "reason", "doubts", "gain_doubts"]
+    frame = pd.DataFrame(records, columns=[*GROUPS, *varying, *FIGURES, *words], dtype=object)
     order = list(dict.fromkeys(map(column, sorted(items, key=lambda item: item.rank(across)))))
     shared: dict[str, Any] = {"cards": results.cards, "absent": ABSENT}
     notes = list({entry.reason for entry in gains})
     gained = Table(
         "comparison_gains",
-        f"Paired gain over {results.cards.title('defense', layout.baseline)}",
+        f"Paired gain over {results.cards.title('defense', layout.baseline)}, in "
+        f"{in_words(results.metric)}",
         gains if len(notes) > 1 else [replace(entry, reason="") for entry in gains],
         INTERVALS + (f" All: {notes[0]}." if len(notes) == 1 else ""),
         columns=[name for name in order if any(entry.column == name for entry in gains)],
@@ -160,11 +152,12 @@ def _of_one_problem(results: Results, layout: Layout) -> Table:
     note += _note(items, fixed, common) if items else ""
     return Table(
         "comparison",
-        caption(results),
+        results.title,
         entries,
         note.strip(),
         columns=order,
         sequel=[gained] if gains else [],
-        records=frame.assign(problem=results.problem, metric=results.metric),
+        records=frame.assign(problem=results.problem),
+        metric=results.metric,
         **shared,
     )

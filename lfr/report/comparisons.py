@@ -1,14 +1,18 @@
 """Tables that compare variants: the t-test (8) and the protocol controls."""
 
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator
 from operator import itemgetter
 from statistics import fmean
 from typing import Any
 
+from lfr.experiment.store import Row
 from lfr.report import paper
 from lfr.report.accuracy_tables import CLEAN, Column, Line, lines_of
-from lfr.report.gains import INTERVALS, gains, interval_fields
+from lfr.report.doubts import doubts_of
+from lfr.report.gains import INTERVALS, gains, interval_fields, splits_in_words
+from lfr.report.metrics import in_words
 from lfr.report.statistics import Baselines, context, paired, pooled
 from lfr.report.table import ABSENT, Entry, Table, summarise
 from lfr.report.variants import Results, Variant, label, preferred, spelled, substance
@@ -16,8 +20,8 @@ from lfr.report.variants import Results, Variant, label, preferred, spelled, sub
 __all__ = ["controls", "gains", "polynomial", "table_8"]
 
 
-def _p_value(results: Results, line: Line) -> tuple[float, str] | None:
-    """For the runs that Table 4 shows on this line, with their settings."""
+def _p_value(results: Results, line: Line) -> tuple[float, str, list[Row]] | None:
+    """For the runs that Table 4 shows on this line, with their settings and their rows."""
     plain, defended = (column.variants(results, line) for column in CLEAN)
     if not plain or not defended or context(plain[0]) != context(defended[0]):
         return None
@@ -30,15 +34,17 @@ def _p_value(results: Results, line: Line) -> tuple[float, str] | None:
 
     with warnings.catch_warnings(action="ignore"):  # SciPy warns of runs that are all alike
         p = 1.0 if len({*first, *second}) == 1 else float(ttest_ind(first, second).pvalue)
-    return p, label(defended[0], defended)
+    return p, label(defended[0], defended), [*both[0].rows, *both[1].rows]
 
 
 def table_8(results: Results) -> Table:
     found: dict[tuple[str, str], dict[str, dict[str, float]]] = {}
+    rows: dict[tuple[str, ...], list[Row]] = defaultdict(list)
     for line in lines_of(results, paper.DATASETS, paper.BACKBONES, CLEAN[1:]):
         by_settings = found.setdefault((line[0], line[2]), {})
         if test := _p_value(results, line):
             by_settings.setdefault(test[1], {})[line[1]] = test[0]
+            rows[line[0], line[2], test[1]] += test[2]
     entries = []
     for (dataset, protocol), by_settings in found.items():
         names, printed = {"dataset": dataset, "protocol": protocol}, paper.TABLE_8.get(dataset)
@@ -52,6 +58,7 @@ def table_8(results: Results) -> Table:
                 settings=settings,
                 reason="" if {*tests} == {*paper.BACKBONES} else f"over {', '.join(tests)} only",
                 paper=printed,
+                doubts=doubts_of(rows[dataset, protocol, settings]),
             )
             for settings, tests in sorted(by_settings.items())
         ] or [Entry(names, "p-value", paper=printed)]
@@ -78,7 +85,8 @@ def polynomial(results: Results) -> Table:
             if gap := paired(variant, other):
                 entries.append(Entry(line, "Difference", settings=settings, **interval_fields(gap)))
     note = f"The polynomial is this project's approximation. The difference is paired. {INTERVALS}"
-    return Table("polynomial", "LFR's two forms", entries, note, results.cards, ABSENT)
+    caption = f"LFR's two forms: {in_words(results.metric)}"
+    return Table("polynomial", caption, entries, note, results.cards, ABSENT)
 
 
 def _controls() -> Iterator[tuple[str, str, dict[str, Any], str]]:
@@ -105,14 +113,12 @@ def controls(results: Results) -> Table:
                     entries.append(Entry(line, column.title))
                     continue
                 variant, settings = variants[0], label(variants[0], variants, where)
-                splits = len({row["split_seed"] for row in variant.finished})
                 fields = summarise(variant, column.value)
                 fields["std"] = None
                 if accuracy := pooled(variant):
                     fields |= interval_fields(accuracy) | {"status": fields["status"]}
-                    fields["reason"] = fields["reason"] or (
-                        "" if splits == 3 else f"{splits} split(s)"
-                    )
+                    if not fields["reason"] and variant.splits != 3:
+                        fields["reason"] = splits_in_words(variant.splits, variant.draws)
                 entries.append(Entry(line, column.title, settings=settings, **fields))
                 gain = baselines.gain(variant)
                 plain = defense == "none" and "protocol.adjacency" not in where

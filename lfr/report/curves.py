@@ -4,29 +4,50 @@ from collections import Counter, defaultdict
 from operator import itemgetter
 from typing import Any
 
-from lfr.report.comparison import caption
+from lfr.report.doubts import RATE
 from lfr.report.factors import compared
+from lfr.report.metrics import ACCURACY, as_title
 from lfr.report.table import Table, summarise
 from lfr.report.variants import Results, Variant
 
-RATE = "attack.rate"
-#: By panel, then by a defense's name and its label, then by rate: the mean and the deviation.
-Curves = dict[str, dict[tuple[str, str], dict[float, tuple[float, float]]]]
+
+class Curve(dict[float, tuple[float, float]]):
+    """By rate, the mean and the deviation."""
+
+    def __init__(self, metric: str = ACCURACY) -> None:
+        self.metric = metric
+        self.doubtful: set[float] = set()  # rates
+
+    def add(self, rate: float, mean: float, std: float = 0.0, *, doubtful: bool = False) -> None:
+        self[rate] = mean, std
+        if doubtful:
+            self.doubtful.add(rate)
+
+
+#: By panel, then by a defense's name and its label.
+Curves = dict[str, dict[tuple[str, str], Curve]]
+
+
+def panel_title(title: str, metric: str) -> str:
+    """Two metrics never share a panel."""
+    return title if metric == ACCURACY else f"{as_title(metric)}\n{title}"
 
 
 def _splits(variant: Variant) -> set[int]:
-    return {row["split_seed"] for row in variant.finished}
+    return set(variant.split_numbers.values())
 
 
-def _curve(points: dict[float, Variant], clean: Variant | None) -> dict[float, tuple[float, float]]:
+def _curve(points: dict[float, Variant], clean: Variant | None, metric: str) -> Curve:
     """Over the splits that all points have: a mean over others could make it rise."""
     if clean and _splits(clean).intersection(*map(_splits, points.values())):
         points = {0.0: clean} | points
-    shared, curve = set.intersection(*map(_splits, points.values())), {}
+    shared, curve = set.intersection(*map(_splits, points.values())), Curve(metric)
     for rate, variant in points.items():
-        if rows := [row for row in variant.finished if row["split_seed"] in shared]:
+        if rows := [
+            r for r in variant.finished if variant.split_numbers[r["split_seed"]] in shared
+        ]:
             fields = summarise(Variant(rows), itemgetter("accuracy"))
-            curve[rate] = fields["mean"], fields["std"] or 0.0
+            curve.add(rate, fields["mean"], fields["std"] or 0.0, doubtful=bool(fields["doubts"]))
     return curve
 
 
@@ -51,14 +72,16 @@ def budget_curves(results: Results) -> Curves:
             attacked[title, scene, method][variant.settings[RATE]] = variant
     curves: Curves = defaultdict(dict)
     for (title, scene, method), points in attacked.items():
-        if len(points) > 1 and (curve := _curve(points, clean.get((scene, method)))):
+        if len(points) > 1 and (
+            curve := _curve(points, clean.get((scene, method)), results.metric)
+        ):
             curves[title][method] = curve
     drawn = Counter(name for name, _ in {method for lines in curves.values() for method in lines})
     short = {m: (m[0], min(found)) for m, found in brief.items() if drawn[m[0]] == len(found) == 1}
     for title, lines in curves.items():
         curves[title] = {short.get(method, method): line for method, line in lines.items()}
     for other in results.others.values():
-        curves |= {f"{caption(other)}\n{t}": lines for t, lines in budget_curves(other).items()}
+        curves |= {f"{other.title}\n{t}": lines for t, lines in budget_curves(other).items()}
     return {
         t: dict(sorted(lines.items(), key=lambda i: i[0][0] != "none"))
         for t, lines in curves.items()
@@ -70,12 +93,15 @@ def worst_curves(table: Table) -> Curves:
 
     A point that missed some of its rivals' attacks would stand too high, and is left out.
     """
-    curves: Curves = defaultdict(lambda: defaultdict(dict))
-    for entry in table.entries:
-        if entry.mean is None or entry.extra.get("attacks_missed"):
-            continue
-        if (rate := entry.extra["rate"]) is not None:
-            title = table.cards.title("dataset", entry.line["dataset"])
+    curves: Curves = defaultdict(dict)
+    for part in (table, *table.below):
+        for entry in part.entries:
+            rate = entry.extra.get("rate")
+            if entry.mean is None or rate is None or entry.extra.get("attacks_missed"):
+                continue
+            title = panel_title(table.cards.title("dataset", entry.line["dataset"]), part.metric)
             method = str(entry.extra["defense"] or ""), entry.column
-            curves[title][method].setdefault(float(rate), (entry.mean, 0.0))
+            curve = curves[title].setdefault(method, Curve(part.metric))
+            if float(rate) not in curve:
+                curve.add(float(rate), entry.mean, doubtful=bool(entry.doubts))
     return curves

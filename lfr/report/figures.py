@@ -12,9 +12,10 @@ from lfr.report import paper
 from lfr.report.accuracy_tables import Column
 from lfr.report.cards import PALETTE, shipped
 from lfr.report.curves import worst_curves
+from lfr.report.doubts import doubts_of
 from lfr.report.leaderboard import leaderboard_curves
 from lfr.report.page import Picture
-from lfr.report.plots import STYLE, curve_chart, folded, gain_chart, panels, picture, tallest
+from lfr.report.plots import STYLE, curve_chart, folded, gain_chart, mark, panels, picture, tallest
 from lfr.report.statistics import Baselines, pooled
 from lfr.report.table import Table
 from lfr.report.variants import Results, Variant, preferred, spelled
@@ -42,6 +43,8 @@ def _figure_1(results: Results) -> Picture:
                 label=f"{band} frequencies",
             )
         panel.set(title=", ".join(map(paper.title, names)), xlabel="eigenvalue of L")
+        if doubts_of([row]):
+            mark(panel, frequency[change.argmax()], change.max())
         panel.set_ylabel("absolute change")
         panel.legend(markerscale=4, frameon=False)
     caption = (
@@ -79,6 +82,9 @@ def _sensitivity(results: Results, key: str, axis: str, attacks: Sequence[str]) 
         means, errors = [e.mean for e in estimates], [e.error or 0 for e in estimates]
         steps = [variant.settings[key] for variant in curve]
         panel.errorbar(steps, means, errors, marker="o", color=COLOURS["lfr"], label="LFR")
+        for step, estimate in zip(steps, estimates, strict=True):
+            if estimate.doubts:
+                mark(panel, step, estimate.mean)
         if gain := baselines.gain(curve[0]):
             panel.axhline(means[0] - gain.mean, ls="--", color=COLOURS["none"], label="undefended")
         panel.set(title=title, xlabel=axis, ylabel="accuracy")
@@ -98,10 +104,10 @@ def figures(
 
     def worst() -> Picture:
         caption, curves = (
-            "Each defense's worst accuracy over all global attacks.",
+            "Each defense's worst case over all global attacks.",
             worst_curves(tables["adaptive"]),
         )
-        return curve_chart("adaptive", caption, curves, results.cards, "worst accuracy")
+        return curve_chart("adaptive", caption, curves, results.cards, "worst {}")
 
     drawings: dict[str, Callable[[], Picture]] = {
         "gains": lambda: gain_chart(tables["gains"]),
@@ -113,10 +119,10 @@ def figures(
         "adaptive": worst,
         "leaderboard": lambda: curve_chart(
             "leaderboard",
-            "Each model's worst accuracy under the suite. Bars are one standard deviation.",
+            "Each model's worst case under the suite. Bars are one standard deviation.",
             leaderboard_curves(tables["leaderboard"]),
             results.cards,
-            "worst accuracy",
+            "worst {}",
         ),
     }
     with mpl.rc_context(STYLE):

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from lfr.report.metrics import in_words
 from lfr.report.statistics import Baselines, Estimate
 from lfr.report.table import ABSENT, Entry, Table
 from lfr.report.variants import Results, Variant, label, preferred
@@ -9,18 +10,24 @@ from lfr.report.variants import Results, Variant, label, preferred
 HARMLESS = "the attack costs the undefended model no more than noise"
 INTERVALS = (
     "In brackets, a 95 % t interval over the splits, each with its own attack. On one split it is "
-    "over the targets or the seeds, and speaks of that split alone."
+    "over the attacks, or else the targets or the seeds, and speaks of that split alone."
 )
 
 
 def interval_fields(estimate: Estimate, **extra: Any) -> dict[str, Any]:
     low, high = estimate.interval
     extras = {**extra, "low": low, "high": high}
-    return {"status": "ok", "mean": estimate.mean, "runs": estimate.count, "extra": extras}
+    figures = {"mean": estimate.mean, "runs": estimate.count, "doubts": estimate.doubts}
+    return {"status": "ok", **figures, "extra": extras}
+
+
+def splits_in_words(splits: int, draws: int) -> str:
+    words = "1 split" if splits == 1 else f"{splits} splits"
+    return f"{words}, attacked {draws} times" if draws > splits else words
 
 
 def caveats(gain: Estimate, is_hurt: bool | None) -> str:
-    splits = f"{len(gain.splits)} splits" if len(gain.splits) > 1 else "one split"
+    splits = splits_in_words(len(gain.splits), gain.draws)
     return f"{splits}; {HARMLESS}" if is_hurt is False else splits
 
 
@@ -54,5 +61,7 @@ def gains(results: Results) -> Table:
                         **interval_fields(gain, defense=defense, **more),
                     )
                 )
-    caption = "Each defense's paired gain over the undefended backbone"
+    caption = (
+        f"Each defense's paired gain in {in_words(results.metric)} over the undefended backbone"
+    )
     return Table("gains", caption, entries, INTERVALS, results.cards, ABSENT)

@@ -2,7 +2,7 @@
 
 from operator import itemgetter
 
-from lfr.report.comparison import caption
+from lfr.report import paper
 from lfr.report.gains import INTERVALS, caveats, in_order, interval_fields
 from lfr.report.statistics import Baselines
 from lfr.report.table import ABSENT, Entry, Table, summarise
@@ -15,7 +15,7 @@ def _entries(results: Results) -> list[Entry]:
     baselines, entries = Baselines(results), []
     for place in in_order(results.find(defense="lfr"), GROUPS):
         names = dict(zip(GROUPS, place, strict=True))
-        line, variants = {"task": caption(results), **names}, results.named(**names, defense="lfr")
+        line, variants = {"task": results.title, **names}, results.named(**names, defense="lfr")
         for variant in preferred(variants):
             baseline, settings = baselines.of(variant), label(variant, variants)
             for column, own in (("Undefended", baseline), ("LFR", variant)):
@@ -29,7 +29,8 @@ def _entries(results: Results) -> list[Entry]:
 
 
 def appendix_g(results: Results) -> Table:
-    entries = [entry for other in results.others.values() for entry in _entries(other)]
+    kinds = [other for kind, other in results.others.items() if kind in paper.APPENDIX_G]
+    entries = [entry for other in kinds for entry in _entries(other)]
     note = f"Mean ± standard deviation over the runs, and LFR's paired gain. {INTERVALS}"
     title = "Appendix G: LFR on links and on whole graphs"
     return Table("appendix_g", title, entries, note, results.cards, ABSENT)

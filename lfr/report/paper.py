@@ -8,6 +8,8 @@ HETEROPHILOUS = ("wisconsin", "chameleon")
 BACKBONES = ("gcn", "jknet", "sgc", "graph_unet", "gcnii")
 ATTACKS = ("nettack_one", "nettack_multi", "mettack")
 DEFENSES = ("none", "jaccard", "svd", "gnnguard", "prognn", "lfr")
+#: The problems that Appendix G names, each with the metric that judges it.
+APPENDIX_G = LINKS, GRAPHS = ("link", "roc_auc"), ("graph", "accuracy")
 #: The project's own method stays out of the paper's columns.
 OWN_DEFENSE = "lfr_screen"
 

@@ -13,7 +13,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from lfr.report.cards import Cards
-from lfr.report.curves import Curves
+from lfr.report.curves import Curves, panel_title
+from lfr.report.doubts import LEGEND, MARK
+from lfr.report.metrics import in_words
 from lfr.report.page import Picture
 from lfr.report.table import Entry, Table
 from lfr.report.typesetting import without_folders
@@ -66,7 +68,14 @@ def panels(
     return figure, axes
 
 
+def mark(panel: Axes, x: float, y: float) -> None:
+    """This point is doubtful."""
+    panel.annotate(MARK, (x, y), (3, 3), textcoords="offset points", fontsize=8)
+
+
 def picture(name: str, caption: str, figure: Figure) -> Picture:
+    if any(text.get_text() == MARK for panel in figure.axes for text in panel.texts):
+        caption = f"{caption} {LEGEND}"
     png, pdf = io.BytesIO(), io.BytesIO()
     figure.set_dpi(DPI)
     if figure.axes and (engine := figure.get_layout_engine()):
@@ -95,13 +104,16 @@ def _threat(entry: Entry, cards: Cards) -> str:
 def gain_chart(table: Table) -> Picture:
     shown: dict[str, dict[str, dict[str, Entry]]] = defaultdict(lambda: defaultdict(dict))
     contexts: dict[Any, str] = {}  # of each line, the one that the table shows
-    for entry in table.entries:
+    metrics = {}  # by panel
+    for metric, entry in ((t.metric, e) for t in (table, *table.below) for e in t.entries):
         line, data = entry.line, "\n".join(_overrides(entry, "dataset"))
-        context = contexts.setdefault((entry.place[0], data), entry.context)
+        context = contexts.setdefault((metric, entry.place[0], data), entry.context)
         if line["protocol"] == "paper" and entry.context == context:
             place = ", ".join(table.cards.title(key, line[key]) for key in ("dataset", "backbone"))
             place += f"\n{data}" if data else ""  # so that a part does not pass for the whole
-            shown[_threat(entry, table.cards)][place].setdefault(str(entry.extra["defense"]), entry)
+            title = panel_title(_threat(entry, table.cards), metric)
+            shown[title][place].setdefault(str(entry.extra["defense"]), entry)
+            metrics[title] = metric
     places = list(dict.fromkeys(place for by_place in shown.values() for place in by_place))
     defenses = list(
         dict.fromkeys(d for by_place in shown.values() for e in by_place.values() for d in e)
@@ -115,15 +127,19 @@ def gain_chart(table: Table) -> Picture:
     figure, axes = panels(len(shown), width / max(1, len(shown)), height)
     colours = table.cards.colours("defense", defenses)
     handles: dict[str, Any] = {}
-    for panel, title, by_place in zip(axes, titles, shown.values(), strict=True):
+    for panel, title, (key, by_place) in zip(axes, titles, shown.items(), strict=True):
         for index, defense in enumerate(defenses):
             found = {places.index(p): es[defense] for p, es in by_place.items() if defense in es}
             means = [entry.mean or 0 for entry in found.values()]
             highs = [entry.extra["high"] for entry in found.values()]
+            heights = [place + 0.8 * ((index + 0.5) / len(defenses) - 0.5) for place in found]
+            for entry, x, y in zip(found.values(), means, heights, strict=True):
+                if entry.doubts:
+                    mark(panel, x, y)
             if found:
                 handles[names[index]] = panel.errorbar(
                     means,
-                    [place + 0.8 * ((index + 0.5) / len(defenses) - 0.5) for place in found],
+                    heights,
                     xerr=[
                         0 if h is None else float(h) - m for m, h in zip(means, highs, strict=True)
                     ],
@@ -142,7 +158,7 @@ def gain_chart(table: Table) -> Picture:
             transform=panel.get_yaxis_transform(),
         )
         panel.set(title=title, ylim=(len(places) - 0.5, -0.5))
-        panel.set_xlabel("gain in accuracy")
+        panel.set_xlabel(f"gain in {in_words(metrics[key])}")
         panel.locator_params(axis="x", nbins=5)  # more labels collide in a narrow panel
     if handles:
         figure.legend(
@@ -153,7 +169,8 @@ def gain_chart(table: Table) -> Picture:
 
 
 @mpl.rc_context(STYLE)
-def curve_chart(name: str, caption: str, curves: Curves, cards: Cards, axis: str) -> Picture:
+def curve_chart(name: str, caption: str, curves: Curves, cards: Cards, axis: str = "{}") -> Picture:
+    """A panel's metric fills the braces in `axis`."""
     methods = list(dict.fromkeys(method for lines in curves.values() for method in lines))
     titles = [folded(title, 40) for title in curves]
     labels = {label: folded(label, 28) for _, label in methods}
@@ -175,7 +192,10 @@ def curve_chart(name: str, caption: str, curves: Curves, cards: Cards, axis: str
                 elinewidth=0.8,
             )
             handles[method[1]] = drawn.lines[0]  # a legend is quicker without the bars
-        panel.set(title=title, xlabel="flips (% of the edges)", ylabel=axis)
+            for budget in sorted(points.doubtful):
+                mark(panel, 100 * budget, points[budget][0])
+            panel.set_ylabel(axis.format(in_words(points.metric)))
+        panel.set(title=title, xlabel="flips (% of the edges)")
         panel.locator_params(axis="x", nbins=5, steps=[1, 2, 5, 10])  # ticks are slow to draw
         names = [labels[label] for label in handles]
         panel.legend(

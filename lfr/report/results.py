@@ -5,6 +5,9 @@ from collections.abc import Sequence
 import pandas as pd
 
 from lfr.experiment.store import Row
+from lfr.report.doubts import MARK, doubts_of, with_rises
+from lfr.report.metrics import ACCURACY, metric_of
+from lfr.report.variants import METRIC, Variant
 
 CELL = ["dataset", "backbone", "attack", "defense", "protocol"]
 LEADING = [*CELL, "seed", "split_seed", "status", "accuracy", "seconds", "reason"]
@@ -29,8 +32,8 @@ def _settings(rows: Sequence[Row]) -> pd.DataFrame:
 
 
 def _problems(rows: Sequence[Row]) -> pd.DataFrame:
-    table = pd.DataFrame(rows, columns=["problem", "metric"], dtype=object)
-    return table.where(table.notna(), pd.Series({"problem": "node", "metric": "accuracy"}), axis=1)
+    found = [(row.get("problem", "node"), metric_of(row)) for row in rows]
+    return pd.DataFrame(found, columns=["problem", "metric"], dtype=object)
 
 
 def results_table(rows: Sequence[Row]) -> pd.DataFrame:
@@ -43,7 +46,12 @@ def results_table(rows: Sequence[Row]) -> pd.DataFrame:
     chosen = pd.DataFrame([row.get("chosen", {}) for row in rows]).add_prefix("chosen.")
     timings = pd.DataFrame([row.get("timings", {}) for row in rows]).add_suffix("_seconds")
     parts = [table[LEADING], settings[differing], chosen, timings, table[DETAILS], _problems(rows)]
-    return pd.concat(parts, axis=1).sort_values([*CELL, "split_seed", "seed", "key"])
+    doubts = ["; ".join(doubts_of([row])) for row in rows]
+    return (
+        pd.concat(parts, axis=1)
+        .assign(doubts=doubts)
+        .sort_values([*CELL, "split_seed", "seed", "key"])
+    )
 
 
 def targets_table(rows: Sequence[Row]) -> pd.DataFrame:
@@ -54,19 +62,27 @@ def targets_table(rows: Sequence[Row]) -> pd.DataFrame:
     targets = [target for row in targeted for target in row["targets"]]
     details = {name: [target[name] for target in targets] for name in TARGET_DETAILS}
     counts = [len(target["flips"]) + len(target.get("feature_flips", ())) for target in targets]
-    return cells.assign(**details | {"flips": counts})
+    doubts = ["; ".join(doubts_of([row])) for row in targeted]
+    return cells.assign(**details | {"flips": counts, "doubts": [doubts[i] for i in cells.index]})
+
+
+def _decimal(value: float) -> str:
+    return "-" if pd.isna(value) else f"{value:.3f}"
 
 
 def summary(rows: Sequence[Row]) -> str:
     """One line for each cell of a command, with its seeds pooled."""
     measured = sum(row["measure"] != "accuracy" and row["status"] == "ok" for row in rows)
     lines = [f"{measured} measurement(s) of the data are stored."] if measured else []
-    rows = [row for row in rows if row["measure"] == "accuracy"]
+    rows = with_rises([row for row in rows if row["measure"] == "accuracy"])
     if not rows:
         return "\n".join(lines)
     table = pd.DataFrame(rows, columns=LEADING).join(_problems(rows))
-    settings = _settings(rows)
-    names = [*CELL, *["problem", "metric"] * any("problem" in row for row in rows)]
+    settings = _settings(rows).drop(columns=METRIC, errors="ignore")
+    names = [*CELL, "problem"] if set(table.problem) != {"node"} else [*CELL]
+    figure = ACCURACY
+    if set(table.metric) != {ACCURACY}:
+        names, figure = [*names, "metric"], "mean"
     # A setting is shown only if the names of the choices do not already imply it.
     swept = [
         name
@@ -74,13 +90,20 @@ def summary(rows: Sequence[Row]) -> str:
         if settings[name].map(str).groupby([table[key] for key in names]).nunique().max() > 1
     ]
     table[swept] = settings[swept].fillna("-").astype(str)
-    pooled = table.groupby([*names, *swept, "status"], sort=False, as_index=False).agg(
-        accuracy=("accuracy", "mean"),
-        std=("accuracy", "std"),
-        runs=("seed", "size"),
-        seconds=("seconds", "sum"),
-    )
-    formats = {"accuracy": "{:.3f}".format, "std": "{:.3f}".format, "seconds": "{:.1f}".format}
-    return "\n".join(
-        ["", pooled.to_string(index=False, formatters=formats, na_rep="-"), *lines, ""]
-    )
+    keys, records, numbers = [*names, *swept, "status"], [], dict[str, int]()
+    for place, group in table.groupby(keys, sort=False):
+        variant = Variant([rows[index] for index in group.index])
+        mark = ""
+        if doubts := "; ".join(variant.doubts):
+            mark = f" {MARK}{numbers.setdefault(doubts, len(numbers) + 1)}"
+        splits = str(variant.splits)
+        if variant.draws > variant.splits:
+            splits += f", attacked {variant.draws} times"
+        records.append(
+            dict(zip(keys, place, strict=True))
+            | {figure: _decimal(group.accuracy.mean()) + mark}
+            | {"std": _decimal(group.accuracy.std()), "runs": len(group), "splits": splits}
+            | {"seconds": f"{group.seconds.sum():.1f}"}
+        )
+    notes = [f"{MARK}{number} Doubtful: {doubts}." for doubts, number in numbers.items()]
+    return "\n".join(["", pd.DataFrame(records).to_string(index=False), *notes, *lines, ""])

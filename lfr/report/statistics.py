@@ -25,7 +25,7 @@ NEGLIGIBLE = 0.01
 #: A quarter of the targets are borderline, and training again may lose half of those.
 TARGET_NOISE = 0.125
 
-#: What is observed: (split, node) for a target, (split, seed) for a run under a global attack.
+#: What is observed: (split_seed, node) for a target, (split_seed, seed) under a global attack.
 Unit = tuple[int, int]
 _Outcomes = dict[tuple[Unit, int, str], float]  # by unit, seed, and the content of the split
 
@@ -47,6 +47,8 @@ class Estimate:
     splits: Mapping[int, float] = field(default_factory=dict, compare=False, repr=False)
     unit: str = field(default="", compare=False)  # what the interval takes as independent
     tested: int = field(default=0, compare=False)  # its targets or test items, over all splits
+    draws: int = field(default=0, compare=False)  # its attacks: more than its splits, if fixed
+    doubts: tuple[str, ...] = field(default=(), compare=False)
 
     @classmethod
     def of(cls, values: Sequence[float]) -> "Estimate":
@@ -122,43 +124,58 @@ def _outcomes(variant: Variant) -> _Outcomes:
     return found
 
 
-def _by_unit(variant: Variant, values: _Outcomes) -> Estimate | None:
-    """Over splits. With one split, over its seeds or targets, which speaks of that split alone."""
-    units, by_split = defaultdict(list), defaultdict(list)
+def _by_unit(variant: Variant, values: _Outcomes, doubts: Iterable[str]) -> Estimate | None:
+    """Over splits. On one, over its attacks, or else its seeds or targets; it then speaks of that
+    split alone.
+    """
+    units, by_draw, by_split = defaultdict(list), defaultdict(list), defaultdict(list)
     for (unit, *_), value in values.items():
         units[unit].append(value)
     if not units:
         return None
     means = {unit: fmean(seeds) for unit, seeds in units.items()}  # a target's seeds count once
-    for (split, _), mean in means.items():
-        by_split[split].append(mean)
+    for (draw, _), mean in means.items():
+        by_draw[draw].append(mean)
+    draws, numbers = {draw: fmean(found) for draw, found in by_draw.items()}, variant.split_numbers
+    for draw, mean in draws.items():
+        by_split[numbers[draw]].append(mean)
     splits = {split: fmean(found) for split, found in by_split.items()}
-    targets = means if variant.finished[0].get("targets") else {}
+    targets = {}
+    if variant.finished[0].get("targets"):
+        targets = {(numbers[draw], node): mean for (draw, node), mean in means.items()}
+    if len(splits) > 1:
+        kind, observed = "split", [*splits.values()]
+    elif len(draws) > 1:
+        kind, observed = "attack", [*draws.values()]
+    else:
+        kind, observed = "target" if targets else "seed", [*means.values()]
     # A row without the count has its graph's size, which stands in for it.
     sizes = {r["split_seed"]: r.get("tested") or r.get("nodes") or 0 for r in variant.finished}
-    estimate = Estimate.of([*(splits if len(splits) > 1 else means).values()])
     estimate = replace(
-        estimate,
+        Estimate.of(observed),
         count=len(means),
         graph=variant.name("data"),
         targets=targets,
         splits=splits,
-        unit="split" if len(splits) > 1 else "target" if targets else "seed",
+        unit=kind,
         tested=len(targets) or sum(sizes[split] for split in splits),
+        draws=len(draws),
+        doubts=tuple(dict.fromkeys(doubts)),
     )
     return estimate.at_least(_least_error([estimate]))
 
 
 @lru_cache(maxsize=64)
 def pooled(variant: Variant) -> Estimate | None:
-    return _by_unit(variant, _outcomes(variant))
+    return _by_unit(variant, _outcomes(variant), variant.doubts)
 
 
 @lru_cache(maxsize=4096)
 def paired(variant: Variant, baseline: Variant) -> Estimate | None:
     """Over the splits, seeds and targets that both have."""
     ours, theirs = _outcomes(variant), _outcomes(baseline)
-    return _by_unit(variant, {key: ours[key] - theirs[key] for key in ours if key in theirs})
+    differences = {key: ours[key] - theirs[key] for key in ours if key in theirs}
+    return _by_unit(variant, differences, [*variant.doubts, *baseline.doubts])
 
 
 @lru_cache(maxsize=4096)

@@ -12,9 +12,10 @@ import pandas as pd
 from lfr.experiment.store import Row
 from lfr.report import typesetting
 from lfr.report.cards import Cards
+from lfr.report.doubts import MARK
 from lfr.report.statistics import spread
 from lfr.report.typesetting import Grid
-from lfr.report.variants import Variant
+from lfr.report.variants import Results, Variant
 
 NOT_RUN = "not run"
 UNDEFINED = "undefined"  # it ran, but there was nothing to measure
@@ -40,6 +41,7 @@ class Entry:
     context: str = ""  # those of its settings that are not its defense's, and its split
     contest: str = ""  # entries with the same one are ranked against each other
     cost: str = ""  # what it would take to run
+    doubts: tuple[str, ...] = ()  # why its figure may mislead
 
     @cached_property
     def place(self) -> tuple[Place, str]:
@@ -63,6 +65,8 @@ class Entry:
             return f"{value:{sign}.{self.digits}f}"
 
         words = [self.status if self.mean is None else number(self.mean)]
+        if self.doubts:
+            words[0] += MARK
         if self.std is not None:
             words.append(f"± {number(self.std)}")
         if self.extra.get("low") is not None:
@@ -94,14 +98,18 @@ def summarise(variant: Variant, value: Callable[[Row], float | None]) -> dict[st
         "std": spread(values) if len(values) > 1 else None,
         "runs": len(values),
         "reason": others[0]["reason"] if others else "",
+        "doubts": variant.doubts if values else (),
     }
 
 
 def _ranks(entries: Iterable[Entry]) -> dict[tuple[Place, str], int]:
-    """1 for the best of a contest, and 2 for the second of three or more; as printed, with ties."""
+    """1 for the best of a contest, and 2 for the second of three or more; as printed, with ties.
+
+    A doubtful figure takes no part.
+    """
     contests = defaultdict(list)
     for entry in entries:
-        if entry.contest and entry.mean is not None:
+        if entry.contest and entry.mean is not None and not entry.doubts:
             contests[entry.contest].append((round(entry.mean, entry.digits), entry.place))
     ranks: dict[tuple[Place, str], int] = {}
     for scores in contests.values():
@@ -121,8 +129,18 @@ class Table:
     columns: Sequence[str] = ()  # their order, if not that of the entries
     sequel: Sequence["Table"] = ()  # set below it
     records: pd.DataFrame | None = None  # its CSV, if that is not a list of its entries
+    metric: str = ""  # of a table that is made for each metric
+    below: Sequence["Table"] = ()  # the same table for other metrics or problems
 
     def frame(self) -> pd.DataFrame:
+        """With the lines of the tables below it."""
+        frames = [table._own_frame() for table in (self, *self.below)]
+        if self.metric:
+            metrics = [table.metric for table in (self, *self.below)]
+            frames = [frame.assign(metric=m) for frame, m in zip(frames, metrics, strict=True)]
+        return pd.concat(frames, ignore_index=True)
+
+    def _own_frame(self) -> pd.DataFrame:
         if self.records is not None:
             return self.records
         fields = ["column", "status", "mean", "std", "runs", "paper", "difference"]
@@ -133,9 +151,11 @@ class Table:
             | {name: getattr(entry, name) for name in fields}
             | entry.extra
             | {"settings": entry.settings, "reason": entry.reason or entry.cost}
+            | {"doubts": "; ".join(entry.doubts)}
             for entry in self.entries
         ]
-        return pd.DataFrame(records, columns=None if records else [*fields, "settings", "reason"])
+        empty = [*fields, "settings", "reason", "doubts"]
+        return pd.DataFrame(records, columns=None if records else empty)
 
     def _shown(self) -> dict[tuple[Place, str], Entry]:
         return {entry.place: entry for entry in reversed(self.entries)}
@@ -157,6 +177,8 @@ class Table:
             here, notes = alike[entry.place, entry.context], [entry.settings, entry.reason]
             notes += [f"{here - 1} more variant(s) in the CSV"] * (here > 1)
             notes += ["other splits or settings are listed below"] * (counts[entry.place] > here)
+            if entry.doubts:
+                notes.append(f"{MARK} doubtful: {'; '.join(entry.doubts)}")
             note = typesetting.without_folders("; ".join(filter(None, notes)))
             return entry.text(), footnotes.setdefault(note, len(footnotes) + 1) if note else 0
 
@@ -199,7 +221,9 @@ class Table:
             absent=ABSENT,
             columns=[column for column in order if any(e.column == column for e in others)],
         )
-        return [self, *([more] if others else []), *self.sequel]
+        below = [part for table in self.below for part in table.parts()]
+        below = [replace(part, name=f"{part.name}_{n}") for n, part in enumerate(below, 2)]
+        return [self, *([more] if others else []), *self.sequel, *below]
 
     def markdown(self) -> str:
         return "\n".join(typesetting.markdown(t.grid(), t.caption, t.note) for t in self.parts())
@@ -209,3 +233,12 @@ class Table:
         return "\n".join(
             typesetting.latex(t.grid(), t.caption, t.note, t.name) for t in self.parts()
         )
+
+
+def by_metric(build: Callable[[Results], Table], results: Results) -> Table:
+    """A table of the nodes' rows for each metric that has any, one below the other."""
+    kinds = [results, *(one for one in results.others.values() if one.problem == "node")]
+    tables = [replace(build(one), metric=one.metric) for one in kinds]
+    filled = [table for table in tables if any(e.status != NOT_RUN for e in table.entries)]
+    first, *rest = filled or tables[:1]
+    return replace(first, below=rest)

@@ -11,6 +11,7 @@ _LATEX = str.maketrans(
     | {character: f"{{{character}}}" for character in "[]*"}  # which \\ would take as its argument
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"±": r"$\pm$", "α": r"$\alpha$", "Â": r"\^A", "–": "--", "…": r"\ldots{}"}
+    | {"†": r"\dag{}"}
 )
 
 

@@ -15,8 +15,12 @@ from lfr.experiment.inputs import file_flips
 from lfr.experiment.schema import CONF, DIVIDING, GROUPS, built_in_keys, class_named
 from lfr.experiment.store import Row
 from lfr.report.cards import Cards
+from lfr.report.doubts import doubts_of
+from lfr.report.metrics import ACCURACY, as_title, metric_of
 
 MODE = "attack.mode"
+#: How a metric was asked for. The one that a row holds is in its `metric`.
+METRIC = "problem.metric"
 
 
 @functools.cache
@@ -80,7 +84,7 @@ def _content(row: Row) -> dict[str, str]:
 
 def substance(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Without the settings that only say where or how to read something whose hash is there."""
-    located = {"dataset.split", "attack.path" if "flips" in settings else ""}
+    located = {METRIC, "dataset.split", "attack.path" if "flips" in settings else ""}
     return {
         key: value
         for key, value in settings.items()
@@ -111,7 +115,8 @@ class Variant:
         """All that its rows have in common, besides the names."""
         row = self.rows[0]
         versions = {f"{group}.version": v for group, v in row["method_versions"].items()}
-        return row["settings"] | versions | _content(row)
+        stated = {key: value for key, value in row["settings"].items() if key != METRIC}
+        return stated | versions | _content(row)
 
     @cached_property
     def overrides(self) -> dict[str, Any]:
@@ -141,10 +146,30 @@ class Variant:
         return key in _shipped(tuple(map(self.name, GROUPS))) and key not in self.overrides
 
     @cached_property
+    def split_numbers(self) -> dict[int, int]:
+        """By each finished `split_seed`, the lowest that gives the same split.
+
+        A split from a file is one, however often it is attacked.
+        """
+        given = any(
+            row["settings"].get("dataset.split") or "split_given" in row for row in self.rows
+        )
+        first: dict[str, int] = {}
+        seeds = sorted({(row["split_seed"], row["split"]) for row in self.finished})
+        return {seed: first.setdefault(split, seed) if given else seed for seed, split in seeds}
+
+    @property
     def splits(self) -> int:
-        """Among its finished rows. A split from a file is one, however often it is attacked."""
-        given = self.settings.get("dataset.split") or self.rows[0].get("split_given")
-        return len({(row["split"], None if given else row["split_seed"]) for row in self.finished})
+        return len(set(self.split_numbers.values()))
+
+    @property
+    def draws(self) -> int:
+        """How often an attack was drawn: once for each `split_seed`."""
+        return len(self.split_numbers)
+
+    @cached_property
+    def doubts(self) -> tuple[str, ...]:
+        return doubts_of(self.rows)
 
     @cached_property
     def finished(self) -> list[Row]:
@@ -187,21 +212,26 @@ def label(variant: Variant, rivals: Iterable[Variant], implied: Iterable[str] = 
 
 
 class Results:
-    """One problem's stored rows, as variants that are found by their names.
+    """The stored rows of one problem and metric, as variants that are found by their names.
 
-    The other problems' are in `others`, so that no table can take one metric for another.
+    The rest are in `others`, so that no table can take one metric for another.
     """
 
     def __init__(
-        self, rows: Iterable[Row], cards: Cards | None = None, problem: str = "node"
+        self,
+        rows: Iterable[Row],
+        cards: Cards | None = None,
+        problem: str = "node",
+        metric: str = ACCURACY,
     ) -> None:
-        self.cards, self.problem = cards or Cards(), problem
-        grouped, spellings, by_problem = defaultdict(list), {}, defaultdict(list)
+        self.cards, self.problem, self.metric = cards or Cards(), problem, metric
+        grouped, spellings, by_kind = defaultdict(list), {}, defaultdict(list)
         for row in rows:
-            by_problem[row.get("problem", "node")].append(row)
-        own = by_problem.pop(problem, [])
-        self.metric = own[0].get("metric", "accuracy") if own else "accuracy"
-        self.others = {name: Results(by_problem[name], cards, name) for name in sorted(by_problem)}
+            scored = metric_of(row) if row["measure"] == "accuracy" else ACCURACY
+            by_kind[row.get("problem", "node"), scored].append(row)
+        own = by_kind.pop((problem, metric), [])
+        kinds = sorted(by_kind, key=lambda kind: (kind[0] != "node", kind))
+        self.others = {kind: Results(by_kind[kind], cards, *kind) for kind in kinds}
         for row in own:
             names = (row["measure"], *(row.get(group, "") for group in GROUPS))
             content = _content(row)
@@ -213,6 +243,13 @@ class Results:
         self._variants: dict[tuple[str, ...], list[Variant]] = defaultdict(list)
         for (names, _), members in sorted(grouped.items()):
             self._variants[names].append(Variant(sorted(members, key=lambda row: row["seed"])))
+
+    @property
+    def title(self) -> str:
+        """What its figures are."""
+        if self.problem == "node":
+            return as_title(self.metric)
+        return f"{self.cards.title('problem', self.problem)}: {as_title(self.metric)}"
 
     def find(self, measure: str = "accuracy", **names: str) -> list[Variant]:
         wanted = [(0, measure), *((1 + list(GROUPS).index(g), name) for g, name in names.items())]

@@ -19,8 +19,8 @@ POPULATIONS = {
 
 #: The problems that Appendix G names, each with the attacks and the datasets that judge it.
 APPENDIX_G = (
-    ("link", "link prediction", ("random", "pgd", "grbcd"), paper.DATASETS),
-    ("graph", "graph classification", ("random", "pgd", "grbcd"), ("mutag", "proteins")),
+    (paper.LINKS, "link prediction", ("random", "pgd", "grbcd"), paper.DATASETS),
+    (paper.GRAPHS, "graph classification", ("random", "pgd", "grbcd"), ("mutag", "proteins")),
 )
 
 
@@ -32,6 +32,7 @@ class Verdict:
     basis: list[str]  # the comparisons that went in
     scope: str = ""  # their graphs, each with its backbones and splits
     left_out: str = ""
+    doubts: tuple[str, ...] = ()
 
     @property
     def word(self) -> str:
@@ -51,6 +52,7 @@ class Verdict:
             "scope": self.scope,
             "population": POPULATIONS[self.gain.unit] if self.gain and low is not None else "",
             "left_out": self.left_out,
+            "doubts": "; ".join(self.doubts),
         }
 
 
@@ -98,8 +100,8 @@ def verdicts(results: Results) -> list[Verdict]:
                 titles = tuple(paper.title(name, "clean") for name in names)
                 gains[titles], hurt[titles] = gain, attack == "none" or plain.is_hurt(variants[0])
         # Where no clean rows can tell, another backbone on the same graph speaks for this one.
-        doubtful = {names[0] for names in hurt if hurt[names] is False}
-        harmless = {names for names in hurt if not hurt[names] and names[0] in doubtful}
+        unhurt = {names[0] for names in hurt if hurt[names] is False}
+        harmless = {names for names in hurt if not hurt[names] and names[0] in unhurt}
         used = _balanced({names: gain for names, gain in gains.items() if names not in harmless})
         reasons = {
             "the attack is not seen to hurt": harmless,
@@ -110,7 +112,9 @@ def verdicts(results: Results) -> list[Verdict]:
         )
         splits = {names[0]: sorted(gain.splits) for names, gain in used.items()}
         basis = [" ".join(names) for names in used]
-        return Verdict(claim, bar, combined(used.values()), basis, _listed(used, splits), left_out)
+        doubts = tuple(dict.fromkeys(doubt for gain in used.values() for doubt in gain.doubts))
+        scope = _listed(used, splits)
+        return Verdict(claim, bar, combined(used.values()), basis, scope, left_out, doubts)
 
     return [
         *(judge(f"LFR beats its backbone under {paper.title(a)}", [a]) for a in paper.ATTACKS),
@@ -119,7 +123,7 @@ def verdicts(results: Results) -> list[Verdict]:
         judge("LFR helps under heterophily", ["none", "mettack"], paper.HETEROPHILOUS),
         *(
             judge(f"LFR beats its backbone under attack in {words}", attacks, data, results=other)
-            for problem, words, attacks, data in APPENDIX_G
-            if (other := results.others.get(problem))
+            for kind, words, attacks, data in APPENDIX_G
+            if (other := results.others.get(kind))
         ),
     ]

@@ -1,6 +1,6 @@
 """The attacks that together give a worst case, and the signs that they were too weak."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -19,6 +19,14 @@ from lfr.robustness.victim import Victim
 Kind = Literal["control", "transferred", "adaptive"]
 #: Accuracies closer than this count as equal.
 NOISE = 0.01
+#: The signs of a weak attack. Stored rows hold these words.
+SIGNS = NO_ADAPTIVE, NO_GRADIENT, TRANSFER_WINS, RISES, LIKE_RANDOM = (
+    "no adaptive attack ran",
+    "no gradient attack met this model",
+    "a transferred attack beats the adaptive ones",
+    "accuracy rises with the budget",
+    "no more harm than random flips",
+)
 #: Flips against this GCN under these defenses are tried on every victim. The list is fixed, so
 #: that no figure depends on what else has been run.
 SOURCE_BACKBONE = GCN(hidden=32)
@@ -139,21 +147,30 @@ def _lowest(scores: Iterable[Score], rate: float, *kinds: Kind) -> float | None:
     return min((s.accuracy for s in scores if s.rate == rate and s.kind in kinds), default=None)
 
 
+def lacks_gradient(adaptive: Collection[str]) -> bool:
+    """Whether, of the adaptive members that ran, there is only the one that takes no gradient."""
+    return set(adaptive) == {"probe"}
+
+
 def weak_signs(scores: Sequence[Score], rate: float) -> list[str]:
     """Each suggests that a better attack exists, so that the worst case is lower than found."""
+    if not rate:
+        return []
     control, transferred, adaptive = (
         _lowest(scores, rate, kind) for kind in ("control", "transferred", "adaptive")
     )
     attacked, signs = _lowest(scores, rate, "transferred", "adaptive"), []
     smaller = worst([score for score in scores if score.rate < rate], rate)
     if adaptive is None:
-        signs.append("no adaptive attack ran")
-    elif transferred is not None and transferred < adaptive - NOISE:
-        signs.append("a transferred attack beats the adaptive ones")
+        signs.append(NO_ADAPTIVE)
+    if lacks_gradient([s.name for s in scores if s.rate == rate and s.kind == "adaptive"]):
+        signs.append(NO_GRADIENT)
+    if adaptive is not None and transferred is not None and transferred < adaptive - NOISE:
+        signs.append(TRANSFER_WINS)
     if attacked is not None and smaller and attacked > smaller.accuracy + NOISE:
-        signs.append("accuracy rises with the budget")
+        signs.append(RISES)
     if attacked is not None and control is not None and attacked > control - NOISE:
-        signs.append("no more harm than random flips")
+        signs.append(LIKE_RANDOM)
     return signs
 
 

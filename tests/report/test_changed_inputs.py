@@ -65,7 +65,9 @@ def inputs(tmp_path):
 def test_a_replaced_file_takes_its_rows_out_and_its_return_brings_them_back(inputs, kind):
     first = inputs.run("defense=none", "seed=0,1").results
     inputs.write(kind, 1)
-    assert "was written after its rows ran" in run(inputs.out, "task=report").text
+    assert first.doubts.isna().all()
+    stale = run(inputs.out, "task=report").results
+    assert stale.doubts.str.contains("was written after this ran", na=False).tolist() == [True] * 2
     outcome = inputs.run("defense=jaccard")
     assert outcome.results.defense.tolist() == ["jaccard"]
     assert inputs.table("gains").empty
@@ -172,6 +174,7 @@ def test_a_plug_ins_rows_from_before_code_was_hashed_are_reused_once(tmp_path, m
     outcome = plug_in.run()
     assert all(words in outcome.text for words in ("no hash of their plug-in", "0 to run"))
     assert (len(outcome.results), "older" in outcome.text) == (2, False)
+    assert outcome.results.dropna(subset="doubts").defense.tolist() == ["triangles"]
     plug_in.edit("helper.py", "1", "0")
     assert "1 to run" in plug_in.run().text
 

@@ -4,6 +4,7 @@ import pytest
 
 from lfr.report import figures, plots
 from lfr.report.cards import Cards
+from lfr.report.curves import Curve
 from lfr.report.variants import Results
 from tests.report.test_intervals import on, pair
 from tests.report.test_tables import rows, table
@@ -19,7 +20,9 @@ def gains():
 
 
 def curves():
-    points = {0.0: (0.8, 0.01), 0.1: (0.6, 0.01)}
+    points = Curve()
+    points.add(0.0, 0.8, 0.01)
+    points.add(0.1, 0.6, 0.01, doubtful=True)
     lines = {("mine", f"Mine model={FOLDER}/{n}.pt threshold=0.25"): points for n in range(8)}
     title = " ".join(f"{key}={path}" for key, path in OWN.items())
     return plots.curve_chart("", "", {title: lines}, Cards(), "accuracy")

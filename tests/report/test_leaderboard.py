@@ -50,7 +50,7 @@ def test_the_leaderboard_is_the_envelope_of_its_rows_and_a_plug_in_joins_it(tmp_
         == table.status["gcn", "none", "poisoning", 0.1]
         == "not run"
     )
-    assert "on 2 split(s)" in (out / "tables/leaderboard.md").read_text()
+    assert "on 2 splits" in (out / "tables/leaderboard.md").read_text()
     assert (out / "figures/leaderboard.pdf").exists()
 
     stored = set(out.glob("store/attacks/*"))

@@ -10,7 +10,7 @@ from lfr.experiment.store import Store
 from tests.helpers import TINY, run
 
 COMMAND = [*TINY, "attack=nettack_one", "attack.mode=evasion", "defense=jaccard"]
-WARNING = "1 row(s) in this report may be wrong"
+WARNING = "1 outdated row(s) are left out"
 
 
 @pytest.fixture(scope="module")
@@ -28,11 +28,13 @@ def earlier(todays):
     return {name: v for name, v in todays.items() if name != "corrected"} | {"key": "0" * 20}
 
 
-def test_a_report_says_so_until_their_command_is_repeated(earlier, tmp_path):
+def test_they_leave_the_tables_and_are_missing_until_their_command_is_repeated(earlier, tmp_path):
     Store(tmp_path).write_row("rows", earlier)
     other = run(tmp_path, *TINY, "defense=none")
     assert WARNING in other.text
-    assert earlier["accuracy"] in other.results.accuracy.tolist()
+    assert other.results.defense.tolist() == ["none"]
+    assert pd.read_csv(tmp_path / "tables/comparison.csv").defense.tolist() == ["none"]
+    assert "0 done, 0 failed, 0 skipped, 1 missing" in run(tmp_path, *COMMAND, "task=status").text
     listed = pd.read_csv(tmp_path / "outdated.csv", dtype=str)
     assert listed.key.tolist() == [earlier["key"]]
     for name in ("tables/comparison.md", "tables/comparison.tex", "report.html"):
@@ -52,5 +54,8 @@ def test_only_todays_built_in_methods_are_loaded(earlier, target, tmp_path, monk
     (tmp_path / "unread_plugin.py").write_text("from lfr.defenses import Jaccard as Defense")
     monkeypatch.syspath_prepend(tmp_path)
     config = earlier["config"] | {"defense": earlier["config"]["defense"] | {"_target_": target}}
-    assert not outdated_rows([earlier | {"config": config}])
+    # The attack alone shows that the first is outdated. Under poisoning nothing does.
+    evading = earlier | {"config": config}
+    poisoned = evading | {"settings": earlier["settings"] | {"attack.mode": "poisoning"}}
+    assert outdated_rows([evading, poisoned]) == [evading]
     assert "unread_plugin" not in sys.modules

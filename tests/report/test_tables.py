@@ -121,7 +121,7 @@ def test_targets_pool_over_splits_and_their_seeds_count_once():
     assert (gain["mean"], gain.runs, gain.low, gain.high) == pytest.approx((0.3, 120, *expected))
     assert frame.loc["GCN", "Nettack-One"]["mean"] == 0.25
     assert finished("gains", *groups).reason.tolist() == ["3 splits"]
-    assert finished("gains", *groups[:2]).reason.tolist() == ["one split"]
+    assert finished("gains", *groups[:2]).reason.tolist() == ["1 split"]
 
 
 def test_combining_two_estimates_is_welchs_interval():
@@ -183,7 +183,7 @@ def test_a_worst_case_over_fewer_attacks_than_its_rivals_is_marked_and_not_drawn
     cells = found.frame().query("status == 'ok'").set_index("defense")
     missed = {"none": 0, "jaccard": 0, "gnnguard": 1, "prognn": 1, "mine": 0}
     assert cells.attacks_missed.to_dict() == missed
-    assert cells.reason["gnnguard"].endswith("has not met mettack attack.evade=strictest")
+    assert cells.doubts["gnnguard"].endswith("has not met mettack attack.evade=strictest")
     assert "may be too high, as it has not met prbcd" in found.markdown()
     assert {name for name, _ in worst_curves(found)["Cora"]} == {"none", "jaccard", "mine"}
 
