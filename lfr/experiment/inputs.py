@@ -22,6 +22,7 @@ from lfr.experiment.store import Row, Store, key_of
 log = logging.getLogger(__name__)
 
 METHODS = ("backbone", "attack", "defense")
+_MODES = ("attack.mode", "attack.own_mode")
 
 #: What a slot belongs to, and the settings that name it, as JSON.
 Slot = tuple[str, str]
@@ -147,7 +148,17 @@ def note_inputs(cells: Sequence[Cell]) -> None:
                 record["first_code"].setdefault(_method(row, group), code)
             record["doubts"][f"{row['dataset']} {row['data']}"] = data_doubts(cell)
         store.write_notes("inputs", record)
-    _adopt([cell for cell in cells if cell.sources], store, record["first_code"])
+    plug_ins = [cell for cell in cells if cell.sources]
+    _adopt(plug_ins, store, record["first_code"])
+    _mend_modes([cell for cell in plug_ins if "attack" in cell.sources], store)
+
+
+def _mend_modes(cells: Sequence[Cell], store: Store) -> None:
+    """A stored row may hold the mode that was asked for, where its plug-in ran in the other."""
+    for cell in cells:
+        modes = {k: v for k, v in cell.header()["settings"].items() if k in _MODES}
+        if (row := store.row(cell.kind, cell.key)) and not modes.items() <= row["settings"].items():
+            store.write_row(cell.kind, row | {"settings": row["settings"] | modes})
 
 
 def _adopt(cells: Sequence[Cell], store: Store, first_code: dict[str, str]) -> None:

@@ -59,3 +59,16 @@ def test_only_todays_built_in_methods_are_loaded(earlier, target, tmp_path, monk
     poisoned = evading | {"settings": earlier["settings"] | {"attack.mode": "poisoning"}}
     assert outdated_rows([evading, poisoned]) == [evading]
     assert "unread_plugin" not in sys.modules
+
+
+def test_a_plug_ins_row_under_the_wrong_mode_is_mended_by_its_command(tmp_path):
+    (tmp_path / "attack").mkdir()
+    target = "tests.robustness.test_modes.AlwaysEvades"
+    (tmp_path / "attack/mine.yaml").write_text(f"name: mine\n_target_: {target}\n")
+    command, store = [f"--config-dir={tmp_path}", *TINY, "attack=mine"], Store(tmp_path / "out")
+    run(tmp_path / "out", *command)
+    (row,) = store.rows()
+    settings = {key: value for key, value in row["settings"].items() if key != "attack.mode"}
+    store.write_row("rows", row | {"settings": settings})
+    assert "0 to run" in run(tmp_path / "out", *command).text
+    assert store.rows() == [row]
