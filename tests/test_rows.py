@@ -108,7 +108,7 @@ def test_some_rows_get_their_part_of_the_whole_mask(either_path, rate, width):
 
 @pytest.mark.parametrize("shape", [(1, 1), (700, 200), (513, 96), (40, 1100)])
 def test_the_tiled_product_and_its_gradient(shape):
-    matrix = sp.random_array(shape, density=0.2, format="csr", dtype="f4", rng=0)
+    matrix = sp.random_array(shape, density=0.2, format="csr", dtype="f4", random_state=0)
     h = torch.randn(1, shape[1], 128, requires_grad=True)
     ours, expected = fused.TiledMatrix(matrix) @ h, torch.tensor(matrix.toarray()) @ h
     weights = torch.randn_like(expected)

@@ -186,7 +186,9 @@ def test_every_attack_keeps_its_budget_against_every_defense(tmp_path):
 @pytest.mark.parametrize("symmetric", [False, True])
 def test_sparse_products_are_twice_differentiable(symmetric):
     rng = np.random.default_rng(0)
-    entries = sp.random_array((5, 5 if symmetric else 4), density=0.5, rng=rng, format="csr")
+    entries = sp.random_array(
+        (5, 5 if symmetric else 4), density=0.5, random_state=rng, format="csr"
+    )
     entries = sp.csr_array(entries + entries.T) if symmetric else entries
     matrix = SparseMatrix(entries, CPU, torch.float64, symmetric=symmetric)
     values, left, right = (
