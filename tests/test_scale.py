@@ -36,6 +36,15 @@ def test_the_index_takes_any_width_and_gives_one_answer(width):
     assert torch.equal(*(neighbours.approximately(rows, 5)[1] for _ in range(2)))
 
 
+def test_a_larger_graph_searches_more_lists(monkeypatch):
+    rows = normalize(torch.randn(4000, 8, generator=torch.manual_seed(0)), dim=1)
+    monkeypatch.setattr(neighbours, "PROBED", 1)
+    monkeypatch.setattr(neighbours, "APPROXIMATE_FROM", 250)
+    narrow = recall(rows)
+    monkeypatch.setattr(neighbours, "WIDER_FROM", 4000)
+    assert narrow < 0.8 < 0.95 < recall(rows)
+
+
 @pytest.mark.parametrize("defense", [LFRScreen(), LFRRobust()], ids=repr)
 def test_large_graphs_compare_no_two_sets_of_all_nodes(monkeypatch, defense):
     monkeypatch.setattr(neighbours, "APPROXIMATE_FROM", 500)

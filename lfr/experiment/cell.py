@@ -170,7 +170,10 @@ class Cell:
 
     def _identity(self, method: Settings) -> dict[str, Any]:
         code = source_hash(type(method)) if self.hashes_code else None
-        return method.identity() | ({"code": code} if code else {})
+        identity = method.identity() | ({"code": code} if code else {})
+        if corrected := corrections.of_size(method, self.graph.num_nodes):
+            identity["corrected"] = corrected
+        return identity
 
     @property
     def sources(self) -> dict[str, str]:
@@ -218,7 +221,8 @@ class Cell:
     def corrected(self) -> list[str]:
         if "protocol" not in READS[self.options.measure]:
             return []
-        return corrections.of_row(self.backbone, self.attack, self.defense, self.protocol.adjacency)
+        own = corrections.of_row(self.backbone, self.attack, self.defense, self.protocol.adjacency)
+        return own + corrections.of_size(self.defense, self.graph.num_nodes)
 
     @cached_property
     def key(self) -> str:

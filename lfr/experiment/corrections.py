@@ -4,8 +4,10 @@ Each name enters the keys of just the results that it touches, so that all other
 """
 
 from lfr.attacks import Attack, MetaPGD, TargetedAttack
-from lfr.defenses import LFR, SVD, Defense, Jaccard, LFRScreen, NoDefense
+from lfr.core.settings import Settings
+from lfr.defenses import LFR, SVD, Defense, FeaturesOnly, Jaccard, LFRRobust, LFRScreen, NoDefense
 from lfr.models import Backbone, GraphUNet, PyGBackbone
+from lfr.numerics import neighbours
 from lfr.robustness.suite import Suite
 
 
@@ -48,6 +50,12 @@ def of_scoring(backbone: Backbone, attack: Attack, defense: Defense, weights: st
         "wide sources": isinstance(attack, Suite) and not attack.evasion,
     }
     return [name for name in applies if applies[name]]
+
+
+def of_size(method: Settings, nodes: int) -> list[str]:
+    """For a method that has changed on large graphs alone."""
+    searches = isinstance(method, FeaturesOnly | LFRRobust | LFRScreen)
+    return ["wider search"] if searches and nodes >= neighbours.WIDER_FROM else []
 
 
 def of_row(backbone: Backbone, attack: Attack, defense: Defense, weights: str) -> list[str]:

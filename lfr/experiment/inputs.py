@@ -18,6 +18,7 @@ from lfr.experiment.cell import Cell
 from lfr.experiment.schema import CARD, DIVIDING
 from lfr.experiment.sources import source_files
 from lfr.experiment.store import Row, Store, key_of
+from lfr.numerics import neighbours
 
 log = logging.getLogger(__name__)
 
@@ -71,6 +72,8 @@ class _Slots:
             yield (owner, parts["dataset"]), row["split"]
             pairing = [_method(row, group) for group in METHODS]
             pairing += [parts["backbone"], parts["attack"], str(settings.get("protocol.adjacency"))]
+            if row.get("nodes", 0) >= neighbours.WIDER_FROM:  # see `corrections.of_size`
+                pairing.append("large")
             yield (" ".join(["corrections", *pairing]), "{}"), " ".join(row.get("corrected", ()))
         for group in filter(row.__contains__, METHODS):
             code = row.get("sources", {}).get(group, "")

@@ -13,7 +13,7 @@ from lfr.experiment.schema import component
 from lfr.experiment.store import Row
 from lfr.models import GCN
 
-_TELLING = (*METHODS, "settings", "method_versions", "corrected", "sources")
+_TELLING = (*METHODS, "settings", "method_versions", "corrected", "sources", "nodes")
 #: No correction is due to these, so in a plug-in's place they leave those of the other methods.
 _STAND_INS: dict[str, Any] = {"backbone": GCN(), "attack": NoAttack(), "defense": NoDefense()}
 
@@ -43,7 +43,9 @@ def _is_outdated(row: Row) -> bool:
         return False
     methods = _STAND_INS | methods
     weights = row["settings"].get("protocol.adjacency", "normalized")
-    return not {*corrections.of_row(**methods, weights=weights)} <= {*row.get("corrected", ())}
+    due = corrections.of_row(**methods, weights=weights)
+    due += corrections.of_size(methods["defense"], row.get("nodes", 0))
+    return not {*due} <= {*row.get("corrected", ())}
 
 
 def outdated_rows(rows: Iterable[Row]) -> list[Row]:

@@ -1,5 +1,6 @@
 """Each row's most similar other rows, by their dot product."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ SIMILARITIES_AT_ONCE = 2**22
 ROWS_AT_ONCE = 10_000
 #: The index has a list for each so many rows, and a row is compared with those of `PROBED` lists.
 LIST_LENGTH, PROBED = 400, 32
+#: From so many rows on, more lists are searched: at 200,000, `PROBED` cost a point of accuracy.
+WIDER_FROM = 50_000
 #: From this width on, the lists are scanned in 4-bit codes, and only the best are scored exactly.
 CODED_FROM = 32
 
@@ -29,19 +32,24 @@ def exactly(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
     return torch.cat([top.values for top in found]), torch.cat([top.indices for top in found])
 
 
+def lists_probed(size: int) -> int:
+    """A fixed share of the lists would make the time quadratic, so their number grows as a root."""
+    return PROBED if size < WIDER_FROM else round(PROBED * math.sqrt(size / APPROXIMATE_FROM))
+
+
 def _index(points: np.ndarray) -> Any:
     import faiss  # noqa: PLC0415  Only large graphs need it.
 
     faiss.omp_set_num_threads(torch.get_num_threads())
     size, width = points.shape
-    lists = max(1, size // LIST_LENGTH)
+    lists, probed = max(1, size // LIST_LENGTH), lists_probed(size)
     codes, more = f"PQ{width // 2}x4fs,RFlat", ("k_factor_rf", 4)
     if width < CODED_FROM:  # `max_codes` bounds the work where many rows are equal
-        codes, more = "Flat", ("max_codes", 2 * PROBED * LIST_LENGTH)
+        codes, more = "Flat", ("max_codes", 2 * probed * LIST_LENGTH)
     index = faiss.index_factory(width, f"IVF{lists},{codes}", faiss.METRIC_INNER_PRODUCT)
     index.train(generator(0, "index").permutation(points)[: max(ROWS_AT_ONCE, 50 * lists)])
     index.add(points)
-    for name, value in (("nprobe", PROBED), more):
+    for name, value in (("nprobe", probed), more):
         faiss.ParameterSpace().set_index_parameter(index, name, value)
     return index
 

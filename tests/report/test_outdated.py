@@ -7,6 +7,7 @@ import pytest
 
 from lfr.experiment.outdated import outdated_rows
 from lfr.experiment.store import Store
+from lfr.numerics import neighbours
 from tests.helpers import TINY, run
 
 COMMAND = [*TINY, "attack=nettack_one", "attack.mode=evasion", "defense=jaccard"]
@@ -72,3 +73,14 @@ def test_a_plug_ins_row_under_the_wrong_mode_is_mended_by_its_command(tmp_path):
     store.write_row("rows", row | {"settings": settings})
     assert "0 to run" in run(tmp_path / "out", *command).text
     assert store.rows() == [row]
+
+
+def test_the_wider_search_outdates_only_large_graphs_that_search(tmp_path, monkeypatch):
+    command = [*TINY, "dataset.nodes=120,160", "defense=none,features_only"]
+    run(tmp_path, *command)
+    monkeypatch.setattr(neighbours, "WIDER_FROM", 150)
+    found = outdated_rows(Store(tmp_path).rows())
+    assert [(row["nodes"], row["defense"]) for row in found] == [(160, "features_only")]
+    again = run(tmp_path, *command)
+    assert ("3 stored, 1 to run" in again.text, len(again.results)) == (True, 4)
+    assert not (tmp_path / "outdated.csv").exists()
