@@ -15,7 +15,7 @@ from lfr.attacks import Precomputed
 from lfr.core.errors import InputError
 from lfr.data.text import is_text
 from lfr.experiment.cell import Cell
-from lfr.experiment.schema import CARD, DIVIDING
+from lfr.experiment.schema import CARD, CHOICES, DIVIDING
 from lfr.experiment.sources import source_files
 from lfr.experiment.store import Row, Store, key_of
 from lfr.numerics import neighbours
@@ -79,9 +79,10 @@ class _Slots:
             code = row.get("sources", {}).get(group, "")
             yield (_method(row, group), "{}"), f"{row['method_versions'][group]} {code}"
             if group == "attack" and (flips := file_flips(row)):
-                # The flips' key covers the metric, so one metric must not displace another.
-                owner = f"flips {data} {row.get('metric', 'accuracy')}".removesuffix(" accuracy")
-                yield (owner, parts[group]), flips
+                if row.get("metric", "accuracy") == "accuracy":  # another is part of `flips`
+                    yield (f"flips {data}", parts[group]), flips
+                if "identity" in row:
+                    yield (f"file {data}", parts[group]), row["identity"][group]
             elif code and "identity" in row:  # a plug-in may hash files of its own
                 yield (f"{_method(row, group)} {code}", parts[group]), row["identity"][group]
 
@@ -125,7 +126,7 @@ def note_inputs(cells: Sequence[Cell]) -> None:
     """Record what the slots of these cells, which share a store, hold now."""
     store, slots = cells[0].store(0.0), _Slots()
     kinds = {
-        (c.options.split_seed, *c.names.values(), *(repr(getattr(c, g)) for g in c.names)): c
+        (c.options.split_seed, *c.names.values(), *(repr(getattr(c, g)) for g in CHOICES)): c
         for c in cells
     }
     with store.lock("inputs", "all"):

@@ -7,7 +7,7 @@ import pandas as pd
 from lfr.experiment.store import Row
 from lfr.report.doubts import MARK, doubts_of, with_rises
 from lfr.report.metrics import ACCURACY, metric_of
-from lfr.report.variants import METRIC, Variant
+from lfr.report.variants import Variant
 
 CELL = ["dataset", "backbone", "attack", "defense", "protocol"]
 LEADING = [*CELL, "seed", "split_seed", "status", "accuracy", "seconds", "reason"]
@@ -78,7 +78,7 @@ def summary(rows: Sequence[Row]) -> str:
     if not rows:
         return "\n".join(lines)
     table = pd.DataFrame(rows, columns=LEADING).join(_problems(rows))
-    settings = _settings(rows).drop(columns=METRIC, errors="ignore")
+    settings = _settings(rows)
     names = [*CELL, "problem"] if set(table.problem) != {"node"} else [*CELL]
     figure = ACCURACY
     if set(table.metric) != {ACCURACY}:

@@ -19,8 +19,6 @@ from lfr.report.doubts import doubts_of
 from lfr.report.metrics import ACCURACY, as_title, metric_of
 
 MODE = "attack.mode"
-#: How a metric was asked for. The one that a row holds is in its `metric`.
-METRIC = "problem.metric"
 
 
 @functools.cache
@@ -84,7 +82,7 @@ def _content(row: Row) -> dict[str, str]:
 
 def substance(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Without the settings that only say where or how to read something whose hash is there."""
-    located = {METRIC, "dataset.split", "attack.path" if "flips" in settings else ""}
+    located = {"dataset.split", "attack.path" if "flips" in settings else ""}
     return {
         key: value
         for key, value in settings.items()
@@ -115,8 +113,7 @@ class Variant:
         """All that its rows have in common, besides the names."""
         row = self.rows[0]
         versions = {f"{group}.version": v for group, v in row["method_versions"].items()}
-        stated = {key: value for key, value in row["settings"].items() if key != METRIC}
-        return stated | versions | _content(row)
+        return row["settings"] | versions | _content(row)
 
     @cached_property
     def overrides(self) -> dict[str, Any]:

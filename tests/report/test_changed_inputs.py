@@ -61,6 +61,14 @@ def inputs(tmp_path):
     return Inputs(tmp_path)
 
 
+def test_a_poisoned_file_holds_for_every_metric_until_it_is_replaced(inputs):
+    assert len(inputs.run("defense=none", "problem.metric=accuracy,f1").results) == 2
+    inputs.write("poisoned", 1)
+    assert inputs.run("defense=none").results.metric.tolist() == ["accuracy"]
+    inputs.write("poisoned", 0)
+    assert len(inputs.run("defense=none", "problem.metric=accuracy,f1").results) == 2
+
+
 @pytest.mark.parametrize("kind", ["nodes", "split", "poisoned"])
 def test_a_replaced_file_takes_its_rows_out_and_its_return_brings_them_back(inputs, kind):
     first = inputs.run("defense=none", "seed=0,1").results

@@ -50,7 +50,7 @@ def test_a_panel_holds_one_metric_and_names_it(monkeypatch):
 
 
 def test_a_row_that_names_accuracy_is_pooled_with_one_that_names_nothing():
-    named = {"metric": "accuracy", "settings": {"problem.metric": "accuracy"}, "seed": 1}
+    named = {"metric": "accuracy", "seed": 1}
     frame = comparison(Results(rows([0.6]) + rows([0.8], **named))).frame()
     assert frame[["mean", "runs", "metric"]].to_numpy().tolist() == [[0.7, 2, "accuracy"]]
 
