@@ -32,7 +32,7 @@ from lfr.adapters.graph import InputGraph
 from lfr.adapters.inputs import Prepare
 from lfr.adapters.messages import clear_caches
 from lfr.adapters.model import ModelAdapter
-from lfr.adapters.problems import question_of
+from lfr.adapters.problems import instance_of
 from lfr.adapters.victim import ModelVictim, Train, adapted
 from lfr.adapters.wrappers import copy_weights
 from lfr.attacks import Attack, GlobalAttack, NoAttack, TargetedAttack
@@ -43,7 +43,7 @@ from lfr.core.metrics import Metric, chosen_metric
 from lfr.defenses import LFR, Defense, NoDefense
 from lfr.models import GCN, Backbone
 from lfr.problems import Problem
-from lfr.problems.node import NodeQuestion
+from lfr.problems.node import NodeInstance
 from lfr.robustness import Assessment, DefendedVictim, Threat, Victim, assess
 from lfr.robustness.assessment import find_flips
 from lfr.robustness.audit import Audit, audit
@@ -237,12 +237,12 @@ def score(
         device: "auto", "cpu", "cuda" or "cuda:N".
     """
     defense, method, backbone = defense or NoDefense(), method or NoAttack(), backbone or GCN()
-    question, insertable = question_of(data, problem, metric, split_seed, backbone, method, defense)
-    graph, where = question.graph, select_device(device)
+    instance, insertable = instance_of(data, problem, metric, split_seed, backbone, method, defense)
+    graph, where = instance.graph, select_device(device)
     method.check(graph)
     defense.check(graph, where)
-    task = question.task(backbone, seed=seed, device=where, spectra=Spectra(where))
-    victim = DefendedVictim(graph, question.split, defense, task, question=question)
+    task = instance.task(backbone, seed=seed, device=where, spectra=Spectra(where))
+    victim = DefendedVictim(graph, instance.split, defense, task, problem=instance)
     with torch.enable_grad():
         return assess(victim, method, Threat(insertable=lambda: insertable, seed=split_seed))
 
@@ -259,8 +259,8 @@ def _victim(
     where, split = select_device(device), given.split
     defense.check(graph, where)
     known = graph.labels[np.concatenate([split.train, split.val])]
-    question = NodeQuestion(graph, split, chosen_metric(metric, known))
-    task = question.task(backbone, seed=seed, device=where, spectra=Spectra(where))
+    instance = NodeInstance(graph, split, chosen_metric(metric, known))
+    task = instance.task(backbone, seed=seed, device=where, spectra=Spectra(where))
     return DefendedVictim(graph, split, defense, task)
 
 
@@ -281,9 +281,9 @@ def _result(
     return Result(
         logits.to(given.device),
         torch.as_tensor(classes, device=given.device)[logits.argmax(1).to(given.device)],
-        victim.question.metric,
-        victim.question.score(on_host, "val"),
-        victim.question.score(on_host),
+        victim.problem.metric,
+        victim.problem.score(on_host, "val"),
+        victim.problem.score(on_host),
         defense,
         model,
         given.inputs(cleaned),
@@ -403,7 +403,7 @@ def co_train(
     victim = _victim(given, graph, defense, backbone, metric, seed, device)
     with torch.enable_grad():
         fit = victim.trained[1]
-    if fit.val_accuracy[0] > victim.question.score(adapter.tried(adapter.sample).cpu(), "val"):
+    if fit.val_accuracy[0] > victim.problem.score(adapter.tried(adapter.sample).cpu(), "val"):
         copy_weights(fit.channel.network.get_submodule("model"), adapter.model)
     else:
         notes.append("No epoch beat the model on the validation nodes, so it is unchanged.")

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from scipy.sparse.csgraph import breadth_first_order
 
-from lfr.attacks import Nettack, Scene, deeprobust_engine
+from lfr.attacks import AttackContext, Nettack, deeprobust_engine
 from lfr.attacks.meta.poisoner import ExactPoisoner, Poisoner, initial_weights
 from lfr.attacks.nettack import FlipScorer, greedy_flips
 from lfr.attacks.surrogate import Surrogate
@@ -25,6 +25,7 @@ from lfr.data.splits import stratified_split
 from lfr.defenses import LFR, Defense, NoDefense, ProGNN
 from lfr.defenses.prognn import ProGNNRun
 from lfr.models import GCN, GCNII, SGC, Backbone, GraphUNet, JKNet
+from lfr.problems.node import NodeInstance
 from lfr.runtime.allocator import reusing_memory
 from lfr.spectrum.basis import TOLERANCE, Basis, component_count, laplacian
 from lfr.spectrum.solve import lowest_eigenpairs
@@ -53,13 +54,13 @@ class Bench:
     data: Path
     mirror: Path | None
 
-    def scene(self, name: Any = "cora") -> Scene:
+    def context(self, name: Any = "cora") -> AttackContext:
         graph = Catalogued(source=name).load(self.data, self.mirror)
-        return Scene(graph, stratified_split(graph), device=self.device)
+        return AttackContext(NodeInstance(graph, stratified_split(graph)), device=self.device)
 
-    def task(self, scene: Scene, **settings: Any) -> Task:
+    def task(self, context: AttackContext, **settings: Any) -> Task:
         options = {"device": self.device, "spectra": Spectra(self.device)}
-        return Task.of([scene.graph], scene.split, GCN(**settings), **options)
+        return Task.of([context.graph], context.split, GCN(**settings), **options)
 
     def timed(self, work: Callable[[], T], repeats: int = 1) -> tuple[float, T]:
         """The median time, and the last result."""
@@ -74,9 +75,9 @@ class Bench:
 
 
 def nettack(bench: Bench) -> Case:
-    scene = bench.scene()
-    graph, surrogate = scene.graph, Surrogate(scene)
-    targets = scene.split.test[:: 400 if bench.quick else 200].tolist()
+    context = bench.context()
+    graph, surrogate = context.graph, Surrogate(context)
+    targets = context.split.test[:: 400 if bench.quick else 200].tolist()
     budgets = [(node, Nettack(budget="degree").budget_for(graph, node)) for node in targets]
 
     def attack() -> list[Flips]:
@@ -95,28 +96,28 @@ def nettack(bench: Bench) -> Case:
 
 
 def mettack(bench: Bench, *, exact: bool = False) -> Case:
-    scene, steps, lr = bench.scene(), 10 if bench.quick else 100, 0.1 if exact else 0.01
-    graph, surrogate = scene.graph, Surrogate(scene)
+    context, steps, lr = bench.context(), 10 if bench.quick else 100, 0.1 if exact else 0.01
+    graph, surrogate = context.graph, Surrogate(context)
     options: dict[str, Any] = {"steps": steps, "lr": lr, "degree_test": False, "seed": 0}
     flips = (ExactPoisoner if exact else Poisoner)(
-        graph, scene.split.train, surrogate.predictions, device=bench.device, **options
+        graph, context.split.train, surrogate.predictions, device=bench.device, **options
     ).flips()
     with reusing_memory() if exact else nullcontext():
         first = next(flips)
         seconds = bench.timed(lambda: list(islice(flips, 10)), 5)[0] / 10
     yield seconds
-    peer = deeprobust_engine.meta_approx(scene, surrogate, steps, lr, exact=exact)
+    peer = deeprobust_engine.meta_approx(context, surrogate, steps, lr, exact=exact)
     for parameter, value in zip(peer.weights, initial_weights(graph, 0, 0), strict=True):
         parameter.data = torch.as_tensor(value).to(parameter)
     peer._initialize = lambda: None  # keep those weights
-    seconds, theirs = bench.timed(lambda: deeprobust_engine.run_meta_approx(peer, scene, 1))
+    seconds, theirs = bench.timed(lambda: deeprobust_engine.run_meta_approx(peer, context, 1))
     agree(theirs.pairs.tolist() == [sorted(first)], "Mettack's flip")
     yield f"DeepRobust {type(peer).__name__}, {steps} inner steps", seconds
 
 
 def training(defense: Defense, bench: Bench) -> Case:
-    scene = bench.scene()
-    task, labels, test = bench.task(scene), scene.graph.labels, scene.split.test
+    context = bench.context()
+    task, labels, test = bench.task(context), context.graph.labels, context.split.test
     brief = replace(task, backbone=GCN(epochs=5))
     defense.fit(brief)  # which also computes the spectrum
     seconds, fit = bench.timed(lambda: defense.fit(task), 3)
@@ -132,13 +133,13 @@ def training(defense: Defense, bench: Bench) -> Case:
 
 
 def on_pubmed(backbone: type[Backbone], bench: Bench) -> Case:
-    scene = bench.scene("pubmed")
-    task = replace(bench.task(scene), backbone=backbone(epochs=30 if bench.quick else 200))
+    context = bench.context("pubmed")
+    task = replace(bench.task(context), backbone=backbone(epochs=30 if bench.quick else 200))
     accuracies = []
     for all_rows in (False, True):
         NoDefense().fit(replace(task, backbone=backbone(epochs=2), all_rows=all_rows))
         seconds, fit = bench.timed(partial(NoDefense().fit, replace(task, all_rows=all_rows)))
-        accuracies.append((fit.predictions[0] == scene.graph.labels)[scene.split.test].mean())
+        accuracies.append((fit.predictions[0] == context.graph.labels)[context.split.test].mean())
         agree(np.ptp(accuracies) < 0.01, f"test accuracy: {accuracies}")
         yield ("lfr on all rows, without its kernels", seconds) if all_rows else seconds
 
@@ -153,7 +154,7 @@ def _against_dense(bench: Bench, graph: Graph, ours: Basis, repeats: int) -> flo
 
 
 def spectrum(bench: Bench) -> Case:
-    graph = bench.scene("pubmed").graph
+    graph = bench.context("pubmed").graph
     if bench.quick:
         order = breadth_first_order(graph.adjacency, 0, return_predecessors=False)
         graph = graph.subgraph(order[:QUICK_PUBMED_NODES])
@@ -164,10 +165,10 @@ def spectrum(bench: Bench) -> Case:
 
 
 def spectrum_update(bench: Bench) -> Case:
-    scene = bench.scene()
-    poisoned = scene.graph.flip(Nettack().attacker(scene)(int(scene.split.test[0])))
-    spectra, count = Spectra(bench.device, near=scene.graph), component_count(2708, 25)
-    spectra.lowest(scene.graph, count)
+    context = bench.context()
+    poisoned = context.graph.flip(Nettack().attacker(context)(int(context.split.test[0])))
+    spectra, count = Spectra(bench.device, near=context.graph), component_count(2708, 25)
+    spectra.lowest(context.graph, count)
     seconds, basis = bench.timed(lambda: spectra.lowest(poisoned, count), 5)
     yield seconds
     yield "torch.linalg.eigh", _against_dense(bench, poisoned, basis, 3)
@@ -176,7 +177,7 @@ def spectrum_update(bench: Bench) -> Case:
 def prognn(bench: Bench) -> Case:
     epochs = 2 if bench.quick else 3
     settings = ProGNN(smoothness=1e-3, backbone_lr=5e-4, epochs=epochs)
-    task = bench.task(bench.scene(), dropout=0)  # without dropout, both take the same steps
+    task = bench.task(bench.context(), dropout=0)  # without dropout, both take the same steps
     run = ProGNNRun(settings, task)
     numbers = iter(range(epochs))
     yield bench.timed(lambda: run.epoch(next(numbers)), epochs)[0]
@@ -190,9 +191,9 @@ def prognn(bench: Bench) -> Case:
     yield "DeepRobust ProGNN", seconds / epochs
 
 
-def generated(nodes: int) -> Scene:
+def generated(nodes: int) -> AttackContext:
     graph = Demo(nodes=nodes).load()
-    return Scene(graph, stratified_split(graph))
+    return AttackContext(NodeInstance(graph, stratified_split(graph)))
 
 
 def nettack_at(nodes: int, bench: Bench) -> Case:
@@ -227,10 +228,10 @@ def reading_at(rows: int, bench: Bench) -> Case:
 
 def stacked_cell(bench: Bench) -> Case:
     """Forty Nettack-One targets of Cora under LFR at d = 25, as one stacked model."""
-    scene = bench.scene()
-    attacker, task = Nettack().attacker(scene), bench.task(scene)
-    graphs = [task.graphs[0].flip(attacker(node)) for node in scene.split.test[:40].tolist()]
-    stacked = replace(task, graphs=graphs, spectra=Spectra(bench.device, near=scene.graph))
+    context = bench.context()
+    attacker, task = Nettack().attacker(context), bench.task(context)
+    graphs = [task.graphs[0].flip(attacker(node)) for node in context.split.test[:40].tolist()]
+    stacked = replace(task, graphs=graphs, spectra=Spectra(bench.device, near=context.graph))
     yield bench.timed(lambda: LFR(d=25).fit(stacked))[0]
 
 

@@ -21,9 +21,11 @@ def defense_at(defense: Defense, nodes: int, bench: Bench) -> Case:
 
 def prbcd_at(nodes: int, bench: Bench) -> Case:
     """Five epochs and the final draws, with a block of a quarter of the nodes' number."""
-    for scene in (generated(2000), generated(nodes)):
-        victim = DefendedVictim(scene.graph, scene.split, NoDefense(), bench.task(scene, epochs=5))
-        attack = PRBCD(rate=0.02, epochs=5, block_size=scene.graph.num_nodes // 4)
+    for context in (generated(2000), generated(nodes)):
+        victim = DefendedVictim(
+            context.graph, context.split, NoDefense(), bench.task(context, epochs=5)
+        )
+        attack = PRBCD(rate=0.02, epochs=5, block_size=context.graph.num_nodes // 4)
         seconds = find_flips(victim, attack, Threat()).seconds
     yield seconds
 

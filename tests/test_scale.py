@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.nn.functional import normalize
 
-from lfr.attacks import PRBCD, Mettack, Scene
+from lfr.attacks import PRBCD, AttackContext, Mettack
 from lfr.data import Demo
 from lfr.defenses import LFRRobust, LFRScreen, NoDefense
 from lfr.defenses.embedding import embed
@@ -13,6 +13,7 @@ from lfr.experiment.schema import CONF
 from lfr.experiment.store import Store
 from lfr.experiment.victims import differentiable
 from lfr.numerics import neighbours
+from lfr.problems.node import NodeInstance
 from lfr.runtime import progress, resources
 from lfr.training import loop
 from tests.helpers import TINY, random_graph, run, split_of, task_of
@@ -73,9 +74,9 @@ def test_mettacks_estimate_covers_its_buffers():
 
     for classes in (3, 40):
         graph = random_graph(0, nodes=400, classes=classes)
-        scene = Scene(graph, split_of(graph))
-        held = MetaGradient(graph, scene.split.train, graph.labels, 100, resources.CPU)._blocks
-        assert held.nbytes < Mettack().memory_needed(scene, 0) < 1.5 * held.nbytes
+        context = AttackContext(NodeInstance(graph, split_of(graph)))
+        held = MetaGradient(graph, context.split.train, graph.labels, 100, resources.CPU)._blocks
+        assert held.nbytes < Mettack().memory_needed(context, 0) < 1.5 * held.nbytes
 
 
 def test_a_long_stage_logs_its_progress_without_a_terminal(monkeypatch):
@@ -90,7 +91,10 @@ def test_a_long_stage_logs_its_progress_without_a_terminal(monkeypatch):
 @pytest.mark.parametrize("stop", [3, 9])
 def test_prbcd_resumes_to_the_same_flips(tmp_path, graph, stop):
     victim, passes = differentiable(NoDefense(), task_of(graph)), []
-    attack, scene = PRBCD(epochs=10, block_size=200), Scene(graph, split_of(graph), victim=victim)
+    attack, context = (
+        PRBCD(epochs=10, block_size=200),
+        AttackContext(NodeInstance(graph, split_of(graph)), victim=victim),
+    )
 
     def interrupted(edges, weights):
         passes.append(weights.requires_grad)
@@ -98,8 +102,8 @@ def test_prbcd_resumes_to_the_same_flips(tmp_path, graph, stop):
             raise KeyboardInterrupt
         return victim(edges, weights)
 
-    kept = replace(scene, victim=interrupted, checkpoint=Store(tmp_path).checkpoint("key", 0))
+    kept = replace(context, victim=interrupted, checkpoint=Store(tmp_path).checkpoint("key", 0))
     with pytest.raises(KeyboardInterrupt):
         attack.perturb(kept)
-    assert attack.perturb(kept).pairs.tolist() == attack.perturb(scene).pairs.tolist()
+    assert attack.perturb(kept).pairs.tolist() == attack.perturb(context).pairs.tolist()
     assert sum(passes) == 10 + 1

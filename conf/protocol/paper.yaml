@@ -1,6 +1,6 @@
 # As the paper describes it.
 name: paper
-_target_: lfr.protocol.Protocol
+_target_: lfr.core.protocol.Protocol
 adjacency: normalized  # or raw: what the undefended backbone propagates with
 lfr_adjacency: normalized  # the same for the main channel under LFR
 warm_start: false  # carry the clean-graph model on from target to target

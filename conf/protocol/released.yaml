@@ -1,6 +1,6 @@
 # As the authors' script runs it.
 name: released
-_target_: lfr.protocol.Protocol
+_target_: lfr.core.protocol.Protocol
 adjacency: normalized  # or raw: what the undefended backbone propagates with
 lfr_adjacency: ${dataset.released_adjacency}  # the same for the main channel under LFR
 warm_start: true  # carry the clean-graph model on from target to target

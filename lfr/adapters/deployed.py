@@ -20,8 +20,8 @@ from lfr.adapters.model import ModelAdapter
 from lfr.adapters.needs import Needs
 from lfr.adapters.saved import Recipe
 from lfr.adapters.wrappers import device_of, plain_copy
-from lfr.attacks import RandomFlips, Scene
-from lfr.attacks.base import Victim as Relaxed
+from lfr.attacks import AttackContext, RandomFlips
+from lfr.attacks.base import RelaxedModel
 from lfr.core.errors import InputError, Skipped
 from lfr.core.graph import UNLABELLED, Graph, Split, digest
 from lfr.data.cleaning import simplified
@@ -30,6 +30,7 @@ from lfr.models import Backbone, Network
 from lfr.models.layers import Initializer
 from lfr.models.propagation import Adjacency, Propagation
 from lfr.models.pyg import PyGNetwork
+from lfr.problems.node import NodeInstance
 from lfr.robustness.defended import DefendedVictim
 from lfr.runtime.files import atomic
 from lfr.runtime.randomness import generator
@@ -114,7 +115,9 @@ class Defended(nn.Module):
             recipe["backbone"]["class"] = None
             recipe["needs"] = asdict(Needs.of(backbone.adapter))
         *frugal, whole = (cls(network, recipe | own, prepare) for own in _memories(task, fit))
-        other = graph.flip(RandomFlips(rate=0.3).perturb(Scene(graph, Split(*[_NOBODY] * 3))))
+        other = graph.flip(
+            RandomFlips(rate=0.3).perturb(AttackContext(NodeInstance(graph, Split(*[_NOBODY] * 3))))
+        )
         try:
             expected = whole._transferred(other, data)
         except Skipped as reason:
@@ -250,7 +253,7 @@ class Defended(nn.Module):
         built_in = backbone["class"] and saved.restored(Backbone, backbone).reweighs
         return bool(self.defense.reweighs or built_in)
 
-    def relaxed(self, data: Any) -> Relaxed:
+    def relaxed(self, data: Any) -> RelaxedModel:
         """Its logits on `data` as a function of edge weights, for an attacker who knows it."""
         data = edge_list_of(data)[0]
         task, fit, rank = self._trained(self._graph(data), data)

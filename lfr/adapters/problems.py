@@ -1,4 +1,4 @@
-"""A caller's graph or collection of graphs, as a problem's question."""
+"""A caller's graph or collection of graphs, as a problem's instance."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ from lfr.core.settings import Settings
 from lfr.data.options import TableOptions
 from lfr.data.tensors import read_data
 from lfr.data.tu import collection
-from lfr.problems import GraphProblem, LinkProblem, NodeProblem, Problem, Question
+from lfr.problems import GraphProblem, LinkProblem, NodeProblem, Problem, ProblemInstance
 
 PROBLEMS: dict[str, Problem] = {p.kind: p for p in (NodeProblem(), LinkProblem(), GraphProblem())}
 
@@ -42,15 +42,15 @@ def _collection(graphs: Any) -> Graph:
     if not labels or len(widths) > 1 or rows not in (0, sizes[-1]):
         raise InputError("Give some graphs, all with x of one width for each node, or all without.")
     x = sp.vstack(features, format="csr") if features else None
-    members = np.repeat(np.arange(len(labels)), np.diff(sizes))
+    batch = np.repeat(np.arange(len(labels)), np.diff(sizes))
     whole = np.concatenate(edges)
     options = TableOptions(trusted_columns=tuple(getattr(data, "trusted_columns", ())))
-    return collection("data", whole, x, members, np.array(labels), options).reported()
+    return collection("data", whole, x, batch, np.array(labels), options).reported()
 
 
-def question_of(
+def instance_of(
     data: Any, problem: Problem | str, metric: str, seed: int, *methods: Settings
-) -> tuple[Question, PairTest | None]:
+) -> tuple[ProblemInstance, PairTest | None]:
     """With the pairs that a new edge may join. Raises `Skipped` for a pairing with no meaning."""
     if isinstance(problem, str):
         if problem not in PROBLEMS:
@@ -71,6 +71,6 @@ def question_of(
         graph, split = caller.graph, caller.split
     if refusal := problem.refusal(graph, *methods):
         raise Skipped(refusal)
-    is_data = graph.members is None and hasattr(data, "to_dict")
+    is_data = graph.batch is None and hasattr(data, "to_dict")
     insertable = Kinds(edge_list_of(data)[0]).insertable() if is_data else None
-    return problem.pose(graph, seed, lambda: split), insertable
+    return problem.instantiate(graph, seed, lambda: split), insertable

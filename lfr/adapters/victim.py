@@ -16,12 +16,12 @@ from lfr.adapters.graph import InputGraph
 from lfr.adapters.messages import presence_in
 from lfr.adapters.model import ModelAdapter
 from lfr.adapters.wrappers import device_of, plain_copy
-from lfr.attacks.base import Victim as Relaxed
+from lfr.attacks.base import RelaxedModel
 from lfr.core.errors import InputError
 from lfr.core.graph import Flips
 from lfr.core.metrics import chosen_metric, score
 from lfr.defenses import Defense, NoDefense
-from lfr.problems.node import NodeQuestion
+from lfr.problems.node import NodeInstance
 from lfr.robustness.defended import DefendedVictim
 from lfr.robustness.suite import WIDE_SOURCE
 from lfr.robustness.victim import Prediction, Victim
@@ -59,8 +59,8 @@ class ModelVictim(Victim):
         self._data, self._seed = self._adapter.sample, seed
         graph, self.classes = given.for_width(self._adapter.tried(self._data).shape[1])
         split = given.split if scored is None else replace(given.split, test=scored)
-        question = NodeQuestion(graph, split, chosen_metric(metric, graph.labels[split.test]))
-        super().__init__(question, device_of(model))
+        problem = NodeInstance(graph, split, chosen_metric(metric, graph.labels[split.test]))
+        super().__init__(problem, device_of(model))
 
     def notes(self) -> list[str]:
         """What the model leaves unread."""
@@ -76,10 +76,8 @@ class ModelVictim(Victim):
     def _run(self, adapter: ModelAdapter, flips: Flips) -> Prediction:
         with torch.no_grad():
             logits = adapter(self._given.flipped(flips, adapter.sample)).cpu()
-        labels = torch.as_tensor(self.question.labels("val"))
-        return Prediction(
-            logits, float(score(self.question.metric, logits[self.split.val], labels))
-        )
+        labels = torch.as_tensor(self.problem.labels("val"))
+        return Prediction(logits, float(score(self.problem.metric, logits[self.split.val], labels)))
 
     def predict(self, flips: Flips) -> Prediction:
         return self._run(self._adapter, flips)
@@ -96,7 +94,7 @@ class ModelVictim(Victim):
 
     @cached_property
     def _surrogate(self) -> Victim:
-        task = self.question.task(WIDE_SOURCE, seed=self._seed, device=self.device)
+        task = self.problem.task(WIDE_SOURCE, seed=self._seed, device=self.device)
         return DefendedVictim(self.graph, self.split, NoDefense(), task)
 
     def undefended(self) -> Victim:
@@ -114,7 +112,7 @@ class ModelVictim(Victim):
     def reweighs(self) -> bool:
         return bool(self._defended and self._defended.reweighs)
 
-    def _relaxation(self) -> Relaxed:
+    def _relaxation(self) -> RelaxedModel:
         adapter, given, size = self._adapter, self._given, self.graph.num_nodes
         if self._defended:
             return self._defended.relaxed(adapter.inputs(self._data))

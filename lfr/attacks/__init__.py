@@ -1,6 +1,6 @@
 """Attacks: each chooses edges to flip."""
 
-from lfr.attacks.base import Attack, GlobalAttack, NoAttack, Scene, TargetedAttack
+from lfr.attacks.base import Attack, AttackContext, GlobalAttack, NoAttack, TargetedAttack
 from lfr.attacks.collapse import Collapse
 from lfr.attacks.dice import DICE
 from lfr.attacks.grbcd import GRBCD
@@ -19,6 +19,7 @@ __all__ = [
     "PGD",
     "PRBCD",
     "Attack",
+    "AttackContext",
     "Collapse",
     "GlobalAttack",
     "MetaPGD",
@@ -29,6 +30,5 @@ __all__ = [
     "Precomputed",
     "Probe",
     "RandomFlips",
-    "Scene",
     "TargetedAttack",
 ]

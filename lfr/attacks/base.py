@@ -13,8 +13,7 @@ from pydantic import Field
 from lfr.core.errors import InputError
 from lfr.core.graph import Flips, Graph, PairTest, Split
 from lfr.core.settings import EVERY_PROBLEM, LATER, Count, Settings
-from lfr.problems.base import Question
-from lfr.problems.node import NodeQuestion
+from lfr.problems.base import ProblemInstance
 from lfr.runtime.progress import Checkpoint
 from lfr.runtime.resources import CPU
 
@@ -23,37 +22,39 @@ Engine = Literal["native", "deeprobust"]
 #: Which of a filtering defense's candidate settings inserted edges must get past.
 Evade = Literal["none", "middle", "strictest"]
 #: (edge_index, edge_weight) → logits [N, C], differentiable in the weights.
-Victim = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+RelaxedModel = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 #: (edge_index, edge_weight, steps, a number for the initial weights) → logits after training.
 Unrolled = Callable[[torch.Tensor, torch.Tensor, int, int], torch.Tensor]
 Rate = Annotated[float, Field(ge=0, le=1)]
 
 
 @dataclass(frozen=True)
-class Scene:
+class AttackContext:
     """What the attacker has to work with."""
 
-    graph: Graph
-    split: Split
+    problem: ProblemInstance
     seed: int = 0
     device: torch.device = CPU
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
     insertable: PairTest | None = None  # narrows the edges that may be added
-    victim: Victim | None = None
+    victim: RelaxedModel | None = None
     #: The same model's real logits [N, C] on the graph with these flips.
     predict: Callable[[Flips], torch.Tensor] | None = None
     unrolled: Unrolled | None = None
     defense: Settings | None = None  # that model's, with each `auto` settled
-    question: Question | None = None  # where it is not about the nodes' classes
-    ways_out: int = 1  # the defense's candidates, which `unrolled` takes in turn by its draw
+    tuning_candidates: int = 1  # the defense's, which `unrolled` takes in turn by its draw
 
     @property
-    def asked(self) -> Question:
-        return self.question or NodeQuestion(self.graph, self.split)
+    def graph(self) -> Graph:
+        return self.problem.graph
+
+    @property
+    def split(self) -> Split:
+        return self.problem.split
 
     def may_insert(self, u: np.ndarray, v: np.ndarray) -> np.ndarray:
         """For each pair: whether it passes `insertable`, and is not held out for scoring."""
-        allowed = ~self.asked.is_held_out(u, v)
+        allowed = ~self.problem.is_held_out(u, v)
         return allowed & self.insertable(u, v) if self.insertable else allowed
 
 
@@ -69,7 +70,7 @@ class Attack(Settings):
 
     @property
     def victim(self) -> Literal["defended", "undefended"] | None:
-        """The trained model that this attack needs in its scene."""
+        """The trained model that this attack needs in its context."""
         return None
 
     @property
@@ -83,9 +84,9 @@ class Attack(Settings):
             identity.pop("mode", None)
         return identity
 
-    def memory_needed(self, scene: Scene, model: float) -> float:
+    def memory_needed(self, context: AttackContext, model: float) -> float:
         """Roughly its bytes at the peak, against a victim whose training takes `model` bytes."""
-        return model * bool(self.victim) + 200 * (scene.graph.num_edges + scene.graph.num_nodes)
+        return model * bool(self.victim) + 200 * (context.graph.num_edges + context.graph.num_nodes)
 
     def check(self, graph: Graph) -> None:
         """Raise `InputError` if these settings do not suit this graph or this installation."""
@@ -98,7 +99,7 @@ class SurrogateAttack(Attack):
     evade: Evade = "none"
 
     def identity(self) -> dict[str, Any]:
-        """`evade` acts only through the scene's `insertable`, which is identified by itself."""
+        """`evade` acts only through the context's `insertable`, which is identified by itself."""
         return {key: value for key, value in super().identity().items() if key != "evade"}
 
     def check(self, graph: Graph) -> None:
@@ -119,7 +120,7 @@ class GlobalAttack(Attack, ABC):
         return None
 
     @abstractmethod
-    def perturb(self, scene: Scene) -> Flips: ...
+    def perturb(self, context: AttackContext) -> Flips: ...
 
 
 class RatedAttack(GlobalAttack, ABC):
@@ -132,8 +133,8 @@ class RatedAttack(GlobalAttack, ABC):
 
     def budgets(self, graph: Graph) -> np.ndarray:
         """For each graph of a collection, or for the only one."""
-        members = graph.members
-        edges = [graph.num_edges] if members is None else np.bincount(members, graph.degrees) / 2
+        batch = graph.batch
+        edges = [graph.num_edges] if batch is None else np.bincount(batch, graph.degrees) / 2
         return (self.rate * np.asarray(edges) + 1e-9).astype(np.int64)
 
 
@@ -146,7 +147,7 @@ class TargetedAttack(Attack, ABC):
     def budget_for(self, graph: Graph, target: int) -> int: ...
 
     @abstractmethod
-    def attacker(self, scene: Scene) -> Callable[[int], Flips]:
+    def attacker(self, context: AttackContext) -> Callable[[int], Flips]:
         """Prepare once; the result attacks any one node of the clean graph."""
 
 
@@ -162,5 +163,5 @@ class NoAttack(GlobalAttack):
         """With no flips, the two modes are one."""
         return self.model_dump(mode="json", exclude={"mode"})
 
-    def perturb(self, scene: Scene) -> Flips:
+    def perturb(self, context: AttackContext) -> Flips:
         return Flips.of()

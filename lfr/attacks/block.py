@@ -84,21 +84,21 @@ class Block:
         weights = torch.cat([1 - shares[: self._edges], shares[self._edges :]])
         return torch.cat([ends, ends.flip(0)], 1), weights.repeat(2), shares
 
-    def unit(self, slope: np.ndarray, budget: int) -> np.ndarray:
-        """The last rising slope that the budget could pay for, or infinity."""
-        rising = np.sort(slope[slope > 0])[-budget:]
+    def unit(self, gradient: np.ndarray, budget: int) -> np.ndarray:
+        """The last rising gradient that the budget could pay for, or infinity."""
+        rising = np.sort(gradient[gradient > 0])[-budget:]
         return rising[0] if len(rising) else np.array(np.inf, np.float32)
 
     def move(self, shares: np.ndarray, budget: int) -> None:
         self.shares = project(shares, budget)
 
-    def commit(self, slope: np.ndarray, budget: int, epoch: int, epochs: int) -> None:
+    def commit(self, gradient: np.ndarray, budget: int, epoch: int, epochs: int) -> None:
         """Make the steepest flips whole, until `epoch` of `epochs` parts of the budget are spent.
 
         No two share an end: several flips at one node would all pay for the same gain.
         """
         count = budget * epoch // epochs - int(self.shares.sum())
-        ranked, chosen, taken = largest(slope, 20 * count), [], set[int]()
+        ranked, chosen, taken = largest(gradient, 20 * count), [], set[int]()
         for place, ends in zip(ranked.tolist(), self.pairs(ranked).tolist(), strict=True):
             if taken.isdisjoint(ends):
                 chosen.append(place)

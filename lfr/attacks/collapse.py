@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lfr.attacks.base import Mode, Scene
+from lfr.attacks.base import AttackContext, Mode
 from lfr.attacks.gradient import Goal, GradientAttack
 from lfr.core.errors import Skipped
 from lfr.core.graph import Flips, Graph, PairTest
@@ -91,22 +91,22 @@ class Collapse(GradientAttack):
     tries: Count = 3
     rounds: Count = 40  # truncations for each try
 
-    def memory_needed(self, scene: Scene, model: float) -> float:
+    def memory_needed(self, context: AttackContext, model: float) -> float:
         return 3 * model  # three truncations at a time
 
-    def perturb(self, scene: Scene) -> Flips:
-        graph, rank = scene.graph, getattr(scene.defense, "rank", None)
+    def perturb(self, context: AttackContext) -> Flips:
+        graph, rank = context.graph, getattr(context.defense, "rank", None)
         if not isinstance(rank, int):
             raise Skipped("this attack is aimed at defense=svd")
-        clean, goal = _Truncation(graph, rank), Goal(scene)
+        clean, goal = _Truncation(graph, rank), Goal(context)
         found = {Flips.of(): goal.real(Flips.of())}
         nearest = np.argsort(np.abs(clean.degrees) / (clean.reach + 1e-12), kind="stable")[
             : self.tries
         ]
         for node in bar(nearest.tolist(), "collapse"):
             budget = self.budget(graph)
-            for flips in _collapsing(clean, node, rank, budget, self.rounds, scene.may_insert):
+            for flips in _collapsing(clean, node, rank, budget, self.rounds, context.may_insert):
                 found[flips] = goal.real(flips)
-            if max(found.values()) > ENOUGH * len(scene.split.test):
+            if max(found.values()) > ENOUGH * len(context.split.test):
                 break
         return max(found, key=found.__getitem__)

@@ -19,10 +19,10 @@ class CollectionBlock(Block):
     ) -> None:
         super().__init__(graph, size, focus, rng)
         self._starts, self._sizes, self._budgets = graph.starts, np.diff(graph.starts), budgets
-        self._members = np.repeat(np.arange(len(budgets)), self._sizes)
+        self._batch = np.repeat(np.arange(len(budgets)), self._sizes)
 
     def _graphs(self) -> np.ndarray:
-        return self._members[self.codes // self._nodes]
+        return self._batch[self.codes // self._nodes]
 
     def _best(self, values: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """The places of up to `counts` [G] of each graph's largest positive values."""
@@ -35,16 +35,14 @@ class CollectionBlock(Block):
     def add(self, pairs: np.ndarray) -> None:
         """A second end in another graph is replaced by one in the first end's."""
         first, second = pairs.T
-        own = self._members[first]
+        own = self._batch[first]
         inside = self._starts[own] + self.rng.integers(self._sizes[own])
-        super().add(
-            np.column_stack([first, np.where(self._members[second] == own, second, inside)])
-        )
+        super().add(np.column_stack([first, np.where(self._batch[second] == own, second, inside)]))
 
-    def unit(self, slope: np.ndarray, budget: int) -> np.ndarray:
-        graphs, paid = self._graphs(), self._best(slope, self._budgets)
+    def unit(self, gradient: np.ndarray, budget: int) -> np.ndarray:
+        graphs, paid = self._graphs(), self._best(gradient, self._budgets)
         least = np.full(len(self._budgets), np.inf, np.float32)
-        np.minimum.at(least, graphs[paid], slope[paid])
+        np.minimum.at(least, graphs[paid], gradient[paid])
         return least[graphs]
 
     def move(self, shares: np.ndarray, budget: int) -> None:
@@ -57,9 +55,9 @@ class CollectionBlock(Block):
             low, high = np.where(over, middle, low), np.where(over, high, middle)
         self.shares = (shares - high[graphs]).clip(0, 1).astype(np.float32)
 
-    def commit(self, slope: np.ndarray, budget: int, epoch: int, epochs: int) -> None:
+    def commit(self, gradient: np.ndarray, budget: int, epoch: int, epochs: int) -> None:
         made = np.bincount(self._graphs(), self.shares, len(self._budgets))
-        self.shares[self._best(slope, -(-self._budgets * epoch // epochs) - made)] = 1
+        self.shares[self._best(gradient, -(-self._budgets * epoch // epochs) - made)] = 1
 
     def top(self, budget: int) -> Flips:
         return Flips(self.pairs(self._best(self.shares, self._budgets)))

@@ -13,7 +13,7 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 
-from lfr.attacks.base import Scene
+from lfr.attacks.base import AttackContext
 from lfr.attacks.degree_test import THRESHOLD
 from lfr.attacks.surrogate import HIDDEN, Surrogate
 from lfr.core.graph import Flips, Graph
@@ -80,22 +80,24 @@ def nettack(
 
 
 def meta_approx(
-    scene: Scene, surrogate: Surrogate, steps: int, lr: float, *, exact: bool = False
+    context: AttackContext, surrogate: Surrogate, steps: int, lr: float, *, exact: bool = False
 ) -> Any:
     module = load("global_attack", "mettack")
     attack = (module.Metattack if exact else module.MetaApprox)(
-        as_model(surrogate, scene.device),
-        scene.graph.num_nodes,
-        device=scene.device,
+        as_model(surrogate, context.device),
+        context.graph.num_nodes,
+        device=context.device,
         lambda_=0,
         train_iters=steps,
         lr=lr,
     )
-    return attack.to(scene.device)
+    return attack.to(context.device)
 
 
-def run_meta_approx(attack: Any, scene: Scene, budget: int, *, degree_test: bool = False) -> Flips:
-    graph, train = scene.graph, scene.split.train
+def run_meta_approx(
+    attack: Any, context: AttackContext, budget: int, *, degree_test: bool = False
+) -> Flips:
+    graph, train = context.graph, context.split.train
     unlabelled = np.setdiff1d(np.arange(graph.num_nodes), train)
     labels = graph.with_labels_of(train).labels.clip(min=0)
     dense = graph.features.toarray(), graph.adjacency.toarray()
@@ -105,8 +107,14 @@ def run_meta_approx(attack: Any, scene: Scene, budget: int, *, degree_test: bool
 
 
 def mettack(
-    scene: Scene, surrogate: Surrogate, budget: int, *, steps: int, lr: float, degree_test: bool
+    context: AttackContext,
+    surrogate: Surrogate,
+    budget: int,
+    *,
+    steps: int,
+    lr: float,
+    degree_test: bool,
 ) -> Flips:
-    with seeded_torch(scene.seed, "deeprobust", scene.device):
-        attack = meta_approx(scene, surrogate, steps, lr)
-        return run_meta_approx(attack, scene, budget, degree_test=degree_test)
+    with seeded_torch(context.seed, "deeprobust", context.device):
+        attack = meta_approx(context, surrogate, steps, lr)
+        return run_meta_approx(attack, context, budget, degree_test=degree_test)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lfr.attacks.base import Mode, RatedAttack, Scene
+from lfr.attacks.base import AttackContext, Mode, RatedAttack
 from lfr.core.graph import UNLABELLED, Flips
 from lfr.runtime.randomness import generator
 
@@ -15,13 +15,17 @@ class DICE(RatedAttack):
 
     mode: Mode = "poisoning"
 
-    def perturb(self, scene: Scene) -> Flips:
-        graph, budget, rng = scene.graph, self.budget(scene.graph), generator(scene.seed, "dice")
+    def perturb(self, context: AttackContext) -> Flips:
+        graph, budget, rng = (
+            context.graph,
+            self.budget(context.graph),
+            generator(context.seed, "dice"),
+        )
         labels, ends = graph.labels, graph.labels[graph.edges]
         inside = graph.edges[(ends[:, 0] == ends[:, 1]) & (ends[:, 0] != UNLABELLED)]
         deleted = rng.permutation(inside)[: rng.binomial(budget, 0.5)]
         pairs = np.sort(rng.choice(np.flatnonzero(labels != UNLABELLED), (PATIENCE * budget, 2)))
         pairs = pairs[(labels[pairs[:, 0]] != labels[pairs[:, 1]]) & ~graph.has_edges(pairs)]
-        pairs = pairs[scene.may_insert(*pairs.T)]
+        pairs = pairs[context.may_insert(*pairs.T)]
         first = np.sort(np.unique(pairs @ [graph.num_nodes, 1], return_index=True)[1])
         return Flips(np.concatenate([deleted, pairs[first]])[:budget])

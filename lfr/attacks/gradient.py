@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lfr.attacks.base import Mode, RatedAttack, Scene
+from lfr.attacks.base import AttackContext, Mode, RatedAttack
 from lfr.attacks.block import Block
 from lfr.attacks.collection_block import CollectionBlock
 from lfr.attacks.losses import Loss, errors, harm, metric_margins, typical_margin
@@ -34,23 +34,25 @@ class GradientAttack(RatedAttack):
     def victim(self) -> Literal["defended", "undefended"]:
         return "defended" if self.adaptive else "undefended"
 
-    def memory_needed(self, scene: Scene, model: float) -> float:
+    def memory_needed(self, context: AttackContext, model: float) -> float:
         """For its `block_size`, if it has one, and up to eight candidates for each flip."""
-        candidates = getattr(self, "block_size", 0) + 8 * self.budget(scene.graph)
-        return model + PAIR_BYTES * (scene.graph.num_edges + candidates)
+        candidates = getattr(self, "block_size", 0) + 8 * self.budget(context.graph)
+        return model + PAIR_BYTES * (context.graph.num_edges + candidates)
 
     def identity(self) -> dict[str, Any]:
         return super().identity() | {"mode": None}  # both modes use the same flips
 
 
-def block_for(attack: RatedAttack, scene: Scene, size: int, focus: np.ndarray, stage: str) -> Block:
+def block_for(
+    attack: RatedAttack, context: AttackContext, size: int, focus: np.ndarray, stage: str
+) -> Block:
     """With room for at least `size` insertions, and for eight for each flip."""
-    graph, rng = scene.graph, generator(scene.seed, stage)
+    graph, rng = context.graph, generator(context.seed, stage)
     size = max(size, 8 * attack.budget(graph))
-    if scene.asked.attacked_metric != "accuracy":
+    if context.problem.attacked_metric != "accuracy":
         focus = _balanced(focus, graph.labels[focus])
-    if graph.members is None:
-        return Block(graph, size, focus, rng, scene.may_insert)
+    if graph.batch is None:
+        return Block(graph, size, focus, rng, context.may_insert)
     return CollectionBlock(graph, size, focus, rng, attack.budgets(graph))
 
 
@@ -63,17 +65,20 @@ def _balanced(nodes: np.ndarray, labels: np.ndarray) -> np.ndarray:
 class Goal:
     """Lowering the victim's metric on the test items: nodes, pairs or graphs."""
 
-    def __init__(self, scene: Scene, loss: Loss = "tanh_margin") -> None:
-        if scene.victim is None or scene.predict is None:
+    def __init__(self, context: AttackContext, loss: Loss = "tanh_margin") -> None:
+        if context.victim is None or context.predict is None:
             raise InputError("This attack needs a trained victim. Run it with `assess`.")
-        self._victim, self._predict, self._loss = scene.victim, scene.predict, loss
-        self._logits, self._labels = scene.asked.logits, torch.as_tensor(scene.asked.labels())
-        self._metric = scene.asked.attacked_metric
+        self._victim, self._predict, self._loss = context.victim, context.predict, loss
+        self._logits, self._labels = (
+            context.problem.logits,
+            torch.as_tensor(context.problem.labels()),
+        )
+        self._metric = context.problem.attacked_metric
         clean = self._logits(self._predict(Flips.of()))
         self._typical = typical_margin(clean, self._labels)
         right = (self._margins(clean) > 0).any(1).numpy()
         #: The nodes that there is something to gain on.
-        self.focus = scene.asked.nodes(right if right.any() else ~right)
+        self.focus = context.problem.nodes(right if right.any() else ~right)
 
     def _margins(self, logits: Tensor) -> Tensor:
         return metric_margins(logits, self._labels, self._metric)

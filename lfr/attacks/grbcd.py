@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from lfr.attacks.base import Scene
+from lfr.attacks.base import AttackContext
 from lfr.attacks.gradient import Goal, GradientAttack, block_for
 from lfr.attacks.losses import Loss
 from lfr.core.graph import Flips
@@ -23,20 +23,20 @@ class GRBCD(GradientAttack):
 
     problems = EVERY_PROBLEM
 
-    def perturb(self, scene: Scene) -> Flips:
-        if not (budget := self.budget(scene.graph)):
+    def perturb(self, context: AttackContext) -> Flips:
+        if not (budget := self.budget(context.graph)):
             return Flips.of()
         goal, epochs = (
-            Goal(scene, self.loss),
-            min(self.epochs, int(self.budgets(scene.graph).max())),
+            Goal(context, self.loss),
+            min(self.epochs, int(self.budgets(context.graph).max())),
         )
-        block = block_for(self, scene, self.block_size, goal.focus, "grbcd")
+        block = block_for(self, context, self.block_size, goal.focus, "grbcd")
         block.renew()
         for epoch in bar(range(epochs), "GRBCD"):
-            edges, weights, shares = block.weighted(scene.device)
+            edges, weights, shares = block.weighted(context.device)
             harm = goal.remaining(edges, weights)
-            (gradient,) = torch.autograd.grad(harm, shares, materialize_grads=True)
-            slope = np.where(block.shares > 0, -np.inf, gradient.nan_to_num().cpu().numpy())
-            block.commit(slope, budget, epoch + 1, epochs)
-            block.renew(slope, budget)
+            (tensor,) = torch.autograd.grad(harm, shares, materialize_grads=True)
+            gradient = np.where(block.shares > 0, -np.inf, tensor.nan_to_num().cpu().numpy())
+            block.commit(gradient, budget, epoch + 1, epochs)
+            block.renew(gradient, budget)
         return block.top(budget)

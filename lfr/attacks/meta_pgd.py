@@ -5,7 +5,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from lfr.attacks.base import RatedAttack, Scene
+from lfr.attacks.base import AttackContext, RatedAttack
 from lfr.attacks.gradient import PAIR_BYTES, block_for
 from lfr.attacks.losses import Loss, errors, harm, typical_margin
 from lfr.attacks.pgd import ascend
@@ -28,20 +28,20 @@ class MetaPGD(RatedAttack):
     def victim(self) -> Literal["defended", "undefended"]:
         return "defended" if self.adaptive else "undefended"
 
-    def memory_needed(self, scene: Scene, model: float) -> float:
-        pairs = scene.graph.num_edges + max(self.block_size, 8 * self.budget(scene.graph))
+    def memory_needed(self, context: AttackContext, model: float) -> float:
+        pairs = context.graph.num_edges + max(self.block_size, 8 * self.budget(context.graph))
         return model * (1 + self.steps) + PAIR_BYTES * pairs
 
-    def perturb(self, scene: Scene) -> Flips:
-        graph, test, unrolled = scene.graph, scene.split.test, scene.unrolled
+    def perturb(self, context: AttackContext) -> Flips:
+        graph, test, unrolled = context.graph, context.split.test, context.unrolled
         if unrolled is None:
             raise InputError("Meta-PGD needs a victim that can be trained. Run it with `assess`.")
         if not (budget := self.budget(graph)):
             return Flips.of()
-        labels, metric = torch.as_tensor(graph.labels[test]), scene.asked.metric
+        labels, metric = torch.as_tensor(graph.labels[test]), context.problem.metric
         # A defense that tunes itself flees from flips that are aimed at one of its candidates. So
         # the epochs take them in turn, with more and shorter steps that average over them.
-        stretch = 2 if scene.ways_out > 1 else 1
+        stretch = 2 if context.tuning_candidates > 1 else 1
         epochs, step_size = stretch * self.epochs, self.step_size / stretch
 
         def objective(edges: Tensor, weights: Tensor, done: float) -> Tensor:
@@ -51,11 +51,11 @@ class MetaPGD(RatedAttack):
             return harm(logits, labels, self.loss, scale, metric).sum()
 
         def merit(flips: Flips) -> float:
-            edges = graph.flip(flips).edge_index().to(scene.device)
+            edges = graph.flip(flips).edge_index().to(context.device)
             weights = torch.ones_like(edges[0]).float()
-            draws = range(epochs, epochs + scene.ways_out)
+            draws = range(epochs, epochs + context.tuning_candidates)
             trained = (unrolled(edges, weights, self.steps, draw).detach() for draw in draws)
             return min(errors(logits.cpu()[test], labels, metric) for logits in trained)
 
-        block = block_for(self, scene, self.block_size, scene.split.train, "meta pgd")
-        return ascend(scene, block, budget, objective, merit, epochs, step_size)
+        block = block_for(self, context, self.block_size, context.split.train, "meta pgd")
+        return ascend(context, block, budget, objective, merit, epochs, step_size)

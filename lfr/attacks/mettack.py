@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 import torch
 
 from lfr.attacks import deeprobust_engine
-from lfr.attacks.base import RatedAttack, Scene, SurrogateAttack
+from lfr.attacks.base import AttackContext, RatedAttack, SurrogateAttack
 from lfr.attacks.surrogate import Surrogate
 from lfr.core.errors import Skipped
 from lfr.core.graph import Flips
@@ -26,8 +26,8 @@ class Mettack(SurrogateAttack, RatedAttack):
     growth = 2
     exact: ClassVar[bool] = False
 
-    def memory_needed(self, scene: Scene, model: float) -> float:
-        graph = scene.graph
+    def memory_needed(self, context: AttackContext, model: float) -> float:
+        graph = context.graph
         if self.engine == "deeprobust":
             return 20 * 4 * graph.num_nodes**2
         classes = graph.num_classes  # up to 16, they are padded to a power of two
@@ -35,39 +35,44 @@ class Mettack(SurrogateAttack, RatedAttack):
         floats = lanes * (4 * graph.num_nodes + graph.num_features) + 300 * graph.num_nodes
         return 4 * floats + 40 * graph.features.nnz + 200 * graph.num_edges
 
-    def perturb(self, scene: Scene) -> Flips:
-        graph, budget = scene.graph, self.budget(scene.graph)
+    def perturb(self, context: AttackContext) -> Flips:
+        graph, budget = context.graph, self.budget(context.graph)
         if self.engine == "deeprobust":
-            if scene.asked.metric != "accuracy":
+            if context.problem.metric != "accuracy":
                 raise Skipped("DeepRobust's Mettack aims at accuracy. Use attack.engine=native")
-            surrogate = Surrogate(scene)
+            surrogate = Surrogate(context)
             return deeprobust_engine.mettack(
-                scene, surrogate, budget, steps=self.steps, lr=self.lr, degree_test=self.degree_test
+                context,
+                surrogate,
+                budget,
+                steps=self.steps,
+                lr=self.lr,
+                degree_test=self.degree_test,
             )
         from lfr.attacks.meta.poisoner import ExactPoisoner, Poisoner  # noqa: PLC0415  Numba is slow.
 
-        state = scene.checkpoint.load()
+        state = context.checkpoint.load()
         if state is None:
-            labels = Surrogate(scene).predictions
+            labels = Surrogate(context).predictions
             state = {"pseudo_labels": torch.as_tensor(labels), "flips": []}
         poisoner = (ExactPoisoner if self.exact else Poisoner)(
             graph,
-            scene.split.train,
+            context.split.train,
             state["pseudo_labels"].numpy(),
             steps=self.steps,
             lr=self.lr,
             degree_test=self.degree_test,
-            seed=scene.seed,
-            device=scene.device,
-            insertable=scene.insertable,
-            metric=scene.asked.metric,
+            seed=context.seed,
+            device=context.device,
+            insertable=context.insertable,
+            metric=context.problem.metric,
         )
         done = len(state["flips"])
         remaining = islice(poisoner.flips(state["flips"]), budget - done)
         for pair in bar(remaining, "Mettack", done=done, total=budget):
             state["flips"].append(pair)
-            if scene.checkpoint.due():
-                scene.checkpoint.save(state)
+            if context.checkpoint.due():
+                context.checkpoint.save(state)
         return Flips.of(state["flips"])
 
 
@@ -79,14 +84,14 @@ class MettackExact(Mettack):
 
     exact = True
 
-    def memory_needed(self, scene: Scene, model: float) -> float:
-        graph, train = scene.graph, scene.split.train
+    def memory_needed(self, context: AttackContext, model: float) -> float:
+        graph, train = context.graph, context.split.train
         near = min(graph.num_nodes, len(train) + int(graph.degrees[train].sum()))
         floats = (near + 6 * len(train)) * graph.num_nodes + 3 * len(train) * graph.num_features
         return 4 * floats
 
-    def perturb(self, scene: Scene) -> Flips:
-        what = f"The exact Mettack on {scene.graph.num_nodes} nodes"
-        require_memory(self.memory_needed(scene, 0), CPU, what)  # whatever the scene's device
+    def perturb(self, context: AttackContext) -> Flips:
+        what = f"The exact Mettack on {context.graph.num_nodes} nodes"
+        require_memory(self.memory_needed(context, 0), CPU, what)  # whatever the context's device
         with reusing_memory():
-            return super().perturb(scene)
+            return super().perturb(context)

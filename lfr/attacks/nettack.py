@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import numpy as np
 
 from lfr.attacks import deeprobust_engine
-from lfr.attacks.base import Scene, SurrogateAttack, TargetedAttack
+from lfr.attacks.base import AttackContext, SurrogateAttack, TargetedAttack
 from lfr.attacks.degree_test import DegreeTest
 from lfr.attacks.feature_flips import FeatureFlips
 from lfr.attacks.surrogate import Surrogate
@@ -140,15 +140,15 @@ class Nettack(SurrogateAttack, TargetedAttack):
     def budget_for(self, graph: Graph, target: int) -> int:
         return max(1, len(graph.neighbours(target))) if self.budget == "degree" else self.budget
 
-    def memory_needed(self, scene: Scene, model: float) -> float:
+    def memory_needed(self, context: AttackContext, model: float) -> float:
         """A model is trained to choose the targets."""
-        graph = scene.graph
+        graph = context.graph
         own = 8 * graph.num_nodes * (10 * graph.num_classes + 30)
         return model + own + 8 * graph.num_features**2 * self.features
 
-    def attacker(self, scene: Scene) -> Callable[[int], Flips]:
-        graph = scene.graph
-        surrogate = Surrogate(scene)
+    def attacker(self, context: AttackContext) -> Callable[[int], Flips]:
+        graph = context.graph
+        surrogate = Surrogate(context)
         scorer = FlipScorer(graph, surrogate.unpropagated(graph))
         weights = surrogate.first.astype(np.float64) @ surrogate.second
         features = FeatureFlips(graph, weights) if self.features else None
@@ -163,7 +163,7 @@ class Nettack(SurrogateAttack, TargetedAttack):
                 target,
                 budget,
                 degree_test=test,
-                insertable=scene.insertable,
+                insertable=context.insertable,
                 features=features,
             )
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lfr.attacks.base import Scene
+from lfr.attacks.base import AttackContext
 from lfr.attacks.block import Block
 from lfr.attacks.gradient import Goal, GradientAttack, block_for
 from lfr.attacks.losses import Loss
@@ -28,7 +28,7 @@ Objective = Callable[[Tensor, Tensor, float], Tensor]
 
 
 def ascend(
-    scene: Scene,
+    context: AttackContext,
     block: Block,
     budget: int,
     objective: Objective,
@@ -36,21 +36,21 @@ def ascend(
     epochs: int,
     step_size: float,
 ) -> Flips:
-    """The rounding of `block` with the highest `merit`. It resumes from the scene's checkpoint."""
-    if state := scene.checkpoint.load():
+    """The rounding of `block` with the highest `merit`. It resumes from a checkpoint."""
+    if state := context.checkpoint.load():
         block.resume(state["block"])
     else:
         state = {"epoch": 0, "merit": -np.inf, "flips": []}
         block.renew()
     first = state["epoch"]
     for epoch in bar(range(first, epochs), "PGD", done=first, total=epochs):
-        done, (edges, weights, shares) = epoch / epochs, block.weighted(scene.device)
-        (gradient,) = torch.autograd.grad(
+        done, (edges, weights, shares) = epoch / epochs, block.weighted(context.device)
+        (tensor,) = torch.autograd.grad(
             objective(edges, weights, done), shares, materialize_grads=True
         )
-        slope = gradient.nan_to_num(0, 0, 0).cpu().numpy()
-        # In units of the last slope that the budget could pay for, so that no model needs tuning.
-        steps = (slope / block.unit(slope, budget)).clip(-LONGEST_STEP, LONGEST_STEP)
+        gradient = tensor.nan_to_num(0, 0, 0).cpu().numpy()
+        # In units of the last gradient that the budget could pay for, so no model needs tuning.
+        steps = (gradient / block.unit(gradient, budget)).clip(-LONGEST_STEP, LONGEST_STEP)
         push = COMMITMENT * done**2 * (2 * block.shares - 1)
         block.move(block.shares + step_size * (steps + push), budget)
         if (epochs - 1 - epoch) % ROUNDING_EVERY == 0 and (epoch + 1) / epochs > ROUNDING_FROM:
@@ -58,9 +58,9 @@ def ascend(
             if (score := merit(flips)) > state["merit"]:
                 state |= {"merit": score, "flips": flips.pairs.tolist()}
         if done < RENEWING_UNTIL:
-            block.renew(slope, budget)
-        if scene.checkpoint.due():
-            scene.checkpoint.save(state | {"epoch": epoch + 1, "block": block.state()})
+            block.renew(gradient, budget)
+        if context.checkpoint.due():
+            context.checkpoint.save(state | {"epoch": epoch + 1, "block": block.state()})
     return Flips.of(state["flips"])
 
 
@@ -79,12 +79,12 @@ class PGD(GradientAttack):
 
     problems = EVERY_PROBLEM
 
-    def perturb(self, scene: Scene) -> Flips:
-        if not (budget := self.budget(scene.graph)):
+    def perturb(self, context: AttackContext) -> Flips:
+        if not (budget := self.budget(context.graph)):
             return Flips.of()
-        goal = Goal(scene, self.loss)
-        block = block_for(self, scene, self.block_size, goal.focus, "pgd")
+        goal = Goal(context, self.loss)
+        block = block_for(self, context, self.block_size, goal.focus, "pgd")
         with holding_reweighting(not self.through_reweighting):
             return ascend(
-                scene, block, budget, goal.relaxed, goal.real, self.epochs, self.step_size
+                context, block, budget, goal.relaxed, goal.real, self.epochs, self.step_size
             )

@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from lfr.attacks.base import Scene, Victim
+from lfr.attacks.base import AttackContext, RelaxedModel
 from lfr.attacks.gradient import GradientAttack
 from lfr.attacks.losses import Loss, harm, typical_margin
 from lfr.core.errors import InputError
@@ -18,15 +18,15 @@ from lfr.runtime.randomness import seeded_torch
 from lfr.runtime.resources import CPU
 
 
-def _within_rules(scene: Scene, victim: Victim) -> Victim:
+def _within_rules(context: AttackContext, victim: RelaxedModel) -> RelaxedModel:
     """PyG draws any pair. One that may not be joined gets no weight, and so no gradient."""
 
     def logits(edge_index: Tensor, edge_weight: Tensor) -> Tensor:
         pairs = edge_index.T.cpu().numpy()
-        allowed = scene.graph.has_edges(pairs) | scene.may_insert(*pairs.T)
+        allowed = context.graph.has_edges(pairs) | context.may_insert(*pairs.T)
         return victim(edge_index, edge_weight * torch.as_tensor(allowed).to(edge_weight))
 
-    return logits if scene.insertable else victim
+    return logits if context.insertable else victim
 
 
 class PRBCD(GradientAttack):
@@ -49,33 +49,33 @@ class PRBCD(GradientAttack):
 
         return weighted
 
-    def perturb(self, scene: Scene) -> Flips:
+    def perturb(self, context: AttackContext) -> Flips:
         from lfr.attacks.pyg_prbcd import ResumingPRBCD  # noqa: PLC0415  It is slow to import.
 
-        graph, budget = scene.graph, self.budget(scene.graph)
-        if scene.victim is None:
+        graph, budget = context.graph, self.budget(context.graph)
+        if context.victim is None:
             raise InputError("PRBCD needs a trained victim. Run it with `assess`.")
         if not budget:
             return Flips.of()
         edges, labels, test = (
             graph.edge_index(),
-            *map(torch.tensor, (graph.labels, scene.split.test)),
+            *map(torch.tensor, (graph.labels, context.split.test)),
         )
         attack = ResumingPRBCD(
-            _within_rules(scene, scene.victim),
-            scene.device,
-            scene.checkpoint,
+            _within_rules(context, context.victim),
+            context.device,
+            context.checkpoint,
             block_size=max(self.block_size, 4 * budget),
             epochs=self.epochs,
             epochs_resampling=max(1, 4 * self.epochs // 5),
-            loss=self._loss(scene.asked.metric),
+            loss=self._loss(context.problem.metric),
             lr=self.step_size,
         )
         # Only the victim is on the device, so every device draws the same blocks.
-        with seeded_torch(scene.seed, "prbcd", CPU), reusing_memory():
+        with seeded_torch(context.seed, "prbcd", CPU), reusing_memory():
             perturbed, _ = attack.attack(
                 torch.empty(graph.num_nodes, 0), edges, labels, budget, test
             )
         pairs = perturbed[:, perturbed[0] < perturbed[1]].T.cpu().numpy()
-        pairs = pairs[graph.has_edges(pairs) | scene.may_insert(*pairs.T)]
+        pairs = pairs[graph.has_edges(pairs) | context.may_insert(*pairs.T)]
         return Flips.between(graph.adjacency, adjacency_of(pairs, graph.num_nodes))

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from lfr.attacks.base import GlobalAttack, Scene
+from lfr.attacks.base import AttackContext, GlobalAttack
 from lfr.core.graph import Flips, Graph
 from lfr.core.settings import LATER, Fraction
 from lfr.data.poisoned import Holds, read_flips
@@ -40,5 +40,5 @@ class Precomputed(GlobalAttack):
     def check(self, graph: Graph) -> None:
         self._flips(graph)
 
-    def perturb(self, scene: Scene) -> Flips:
-        return self._flips(scene.graph)
+    def perturb(self, context: AttackContext) -> Flips:
+        return self._flips(context.graph)

@@ -8,7 +8,7 @@ import torch
 from scipy.sparse.csgraph import dijkstra
 from torch import Tensor
 
-from lfr.attacks.base import Mode, Scene
+from lfr.attacks.base import AttackContext, Mode
 from lfr.attacks.gradient import GradientAttack
 from lfr.attacks.losses import metric_margins, stakes
 from lfr.core.errors import InputError, Skipped
@@ -39,28 +39,28 @@ class Move:
 
 
 class _Search:
-    def __init__(self, scene: Scene, predict: Callable[[Flips], Tensor]) -> None:
-        self._scene, self._predict = scene, predict
-        self._rng, self.made = generator(scene.seed, "probe"), set[tuple[int, int]]()
-        self._labels = torch.as_tensor(scene.asked.labels())
+    def __init__(self, context: AttackContext, predict: Callable[[Flips], Tensor]) -> None:
+        self._context, self._predict = context, predict
+        self._rng, self.made = generator(context.seed, "probe"), set[tuple[int, int]]()
+        self._labels = torch.as_tensor(context.problem.labels())
         # What each node is without any edge.
-        self._alone = predict(Flips(scene.graph.edges)).softmax(1).numpy()
+        self._alone = predict(Flips(context.graph.edges)).softmax(1).numpy()
         self._look()
 
     def _wrongness(self, logits: Tensor) -> np.ndarray:
         """[N], from 0 to 1; and 0 for a node that is not scored."""
-        test, wrong = self._scene.split.test, np.zeros(len(logits))
-        margins = metric_margins(logits[test], self._labels, self._scene.asked.metric)
+        test, wrong = self._context.split.test, np.zeros(len(logits))
+        margins = metric_margins(logits[test], self._labels, self._context.problem.metric)
         wrong[test] = (margins < 0).double().mean(1)
         return wrong
 
     def _look(self) -> None:
-        self._graph: Graph = self._scene.graph.flip(Flips.of(sorted(self.made)))
-        logits, test = self._predict(Flips.of(sorted(self.made))), self._scene.split.test
+        self._graph: Graph = self._context.graph.flip(Flips.of(sorted(self.made)))
+        logits, test = self._predict(Flips.of(sorted(self.made))), self._context.split.test
         self._now = now = logits.softmax(1).numpy()
         self._class, degrees = now.argmax(1), self._graph.degrees
         self._wrong, self._stakes = self._wrongness(logits), np.ones(len(now))
-        self._stakes[test] = stakes(logits[test], self._labels, self._scene.asked.metric)
+        self._stakes[test] = stakes(logits[test], self._labels, self._context.problem.metric)
         # Likely to fall: of low degree, and without edges not what it is now.
         own = self._alone[np.arange(len(now)), self._class]
         weights = (self._class == self._graph.labels) * (1.05 - own) / (degrees + 1)
@@ -81,7 +81,7 @@ class _Search:
         rng, own, near = self._rng, self._class[node], self._graph.neighbours(node)
         odds = (self._alone[node] + self._now[node]) ** 2 + 1e-9
         by_class = self._members
-        if insertable := self._scene.insertable:
+        if insertable := self._context.insertable:
             by_class = [some[insertable(np.full_like(some, node), some)] for some in by_class]
         odds *= [len(members) > 0 and c != own for c, members in enumerate(by_class)]
         friends = rng.permutation(near[self._class[near] == own]).tolist()
@@ -152,14 +152,14 @@ class Probe(GradientAttack):
 
     needs_gradient = False
 
-    def perturb(self, scene: Scene) -> Flips:
-        if (predict := scene.predict) is None:
+    def perturb(self, context: AttackContext) -> Flips:
+        if (predict := context.predict) is None:
             raise InputError("This attack needs a trained victim. Run it with `assess`.")
-        if not (budget := self.budget(scene.graph)):
+        if not (budget := self.budget(context.graph)):
             return Flips.of()
-        if torch.equal(predict(Flips.of()), predict(Flips(scene.graph.edges))):
+        if torch.equal(predict(Flips.of()), predict(Flips(context.graph.edges))):
             raise Skipped("this model ignores edges, so there is nothing to probe")
-        search = _Search(scene, lambda flips: predict(flips).double())
+        search = _Search(context, lambda flips: predict(flips).double())
         moves: list[Move] = []
         for stage in bar(range(1, self.stages + 1), "probing"):
             moves = search.stage(moves, self.queries, budget * stage // self.stages)

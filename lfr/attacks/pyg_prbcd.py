@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lfr.attacks.base import Victim
+from lfr.attacks.base import RelaxedModel
 from lfr.runtime.progress import Checkpoint, bar
 
 with warnings.catch_warnings(action="ignore"):
@@ -26,7 +26,7 @@ STATE = (
 
 
 class _AsPyGModel(nn.Module):
-    def __init__(self, victim: Victim, device: torch.device) -> None:
+    def __init__(self, victim: RelaxedModel, device: torch.device) -> None:
         super().__init__()
         self._victim, self._device = victim, device
 
@@ -36,7 +36,7 @@ class _AsPyGModel(nn.Module):
 
 class ResumingPRBCD(PRBCDAttack):
     def __init__(
-        self, victim: Victim, device: torch.device, checkpoint: Checkpoint, **settings: Any
+        self, victim: RelaxedModel, device: torch.device, checkpoint: Checkpoint, **settings: Any
     ) -> None:
         super().__init__(_AsPyGModel(victim, device), log=False, **settings)
         self._checkpoint = checkpoint

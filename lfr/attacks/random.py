@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from lfr.attacks.base import RatedAttack, Scene
+from lfr.attacks.base import AttackContext, RatedAttack
 from lfr.core.graph import Flips
 from lfr.core.settings import EVERY_PROBLEM
 from lfr.runtime.randomness import generator
@@ -16,24 +16,26 @@ ROUNDS = 100
 
 
 def _candidates(
-    scene: Scene, nodes: range, count: int, rng: np.random.Generator
+    context: AttackContext, nodes: range, count: int, rng: np.random.Generator
 ) -> Iterator[list[int]]:
     """The pairs that may be flipped, among `count` ordered ones drawn without replacement."""
     size = len(nodes)
-    for _ in range(ROUNDS if scene.insertable else 1):
+    for _ in range(ROUNDS if context.insertable else 1):
         codes = rng.choice(size**2, min(size**2, count), False)
         pairs = np.sort(np.column_stack(np.divmod(codes, size))) + nodes.start
-        allowed = scene.graph.has_edges(pairs) | scene.may_insert(*pairs.T)
+        allowed = context.graph.has_edges(pairs) | context.may_insert(*pairs.T)
         yield from pairs[allowed & (pairs[:, 0] != pairs[:, 1])].tolist()
 
 
-def _drawn(scene: Scene, nodes: range, budget: int, rng: np.random.Generator) -> list[Pair]:
-    graph, first = scene.graph, nodes.start
+def _drawn(
+    context: AttackContext, nodes: range, budget: int, rng: np.random.Generator
+) -> list[Pair]:
+    graph, first = context.graph, nodes.start
     degrees = np.diff(graph.adjacency.indptr[first : nodes.stop + 1])
     # Enough for the budget, even if every edge is refused.
-    refusals = int(degrees.sum()) // 2 + len(scene.asked.held_out)
+    refusals = int(degrees.sum()) // 2 + len(context.problem.held_out)
     chosen: dict[Pair, None] = {}
-    for u, v in _candidates(scene, nodes, 4 * (budget + refusals) + 2 * len(nodes), rng):
+    for u, v in _candidates(context, nodes, 4 * (budget + refusals) + 2 * len(nodes), rng):
         if len(chosen) == budget:
             break
         ends, change = [u - first, v - first], -1 if v in graph.neighbours(u) else 1
@@ -48,10 +50,10 @@ class RandomFlips(RatedAttack):
 
     problems = EVERY_PROBLEM
 
-    def perturb(self, scene: Scene) -> Flips:
-        graph, rng = scene.graph, generator(scene.seed, "random flips")
-        budgets = [self.budget(graph)] if graph.members is None else self.budgets(graph).tolist()
+    def perturb(self, context: AttackContext) -> Flips:
+        graph, rng = context.graph, generator(context.seed, "random flips")
+        budgets = [self.budget(graph)] if graph.batch is None else self.budgets(graph).tolist()
         pairs = []
         for span, budget in zip(pairwise(graph.starts.tolist()), budgets, strict=True):
-            pairs += _drawn(scene, range(*span), budget, rng)
+            pairs += _drawn(context, range(*span), budget, rng)
         return Flips.of(pairs)

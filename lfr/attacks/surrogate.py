@@ -3,7 +3,7 @@
 import numpy as np
 from torch import Tensor
 
-from lfr.attacks.base import Scene
+from lfr.attacks.base import AttackContext
 from lfr.core.graph import Graph
 from lfr.models.base import Backbone, Network
 from lfr.models.layers import Drop, Features, Initializer, Linear
@@ -34,11 +34,11 @@ class _Linearised(Backbone):
 class Surrogate:
     """Â² X W₁ W₂, trained on the clean graph and kept at its best validation epoch.
 
-    It trains on the CPU whatever the scene's device, so that every device attacks the same weights.
+    It always trains on the CPU, so that every device attacks the same weights.
     """
 
-    def __init__(self, scene: Scene) -> None:
-        task = scene.asked.task(_Linearised(), seed=scene.seed, keep_best_weights=True)
+    def __init__(self, context: AttackContext) -> None:
+        task = context.problem.task(_Linearised(), seed=context.seed, keep_best_weights=True)
         fit = train(task, [Channel(task.network("surrogate"), task.propagation())])
         first, second = (p[0].detach().cpu().numpy() for p in fit.channel.parameters())
         self.first: np.ndarray = first  # W₁ [F, 16]

@@ -14,9 +14,9 @@ from lfr.core.errors import InputError
 from lfr.data.options import hydra_value
 from lfr.experiment.cell import Cell
 from lfr.experiment.schema import (
-    CARD,
     CARRIED,
     CHOICES,
+    DISPLAY,
     Options,
     built_in_keys,
     class_named,
@@ -102,7 +102,7 @@ def share_plug_in_keys(configs: Sequence[dict[str, Any]]) -> None:
     for group in CHOICES:
         nodes = [config[group] for config in configs if (config.get(group) or {}).get("_target_")]
         own = {t: class_named(group, t).model_fields for t in {node["_target_"] for node in nodes}}
-        common = {"name", "_target_", *CARD, *CARRIED.get(group, ()), *built_in_keys(group)}
+        common = {"name", "_target_", *DISPLAY, *CARRIED.get(group, ()), *built_in_keys(group)}
         declared = {key for fields in own.values() for key in fields}
         for node in nodes:
             for key in node.keys() - common - own[node["_target_"]].keys():

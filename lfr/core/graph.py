@@ -138,7 +138,7 @@ class Graph:
     has_features: bool = True
     origin: Origin | None = None
     #: [N], ascending, for a collection of graphs: each node's graph, whose label the node has.
-    members: np.ndarray | None = None
+    batch: np.ndarray | None = None
 
     @property
     def num_nodes(self) -> int:
@@ -175,8 +175,8 @@ class Graph:
         x = self.features
         sizes = np.array([self.num_features, self.num_classes, self.has_features])
         structure = self.adjacency.indptr, self.adjacency.indices
-        members = [] if self.members is None else [self.members]
-        return digest(*structure, x.indptr, x.indices, x.data, self.labels, sizes, *members)
+        batch = [] if self.batch is None else [self.batch]
+        return digest(*structure, x.indptr, x.indices, x.data, self.labels, sizes, *batch)
 
     @cached_property
     def ids_digest(self) -> str:
@@ -185,7 +185,7 @@ class Graph:
     @cached_property
     def starts(self) -> np.ndarray:
         """[G + 1]: where each graph of a collection begins, and where the last one ends."""
-        sizes = [self.num_nodes] if self.members is None else np.bincount(self.members)
+        sizes = [self.num_nodes] if self.batch is None else np.bincount(self.batch)
         return np.cumsum([0, *sizes])
 
     def parts(self) -> list[sp.csr_array]:
@@ -232,7 +232,7 @@ class Graph:
             labels=self.labels[nodes],
             node_ids=self.node_ids[nodes],
             origin=self.origin and self.origin.of_nodes(nodes, self.num_nodes),
-            members=None if self.members is None else self.members[nodes],
+            batch=None if self.batch is None else self.batch[nodes],
         )
 
     def largest_component(self) -> "Graph":

@@ -4,8 +4,6 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, SerializerFunctionWrapHandler, model_serializer
 
-from lfr.aliases import released_path
-
 Auto = Literal["auto"]
 Count = Annotated[int, Field(ge=1)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
@@ -50,4 +48,5 @@ class Settings(BaseModel):
 
     def identity(self) -> dict[str, Any]:
         """What a stored result of this method depends on."""
-        return {"class": released_path(type(self)), "version": self.version, **self.effective()}
+        path = f"{type(self).__module__}.{type(self).__qualname__}"
+        return {"class": path, "version": self.version, **self.effective()}

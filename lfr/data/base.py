@@ -36,7 +36,7 @@ class Dataset(Settings, ABC):
 
     def load(self, cache: Path = Path("data"), mirror: Path | None = None) -> Graph:
         graph = self.read(cache, mirror)
-        if self.largest_component and graph.members is not None:
+        if self.largest_component and graph.batch is not None:
             raise InputError("A collection has no largest component. Leave out that setting.")
         if self.largest_component:
             whole, graph = graph.num_nodes, graph.largest_component()

@@ -110,24 +110,24 @@ def _checked_collection(
     source: str,
     edges: np.ndarray,
     features: sp.csr_array | None,
-    members: np.ndarray,
+    batch: np.ndarray,
     labels: np.ndarray,
     options: TableOptions,
     use: Use,
 ) -> Reading:
     """From `edges` [M, 2], each node's graph [N] and each graph's label [G]."""
-    size, order = len(members), np.argsort(members, kind="stable")
+    size, order = len(batch), np.argsort(batch, kind="stable")
     entries = sp.coo_array((np.ones(len(edges)), tuple(np.argsort(order)[edges].T)), (size, size))
     # A constant, as degrees would carry the clean edges past an attack.
     x = np.ones((size, 1)) if features is None else features[order]
-    found = Found(source, entries, x, labels[members[order]], order + 1)
-    found.place = lambda node: f"{source}, graph {members[order[node]] + 1}"
-    found.graph_starts = np.searchsorted(members[order], np.arange(len(labels)))
+    found = Found(source, entries, x, labels[batch[order]], order + 1)
+    found.place = lambda node: f"{source}, graph {batch[order[node]] + 1}"
+    found.graph_starts = np.searchsorted(batch[order], np.arange(len(labels)))
     found.notes.append(f"{source}: a collection of {len(labels)} graphs")
     # Collections often have the classes -1 and 1.
     options = options.model_copy(update={"unlabelled": options.unlabelled or (), "labelled": True})
     reading = checked(found, options, use)
-    graph = replace(reading.graph, members=members[order], has_features=features is not None)
+    graph = replace(reading.graph, batch=batch[order], has_features=features is not None)
     return replace(reading, graph=graph)
 
 
@@ -135,7 +135,7 @@ def collection(
     source: str,
     edges: np.ndarray,
     features: sp.csr_array | None,
-    members: np.ndarray,
+    batch: np.ndarray,
     labels: np.ndarray,
     options: TableOptions,
     *,
@@ -144,7 +144,7 @@ def collection(
     """A caller's graphs, under the rules of `read_data`."""
     use: Use = "training" if training else "audit"
     try:
-        return _checked_collection(source, edges, features, members, labels, options, use)
+        return _checked_collection(source, edges, features, batch, labels, options, use)
     except Unsettled as question:
         raise InputError(question.in_python) from None
 
@@ -157,15 +157,15 @@ def read_tu(path: Path, options: TableOptions, *, published: bool = False) -> Re
     files = _Files(prefix := _prefix(path), options.encoding)
     indicator = files.cells("graph_indicator", width=1)
     check_size(files.path("graph_indicator"), nodes=(size := len(indicator)))
-    members = files.numbers("graph_indicator", indicator, size)[:, 0]
-    if not (sizes := np.bincount(members)).all():
+    batch = files.numbers("graph_indicator", indicator, size)[:, 0]
+    if not (sizes := np.bincount(batch)).all():
         raise InputError(
             f"{files.path('graph_indicator')} has no node in graph {sizes.argmin() + 1}. Number "
             "the graphs from 1, with no gap."
         )
     labels = files.categories("graph_labels", len(sizes), 1).iloc[:, 0].to_numpy().astype(str)
     edges = files.numbers("A", files.cells("A", width=2), size)
-    if (across := members[edges[:, 0]] != members[edges[:, 1]]).any():
+    if (across := batch[edges[:, 0]] != batch[edges[:, 1]]).any():
         raise InputError(
             f"{files.path('A')}, row {across.argmax() + 1}: the edge joins two graphs. Number the "
             f"nodes through the whole collection, by their rows in {prefix.name}{INDICATOR}."
@@ -178,7 +178,7 @@ def read_tu(path: Path, options: TableOptions, *, published: bool = False) -> Re
         parts += [_one_hot(column) for _, column in files.categories("node_labels", size).items()]
     features = sp.hstack(parts, format="csr") if parts else None
     use: Use = "published" if published else "training"
-    reading = _checked_collection(str(prefix), edges, features, members, labels, options, use)
+    reading = _checked_collection(str(prefix), edges, features, batch, labels, options, use)
     others = [f for f in prefix.parent.iterdir() if f.name.startswith(f"{prefix.name}_")]
     if unused := sorted(file.name for file in others if file not in files.used):
         reading.notes.append(f"{prefix}: left unused: {listed(unused, 100)}")

@@ -158,7 +158,7 @@ class Defense(Settings):
             for values in itertools.islice(choices, self.first_candidates)
         ]
 
-    def ways_out(self) -> list[Self]:
+    def tuning_candidates(self) -> list[Self]:
         """The candidates that a poisoning attack must beat at once, as `tune` comes after it."""
         return self.candidates()
 

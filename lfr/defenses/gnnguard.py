@@ -19,8 +19,8 @@ from lfr.models.layers import Features, before_dropout
 from lfr.models.propagation import (
     SPARSE_COST,
     Adjacency,
-    Part,
     Propagation,
+    RowSubsetOperator,
     SparseAdjacency,
     inverse_sqrt,
 )
@@ -113,7 +113,7 @@ class _Guard(Propagation):
     def _constant(self) -> bool:
         return not (self._edges.requires_grad or self._parameters)
 
-    def part(self, outputs: Rows, inputs: Rows) -> Part:
+    def between(self, outputs: Rows, inputs: Rows) -> RowSubsetOperator:
         numbered = self._entries.astype(np.int64)
         numbered.data = np.arange(numbered.nnz)
         entries = submatrix(numbered, outputs, inputs)
@@ -124,7 +124,7 @@ class _Guard(Propagation):
             values = self._operator(layer_input, hop).values
             return matrix.with_values(values.index_select(0, chosen)) @ h
 
-        return Part(mix, SPARSE_COST * entries.nnz / len(self._graphs))
+        return RowSubsetOperator(mix, SPARSE_COST * entries.nnz / len(self._graphs))
 
     def adjacency(self) -> Adjacency:
         if not (self._adjacency and self._constant):

@@ -22,7 +22,7 @@ from lfr.defenses.bands import (
 from lfr.defenses.base import Defense, Relaxation, relaxed
 from lfr.models.base import Network
 from lfr.models.layers import Features, Initializer
-from lfr.models.propagation import Part, Propagation
+from lfr.models.propagation import Propagation, RowSubsetOperator
 from lfr.numerics.dense import DenseMatrix
 from lfr.numerics.rows import Rows
 from lfr.runtime.randomness import generator
@@ -59,9 +59,9 @@ class SpectralPropagation(BandPropagation):
             self._projected = DenseMatrix(h.projected(self._vectors.values))
         return self._vectors @ self._filtered(self._projected @ weight, hop)
 
-    def part(self, outputs: Rows, inputs: Rows) -> Part:
+    def between(self, outputs: Rows, inputs: Rows) -> RowSubsetOperator:
         onto = self._vectors.at(outputs)
-        return Part(
+        return RowSubsetOperator(
             lambda h, hop, _: onto @ self._filtered(self._vectors.transposed_times(h), hop),
             onto.values.shape[2] * (len(inputs) + len(outputs)),
         )
@@ -108,7 +108,7 @@ class LFR(Defense):
         return self.model_dump(mode="json", exclude={name for name in unused if unused[name]})
 
     def check(self, graph: Graph, device: torch.device) -> None:
-        if self.basis == "polynomial" and graph.members is not None:
+        if self.basis == "polynomial" and graph.batch is not None:
             raise Skipped("a collection's graphs each have their own band. Use defense.basis=eigen")
         super().check(graph, device)
 
@@ -116,8 +116,8 @@ class LFR(Defense):
         if self.basis == "polynomial":
             return POLYNOMIAL_BYTES * (graph.num_nodes + graph.num_edges / 10) + kept_bytes(graph)
         percent = float(self.d) if self.band == "low" else 100
-        if graph.members is not None:
-            sizes = np.bincount(graph.members).astype(float)
+        if graph.batch is not None:
+            sizes = np.bincount(graph.batch).astype(float)
             return (
                 solver_memory(*[int(sizes.max())] * 2) + ENTRY_BYTES * percent / 100 * sizes @ sizes
             )
@@ -142,7 +142,7 @@ class LFR(Defense):
         init = task.initializer("filter") if self.filter == "learned" else None
         if self.basis == "polynomial":
             return PolynomialPropagation(task, float(self.d), self.order, init, spatial)
-        if task.graphs[0].members is not None:
+        if task.graphs[0].batch is not None:
 
             def vectors_of(part: sp.csr_array) -> Tensor:
                 return self._in_band(partial(lowest_eigenpairs, part), part.shape[0], task.seed)
@@ -155,7 +155,7 @@ class LFR(Defense):
     def propagation(self, task: Task) -> Propagation:
         return task.propagation(weights=task.protocol.lfr_adjacency)
 
-    def ways_out(self) -> list[Self]:
+    def tuning_candidates(self) -> list[Self]:
         return self.candidates()[:1]  # d is in no relaxation
 
     def relaxation(self, task: Task, fit: Fit) -> Relaxation:

@@ -12,7 +12,7 @@ from lfr.core.graph import Graph
 from lfr.core.settings import Auto, Count
 from lfr.defenses.base import Defense, Relaxation, relaxed
 from lfr.models.layers import Features
-from lfr.models.propagation import Adjacency, Part, Propagation, inverse_sqrt
+from lfr.models.propagation import Adjacency, Propagation, RowSubsetOperator, inverse_sqrt
 from lfr.numerics.dense import DenseMatrix, matmul
 from lfr.numerics.rows import Rows
 from lfr.spectrum.dominant import Factors, truncate, updated
@@ -114,14 +114,14 @@ class LowRankPropagation(Propagation):
             self._projected = DenseMatrix(self._values * h.projected(self._scaled.values))
         return (self._scaled @ (self._projected @ weight)).addcmul_(self._loops, h @ weight)
 
-    def part(self, outputs: Rows, inputs: Rows) -> Part:
+    def between(self, outputs: Rows, inputs: Rows) -> RowSubsetOperator:
         onto, loops = self._scaled.at(outputs), outputs.take(self._loops)
 
         def mix(h: Tensor, *_: Any) -> Tensor:
             coefficients = self._values * self._scaled.transposed_times(h)
             return (onto @ coefficients).addcmul_(loops, outputs.take(h))
 
-        return Part(mix, self._values.shape[1] * (len(inputs) + len(outputs)))
+        return RowSubsetOperator(mix, self._values.shape[1] * (len(inputs) + len(outputs)))
 
     def adjacency(self) -> Adjacency:
         return self._adjacency

@@ -21,8 +21,8 @@ from lfr.experiment.schema import CHOICES, DIVIDING, GROUPS, Options, component,
 from lfr.experiment.sources import source_hash
 from lfr.experiment.store import Row, Store, key_of
 from lfr.models import Backbone
-from lfr.problems import NodeProblem, Problem, Question
-from lfr.problems.node import NodeQuestion
+from lfr.problems import NodeProblem, Problem, ProblemInstance
+from lfr.problems.node import NodeInstance
 
 #: Raise it when training or scoring starts to give other results for every method.
 PIPELINE_VERSION = 1
@@ -46,11 +46,11 @@ def _graph(dataset: Dataset, cache: Path, mirror: Path | None) -> Graph:
 
 
 @functools.lru_cache(maxsize=64)
-def _question(problem: Problem, dataset: Dataset, graph: Graph, seed: int) -> Question:
+def _instance(problem: Problem, dataset: Dataset, graph: Graph, seed: int) -> ProblemInstance:
     if problem.unfit(graph) or (dataset.split and problem.kind != "node"):
         # The cell is skipped, and needs a split only for a key of its own.
-        return NodeQuestion(graph, Split(*np.zeros((3, 0), np.int64)))
-    return problem.pose(graph, seed, functools.partial(dataset.divide, graph, seed))
+        return NodeInstance(graph, Split(*np.zeros((3, 0), np.int64)))
+    return problem.instantiate(graph, seed, functools.partial(dataset.divide, graph, seed))
 
 
 def _mode_as_run(attack: Attack, stated: Any) -> dict[str, Any]:
@@ -64,7 +64,7 @@ def _mode_as_run(attack: Attack, stated: Any) -> dict[str, Any]:
 def forget_data() -> None:
     """Files may change between two commands in one process."""
     _graph.cache_clear()
-    _question.cache_clear()
+    _instance.cache_clear()
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,17 +97,17 @@ class Cell:
         return _graph(self.dataset, self.options.paths.data, self.options.paths.mirror)
 
     @property
-    def question(self) -> Question:
-        return _question(self.problem, self.dataset, self.data, self.options.split_seed)
+    def instance(self) -> ProblemInstance:
+        return _instance(self.problem, self.dataset, self.data, self.options.split_seed)
 
     @property
     def graph(self) -> Graph:
         """What is attacked, defended and trained on."""
-        return self.data if self.on_nodes else self.question.graph
+        return self.data if self.on_nodes else self.instance.graph
 
     @property
     def split(self) -> Split:
-        return self.question.split
+        return self.instance.split
 
     @property
     def on_nodes(self) -> bool:
@@ -189,8 +189,8 @@ class Cell:
 
     def _posed(self) -> dict[str, Any]:
         posed = {} if self.on_nodes else {"problem": self._identity(self.problem)}
-        if "protocol" in self.names and self.question.attacked_metric != "accuracy":
-            return posed | {"metric": self.question.metric}
+        if "protocol" in self.names and self.instance.attacked_metric != "accuracy":
+            return posed | {"metric": self.instance.metric}
         return posed
 
     @cached_property
@@ -284,7 +284,7 @@ class Cell:
             "key": self.key,
             "measure": self.options.measure,
             **self.names,
-            **({"metric": self.question.metric} if self.kind == "rows" else {}),
+            **({"metric": self.instance.metric} if self.kind == "rows" else {}),
             "seed": self.options.seed,
             "split_seed": self.options.split_seed,
             "data": self.data.digest[:12],

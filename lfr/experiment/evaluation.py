@@ -70,7 +70,7 @@ def evaluate(cell: Cell, store: Store, device: torch.device, workers: int = 1) -
         row["targets"] = [{k: one[k] for k in _OF_A_TARGET if k in one} for one in result.outcomes]
     else:
         export_global(cell, attacked.flips[0], result.logits)
-        row["tested"] = len(cell.question.labels())
+        row["tested"] = len(cell.instance.labels())
     training = max(0.0, result.seconds - spectrum)
     return row | {
         "flips": sum(map(len, attacked.flips)),

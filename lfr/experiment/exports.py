@@ -13,7 +13,7 @@ from lfr.data.matrices import write_graph
 from lfr.experiment.cell import Cell
 from lfr.experiment.store import Row
 from lfr.problems.base import Part
-from lfr.problems.graph import GraphQuestion
+from lfr.problems.graph import GraphInstance
 from lfr.runtime.files import atomic, inert, write_csv
 
 
@@ -64,13 +64,13 @@ def _names_hold(cell: Cell, path: Path) -> bool:
 
 def _item_table(cell: Cell, outputs: Tensor) -> pd.DataFrame:
     """A row for each held-out pair, or for each labelled graph of a collection."""
-    question, graph, tables = cell.question, cell.graph, []
+    instance, graph, tables = cell.instance, cell.graph, []
     parts: tuple[Part, ...] = ("train", "val", "test")
-    for part in parts if isinstance(question, GraphQuestion) else parts[1:]:
-        logits, labels = question.logits(outputs, part).double(), question.labels(part)
-        if isinstance(question, GraphQuestion):
+    for part in parts if isinstance(instance, GraphInstance) else parts[1:]:
+        logits, labels = instance.logits(outputs, part).double(), instance.labels(part)
+        if isinstance(instance, GraphInstance):
             confidence, predicted = (values.numpy() for values in logits.softmax(1).max(1))
-            columns = {"graph": question.poolings[part].graphs + 1, "split": part}
+            columns = {"graph": instance.poolings[part].graphs + 1, "split": part}
             columns |= {"label": graph.class_names[labels]}
             columns |= {
                 "prediction": graph.class_names[predicted],
@@ -123,7 +123,7 @@ def export_global(cell: Cell, flips: Flips, logits: Tensor) -> None:
         )
         write_csv(folder / "predictions.csv", table)
         write_csv(folder / "flips.csv", _flip_table(graph, flips))
-        if graph.members is None:  # the format holds one graph
+        if graph.batch is None:  # the format holds one graph
             with atomic(folder / "poisoned.npz") as file:
                 write_graph(graph.flip(flips), file)
 

@@ -15,7 +15,7 @@ from lfr.attacks import Precomputed
 from lfr.core.errors import InputError
 from lfr.data.text import is_text
 from lfr.experiment.cell import Cell
-from lfr.experiment.schema import CARD, CHOICES, DIVIDING
+from lfr.experiment.schema import CHOICES, DISPLAY, DIVIDING
 from lfr.experiment.sources import source_files
 from lfr.experiment.store import Row, Store, key_of
 from lfr.numerics import neighbours
@@ -142,7 +142,7 @@ def note_inputs(cells: Sequence[Cell]) -> None:
             for (owner, settings), content in (pair for row in rows for pair in slots(row)):
                 record["slots"].setdefault(owner, {})[settings] = content
             for group, name in cell.names.items():
-                card = {key: cell.config[group].get(key) for key in CARD}
+                card = {key: cell.config[group].get(key) for key in DISPLAY}
                 record["cards"][f"{group} {name}"] = card
                 for file in _files(cell, group):
                     record["files"][str(file)] = file.stat().st_mtime_ns
@@ -190,7 +190,7 @@ def _adopt(cells: Sequence[Cell], store: Store, first_code: dict[str, str]) -> N
 class Sorted:
     current: list[Row]
     older: list[Row]
-    cards: dict[str, dict[str, str | None]]  # by group and name
+    display: dict[str, dict[str, str | None]]  # by group and name
     touched: list[str]  # files that have been written since a command last read them
 
 

@@ -46,7 +46,7 @@ CARRIED = {"dataset": {"released_adjacency"}, "protocol": {"d", "threshold", "ra
 #: The dataset's settings that divide its nodes. The others say where and how it is read.
 DIVIDING = ("dataset.split", "dataset.train_share", "dataset.val_share", "dataset.random_split")
 #: How a choice is shown. No result depends on these.
-CARD = ("title", "colour", "citation")
+DISPLAY = ("title", "colour", "citation")
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -198,7 +198,7 @@ def component(group: str, node: Mapping[str, Any]) -> Settings:
         raise InputError(f"The YAML file of this {group} needs the keys `name` and `_target_`.")
     kind, others = class_named(group, given.pop("_target_")), built_in_keys(group)
     for key in (
-        given.keys() - kind.model_fields.keys() - {"name", *CARD} - CARRIED.get(group, set())
+        given.keys() - kind.model_fields.keys() - {"name", *DISPLAY} - CARRIED.get(group, set())
     ):
         if key not in others:
             raise InputError(unknown_key(f"{group}.{key}", [*kind.model_fields, *others]))

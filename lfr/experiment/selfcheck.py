@@ -17,12 +17,12 @@ from lfr.attacks import (
     GRBCD,
     PGD,
     PRBCD,
+    AttackContext,
     GlobalAttack,
     MetaPGD,
     Mettack,
     Nettack,
     RandomFlips,
-    Scene,
 )
 from lfr.core.graph import Flips, normalize
 from lfr.core.protocol import Protocol
@@ -59,6 +59,7 @@ from lfr.models.layers import Dropout, Features
 from lfr.numerics.dense import matmul
 from lfr.numerics.rows import Rows
 from lfr.numerics.sparse import SparseMatrix
+from lfr.problems.node import NodeInstance
 from lfr.robustness import DefendedVictim, Threat
 from lfr.robustness.assessment import find_flips
 from lfr.runtime.progress import bar
@@ -227,7 +228,9 @@ class _Cases:
         return _with_gradient(differentiable(defense, self.task(device))(edges, weights), weights)
 
     def nettack(self, device: torch.device, plain: bool) -> Tensor:
-        attack = Nettack(budget=3).attacker(Scene(self.graph, self.split, device=device))
+        attack = Nettack(budget=3).attacker(
+            AttackContext(NodeInstance(self.graph, self.split), device=device)
+        )
         return torch.as_tensor(attack(int(self.split.test[0])).pairs)
 
     def attack(self, method: GlobalAttack, device: torch.device, plain: bool) -> Tensor:

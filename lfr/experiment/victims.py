@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from lfr.attacks.base import Victim
+from lfr.attacks.base import RelaxedModel
 from lfr.core.graph import Split
 from lfr.defenses import Defense
 from lfr.experiment.cell import Cell
@@ -17,7 +17,7 @@ from lfr.training import Fit, Task
 
 
 def clean_task(cell: Cell, store: Store, device: torch.device) -> Task:
-    return cell.question.task(
+    return cell.instance.task(
         cell.backbone,
         protocol=cell.protocol,
         seed=cell.options.seed,
@@ -69,7 +69,7 @@ def victim_of(cell: Cell, store: Store, device: torch.device, workers: int = 1) 
         replace(task, checkpoint=checkpoint),
         settle=lambda defense: settled(defense, cell, store, task),
         stack=lambda defense: stack_size(replace(cell, defense=defense), device, workers),
-        question=cell.question,
+        problem=cell.instance,
     )
 
 
@@ -82,6 +82,6 @@ def trained_victim(defense: Defense, task: Task) -> tuple[Defense, Fit]:
     return _on_its_own(defense, task).trained
 
 
-def differentiable(defense: Defense, task: Task) -> Victim:
+def differentiable(defense: Defense, task: Task) -> RelaxedModel:
     """The defended model, trained on the task's graph, as a function of edge weights."""
     return _on_its_own(defense, task).relaxed()

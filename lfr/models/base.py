@@ -30,7 +30,7 @@ class Network(nn.Module, ABC):
     #: Whether `head` looks at all rows of the stem, and narrows them by itself.
     whole_stem: ClassVar[bool] = False
     #: [N], on a collection: each node's graph. A network that picks among nodes does so in each.
-    members: Tensor | None = None
+    batch: Tensor | None = None
 
     def __init_subclass__(cls) -> None:
         if {"stem", "head"} & vars(cls).keys() and "stem_hops" not in vars(cls):

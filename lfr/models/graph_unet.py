@@ -18,9 +18,9 @@ from lfr.core.settings import Count
 from lfr.models.base import Backbone, Network, activation, convolve, layer_stack
 from lfr.models.layers import Drop, Features, Initializer, Linear
 from lfr.models.propagation import Adjacency, DenseAdjacency, Propagation, inverse_sqrt
-from lfr.models.window import Window
 from lfr.numerics.dense import matmul
 from lfr.numerics.rows import Rows
+from lfr.training.fast.row_subsets import RowSubsetPropagation
 
 SELF_LOOPS = 2.0
 
@@ -74,7 +74,7 @@ class UNetwork(Network):
 
     def head(self, h: Tensor, propagate: Propagation, drop: Drop) -> Tensor:
         h = drop(h)
-        if not isinstance(propagate, Window):
+        if not isinstance(propagate, RowSubsetPropagation):
             h = self._pooled(h, propagate)
         elif len(self.pools) == len(h) == 1 and h.is_cpu:
             h = self._pooled_compactly(h, propagate)
@@ -93,21 +93,21 @@ class UNetwork(Network):
 
     def _best(self, score: Tensor, poolings: int) -> Tensor:
         """[B, N, 1]: 1 for the nodes that so many poolings leave of each graph."""
-        if (members := self.members) is None:
+        if (batch := self.batch) is None:
             count = score.shape[1]
             for _ in range(poolings):
                 count = math.ceil(self._ratio * count)
             return torch.zeros_like(score).scatter_(1, score.topk(count, 1, sorted=False)[1], 1.0)
-        first = torch.searchsorted(members, members)
-        counts = (torch.searchsorted(members, members, right=True) - first).double()
+        first = torch.searchsorted(batch, batch)
+        counts = (torch.searchsorted(batch, batch, right=True) - first).double()
         for _ in range(poolings):
             counts = (self._ratio * counts).ceil()
         order = score.argsort(dim=1, descending=True, stable=True)
-        order = order.gather(1, members[order].argsort(dim=1, stable=True))
-        stays = torch.arange(len(members), device=score.device) - first < counts
+        order = order.gather(1, batch[order].argsort(dim=1, stable=True))
+        stays = torch.arange(len(batch), device=score.device) - first < counts
         return torch.zeros_like(score).scatter_(1, order, stays[:, None].expand_as(score).to(score))
 
-    def _pooled_compactly(self, h: Tensor, window: Window) -> Tensor:
+    def _pooled_compactly(self, h: Tensor, window: RowSubsetPropagation) -> Tensor:
         """One pooling, on the kept rows alone. Their number reaches the host, so not for a GPU."""
         size, read, finer = h.shape[1], window.levels[1], window.adjacency()
         direction = self.pools[0] / self.pools[0].norm(dim=1, keepdim=True)

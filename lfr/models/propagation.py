@@ -98,7 +98,7 @@ class DenseAdjacency(Adjacency):
 
 
 @dataclass(frozen=True)
-class Part:
+class RowSubsetOperator:
     """A linear operator from some input rows to some output rows."""
 
     mix: Callable[[Tensor, int, Tensor | Features], Tensor]  # as `Propagation.forward`
@@ -108,7 +108,7 @@ class Part:
 class Propagation(nn.Module, ABC):
     """Mixes each node's vector with others'. Its parameters, if any, train with the backbone."""
 
-    #: Whether `reads` and `part` are defined, so that training can leave out rows.
+    #: Whether `reads` and `between` are defined, so that training can leave out rows.
     divisible: ClassVar[bool] = False
     #: Whether it is meant to take the place of any model's own aggregation, as no graph is.
     replaces_aggregation: ClassVar[bool] = False
@@ -116,8 +116,8 @@ class Propagation(nn.Module, ABC):
     num_nodes: int
 
     def __init_subclass__(cls) -> None:
-        if {"forward", "transformed"} & vars(cls).keys() and "part" not in vars(cls):
-            cls.divisible = False  # an inherited `part` would be that of another operator
+        if {"forward", "transformed"} & vars(cls).keys() and "between" not in vars(cls):
+            cls.divisible = False  # an inherited `between` would be that of another operator
         if "forward" in vars(cls) and "weighted_edges" not in vars(cls):
             cls.weighted_edges = Propagation.weighted_edges  # type: ignore[method-assign]
 
@@ -137,7 +137,7 @@ class Propagation(nn.Module, ABC):
         """The input rows on which these depend, themselves included."""
         return Rows.all(outputs.total, outputs.device)
 
-    def part(self, outputs: Rows, inputs: Rows) -> Part:
+    def between(self, outputs: Rows, inputs: Rows) -> RowSubsetOperator:
         """`inputs` include all that `outputs` read."""
         raise NotImplementedError
 
@@ -218,10 +218,12 @@ class SparsePropagation(Propagation):
     def reads(self, outputs: Rows) -> Rows:
         return outputs.with_neighbours(self._weights)
 
-    def part(self, outputs: Rows, inputs: Rows) -> Part:
+    def between(self, outputs: Rows, inputs: Rows) -> RowSubsetOperator:
         entries = submatrix(self._weights, outputs, inputs)
         matrix = SparseMatrix(entries, outputs.device)
-        return Part(lambda h, *_: matrix @ h, SPARSE_COST * entries.nnz / self._replicas)
+        return RowSubsetOperator(
+            lambda h, *_: matrix @ h, SPARSE_COST * entries.nnz / self._replicas
+        )
 
     @cached_property
     def _adjacency(self) -> Adjacency:

@@ -4,7 +4,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.linalg import splu
 
-from lfr.numerics.lanes import LANES, compiled, load, splat, store
+from lfr.numerics.simd import LANES, compiled, load, splat, store
 
 #: So many columns are solved for at once.
 PANEL = 2 * LANES

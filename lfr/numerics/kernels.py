@@ -6,7 +6,7 @@ Dense arrays are contiguous float32. `load` and `store` count them in runs of 16
 import numpy as np
 from numba import njit
 
-from lfr.numerics.lanes import compiled, first, load, splat, store, swap, where_bits, where_positive
+from lfr.numerics.simd import compiled, first, load, splat, store, swap, where_bits, where_positive
 
 #: A tile's share of the dense operand, 96 rows of 64 values, stays in the first-level cache, and
 #: the sums for its 512 rows in the second.

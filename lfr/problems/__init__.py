@@ -3,9 +3,9 @@
 Each problem is a split, a readout, a loss and a metric. Everything else is shared.
 """
 
-from lfr.problems.base import Problem, Question
+from lfr.problems.base import Problem, ProblemInstance
 from lfr.problems.graph import GraphProblem
 from lfr.problems.link import LinkProblem
 from lfr.problems.node import NodeProblem
 
-__all__ = ["GraphProblem", "LinkProblem", "NodeProblem", "Problem", "Question"]
+__all__ = ["GraphProblem", "LinkProblem", "NodeProblem", "Problem", "ProblemInstance"]

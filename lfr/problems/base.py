@@ -20,7 +20,7 @@ Part = Literal["train", "val", "test"]
 
 
 @dataclass(frozen=True, eq=False)
-class Question(ABC):
+class ProblemInstance(ABC):
     """An item is what gets a prediction: a node, a pair of nodes or a graph."""
 
     graph: Graph  # all that a model, a defense or an attacker may see of the edges
@@ -72,7 +72,7 @@ class Problem(Settings, ABC):
 
     def unfit(self, graph: Graph) -> str:
         """Why this problem has no meaning on this data, if it has none."""
-        return "" if graph.members is None else "it is a collection of graphs. Use problem=graph"
+        return "" if graph.batch is None else "it is a collection of graphs. Use problem=graph"
 
     def refusal(self, graph: Graph, *methods: Settings) -> str:
         """Why the data or one of the methods does not go with it; empty if all do."""
@@ -85,5 +85,7 @@ class Problem(Settings, ABC):
         return ""
 
     @abstractmethod
-    def pose(self, graph: Graph, seed: int, node_split: Callable[[], Split]) -> Question:
+    def instantiate(
+        self, graph: Graph, seed: int, node_split: Callable[[], Split]
+    ) -> ProblemInstance:
         """`node_split` gives the dataset's own split of its nodes."""

@@ -20,7 +20,7 @@ from lfr.data.splits import stratified_split
 from lfr.models.base import Backbone
 from lfr.numerics.rows import Rows
 from lfr.numerics.sparse import SparseMatrix
-from lfr.problems.base import Part, Problem, Question
+from lfr.problems.base import Part, Problem, ProblemInstance
 from lfr.runtime.resources import CPU
 from lfr.training import Task
 from lfr.training.objective import Classification, Stage
@@ -28,9 +28,9 @@ from lfr.training.objective import Classification, Stage
 log = logging.getLogger(__name__)
 
 
-def _members(graph: Graph) -> np.ndarray:
-    assert graph.members is not None
-    return graph.members
+def _batch(graph: Graph) -> np.ndarray:
+    assert graph.batch is not None
+    return graph.batch
 
 
 class Pooling:
@@ -43,13 +43,13 @@ class Pooling:
     def __init__(
         self, graph: Graph, nodes: np.ndarray, train: np.ndarray, device: torch.device
     ) -> None:
-        members = _members(graph)
-        self.graphs, first, rows, sizes = np.unique(members[nodes], True, True, True)
+        batch = _batch(graph)
+        self.graphs, first, rows, sizes = np.unique(batch[nodes], True, True, True)
         self.labels = graph.labels[nodes[first]]
         entries = np.ones(len(nodes), np.float32), (rows, np.arange(len(nodes)))
         self._sum = SparseMatrix(sp.csr_array(entries), device)
         self._sizes = torch.as_tensor(sizes[:, None], dtype=torch.float32, device=device)
-        self._usual = len(train) / len(np.unique(members[train]))
+        self._usual = len(train) / len(np.unique(batch[train]))
 
     def __call__(self, outputs: Tensor) -> Tensor:
         averaged, summed = (self._sum @ outputs).chunk(2, -1)
@@ -71,7 +71,7 @@ class GraphClassification(Classification):
         return self._poolings[stage](outputs)
 
 
-class GraphQuestion(Question):
+class GraphInstance(ProblemInstance):
     """Each part of the split is all the nodes of its graphs."""
 
     @cached_property
@@ -93,7 +93,7 @@ class GraphQuestion(Question):
         return self.poolings[part].labels
 
     def nodes(self, chosen: np.ndarray) -> np.ndarray:
-        return np.flatnonzero(np.isin(_members(self.graph), self.poolings["test"].graphs[chosen]))
+        return np.flatnonzero(np.isin(_batch(self.graph), self.poolings["test"].graphs[chosen]))
 
 
 class GraphProblem(Problem):
@@ -111,13 +111,15 @@ class GraphProblem(Problem):
         return self
 
     def unfit(self, graph: Graph) -> str:
-        if graph.members is None:
+        if graph.batch is None:
             return "it is a single graph. Use dataset=mutag or proteins, or dataset.format=tu"
         return ""
 
-    def pose(self, graph: Graph, seed: int, node_split: Callable[[], Split]) -> Question:
-        members = _members(graph)
-        one_each = replace(graph, labels=graph.labels[np.unique(members, return_index=True)[1]])
+    def instantiate(
+        self, graph: Graph, seed: int, node_split: Callable[[], Split]
+    ) -> ProblemInstance:
+        batch = _batch(graph)
+        one_each = replace(graph, labels=graph.labels[np.unique(batch, return_index=True)[1]])
         split = stratified_split(one_each, seed, self.train_share, self.val_share, "graph")
         parts = split.train, split.val, split.test
         if not all(map(len, parts)):
@@ -127,6 +129,6 @@ class GraphProblem(Problem):
             *map(len, parts),
             seed,
         )
-        nodes = Split(*(np.flatnonzero(np.isin(members, part)) for part in parts))
+        nodes = Split(*(np.flatnonzero(np.isin(batch, part)) for part in parts))
         known = one_each.labels[np.concatenate([split.train, split.val])]
-        return GraphQuestion(graph, nodes, chosen_metric(self.metric, known))
+        return GraphInstance(graph, nodes, chosen_metric(self.metric, known))

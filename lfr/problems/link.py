@@ -18,7 +18,7 @@ from lfr.core.settings import Count
 from lfr.data.base import Share
 from lfr.models.base import Backbone
 from lfr.numerics.rows import Rows
-from lfr.problems.base import Part, Problem, Question
+from lfr.problems.base import Part, Problem, ProblemInstance
 from lfr.runtime.randomness import generator
 from lfr.training import Task
 from lfr.training.objective import Objective, Stage
@@ -72,7 +72,7 @@ class LinkPrediction(Objective):
 
 
 @dataclass(frozen=True, eq=False)
-class LinkQuestion(Question):
+class LinkInstance(ProblemInstance):
     """Each part of the split is pairs [P, 2]. A held-out one has edges, then as many non-edges."""
 
     dimensions: int = 64
@@ -128,11 +128,13 @@ class LinkProblem(Problem):
         if self.metric not in ("auto", "roc_auc"):
             return f"links are scored by roc_auc, and not by {self.metric}"
         held, pairs = sum(self._counts(graph)), graph.num_nodes * (graph.num_nodes - 1) // 2
-        if graph.members is None and min(graph.num_edges - 1, pairs - graph.num_edges) < held:
+        if graph.batch is None and min(graph.num_edges - 1, pairs - graph.num_edges) < held:
             return f"it has too few edges or non-edges to hold out {held}"
         return super().unfit(graph)
 
-    def pose(self, graph: Graph, seed: int, node_split: Callable[[], Split]) -> Question:
+    def instantiate(
+        self, graph: Graph, seed: int, node_split: Callable[[], Split]
+    ) -> ProblemInstance:
         (validated, tested), rng = self._counts(graph), generator(seed, "links")
         held = validated + tested
         edges, others = rng.permutation(graph.edges).astype(np.int64)[:held], np.zeros((0, 2), int)
@@ -145,4 +147,4 @@ class LinkProblem(Problem):
             "Split: %d training, %d validation and %d test edges, with split_seed=%d",
             *(seen.num_edges, validated, tested, seed),
         )
-        return LinkQuestion(seen, Split(seen.edges, val, test), "roc_auc", self.dimensions)
+        return LinkInstance(seen, Split(seen.edges, val, test), "roc_auc", self.dimensions)

@@ -9,11 +9,11 @@ from torch import Tensor
 from lfr.core.graph import Graph, Split
 from lfr.core.metrics import chosen_metric
 from lfr.models.base import Backbone
-from lfr.problems.base import Part, Problem, Question
+from lfr.problems.base import Part, Problem, ProblemInstance
 from lfr.training import Task
 
 
-class NodeQuestion(Question):
+class NodeInstance(ProblemInstance):
     def task(self, backbone: Backbone, **options: Any) -> Task:
         return Task.of([self.graph], self.split, backbone, metric=self.metric, **options)
 
@@ -33,11 +33,13 @@ class NodeProblem(Problem):
     kind = "node"
 
     def unfit(self, graph: Graph) -> str:
-        if graph.members is None and not graph.num_classes:
+        if graph.batch is None and not graph.num_classes:
             return "it has no labels. Use problem=link"
         return super().unfit(graph)
 
-    def pose(self, graph: Graph, seed: int, node_split: Callable[[], Split]) -> Question:
+    def instantiate(
+        self, graph: Graph, seed: int, node_split: Callable[[], Split]
+    ) -> ProblemInstance:
         split = node_split()
         known = graph.labels[np.concatenate([split.train, split.val])]
-        return NodeQuestion(graph, split, chosen_metric(self.metric, known))
+        return NodeInstance(graph, split, chosen_metric(self.metric, known))

@@ -16,10 +16,10 @@ from lfr.experiment.schema import Layout
 from lfr.experiment.store import Row, Store
 from lfr.report.accuracy_tables import accuracy_tables
 from lfr.report.adaptive import adaptive_table
-from lfr.report.cards import Cards
 from lfr.report.comparison import comparison
 from lfr.report.comparisons import controls, gains, polynomial, table_8
 from lfr.report.curves import budget_curves
+from lfr.report.display import Display
 from lfr.report.doubts import with_rises
 from lfr.report.leaderboard import leaderboard
 from lfr.report.measured_tables import measured_tables
@@ -86,7 +86,7 @@ def _pictures(results: Results, tables: dict[str, Table], wanted: _Wanted) -> li
         "Each method against the attack's budget, on the splits that a curve's points share. "
         "Bars are one standard deviation."
     )
-    first = [curve_chart("comparison", caption, curves, results.cards)] if curves else []
+    first = [curve_chart("comparison", caption, curves, results.display)] if curves else []
     return [*first, *figures(results, tables, wanted)]
 
 
@@ -153,7 +153,7 @@ def write_report(
         rows = [row for row in current if row["measure"] == "accuracy"]
         write_csv(out / "results.csv", results_table(rows))
         write_csv(out / "targets.csv", targets_table(rows))
-        results, remark = Results(current, Cards(found.cards)), _remark(out, found, outdated)
+        results, remark = Results(current, Display(found.display)), _remark(out, found, outdated)
         tables = {"comparison": comparison(results, layout)} | all_tables(results)
         shown = []
         for name, table in tables.items():

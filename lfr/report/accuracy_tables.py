@@ -124,7 +124,7 @@ def accuracy_table(
     single = [entry.runs == 1 for entry in entries if entry.mean is not None]
     note += " A cell without ± has one seed." * any(single)
     note += " Ours agrees with the paper's figure if the two ± ranges meet." * bool(printed)
-    return Table(name, caption, entries, note.strip(), results.cards)
+    return Table(name, caption, entries, note.strip(), results.display)
 
 
 def _defended(attack: str, *defenses: str) -> list[Column]:

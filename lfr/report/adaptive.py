@@ -136,7 +136,7 @@ def adaptive_table(results: Results) -> Table:
             line = {"dataset": dataset, "budget": name}
             for defense in [*DEFENSES, *sorted(ran.difference(DEFENSES))]:
                 own = [variant for variant in variants if variant.name("defense") == defense]
-                found = _worst(line, results.cards.title("defense", defense), own, rate, variants)
+                found = _worst(line, results.display.title("defense", defense), own, rate, variants)
                 entries += found if own or defense in DEFENSES else []
             entries += _worst(line, FLOOR, floor, rate)
     note = (
@@ -144,4 +144,4 @@ def adaptive_table(results: Results) -> Table:
         "The MLP is scored on all test nodes."
     )
     caption = f"Worst {in_words(results.metric)} over all attacks, adaptive ones included"
-    return Table("adaptive", caption, entries, note, results.cards, ABSENT)
+    return Table("adaptive", caption, entries, note, results.display, ABSENT)

@@ -59,7 +59,9 @@ def _note(items: Sequence[Compared], fixed: Sequence[str], common: Mapping[str, 
     cited = [
         citation
         for group in ("attack", "defense")
-        for citation in first.results.cards.citations(group, (i.variant.name(group) for i in items))
+        for citation in first.results.display.citations(
+            group, (i.variant.name(group) for i in items)
+        )
     ]
     return " ".join([*words, *([f"Sources: {'; '.join(cited)}."] if cited else [])])
 
@@ -137,11 +139,11 @@ def _of_one_kind(results: Results, layout: Layout) -> Table:
     words = ["status", "settings", "reason", "doubts", "gain_doubts"]
     frame = pd.DataFrame(records, columns=[*GROUPS, *varying, *FIGURES, *words], dtype=object)
     order = list(dict.fromkeys(map(column, sorted(items, key=lambda item: item.rank(across)))))
-    shared: dict[str, Any] = {"cards": results.cards, "absent": ABSENT}
+    shared: dict[str, Any] = {"display": results.display, "absent": ABSENT}
     notes = list({entry.reason for entry in gains})
     gained = Table(
         "comparison_gains",
-        f"Paired gain over {results.cards.title('defense', layout.baseline)}, in "
+        f"Paired gain over {results.display.title('defense', layout.baseline)}, in "
         f"{in_words(results.metric)}",
         gains if len(notes) > 1 else [replace(entry, reason="") for entry in gains],
         INTERVALS + (f" All: {notes[0]}." if len(notes) == 1 else ""),

@@ -86,7 +86,7 @@ def polynomial(results: Results) -> Table:
                 entries.append(Entry(line, "Difference", settings=settings, **interval_fields(gap)))
     note = f"The polynomial is this project's approximation. The difference is paired. {INTERVALS}"
     caption = f"LFR's two forms: {in_words(results.metric)}"
-    return Table("polynomial", caption, entries, note, results.cards, ABSENT)
+    return Table("polynomial", caption, entries, note, results.display, ABSENT)
 
 
 def _controls() -> Iterator[tuple[str, str, dict[str, Any], str]]:

@@ -63,17 +63,17 @@ def budget_curves(results: Results) -> Curves:
         shipped = [key for key in item.shown if variant.is_as_shipped(key)]
         # What is shipped depends on the dataset, and a line has one label in all panels.
         brief[method].add(item.label("defense", shipped))
-        scene = tuple(item.label(factor) for factor in ("dataset", "backbone", "protocol"))
+        context = tuple(item.label(factor) for factor in ("dataset", "backbone", "protocol"))
         if variant.name("attack") == "none":
-            clean[scene, method] = variant
+            clean[context, method] = variant
         elif RATE in item.shown:
-            words = [*scene[:2], *scene[2:] * (scene[2] != "paper")]
+            words = [*context[:2], *context[2:] * (context[2] != "paper")]
             title = f"{', '.join(words)}\n{item.label('attack', [RATE])}"
-            attacked[title, scene, method][variant.settings[RATE]] = variant
+            attacked[title, context, method][variant.settings[RATE]] = variant
     curves: Curves = defaultdict(dict)
-    for (title, scene, method), points in attacked.items():
+    for (title, context, method), points in attacked.items():
         if len(points) > 1 and (
-            curve := _curve(points, clean.get((scene, method)), results.metric)
+            curve := _curve(points, clean.get((context, method)), results.metric)
         ):
             curves[title][method] = curve
     drawn = Counter(name for name, _ in {method for lines in curves.values() for method in lines})
@@ -99,7 +99,7 @@ def worst_curves(table: Table) -> Curves:
             rate = entry.extra.get("rate")
             if entry.mean is None or rate is None or entry.extra.get("attacks_missed"):
                 continue
-            title = panel_title(table.cards.title("dataset", entry.line["dataset"]), part.metric)
+            title = panel_title(table.display.title("dataset", entry.line["dataset"]), part.metric)
             method = str(entry.extra["defense"] or ""), entry.column
             curve = curves[title].setdefault(method, Curve(part.metric))
             if float(rate) not in curve:

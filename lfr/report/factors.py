@@ -97,7 +97,7 @@ class Compared:
             value = self.shown.get(factor, self.variant.settings.get(factor))
             value = (self.variant.mode or None) if factor == MODE else value
             return ABSENT if value is None else spelled({factor.partition(".")[2]: value})
-        title = self.results.cards.title(factor, self.variant.name(factor))
+        title = self.results.display.title(factor, self.variant.name(factor))
         return f"{title} {self.words(factor, apart)}".strip()
 
     def words(self, factor: str, apart: Iterable[str]) -> str:

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from lfr.experiment.store import Row
 from lfr.report import paper
 from lfr.report.accuracy_tables import Column
-from lfr.report.cards import PALETTE, shipped
 from lfr.report.curves import worst_curves
+from lfr.report.display import PALETTE, shipped
 from lfr.report.doubts import doubts_of
 from lfr.report.leaderboard import leaderboard_curves
 from lfr.report.page import Picture
@@ -107,7 +107,7 @@ def figures(
             "Each defense's worst case over all global attacks.",
             worst_curves(tables["adaptive"]),
         )
-        return curve_chart("adaptive", caption, curves, results.cards, "worst {}")
+        return curve_chart("adaptive", caption, curves, results.display, "worst {}")
 
     drawings: dict[str, Callable[[], Picture]] = {
         "gains": lambda: gain_chart(tables["gains"]),
@@ -121,7 +121,7 @@ def figures(
             "leaderboard",
             "Each model's worst case under the suite. Bars are one standard deviation.",
             leaderboard_curves(tables["leaderboard"]),
-            results.cards,
+            results.display,
             "worst {}",
         ),
     }

@@ -54,7 +54,7 @@ def gains(results: Results) -> Table:
                 entries.append(
                     Entry(
                         line,
-                        results.cards.title("defense", defense),
+                        results.display.title("defense", defense),
                         settings=label(variant, variants),
                         context=label(baseline, rivals),
                         reason=caveats(gain, is_hurt),
@@ -64,4 +64,4 @@ def gains(results: Results) -> Table:
     caption = (
         f"Each defense's paired gain in {in_words(results.metric)} over the undefended backbone"
     )
-    return Table("gains", caption, entries, INTERVALS, results.cards, ABSENT)
+    return Table("gains", caption, entries, INTERVALS, results.display, ABSENT)

@@ -211,7 +211,7 @@ def leaderboard(results: Results) -> Table:
     )
     frame = pd.DataFrame([r | {"doubts": "; ".join(r["doubts"])} for r in records], columns=COLUMNS)
     return Table(
-        "leaderboard", f"Leaderboard: {metric}", entries, note, results.cards, records=frame
+        "leaderboard", f"Leaderboard: {metric}", entries, note, results.display, records=frame
     )
 
 
@@ -220,7 +220,7 @@ def leaderboard_curves(table: Table) -> Curves:
     ran = table.frame().query("status == 'ok'").fillna({"std": 0.0})
     keys = ["metric", *COLUMNS[:3]]
     for (metric, dataset, *model, settings), rows in ran.groupby([*keys, "settings"], sort=False):
-        backbone, defense = map(table.cards.title, ("backbone", "defense"), map(str, model))
+        backbone, defense = map(table.display.title, ("backbone", "defense"), map(str, model))
         title = backbone if model[1] == "none" else defense
         title += f" on {backbone}" * (model[0] != "gcn" and model[1] != "none")
         rivals = ran[(ran[keys] == [metric, dataset, *model]).all(axis=1)].settings.nunique() > 1
@@ -228,7 +228,7 @@ def leaderboard_curves(table: Table) -> Curves:
         method = str(model[0] if model[1] == "none" else model[1]), title.strip()
         for threat in set(rows["mode"]) - {"clean"}:
             points = rows[rows["mode"] == threat].to_dict("records")
-            panel = f"{table.cards.title('dataset', str(dataset))}, {threat}"
+            panel = f"{table.display.title('dataset', str(dataset))}, {threat}"
             draws = points[0]["draws"]  # a mean over more or fewer could make the curve rise
             curve = Curve(str(metric))
             for point in (point for point in points if point["draws"] == draws):

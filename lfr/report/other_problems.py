@@ -33,4 +33,4 @@ def appendix_g(results: Results) -> Table:
     entries = [entry for other in kinds for entry in _entries(other)]
     note = f"Mean ± standard deviation over the runs, and LFR's paired gain. {INTERVALS}"
     title = "Appendix G: LFR on links and on whole graphs"
-    return Table("appendix_g", title, entries, note, results.cards, ABSENT)
+    return Table("appendix_g", title, entries, note, results.display, ABSENT)

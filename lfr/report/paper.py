@@ -1,7 +1,7 @@
 """What the paper names, and the values that its appendix prints for Tables 7-11."""
 
 from lfr.experiment.schema import GROUPS
-from lfr.report.cards import shipped
+from lfr.report.display import shipped
 
 DATASETS = ("cora", "citeseer", "pubmed", "coauthor_cs", "amazon_photo")
 HETEROPHILOUS = ("wisconsin", "chameleon")

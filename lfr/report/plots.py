@@ -12,8 +12,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from lfr.report.cards import Cards
 from lfr.report.curves import Curves, panel_title
+from lfr.report.display import Display
 from lfr.report.doubts import LEGEND, MARK
 from lfr.report.metrics import in_words
 from lfr.report.page import Picture
@@ -93,10 +93,10 @@ def _overrides(entry: Entry, group: str) -> list[str]:
     return [one.removeprefix(f"{group}.") for one in settings if one.startswith(f"{group}.")]
 
 
-def _threat(entry: Entry, cards: Cards) -> str:
+def _threat(entry: Entry, display: Display) -> str:
     """A panel's title. Evasion and poisoning, or two budgets, never share a panel."""
     changed = [one for one in _overrides(entry, "attack") if not one.startswith("mode=")]
-    lines = [cards.title("attack", entry.line["attack"]), str(entry.extra.get("mode", ""))]
+    lines = [display.title("attack", entry.line["attack"]), str(entry.extra.get("mode", ""))]
     return "\n".join(filter(None, [*lines, *changed]))
 
 
@@ -109,9 +109,11 @@ def gain_chart(table: Table) -> Picture:
         line, data = entry.line, "\n".join(_overrides(entry, "dataset"))
         context = contexts.setdefault((metric, entry.place[0], data), entry.context)
         if line["protocol"] == "paper" and entry.context == context:
-            place = ", ".join(table.cards.title(key, line[key]) for key in ("dataset", "backbone"))
+            place = ", ".join(
+                table.display.title(key, line[key]) for key in ("dataset", "backbone")
+            )
             place += f"\n{data}" if data else ""  # so that a part does not pass for the whole
-            title = panel_title(_threat(entry, table.cards), metric)
+            title = panel_title(_threat(entry, table.display), metric)
             shown[title][place].setdefault(str(entry.extra["defense"]), entry)
             metrics[title] = metric
     places = list(dict.fromkeys(place for by_place in shown.values() for place in by_place))
@@ -119,13 +121,13 @@ def gain_chart(table: Table) -> Picture:
         dict.fromkeys(d for by_place in shown.values() for e in by_place.values() for d in e)
     )
     titles, labels = [folded(title, 28) for title in shown], [folded(p, 36) for p in places]
-    names = [table.cards.title("defense", defense) for defense in defenses]
+    names = [table.display.title("defense", defense) for defense in defenses]
     width = 2.6 * len(shown) + max(2, _widest(labels))
     columns = max(1, min(len(names), int(width / (0.8 + _widest(names)))))
     row = max(0.2 + 0.08 * len(defenses), tallest(labels))
     height = 1.2 + tallest(titles) + len(places) * row + 1.2 * LINE * len(names) / columns
     figure, axes = panels(len(shown), width / max(1, len(shown)), height)
-    colours = table.cards.colours("defense", defenses)
+    colours = table.display.colours("defense", defenses)
     handles: dict[str, Any] = {}
     for panel, title, (key, by_place) in zip(axes, titles, shown.items(), strict=True):
         for index, defense in enumerate(defenses):
@@ -169,7 +171,9 @@ def gain_chart(table: Table) -> Picture:
 
 
 @mpl.rc_context(STYLE)
-def curve_chart(name: str, caption: str, curves: Curves, cards: Cards, axis: str = "{}") -> Picture:
+def curve_chart(
+    name: str, caption: str, curves: Curves, display: Display, axis: str = "{}"
+) -> Picture:
     """A panel's metric fills the braces in `axis`."""
     methods = list(dict.fromkeys(method for lines in curves.values() for method in lines))
     titles = [folded(title, 40) for title in curves]
@@ -177,7 +181,7 @@ def curve_chart(name: str, caption: str, curves: Curves, cards: Cards, axis: str
     legends = ["\n".join(labels[label] for _, label in lines) for lines in curves.values()]
     width, height = 4.4 + max(1.6, _widest(legends)), max(3.2, 0.6 + 1.1 * tallest(legends))
     figure, axes = panels(len(curves), width, height + tallest(titles), PANELS_ACROSS)
-    colours = cards.colours("defense", [defense for defense, _ in methods])
+    colours = display.colours("defense", [defense for defense, _ in methods])
     for panel, title, lines in zip(axes, titles, curves.values(), strict=True):
         handles = {}
         for method, points in lines.items():

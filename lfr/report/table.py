@@ -11,7 +11,7 @@ import pandas as pd
 
 from lfr.experiment.store import Row
 from lfr.report import typesetting
-from lfr.report.cards import Cards
+from lfr.report.display import Display
 from lfr.report.doubts import MARK
 from lfr.report.statistics import spread
 from lfr.report.typesetting import Grid
@@ -124,7 +124,7 @@ class Table:
     caption: str
     entries: Sequence[Entry]  # of those in one place, the first is the one shown
     note: str = ""
-    cards: Cards = field(default_factory=Cards)
+    display: Display = field(default_factory=Display)
     absent: str = NOT_RUN  # for a place without an entry
     columns: Sequence[str] = ()  # their order, if not that of the entries
     sequel: Sequence["Table"] = ()  # set below it
@@ -184,7 +184,7 @@ class Table:
 
         lines = [
             [
-                (typesetting.without_folders(self.cards.title(key, dict(line)[key])), 0)
+                (typesetting.without_folders(self.display.title(key, dict(line)[key])), 0)
                 for key in keys
             ]
             + [cell(shown.get((line, column))) for column in columns]
@@ -217,7 +217,7 @@ class Table:
             f"{self.name}_others",
             f"{self.caption}, on other splits or settings",
             others,
-            cards=self.cards,
+            display=self.display,
             absent=ABSENT,
             columns=[column for column in order if any(e.column == column for e in others)],
         )

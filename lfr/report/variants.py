@@ -14,7 +14,7 @@ from lfr.core.settings import LATER
 from lfr.experiment.inputs import file_flips
 from lfr.experiment.schema import CONF, DIVIDING, GROUPS, built_in_keys, class_named
 from lfr.experiment.store import Row
-from lfr.report.cards import Cards
+from lfr.report.display import Display
 from lfr.report.doubts import doubts_of
 from lfr.report.metrics import ACCURACY, as_title, metric_of
 
@@ -217,18 +217,18 @@ class Results:
     def __init__(
         self,
         rows: Iterable[Row],
-        cards: Cards | None = None,
+        display: Display | None = None,
         problem: str = "node",
         metric: str = ACCURACY,
     ) -> None:
-        self.cards, self.problem, self.metric = cards or Cards(), problem, metric
+        self.display, self.problem, self.metric = display or Display(), problem, metric
         grouped, spellings, by_kind = defaultdict(list), {}, defaultdict(list)
         for row in rows:
             scored = metric_of(row) if row["measure"] == "accuracy" else ACCURACY
             by_kind[row.get("problem", "node"), scored].append(row)
         own = by_kind.pop((problem, metric), [])
         kinds = sorted(by_kind, key=lambda kind: (kind[0] != "node", kind))
-        self.others = {kind: Results(by_kind[kind], cards, *kind) for kind in kinds}
+        self.others = {kind: Results(by_kind[kind], display, *kind) for kind in kinds}
         for row in own:
             names = (row["measure"], *(row.get(group, "") for group in GROUPS))
             content = _content(row)
@@ -246,7 +246,7 @@ class Results:
         """What its figures are."""
         if self.problem == "node":
             return as_title(self.metric)
-        return f"{self.cards.title('problem', self.problem)}: {as_title(self.metric)}"
+        return f"{self.display.title('problem', self.problem)}: {as_title(self.metric)}"
 
     def find(self, measure: str = "accuracy", **names: str) -> list[Variant]:
         wanted = [(0, measure), *((1 + list(GROUPS).index(g), name) for g, name in names.items())]

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lfr.attacks import Attack, GlobalAttack, Scene, TargetedAttack
+from lfr.attacks import Attack, AttackContext, GlobalAttack, TargetedAttack
 from lfr.core.errors import InputError
 from lfr.core.graph import Flips, Graph
 from lfr.core.metrics import Metric, check_classes, score
@@ -66,35 +66,33 @@ class Assessment:
     outcomes: list[TargetOutcome] = field(default_factory=list)
 
 
-def _scene(victim: Victim, attack: Attack, threat: Threat) -> Scene:
-    scene = Scene(
-        victim.graph,
-        victim.split,
+def _context(victim: Victim, attack: Attack, threat: Threat) -> AttackContext:
+    context = AttackContext(
+        victim.problem,
         threat.seed,
         victim.device,
         threat.checkpoint,
         threat.insertable(),
-        question=victim.question,
     )
     known = victim.undefended() if attack.victim == "undefended" else victim
     what = f"{type(attack).__name__} on {victim.graph.num_nodes} nodes"
-    require_memory(attack.memory_needed(scene, known.memory_needed()), victim.device, what)
+    require_memory(attack.memory_needed(context, known.memory_needed()), victim.device, what)
     if not attack.victim:
-        return scene
+        return context
     return replace(
-        scene,
+        context,
         victim=known.relaxed() if attack.needs_gradient else None,
         predict=lambda flips: known.predict(flips).logits,
         unrolled=known.unrolled,
         defense=known.settled_defense(),
-        ways_out=known.ways_out(),
+        tuning_candidates=known.tuning_candidates(),
     )
 
 
 def _check(attack: Attack, victim: Victim, attacked: Attacked) -> Attacked:
     for flips, target in zip_longest(attacked.flips, attacked.targets):
         check_budget(attack, victim.graph, flips, target)
-        check_held_out(attack, victim.question, flips)
+        check_held_out(attack, victim.problem, flips)
     return attacked
 
 
@@ -102,18 +100,18 @@ def find_flips(victim: Victim, attack: Attack, threat: Threat, keep: Keep = _afr
     """The attack's flips, within its budget."""
 
     def compute() -> Arrays:
-        scene, started = _scene(victim, attack, threat), time.perf_counter()
+        context, started = _context(victim, attack, threat), time.perf_counter()
         if isinstance(attack, TargetedAttack):
             targets = list(threat.targets or victim.choose_targets(attack.targets, threat.seed))
-            attacker = attack.attacker(scene)
+            attacker = attack.attacker(context)
             flips = [attacker(target) for target in bar(targets, "attacking targets")]
         elif isinstance(attack, GlobalAttack):
-            targets, flips = [], [attack.perturb(scene)]
+            targets, flips = [], [attack.perturb(context)]
         else:
             raise InputError("An attack must subclass GlobalAttack or TargetedAttack.")
         attacked = _check(attack, victim, Attacked(flips, targets, time.perf_counter() - started))
         for own in flips:
-            check_insertions(attack, scene, own)
+            check_insertions(attack, context, own)
         return attacked.as_arrays()
 
     # Once more, for flips that were kept before anything checked them.
@@ -132,7 +130,7 @@ def _shortfalls(attack: Attack, graph: Graph, attacked: Attacked) -> list[str]:
         made = zip(targets, attacked.flips, strict=True)
         if short := sum(len(flips) < attack.budget_for(graph, node) for node, flips in made):
             notes.append(f"no allowed flip left for {short} target(s)")
-    elif graph.members is not None and attack.victim:
+    elif graph.batch is not None and attack.victim:
         pass  # It leaves the training graphs alone, and any test graph that is wrong already.
     elif isinstance(attack, GlobalAttack) and len(attacked.flips[0]) < (attack.budget(graph) or 0):
         notes.append(f"only {len(attacked.flips[0])} of {attack.budget(graph)} flips were made")
@@ -155,7 +153,7 @@ def score_flips(victim: Victim, attack: Attack, threat: Threat, attacked: Attack
     """`attacked` comes from `find_flips`, perhaps for another victim on the same graph."""
     evasion = attack.evasion if threat.evasion is None else threat.evasion
     notes, started = _shortfalls(attack, victim.graph, attacked), time.perf_counter()
-    metric = victim.question.metric
+    metric = victim.problem.metric
     if attacked.targets:
         outcomes, chosen = victim.on_targets(attacked.targets, attacked.flips, evasion=evasion)
         logits = torch.tensor([outcome["logits"] for outcome in outcomes])
@@ -178,7 +176,7 @@ def score_flips(victim: Victim, attack: Attack, threat: Threat, attacked: Attack
     return Assessment(
         attacked,
         metric,
-        victim.question.score(prediction.logits),
+        victim.problem.score(prediction.logits),
         prediction.val_accuracy,
         prediction.logits,
         prediction.chosen,

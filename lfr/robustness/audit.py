@@ -117,7 +117,7 @@ def _fragile(
 
 
 def _by_class(victim: Victim, outputs: dict[Any, Tensor], classes: np.ndarray) -> pd.DataFrame:
-    nodes, labels = victim.split.test, victim.question.labels()
+    nodes, labels = victim.split.test, victim.problem.labels()
     right = {name: logits.argmax(1).numpy()[nodes] == labels for name, logits in outputs.items()}
     by_label = pd.DataFrame(right).groupby(pd.Index(classes[labels], name="label"))
     return pd.concat([by_label.size().rename("nodes"), by_label.mean()], axis=1)
@@ -125,7 +125,7 @@ def _by_class(victim: Victim, outputs: dict[Any, Tensor], classes: np.ndarray) -
 
 def _source(victim: Victim, seed: int, backbone: Backbone, defense: Defense) -> Victim:
     defense.check(victim.graph, victim.device)
-    task = victim.question.task(backbone, seed=seed, device=victim.device)
+    task = victim.problem.task(backbone, seed=seed, device=victim.device)
     return DefendedVictim(victim.graph, victim.split, defense, task)
 
 
@@ -140,7 +140,7 @@ def audit(
     """`classes` are the labels that the logits stand for."""
     none = Flips.of()
     clean = (victim.predict if threat.evasion else victim.refit)(none).logits
-    unattacked = Score("none", "control", 0.0, victim.question.score(clean))
+    unattacked = Score("none", "control", 0.0, victim.problem.score(clean))
     found, rows = {unattacked: (none, clean)}, []
     source = functools.cache(functools.partial(_source, victim, threat.seed))
 
@@ -151,7 +151,7 @@ def audit(
     for member, result in run_members(
         victim, bar(suite, "attacks", show=progress), threat, flips_of
     ):
-        about = {"budget": member.attack.budget(victim.graph), "metric": victim.question.metric}
+        about = {"budget": member.attack.budget(victim.graph), "metric": victim.problem.metric}
         rows.append(record(member, result) | about)
         if isinstance(result, Assessment):
             score = Score(member.name, member.kind, member.attack.rate, result.accuracy)
@@ -162,7 +162,7 @@ def audit(
     for note in (notes := [*notes, *signs]):
         log.warning("%s", note)
     return Audit(
-        victim.question.metric,
+        victim.problem.metric,
         unattacked.accuracy,
         {rate: score.accuracy for rate, score in lowest.items()},
         {rate: torch.as_tensor(found[score][0].pairs) for rate, score in lowest.items()},

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lfr.attacks import RandomFlips, Scene
-from lfr.attacks.base import Victim as Relaxed
+from lfr.attacks import AttackContext, RandomFlips
+from lfr.attacks.base import RelaxedModel
 from lfr.attacks.targets import homophilous
 from lfr.core.errors import Skipped, Unsupported
 from lfr.core.graph import Flips, Graph, Split
@@ -20,8 +20,8 @@ from lfr.defenses.base import Relaxation
 from lfr.models.layers import Features
 from lfr.models.weighted import WeightedGraph
 from lfr.numerics.agreement import agree
-from lfr.problems import Question
-from lfr.problems.node import NodeQuestion
+from lfr.problems import ProblemInstance
+from lfr.problems.node import NodeInstance
 from lfr.robustness.victim import Prediction, TargetOutcome, Victim, on_whole_edges
 from lfr.runtime.progress import Checkpoint, bar
 from lfr.training import Fit, Task
@@ -55,9 +55,9 @@ class DefendedVictim(Victim):
         *,
         settle: Callable[[Defense], Defense] = lambda defense: defense,
         stack: Callable[[Defense], int] = lambda defense: 1,
-        question: Question | None = None,
+        problem: ProblemInstance | None = None,
     ) -> None:
-        super().__init__(question or NodeQuestion(graph, split, task.metric), task.device)
+        super().__init__(problem or NodeInstance(graph, split, task.metric), task.device)
         self.defense, self.task, self._settle, self._stack = defense, task, settle, stack
 
     @cached_property
@@ -92,9 +92,7 @@ class DefendedVictim(Victim):
 
     @cached_property
     def _undefended(self) -> "DefendedVictim":
-        return DefendedVictim(
-            self.graph, self.split, NoDefense(), self.task, question=self.question
-        )
+        return DefendedVictim(self.graph, self.split, NoDefense(), self.task, problem=self.problem)
 
     def undefended(self) -> Victim:
         return self if type(self.defense) is NoDefense else self._undefended
@@ -108,18 +106,18 @@ class DefendedVictim(Victim):
         return self.trained[0].relaxation(self.task, self.trained[1])
 
     @cached_property
-    def _relax_ways_out(self) -> list[Relaxation]:
-        if self.ways_out() == 1:
+    def _relax_tuning_candidates(self) -> list[Relaxation]:
+        if self.tuning_candidates() == 1:
             return [self._relax]
         found, chosen = [], self.trained[0]
-        for candidate in bar(self.defense.ways_out(), "candidates"):
+        for candidate in bar(self.defense.tuning_candidates(), "candidates"):
             with suppress(Unsupported):  # `tune` leaves it out too
                 _, fit = self.trained if candidate == chosen else self._trained_under(candidate)
                 found.append(candidate.relaxation(self.task, fit))
         return found
 
-    def ways_out(self) -> int:
-        return len(self.defense.ways_out())
+    def tuning_candidates(self) -> int:
+        return len(self.defense.tuning_candidates())
 
     def memory_needed(self) -> float:
         own = self.defense.candidates()[0].memory(self.graph, False)
@@ -136,10 +134,10 @@ class DefendedVictim(Victim):
         """Plain training under the defense's operator. Whatever else `fit` does is left out."""
         graph = WeightedGraph.of(edge_index, edge_weight, self.graph.num_nodes)
         network = self.task.network(f"unrolled {draw}")
-        relax = self._relax_ways_out[draw % len(self._relax_ways_out)]
+        relax = self._relax_tuning_candidates[draw % len(self._relax_tuning_candidates)]
         return unrolled(self.task, network, self._x, relax(graph), steps)
 
-    def _relaxation(self) -> Relaxed:
+    def _relaxation(self) -> RelaxedModel:
         if not self.defense.uses_edges(self.task.backbone):
             raise Skipped("this model ignores edges, so it has no gradient to attack")
         if self.defense.refuses_transfer() and not self.defense.has_relaxation():
@@ -154,7 +152,7 @@ class DefendedVictim(Victim):
             self._check_inherited(logits)
         return logits
 
-    def _is_real(self, relaxed: Relaxed, flips: Flips) -> bool:
+    def _is_real(self, relaxed: RelaxedModel, flips: Flips) -> bool:
         if super()._is_real(relaxed, flips):
             return True
         if self.defense.refuses_transfer():
@@ -163,9 +161,9 @@ class DefendedVictim(Victim):
             theirs = on_whole_edges(relaxed, self.graph.flip(flips), self.device)
             return agree(theirs, self.predict(flips).logits)
 
-    def _check_inherited(self, relaxed: Relaxed) -> None:
+    def _check_inherited(self, relaxed: RelaxedModel) -> None:
         """A defense may leave the clean graph alone, so it is tried on a perturbed one."""
-        flips = RandomFlips(rate=0.3).perturb(Scene(self.graph, self.split))
+        flips = RandomFlips(rate=0.3).perturb(AttackContext(NodeInstance(self.graph, self.split)))
         with suppress(Skipped):
             if self._is_real(relaxed, flips):
                 return
@@ -185,7 +183,7 @@ class DefendedVictim(Victim):
         graph, pool = self.graph, self.split.test
         if self.task.protocol.target_pool == "homophilous":
             pool = pool[homophilous(graph)[pool]]
-        task = self.question.task(self.task.backbone, seed=seed, all_rows=True)
+        task = self.problem.task(self.task.backbone, seed=seed, all_rows=True)
         return self._targets_by(NoDefense().fit(task).logits[0], pool, count, seed)
 
     def _overlooked(

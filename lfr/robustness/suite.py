@@ -4,7 +4,17 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from lfr.attacks import DICE, GRBCD, PGD, Collapse, MetaPGD, MettackExact, Probe, RandomFlips, Scene
+from lfr.attacks import (
+    DICE,
+    GRBCD,
+    PGD,
+    AttackContext,
+    Collapse,
+    MetaPGD,
+    MettackExact,
+    Probe,
+    RandomFlips,
+)
 from lfr.attacks.base import Mode, RatedAttack
 from lfr.core.errors import InputError, Skipped
 from lfr.core.graph import Flips
@@ -73,7 +83,7 @@ class Suite(RatedAttack):
     mode: Mode = "evasion"
     effort: Positive = 1.0  # scales every member's steps
 
-    def perturb(self, scene: Scene) -> Flips:
+    def perturb(self, context: AttackContext) -> Flips:
         raise InputError("The suite is many attacks. Use api.evaluate, or measure=accuracy.")
 
     def _steps(self, usual: int) -> int:

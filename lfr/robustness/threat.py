@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from lfr.attacks import Attack, GlobalAttack, Scene, TargetedAttack
+from lfr.attacks import Attack, AttackContext, GlobalAttack, TargetedAttack
 from lfr.attacks.base import RatedAttack
 from lfr.core.errors import InputError
 from lfr.core.graph import Flips, Graph, PairTest
-from lfr.problems import Question
+from lfr.problems import ProblemInstance
 from lfr.runtime.progress import Checkpoint
 
 
@@ -39,8 +39,8 @@ def check_budget(attack: Attack, graph: Graph, flips: Flips, target: int | None 
         raise InputError(
             f"{name} made {len(flips)} flips, over its budget of {budget}. Correct it."
         )
-    if graph.members is not None:
-        first, second = graph.members[flips.pairs.T]
+    if graph.batch is not None:
+        first, second = graph.batch[flips.pairs.T]
         if (first != second).any():
             raise InputError(f"{name} joined two graphs of the collection. Correct it.")
         made = np.bincount(first, minlength=len(graph.starts) - 1)
@@ -48,19 +48,19 @@ def check_budget(attack: Attack, graph: Graph, flips: Flips, target: int | None 
             raise InputError(f"{name} is over its budget in graph {over.argmax() + 1}. Correct it.")
 
 
-def check_held_out(attack: Attack, question: Question, flips: Flips) -> None:
+def check_held_out(attack: Attack, problem: ProblemInstance, flips: Flips) -> None:
     """Such a flip would give an answer away, or change it."""
-    if question.is_held_out(*flips.pairs.T).any():
+    if problem.is_held_out(*flips.pairs.T).any():
         raise InputError(
             f"{type(attack).__name__} flipped a validation or test pair. Keep it off "
-            "scene.asked.held_out."
+            "context.problem.held_out."
         )
 
 
-def check_insertions(attack: Attack, scene: Scene, flips: Flips) -> None:
-    inserted = flips.pairs[~scene.graph.has_edges(flips.pairs)]
-    if len(refused := inserted[~scene.may_insert(*inserted.T)]):
+def check_insertions(attack: Attack, context: AttackContext, flips: Flips) -> None:
+    inserted = flips.pairs[~context.graph.has_edges(flips.pairs)]
+    if len(refused := inserted[~context.may_insert(*inserted.T)]):
         raise InputError(
             f"{type(attack).__name__} joined the nodes {refused[0].tolist()}, which no edge of "
-            "this graph's kinds could. Insert only pairs that pass scene.may_insert(u, v)."
+            "this graph's kinds could. Insert only pairs that pass context.may_insert(u, v)."
         )

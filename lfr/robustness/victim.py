@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lfr.attacks.base import Victim as Relaxed
+from lfr.attacks.base import RelaxedModel
 from lfr.attacks.targets import choose_targets, choose_targets_by_class, margins
 from lfr.core.errors import Skipped
 from lfr.core.graph import Flips, Graph
 from lfr.defenses import Defense
 from lfr.numerics.agreement import agree
-from lfr.problems import Question
+from lfr.problems import ProblemInstance
 from lfr.runtime.progress import bar
 
 #: What happened to one target, in plain values.
@@ -31,7 +31,7 @@ class Prediction:
     notes: tuple[str, ...] = ()
 
 
-def on_whole_edges(relaxed: Relaxed, graph: Graph, device: torch.device) -> Tensor:
+def on_whole_edges(relaxed: RelaxedModel, graph: Graph, device: torch.device) -> Tensor:
     edges = graph.edge_index().to(device)
     with torch.no_grad():
         return relaxed(edges, torch.ones(edges.shape[1], device=device))
@@ -49,10 +49,10 @@ def edge_counts(clean: Graph, flips: Flips, kept: np.ndarray | None) -> dict[str
 class Victim(ABC):
     """`graph` is the clean graph with all its labels, and `split.test` is what is scored."""
 
-    def __init__(self, question: Question, device: torch.device) -> None:
-        self.question, self.device = question, device
-        self.graph, self.split = question.graph, question.split
-        self._relaxed: Relaxed | None = None
+    def __init__(self, problem: ProblemInstance, device: torch.device) -> None:
+        self.problem, self.device = problem, device
+        self.graph, self.split = problem.graph, problem.split
+        self._relaxed: RelaxedModel | None = None
 
     @abstractmethod
     def predict(self, flips: Flips) -> Prediction:
@@ -67,14 +67,14 @@ class Victim(ABC):
         """What an attacker who does not know this model would attack in its place."""
 
     @abstractmethod
-    def _relaxation(self) -> Relaxed: ...
+    def _relaxation(self) -> RelaxedModel: ...
 
-    def _is_real(self, relaxed: Relaxed, flips: Flips) -> bool:
+    def _is_real(self, relaxed: RelaxedModel, flips: Flips) -> bool:
         """Whether it gives the real model's logits on the graph with these flips."""
         real = self.predict(flips).logits if len(flips) else self.clean_logits()
         return agree(on_whole_edges(relaxed, self.graph.flip(flips), self.device), real)
 
-    def relaxed(self) -> Relaxed:
+    def relaxed(self) -> RelaxedModel:
         """The logits as a function of edge weights. `Skipped` unless they are the real ones."""
         if self._relaxed is None:
             relaxed = self._relaxation()
@@ -91,7 +91,7 @@ class Victim(ABC):
         """The logits after `steps` of training on these weights, with a gradient in them."""
         raise Skipped("this model's training cannot be unrolled")
 
-    def ways_out(self) -> int:
+    def tuning_candidates(self) -> int:
         """Among how many settings `refit` chooses, if `unrolled` tells them apart."""
         return 1
 
@@ -116,7 +116,7 @@ class Victim(ABC):
     def _targets_by(self, logits: Tensor, pool: np.ndarray, count: int, seed: int) -> list[int]:
         labels = self.graph.labels[pool]
         margin = margins(logits[pool], labels)
-        if self.question.metric == "accuracy":
+        if self.problem.metric == "accuracy":
             targets = choose_targets(pool, margin, count, seed)
         else:
             targets = choose_targets_by_class(pool, margin, labels, count, seed)

@@ -12,8 +12,8 @@ from lfr.runtime.allocator import reusing_memory
 from lfr.runtime.progress import bar
 from lfr.runtime.randomness import generator
 from lfr.training import replay
+from lfr.training.fast.passes import RowSubsetPasses, passes
 from lfr.training.objective import Objective
-from lfr.training.passes import NarrowPasses, passes
 from lfr.training.task import Channel, Fit, Task
 
 
@@ -160,7 +160,7 @@ def train(
     """Train `channels`, or in each epoch those that `schedule(epoch)` names; score the first."""
     trainer, main = Trainer(task, channels, objective), channels[0]
     runs = {channel: passes(task, channel, trainer.x, trainer.objective) for channel in channels}
-    narrow = isinstance(runs[main], NarrowPasses)
+    narrow = isinstance(runs[main], RowSubsetPasses)
     if narrow:  # All rows are computed once, at the end, from the best weights.
         trainer.keep_weights()
 

@@ -74,8 +74,8 @@ class Task:
     def network(self, stage: str = "weights", *, fan_out: bool = False) -> Network:
         graph, init = self.graphs[0], self.initializer(stage, fan_out=fan_out)
         network = self.backbone.build(graph.num_features, self.width or graph.num_classes, init)
-        if graph.members is not None:
-            network.members = torch.as_tensor(graph.members, device=self.device)
+        if graph.batch is not None:
+            network.batch = torch.as_tensor(graph.batch, device=self.device)
         return network.to(self.device)
 
     def propagation(

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 import torch
 
-from lfr.attacks import PRBCD, Mettack, Nettack, RandomFlips, Scene
+from lfr.attacks import PRBCD, AttackContext, Mettack, Nettack, RandomFlips
 from lfr.defenses import LFR, SVD, GNNGuard, Jaccard, LFRScreen, NoDefense
 from lfr.experiment.victims import differentiable, trained_victim
 from lfr.models import GCN, GraphUNet
 from lfr.models.weighted import WeightedGraph
+from lfr.problems.node import NodeInstance
 from tests.helpers import TINY, random_graph, run, split_of, star_flips, task_of
 
 FILTERS = [
@@ -53,13 +54,13 @@ def test_evasion_scores_the_trained_model_on_the_new_graph(graph, defense):
 def test_prbcd_keeps_its_budget_and_beats_random_flips():
     graph = random_graph(0, nodes=150, density=0.05)
     task, split, defense = task_of(graph, GCN(hidden=8, epochs=50)), split_of(graph), NoDefense()
-    scene, fit = (
-        Scene(graph, split, victim=differentiable(defense, task)),
+    context, fit = (
+        AttackContext(NodeInstance(graph, split), victim=differentiable(defense, task)),
         trained_victim(defense, task)[1],
     )
 
     def accuracy(attack):
-        flips = attack.perturb(scene)
+        flips = attack.perturb(context)
         assert 0 < len(flips) <= attack.budget(graph)
         attacked = defense.transfer(fit, replace(task, graphs=[task.graphs[0].flip(flips)]))
         return (attacked.predictions[0] == graph.labels)[split.test].mean()
@@ -69,9 +70,12 @@ def test_prbcd_keeps_its_budget_and_beats_random_flips():
 
 @pytest.mark.parametrize("defense", FILTERS, ids=repr)
 def test_evading_attacks_insert_only_what_the_filter_keeps(graph, defense):
-    keeps, blind = defense.edge_filter(task_of(graph)), Scene(graph, split_of(graph))
-    for scene, evades in ((blind, False), (replace(blind, insertable=keeps), True)):
-        for flips in (Mettack(steps=10).perturb(scene), Nettack(budget=8).attacker(scene)(3)):
+    keeps, blind = (
+        defense.edge_filter(task_of(graph)),
+        AttackContext(NodeInstance(graph, split_of(graph))),
+    )
+    for context, evades in ((blind, False), (replace(blind, insertable=keeps), True)):
+        for flips in (Mettack(steps=10).perturb(context), Nettack(budget=8).attacker(context)(3)):
             inserted = flips.pairs[~graph.has_edges(flips.pairs)]
             assert len(inserted)
             assert keeps(*inserted.T).all() == evades

@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 import torch
 
-from lfr.attacks import Mettack, RandomFlips, Scene, deeprobust_engine
+from lfr.attacks import AttackContext, Mettack, RandomFlips, deeprobust_engine
 from lfr.attacks.meta.gradient import MetaGradient
 from lfr.attacks.meta.poisoner import initial_weights
 from lfr.attacks.meta.search import best_flip
 from lfr.attacks.surrogate import Surrogate
 from lfr.core.graph import Flips
 from lfr.experiment.store import Store
+from lfr.problems.node import NodeInstance
 from lfr.runtime.resources import CPU
 from tests.attacks.test_nettack import unnoticeable
 from tests.helpers import dense, dense_normalized, random_graph, split_of
@@ -71,17 +72,17 @@ def test_scores_under_balanced_accuracy_equal_dense_autograd(graph, dtype):
 
 
 def test_scores_and_flip_equal_deeprobusts(graph):
-    scene = Scene(graph, split_of(graph))
-    surrogate, weights = Surrogate(scene), initial_weights(graph, 0, 0)
-    theirs = deeprobust_engine.meta_approx(scene, surrogate, 20, 0.01)
+    context = AttackContext(NodeInstance(graph, split_of(graph)))
+    surrogate, weights = Surrogate(context), initial_weights(graph, 0, 0)
+    theirs = deeprobust_engine.meta_approx(context, surrogate, 20, 0.01)
     for parameter, value in zip(theirs.weights, weights, strict=True):
         parameter.data = torch.tensor(value, dtype=torch.float32)
     theirs._initialize = lambda: None
-    flips = deeprobust_engine.run_meta_approx(theirs, scene, 1)
-    gradient = MetaGradient(graph, scene.split.train, surrogate.predictions, 20, CPU)
+    flips = deeprobust_engine.run_meta_approx(theirs, context, 1)
+    gradient = MetaGradient(graph, context.split.train, surrogate.predictions, 20, CPU)
     ours = all_scores(gradient(graph.adjacency, *weights, 0.01)).fill_diagonal_(0)
     torch.testing.assert_close(ours, theirs.adj_grad_sum, atol=1e-5, rtol=1e-3)
-    first = Mettack(steps=20, rate=0.02).perturb(scene).pairs[0]
+    first = Mettack(steps=20, rate=0.02).perturb(context).pairs[0]
     assert [first.tolist()] == flips.pairs.tolist()
 
 
@@ -118,7 +119,7 @@ def test_the_pruned_search_on_cora(real):
 @pytest.mark.parametrize("seed", range(3))
 def test_flips_are_symmetric_off_the_diagonal_and_on_budget(attack, seed):
     graph = random_graph(seed, nodes=30, degree=1, isolated=1)
-    poisoned = graph.flip(attack.perturb(Scene(graph, split_of(graph), seed)))
+    poisoned = graph.flip(attack.perturb(AttackContext(NodeInstance(graph, split_of(graph)), seed)))
     before, after = graph.adjacency.toarray(), poisoned.adjacency.toarray()
     assert (after == after.T).all()
     assert not after.diagonal().any()
@@ -129,16 +130,16 @@ def test_flips_are_symmetric_off_the_diagonal_and_on_budget(attack, seed):
 
 def test_the_optional_degree_test_holds():
     graph = random_graph(0, nodes=100)
-    scene = Scene(graph, split_of(graph))
+    context = AttackContext(NodeInstance(graph, split_of(graph)))
     for checked in (True, False):
-        poisoned = graph.flip(Mettack(steps=5, rate=0.15, degree_test=checked).perturb(scene))
+        poisoned = graph.flip(Mettack(steps=5, rate=0.15, degree_test=checked).perturb(context))
         assert unnoticeable(graph.degrees.tolist(), poisoned.degrees.tolist()) == checked
 
 
 def test_it_resumes_to_the_same_flips(graph, tmp_path):
-    scene = Scene(graph, split_of(graph))
-    whole = Mettack(steps=10, rate=0.2).perturb(scene)
-    saving = replace(scene, checkpoint=Store(tmp_path).checkpoint("attack", 0))
+    context = AttackContext(NodeInstance(graph, split_of(graph)))
+    whole = Mettack(steps=10, rate=0.2).perturb(context)
+    saving = replace(context, checkpoint=Store(tmp_path).checkpoint("attack", 0))
     part = Mettack(steps=10, rate=0.1).perturb(saving)
     assert len(saving.checkpoint.load()["flips"]) == len(part) < len(whole)
     assert Mettack(steps=10, rate=0.2).perturb(saving).pairs.tolist() == whole.pairs.tolist()

@@ -5,10 +5,11 @@ import pytest
 import scipy.sparse as sp
 import torch
 
-from lfr.attacks import Nettack, Scene
+from lfr.attacks import AttackContext, Nettack
 from lfr.attacks.nettack import FlipScorer, greedy_flips
 from lfr.attacks.targets import choose_targets, homophilous, margins
 from lfr.data.cleaning import clean
+from lfr.problems.node import NodeInstance
 from tests.helpers import dense, dense_normalized, random_graph, split_of
 
 
@@ -71,16 +72,16 @@ def test_every_candidates_logits_are_exact_after_earlier_flips():
 
 def test_the_same_flips_as_deeprobust():
     graph = random_graph(2, nodes=150)
-    scene = Scene(graph, split_of(graph))
-    ours, theirs = (Nettack(budget=3, engine=e).attacker(scene) for e in ("native", "deeprobust"))
+    context = AttackContext(NodeInstance(graph, split_of(graph)))
+    ours, theirs = (Nettack(budget=3, engine=e).attacker(context) for e in ("native", "deeprobust"))
     for target in range(0, 150, 19):
         assert ours(target).pairs.tolist() == theirs(target).pairs.tolist()
 
 
 def test_the_budget_is_one_or_the_degree():
     graph = random_graph(3, isolated=1)
-    scene = Scene(graph, split_of(graph))
-    one, multi = (Nettack(budget=b, degree_test=False).attacker(scene) for b in (1, "degree"))
+    context = AttackContext(NodeInstance(graph, split_of(graph)))
+    one, multi = (Nettack(budget=b, degree_test=False).attacker(context) for b in (1, "degree"))
     for target in (0, 30, 59):
         assert (len(one(target)), len(multi(target))) == (1, max(1, graph.degrees[target]))
         assert (multi(target).pairs == target).any(1).all()

@@ -12,13 +12,13 @@ from lfr.attacks import (
     DICE,
     GRBCD,
     PGD,
+    AttackContext,
     Collapse,
     MetaPGD,
     MettackExact,
     Nettack,
     Probe,
     RandomFlips,
-    Scene,
     deeprobust_engine,
 )
 from lfr.attacks.block import project
@@ -33,6 +33,7 @@ from lfr.models import GCN, RUNG
 from lfr.models.aggregating import holding_reweighting
 from lfr.models.layers import Features
 from lfr.models.propagation import PrunedPropagation
+from lfr.problems.node import NodeInstance
 from lfr.robustness import DefendedVictim, Threat, assess
 from lfr.runtime.progress import Checkpoint
 from lfr.runtime.resources import CPU
@@ -87,8 +88,8 @@ def test_the_exact_meta_gradient_and_its_best_flip_equal_autograds(seed, classes
 
 
 def test_the_exact_mettack_picks_deeprobusts_flips(graph):
-    scene, draws = Scene(graph, split_of(graph)), itertools.count()
-    theirs = deeprobust_engine.meta_approx(scene, Surrogate(scene), 100, 0.1, exact=True)
+    context, draws = AttackContext(NodeInstance(graph, split_of(graph))), itertools.count()
+    theirs = deeprobust_engine.meta_approx(context, Surrogate(context), 100, 0.1, exact=True)
 
     def initialize():
         weights = initial_weights(graph, 0, next(draws))
@@ -96,9 +97,9 @@ def test_the_exact_mettack_picks_deeprobusts_flips(graph):
         theirs.w_velocities = [torch.zeros_like(w) for w in theirs.weights]
 
     theirs._initialize = initialize
-    ours = MettackExact(rate=0.04).perturb(scene)
+    ours = MettackExact(rate=0.04).perturb(context)
     assert len(ours) >= 5
-    found = deeprobust_engine.run_meta_approx(theirs, scene, len(ours))
+    found = deeprobust_engine.run_meta_approx(theirs, context, len(ours))
     assert sorted(ours.pairs.tolist()) == found.pairs.tolist()
 
 
@@ -161,8 +162,8 @@ def test_tuning_is_no_way_out_of_meta_pgd(larger):
     victim = victim_of(larger, SeesOneHalf(), backbone)
     aimed_at_one = assess(victim_of(larger, victim.settled_defense(), backbone), attack)
     fled = victim.refit(aimed_at_one.attacked.flips[0])
-    assert victim.question.score(fled.logits) > aimed_at_one.accuracy + 0.1
-    assert assess(victim, attack).accuracy < victim.question.score(fled.logits) - 0.05
+    assert victim.problem.score(fled.logits) > aimed_at_one.accuracy + 0.1
+    assert assess(victim, attack).accuracy < victim.problem.score(fled.logits) - 0.05
 
 
 def test_meta_pgd_does_not_train_the_chosen_candidate_again(graph, monkeypatch):
@@ -187,7 +188,7 @@ def test_probing_adapts_to_a_defense_without_a_gradient(larger):
 
 
 def test_dice_deletes_within_classes_and_adds_across(larger):
-    pairs = DICE(rate=0.3).perturb(Scene(larger, split_of(larger))).pairs
+    pairs = DICE(rate=0.3).perturb(AttackContext(NodeInstance(larger, split_of(larger)))).pairs
     deleted = larger.has_edges(pairs)
     assert len(pairs) == int(0.3 * larger.num_edges)
     assert (deleted == np.equal(*larger.labels[pairs.T])).all()
@@ -252,18 +253,21 @@ def test_a_few_flips_collapse_svd_on_cora(real):
         assess(victim, Collapse(rate=0.02)).accuracy
         < 0.4
         < 0.7
-        < victim.question.score(victim.clean_logits())
+        < victim.problem.score(victim.clean_logits())
     )
 
 
 def test_nettack_takes_the_best_of_all_edge_and_feature_flips():
     graph = random_graph(0, density=0.3, isolated=8)
     # With insertions only at even nodes, features get to win at the odd ones.
-    scene, size = Scene(graph, split_of(graph), insertable=lambda u, v: u % 2 == 0), graph.num_nodes
-    surrogate = Surrogate(scene)
+    context, size = (
+        AttackContext(NodeInstance(graph, split_of(graph)), insertable=lambda u, v: u % 2 == 0),
+        graph.num_nodes,
+    )
+    surrogate = Surrogate(context)
     weights = torch.tensor(surrogate.first @ surrogate.second)
     allowed = FeatureFlips(graph, weights.numpy())
-    attacker, kinds = Nettack(features=True, degree_test=False).attacker(scene), set()
+    attacker, kinds = Nettack(features=True, degree_test=False).attacker(context), set()
 
     def margin(flips, node):
         attacked = graph.flip(flips)

@@ -5,12 +5,13 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from lfr.attacks import Precomputed, Scene
+from lfr.attacks import AttackContext, Precomputed
 from lfr.core.errors import InputError
 from lfr.data import Files
 from lfr.data.matrices import write_graph
 from lfr.data.splits import stratified_split
 from lfr.experiment.store import Store
+from lfr.problems.node import NodeInstance
 from tests.helpers import random_graph, run, split_of, star_flips
 
 
@@ -107,7 +108,9 @@ def test_a_bad_split_file(graph, tmp_path, test, message):
 def test_a_precomputed_graph_becomes_flips(graph, tmp_path):
     flips = star_flips(graph, 0, 30)
     sp.save_npz(tmp_path / "p.npz", graph.flip(flips).adjacency.tocoo())
-    found = Precomputed(path=tmp_path / "p.npz").perturb(Scene(graph, split_of(graph)))
+    found = Precomputed(path=tmp_path / "p.npz").perturb(
+        AttackContext(NodeInstance(graph, split_of(graph)))
+    )
     assert found.pairs.tolist() == sorted(flips.pairs.tolist())
     with pytest.raises(InputError, match="has 60 nodes, but the dataset has 61") as refusal:
         Precomputed(path=tmp_path / "p.npz").check(random_graph(0, nodes=61))

@@ -10,12 +10,13 @@ from omegaconf import OmegaConf
 from torch_geometric.data import Data
 
 from lfr import api
-from lfr.attacks import Precomputed, Scene
+from lfr.attacks import AttackContext, Precomputed
 from lfr.core.errors import InputError
 from lfr.data import Files
 from lfr.data.options import override
 from lfr.defenses import NoDefense
 from lfr.models import GCN
+from lfr.problems.node import NodeInstance
 from tests.data.commands import advised, as_options, following_advice
 from tests.data.layouts import WRITERS, Truth, as_tables
 from tests.data.test_tables import SAMPLE, edited
@@ -236,7 +237,7 @@ def test_an_attack_in_every_form_gives_the_same_flips(graph, tmp_path):
             Precomputed(path=path).check(graph)
         attacks.append(Precomputed(path=path, **as_options(advised(refusal.value))))
     for attack in attacks:
-        found = attack.perturb(Scene(graph, split_of(graph)))
+        found = attack.perturb(AttackContext(NodeInstance(graph, split_of(graph))))
         assert sorted(found.pairs.tolist()) == sorted(flips.pairs.tolist()), attack.path
 
     table.assign(change="insert").to_csv(tmp_path / "a.csv")

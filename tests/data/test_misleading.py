@@ -182,12 +182,12 @@ def test_classes_numbered_by_their_size_are_no_count():
 
 
 def test_in_a_collection_each_graph_counts_once():
-    members, labels = np.arange(400) // 10, np.arange(40) % 2
+    batch, labels = np.arange(400) // 10, np.arange(40) % 2
     edges = np.column_stack([np.arange(0, 400, 2), np.arange(1, 400, 2)])
 
     def read(of_graphs, **options):
-        x = sp.csr_array(of_graphs[members, None])
-        return collection("data", edges, x, members, labels, TableOptions(), **options).graph
+        x = sp.csr_array(of_graphs[batch, None])
+        return collection("data", edges, x, batch, labels, TableOptions(), **options).graph
 
     assert read(drawn().random(40)).origin.doubts == ()
     with pytest.raises(InputError, match=r"Drop the columns \[0\] of x\.$"):

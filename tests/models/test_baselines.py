@@ -149,7 +149,7 @@ def test_a_baseline_learns_under_each_defense_that_gives_it_a_graph(graph, backb
         LFRRobust(strictness=1),
     ):
         victim = victim_of(graph, defense, settings)
-        assert victim.question.score(victim.clean_logits()) > 0.5, defense
+        assert victim.problem.score(victim.clean_logits()) > 0.5, defense
         victim.relaxed()  # which checks itself against the real model
     if backbone not in (APPNP, GRAND):
         with pytest.raises(Skipped, match="has its own aggregation"):

@@ -9,7 +9,7 @@ from torch_geometric.data import Data
 from torch_geometric.nn import global_add_pool, global_mean_pool
 
 from lfr import api
-from lfr.adapters.problems import question_of
+from lfr.adapters.problems import instance_of
 from lfr.attacks import GRBCD, PGD, RandomFlips
 from lfr.attacks.base import RatedAttack
 from lfr.attacks.block import project
@@ -35,30 +35,30 @@ THIRDS = GraphProblem(train_share=0.4, val_share=0.2)
 
 
 @pytest.fixture(scope="module")
-def question():
-    return question_of(small_graphs(), THIRDS, "auto", 0)[0]
+def problem():
+    return instance_of(small_graphs(), THIRDS, "auto", 0)[0]
 
 
-def victim_of(question, backbone=SMALL):
-    task = question.task(backbone)
-    return DefendedVictim(question.graph, question.split, NoDefense(), task, question=question)
+def victim_of(problem, backbone=SMALL):
+    task = problem.task(backbone)
+    return DefendedVictim(problem.graph, problem.split, NoDefense(), task, problem=problem)
 
 
-def test_whole_graphs_are_split_by_class_and_test_labels_are_hidden(question):
-    parts = [question.poolings[part].graphs for part in ("train", "val", "test")]
+def test_whole_graphs_are_split_by_class_and_test_labels_are_hidden(problem):
+    parts = [problem.poolings[part].graphs for part in ("train", "val", "test")]
     assert sorted(np.concatenate(parts)) == list(range(30))
     assert [np.bincount(part % 2).tolist() for part in parts] == [[6, 6], [3, 3], [6, 6]]
-    assert (question.labels() == parts[2] % 2).all()
-    assert (question.task(SMALL).graphs[0].labels[question.split.test] < 0).all()
+    assert (problem.labels() == parts[2] % 2).all()
+    assert (problem.task(SMALL).graphs[0].labels[problem.split.test] < 0).all()
 
 
-def test_the_readout_is_pygs_pooling(question):
-    outputs, batch = torch.randn(question.graph.num_nodes, 4), torch.tensor(question.graph.members)
-    usual = len(question.split.train) / 12
+def test_the_readout_is_pygs_pooling(problem):
+    outputs, batch = torch.randn(problem.graph.num_nodes, 4), torch.tensor(problem.graph.batch)
+    usual = len(problem.split.train) / 12
     pooled = (
         global_mean_pool(outputs[:, :2], batch) + global_add_pool(outputs[:, 2:], batch) / usual
     )
-    torch.testing.assert_close(question.logits(outputs), pooled[question.poolings["test"].graphs])
+    torch.testing.assert_close(problem.logits(outputs), pooled[problem.poolings["test"].graphs])
 
 
 @pytest.mark.parametrize("backbone", [SMALL, *(GraphUNet(hidden=8, depth=d) for d in (1, 2))])
@@ -66,22 +66,22 @@ def test_a_graph_in_the_batch_gets_what_it_gets_alone(backbone):
     graphs = small_graphs()
     for graph in graphs:  # so that no two nodes tie in a pooling
         graph.x = torch.rand(graph.num_nodes, 2, generator=torch.manual_seed(graph.num_edges))
-    question = question_of(graphs, THIRDS, "auto", 0)[0]
-    task = question.task(backbone)
+    problem = instance_of(graphs, THIRDS, "auto", 0)[0]
+    task = problem.task(backbone)
     network, graph = task.network(), task.graphs[0]
     together = network(Features(graph.features, 1, CPU), task.propagation())
-    network.members = None
+    network.batch = None
     for start, stop in itertools.pairwise(graph.starts[:6]):
         part = graph.subgraph(np.arange(start, stop))
         alone = network(Features(part.features, 1, CPU), task.propagation([part.adjacency]))
         torch.testing.assert_close(together[:, start:stop], alone)
 
 
-def test_each_graph_is_filtered_by_its_own_band(question):
-    task, graph = question.task(SMALL), question.graph
+def test_each_graph_is_filtered_by_its_own_band(problem):
+    task, graph = problem.task(SMALL), problem.graph
     operator = LFR(d=40, filter="fixed")._second_operator(task, task.propagation())
     whole = operator(torch.eye(graph.num_nodes)[None], 0, None)[0].numpy()
-    assert not whole[graph.members[:, None] != graph.members].any()
+    assert not whole[graph.batch[:, None] != graph.batch].any()
     for start, part in zip(graph.starts, graph.parts(), strict=False):
         size, matrix = part.shape[0], laplacian(part).toarray()
         own, lowest = (
@@ -94,12 +94,12 @@ def test_each_graph_is_filtered_by_its_own_band(question):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_the_projection_is_each_graphs_own(question, seed):
-    rng, graph = np.random.default_rng(seed), question.graph
+def test_the_projection_is_each_graphs_own(problem, seed):
+    rng, graph = np.random.default_rng(seed), problem.graph
     budgets = rng.integers(4, size=30)
-    block = CollectionBlock(graph, 500, question.split.test, rng, budgets)
+    block = CollectionBlock(graph, 500, problem.split.test, rng, budgets)
     block.renew()
-    values, (first, second) = rng.normal(0, 0.5, len(block.codes)), graph.members[block.pairs().T]
+    values, (first, second) = rng.normal(0, 0.5, len(block.codes)), graph.batch[block.pairs().T]
     block.move(values, budgets.sum())
     assert (first == second).all()
     for index, budget in enumerate(budgets):
@@ -107,19 +107,19 @@ def test_the_projection_is_each_graphs_own(question, seed):
         np.testing.assert_allclose(block.shares[own], project(values[own], budget), atol=1e-5)
 
 
-def test_random_flips_spend_each_graphs_budget(question):
-    (flips,) = assess(victim_of(question), RandomFlips(rate=0.25)).attacked.flips
-    made = np.bincount(question.graph.members[flips.pairs[:, 0]])
+def test_random_flips_spend_each_graphs_budget(problem):
+    (flips,) = assess(victim_of(problem), RandomFlips(rate=0.25)).attacked.flips
+    made = np.bincount(problem.graph.batch[flips.pairs[:, 0]])
     assert made.tolist() == [graph.num_edges // 2 // 4 for graph in small_graphs()]
 
 
 @pytest.mark.parametrize("kind", [PGD, GRBCD])
-def test_one_flip_a_graph_comes_close_to_brute_force(question, kind):
-    victim, graph, attack = victim_of(question), question.graph, kind(mode="evasion", epochs=20)
-    tested, labels = question.poolings["test"].graphs, torch.tensor(question.labels())
+def test_one_flip_a_graph_comes_close_to_brute_force(problem, kind):
+    victim, graph, attack = victim_of(problem), problem.graph, kind(mode="evasion", epochs=20)
+    tested, labels = problem.poolings["test"].graphs, torch.tensor(problem.labels())
 
     def margins(pairs):
-        return logit_margins(question.logits(victim.predict(Flips.of(pairs)).logits), labels)
+        return logit_margins(problem.logits(victim.predict(Flips.of(pairs)).logits), labels)
 
     choices = [[*itertools.combinations(range(*graph.starts[g : g + 2]), 2)] for g in tested]
     tried = [margins([*filter(None, pairs)]) for pairs in itertools.zip_longest(*choices)]
@@ -134,7 +134,7 @@ class Given(RatedAttack):
     pairs: tuple
     problems = ("graph",)
 
-    def perturb(self, scene):
+    def perturb(self, context):
         return Flips.of(self.pairs)
 
 
@@ -142,9 +142,9 @@ class Given(RatedAttack):
     ("pairs", "message"),
     [(((0, 50),), "joined two graphs"), (((0, 1), (0, 2), (0, 3)), "over its budget in graph 1")],
 )
-def test_flips_outside_a_graphs_allowance_are_refused(question, pairs, message):
+def test_flips_outside_a_graphs_allowance_are_refused(problem, pairs, message):
     with pytest.raises(InputError, match=message):
-        assess(victim_of(question), Given(pairs=pairs))
+        assess(victim_of(problem), Given(pairs=pairs))
 
 
 class Rounding(NoDefense):
@@ -168,10 +168,10 @@ def test_ties_in_a_pooling_do_not_condemn_a_relaxation():
     rings = [Data(torch.eye(2)[[n % 2] * 8], both_ways, y=torch.tensor([n % 2])) for n in range(30)]
     for ring in rings:
         ring.trusted_columns = ["feature_0", "feature_1"]
-    question = question_of(rings, THIRDS, "auto", 0)[0]
-    graph, task = question.graph, question.task(GraphUNet(hidden=8, epochs=30))
+    problem = instance_of(rings, THIRDS, "auto", 0)[0]
+    graph, task = problem.graph, problem.task(GraphUNet(hidden=8, epochs=30))
     close, wrong = (
-        DefendedVictim(graph, question.split, Rounding(error=error), task, question=question)
+        DefendedVictim(graph, problem.split, Rounding(error=error), task, problem=problem)
         for error in (1e-5, 0.9)
     )
     before = close.clean_logits()

@@ -25,12 +25,12 @@ SMALL = GCN(hidden=8, epochs=20)
 
 
 def posed(graph, seed=0, **settings):
-    return LinkProblem(dimensions=8, **settings).pose(graph, seed, None)
+    return LinkProblem(dimensions=8, **settings).instantiate(graph, seed, None)
 
 
-def victim_of(question, defense=None, backbone=SMALL):
-    task, defense = question.task(backbone), defense or NoDefense()
-    return DefendedVictim(question.graph, question.split, defense, task, question=question)
+def victim_of(problem, defense=None, backbone=SMALL):
+    task, defense = problem.task(backbone), defense or NoDefense()
+    return DefendedVictim(problem.graph, problem.split, defense, task, problem=problem)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -43,21 +43,21 @@ def test_the_auc_is_the_rank_statistic_with_ties(seed):
 @pytest.mark.parametrize(("seed", "degree"), [(0, 4), (1, 4), (2, 40)])
 def test_the_split_holds_out_edges_and_as_many_non_edges(seed, degree):
     graph = random_graph(seed, degree=degree)
-    question = posed(graph, seed)
+    problem = posed(graph, seed)
     for part, share in (("val", 0.05), ("test", 0.1)):
-        pairs = getattr(question.split, part)
+        pairs = getattr(problem.split, part)
         assert len(pairs) == 2 * round(share * graph.num_edges)
-        assert (graph.has_edges(pairs) == question.labels(part)).all()
-    assert len(np.unique(question.held_out, axis=0)) == len(question.held_out)
-    assert not question.graph.has_edges(question.held_out).any()
-    assert question.graph.num_edges + len(question.held_out) // 2 == graph.num_edges
-    assert question.graph.origin is None
+        assert (graph.has_edges(pairs) == problem.labels(part)).all()
+    assert len(np.unique(problem.held_out, axis=0)) == len(problem.held_out)
+    assert not problem.graph.has_edges(problem.held_out).any()
+    assert problem.graph.num_edges + len(problem.held_out) // 2 == graph.num_edges
+    assert problem.graph.origin is None
 
 
 @pytest.mark.parametrize("attack", ["none", "random", "pgd"])
 def test_no_graph_after_the_split_has_a_held_out_edge(tmp_path, monkeypatch, attack):
     """Every operator, spectrum, defense and attack reads its edges from some Graph's adjacency."""
-    read, questions, pose = [], [], LinkProblem.pose
+    read, questions, instantiate = [], [], LinkProblem.instantiate
 
     def recording(self, name):
         value = object.__getattribute__(self, name)
@@ -66,10 +66,10 @@ def test_no_graph_after_the_split_has_a_held_out_edge(tmp_path, monkeypatch, att
         return value
 
     def posing(*arguments):
-        questions.append(pose(*arguments))
+        questions.append(instantiate(*arguments))
         return questions[-1]
 
-    monkeypatch.setattr(LinkProblem, "pose", posing)
+    monkeypatch.setattr(LinkProblem, "instantiate", posing)
     monkeypatch.setattr(Graph, "__getattribute__", recording)
     monkeypatch.setattr(LinkProblem, "unfit", lambda *_: "")  # it counts the whole graph's edges
     command = ["problem=link", f"attack={attack}", "defense=none,lfr,jaccard,svd,gnnguard"]
@@ -77,19 +77,22 @@ def test_no_graph_after_the_split_has_a_held_out_edge(tmp_path, monkeypatch, att
     monkeypatch.setattr(Graph, "digest", property(lambda graph: f"{graph.num_nodes} nodes"))
     outcome = run(tmp_path / "out", *TINY, *command)
     assert set(outcome.results.status) == {"ok"}, outcome.text
-    (question,) = questions
+    (problem,) = questions
     assert len(read) > 20
-    assert not any(matrix[tuple(question.held_out.T)].any() for matrix in read)
+    assert not any(matrix[tuple(problem.held_out.T)].any() for matrix in read)
 
 
 @pytest.mark.parametrize("defense", [NoDefense(), LFR(d=20)], ids=repr)
 def test_links_that_only_a_leak_could_tell_score_by_chance(defense):
     pairs = torch.tensor(np.random.default_rng(0).integers(400, size=(2, 800)))
     graph = from_pyg(Data(torch.eye(400), pairs, y=torch.arange(400) % 2))
-    question, backbone = LinkProblem(test_share=0.3).pose(graph, 0, None), GCN(hidden=32, epochs=40)
+    problem, backbone = (
+        LinkProblem(test_share=0.3).instantiate(graph, 0, None),
+        GCN(hidden=32, epochs=40),
+    )
     honest, leaky = (
         assess(victim_of(q, defense, backbone), NoAttack()).accuracy
-        for q in (question, replace(question, graph=graph))
+        for q in (problem, replace(problem, graph=graph))
     )
     assert honest == pytest.approx(0.5, abs=0.08)
     assert leaky > 0.7
@@ -100,14 +103,14 @@ def test_a_gradient_attack_beats_random_flips(kind):
     victim = victim_of(posed(random_graph(0, nodes=150, degree=8, classes=6, density=0.3)))
     result = assess(victim, kind(mode="evasion", epochs=15, block_size=2000))
     flips = assess(victim, RandomFlips()).attacked.flips[0]
-    assert result.accuracy < victim.question.score(victim.predict(flips).logits) - 0.1
+    assert result.accuracy < victim.problem.score(victim.predict(flips).logits) - 0.1
 
 
 class Cheat(GlobalAttack):
     problems = ("link",)
 
-    def perturb(self, scene):
-        return Flips(scene.split.test[-1:])
+    def perturb(self, context):
+        return Flips(context.split.test[-1:])
 
 
 def test_a_flip_of_a_test_pair_is_refused(graph):
@@ -117,12 +120,12 @@ def test_a_flip_of_a_test_pair_is_refused(graph):
 
 @pytest.mark.parametrize("defense", [Jaccard(), SVD(rank=5), GNNGuard(cut=0.1)], ids=repr)
 def test_a_task_holds_no_test_pair_and_no_label(graph, defense):
-    question = posed(graph)
-    swapped = replace(question, split=replace(question.split, test=question.split.test[::-1]))
-    first, second = (defense.tune(q.task(SMALL))[1] for q in (question, swapped))
+    problem = posed(graph)
+    swapped = replace(problem, split=replace(problem.split, test=problem.split.test[::-1]))
+    first, second = (defense.tune(q.task(SMALL))[1] for q in (problem, swapped))
     assert torch.equal(first.logits, second.logits)
-    assert first.val_accuracy[0] == pytest.approx(question.score(first.logits[0], "val"))
-    assert (question.task(SMALL).graphs[0].labels < 0).all()
+    assert first.val_accuracy[0] == pytest.approx(problem.score(first.logits[0], "val"))
+    assert (problem.task(SMALL).graphs[0].labels < 0).all()
 
 
 def test_a_complete_graph_is_skipped():
@@ -149,8 +152,8 @@ def test_every_backbone_predicts_links_and_exports_its_scores(tmp_path):
 
 @pytest.mark.parametrize("defense", [NoDefense(), LFR(d=20, basis="polynomial")], ids=repr)
 def test_coras_links(real, defense):
-    question = LinkProblem().pose(real("cora"), 0, None)
-    assert assess(victim_of(question, defense, GCN(epochs=40)), NoAttack()).accuracy >= 0.88
+    problem = LinkProblem().instantiate(real("cora"), 0, None)
+    assert assess(victim_of(problem, defense, GCN(epochs=40)), NoAttack()).accuracy >= 0.88
 
 
 @pytest.mark.parametrize("layout", ["tables", "list", "arrays", "bare arrays"])

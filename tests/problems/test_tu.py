@@ -17,7 +17,7 @@ def test_the_catalogue_reads_what_pyg_reads(real, mirror, tmp_path, name, folder
     shutil.copytree(mirror / folder, tmp_path / folder, copy_function=shutil.copyfile)
     (tmp_path / folder).chmod(0o755)
     theirs, ours = Batch.from_data_list([*TUDataset(tmp_path, folder)]), real(name)
-    assert (ours.members == theirs.batch.numpy()).all()
+    assert (ours.batch == theirs.batch.numpy()).all()
     assert (ours.labels == theirs.y[theirs.batch].numpy()).all()
     assert (ours.features.toarray() == theirs.x.numpy()).all()
     assert ours.edge_index().T.tolist() == sorted(theirs.edge_index.T.tolist())

@@ -1,31 +1,9 @@
-import importlib
-import subprocess
-import sys
 from typing import Annotated
 
-import pytest
-
-from lfr.aliases import MOVED
-from lfr.core.protocol import Protocol
 from lfr.core.settings import LATER
 from lfr.defenses import Jaccard
 from lfr.experiment.store import Store
 from tests.helpers import TINY, run
-
-
-@pytest.mark.parametrize(("old", "new"), MOVED.items())
-def test_an_old_path_is_the_same_module(old, new):
-    assert importlib.import_module(old) is importlib.import_module(new)
-    assert sys.modules[old].__spec__.name == new
-
-
-def test_an_old_path_works_as_the_first_import():
-    code = "import lfr.errors, sys; assert lfr.errors.InputError and 'torch' not in sys.modules"
-    subprocess.run([sys.executable, "-c", code], check=True)
-
-
-def test_a_moved_class_keeps_its_identity():
-    assert Protocol().identity()["class"] == "lfr.protocol.Protocol"
 
 
 def test_a_later_setting_counts_only_when_it_is_changed():

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from lfr.experiment.schema import Layout
-from lfr.report.cards import Cards
 from lfr.report.comparison import comparison
+from lfr.report.display import Display
 from lfr.report.variants import Results
 from tests.helpers import ROOT, TINY, run
 from tests.report.test_tables import rows
@@ -137,13 +137,13 @@ def test_a_plug_in_appears_in_the_adaptive_table(tmp_path):
 
 def test_a_copied_card_does_not_pass_for_its_original():
     card = {"title": "LFR", "colour": "#D55E00"}
-    cards = Cards({"defense mine": card, "defense yours": card | {"title": "Yours"}})
-    assert [cards.title("defense", name) for name in ("lfr", "mine", "yours")] == [
+    display = Display({"defense mine": card, "defense yours": card | {"title": "Yours"}})
+    assert [display.title("defense", name) for name in ("lfr", "mine", "yours")] == [
         "LFR",
         "mine",
         "Yours",
     ]
-    assert len({*cards.colours("defense", ["lfr", "mine", "yours"])}) == 3
+    assert len({*display.colours("defense", ["lfr", "mine", "yours"])}) == 3
 
 
 def test_the_tutorials_commands(tmp_path, monkeypatch):

@@ -79,7 +79,7 @@ def test_a_rise_with_the_budget_is_marked_at_the_larger_one():
     results = Results(found)
     curves = budget_curves(results)
     assert [curve.doubtful for lines in curves.values() for curve in lines.values()] == [{0.2}]
-    assert "†" in plots.curve_chart("", "", curves, results.cards).caption
+    assert "†" in plots.curve_chart("", "", curves, results.display).caption
 
 
 def test_a_doubt_about_the_baseline_reaches_the_gain_the_verdict_and_the_papers_table():

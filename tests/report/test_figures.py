@@ -3,8 +3,8 @@
 import pytest
 
 from lfr.report import figures, plots
-from lfr.report.cards import Cards
 from lfr.report.curves import Curve
+from lfr.report.display import Display
 from lfr.report.variants import Results
 from tests.report.test_intervals import on, pair
 from tests.report.test_tables import rows, table
@@ -25,7 +25,7 @@ def curves():
     points.add(0.1, 0.6, 0.01, doubtful=True)
     lines = {("mine", f"Mine model={FOLDER}/{n}.pt threshold=0.25"): points for n in range(8)}
     title = " ".join(f"{key}={path}" for key, path in OWN.items())
-    return plots.curve_chart("", "", {title: lines}, Cards(), "accuracy")
+    return plots.curve_chart("", "", {title: lines}, Display(), "accuracy")
 
 
 def sensitivity():

@@ -125,15 +125,17 @@ def test_a_sweep_skips_what_would_not_be_the_model_and_retires_such_rows(tmp_pat
 class Cheats(RatedAttack):
     beyond: bool = False
 
-    def perturb(self, scene):
+    def perturb(self, context):
         if self.beyond:
-            return Flips.of([(0, scene.graph.num_nodes)])
-        return star_flips(scene.graph, 0, self.budget(scene.graph) + 1)
+            return Flips.of([(0, context.graph.num_nodes)])
+        return star_flips(context.graph, 0, self.budget(context.graph) + 1)
 
 
 class CheatsOnTargets(Nettack):
-    def attacker(self, scene):
-        return lambda node: star_flips(scene.graph, node, self.budget_for(scene.graph, node) + 1)
+    def attacker(self, context):
+        return lambda node: star_flips(
+            context.graph, node, self.budget_for(context.graph, node) + 1
+        )
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,7 @@ def test_a_kind_that_goes_one_way_is_inserted_that_way():
 
 def test_a_callers_attack_that_joins_other_kinds_is_stopped():
     class TwoUsers(RatedAttack):
-        def perturb(self, scene):
+        def perturb(self, context):
             return Flips.of([(0, 1)])
 
     with pytest.raises(InputError, match="may_insert"):

@@ -110,7 +110,7 @@ def test_a_plug_ins_own_mode_stays_in_its_key():
     class Edits(GlobalAttack):
         mode: str = "insert"
 
-        def perturb(self, scene):
+        def perturb(self, context):
             return Flips.of()
 
     assert Edits().identity() != Edits(mode="delete").identity()
@@ -122,7 +122,7 @@ class AlwaysEvades(GlobalAttack):
     def evasion(self):
         return True
 
-    def perturb(self, scene):
+    def perturb(self, context):
         return Flips.of([(0, node) for node in range(1, 20)])
 
 

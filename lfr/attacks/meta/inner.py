@@ -11,7 +11,7 @@ from lfr.attacks.meta.narrow import NarrowProduct, buffer
 from lfr.core.graph import Graph, row_indices
 from lfr.core.metrics import Metric, loss_weights
 from lfr.numerics.adam import Adam
-from lfr.numerics.lanes import LANES
+from lfr.numerics.simd import LANES
 from lfr.numerics.sparse import DENSE_ABOVE, density
 
 

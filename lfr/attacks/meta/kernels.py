@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from lfr.numerics.lanes import compiled, exp, first, load, maximum, splat, store, swap
+from lfr.numerics.simd import compiled, exp, first, load, maximum, splat, store, swap
 
 Csr = tuple[np.ndarray, np.ndarray, np.ndarray]  # row starts, columns, values
 

@@ -10,7 +10,7 @@ import numpy as np
 from numba import njit
 
 from lfr.attacks.meta.kernels import LOWEST_EXPONENT, dot
-from lfr.numerics.lanes import LANES, compiled, exp, load, maximum, splat, store
+from lfr.numerics.simd import LANES, compiled, exp, load, maximum, splat, store
 
 MOMENTUM = 0.9
 

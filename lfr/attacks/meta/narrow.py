@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lfr.attacks.meta import kernels
-from lfr.numerics.lanes import LANES
+from lfr.numerics.simd import LANES
 from lfr.numerics.sparse import SparseMatrix
 
 HUGE_PAGE = 2**21

@@ -26,7 +26,7 @@ def levels_for(propagation: Propagation, outputs: Rows, hops: int) -> list[Rows]
     return levels
 
 
-class Window(Propagation):
+class RowSubsetPropagation(Propagation):
     """`propagation`, with hop k taking the rows `levels[k]` to the rows `levels[k + 1]`.
 
     Each level includes the next, so a tensor's height says which rows it holds.
@@ -37,7 +37,7 @@ class Window(Propagation):
         self._whole, self.levels = propagation, levels
         whole = Rows.all(levels[0].total, levels[0].device)
         self._by_height = by_height = {len(rows): rows for rows in (whole, *levels)}
-        self._part = cache(lambda hop: propagation.part(levels[hop + 1], levels[hop]))
+        self._part = cache(lambda hop: propagation.between(levels[hop + 1], levels[hop]))
         self._places = cache(lambda few, many: by_height[few].within(by_height[many]))
 
     def forward(self, h: Tensor, hop: int, layer_input: Tensor | Features) -> Tensor:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 import yaml
 
-from lfr.experiment.schema import CARD, CHOICES, CONF
+from lfr.experiment.schema import CHOICES, CONF, DISPLAY
 
 Card = Mapping[str, str | None]
 #: Okabe and Ito's colours, then Tol's muted ones. Each set is safe for colour blindness.
@@ -18,10 +18,10 @@ PALETTE_MORE = ("#117733", "#999933", "#AA4499", "#44AA99", "#CC6677", "#DDCC77"
 def shipped(group: str) -> dict[str, Card]:
     files = sorted((CONF / group).glob("*.yaml")) if group in CHOICES else []
     nodes = (yaml.safe_load(path.read_bytes()) for path in files)
-    return {node["name"]: {key: node.get(key) for key in CARD} for node in nodes}
+    return {node["name"]: {key: node.get(key) for key in DISPLAY} for node in nodes}
 
 
-class Cards:
+class Display:
     def __init__(self, noted: Mapping[str, Card] | None = None) -> None:
         """`noted` is what commands have recorded, by "group name"."""
         self._noted = noted or {}
@@ -38,10 +38,10 @@ class Cards:
         return str(self._card(group, name).get("title") or name)
 
     def citations(self, group: str, names: Iterable[str]) -> list[str]:
-        cards = ((name, self._card(group, name)) for name in dict.fromkeys(names))
+        display = ((name, self._card(group, name)) for name in dict.fromkeys(names))
         return [
             f"{self.title(group, n)}: {card['citation']}"
-            for n, card in cards
+            for n, card in display
             if card.get("citation")
         ]
 

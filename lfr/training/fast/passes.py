@@ -4,8 +4,8 @@ import numpy as np
 from torch import Tensor
 
 from lfr.models.layers import Dropout, Features, no_dropout
-from lfr.models.window import Window, levels_for
 from lfr.numerics.rows import Rows
+from lfr.training.fast.row_subsets import RowSubsetPropagation, levels_for
 from lfr.training.objective import Objective, Stage
 from lfr.training.task import Channel, Task
 
@@ -23,7 +23,7 @@ class Passes:
         return self._rows[stage].take(self._channel.head(stem, dropout or no_dropout))
 
 
-class NarrowPasses(Passes):
+class RowSubsetPasses(Passes):
     """Over only the rows that the objective's rows depend on."""
 
     def __init__(self, channel: Channel, x: Features, objective: Objective, hops: int) -> None:
@@ -38,8 +38,10 @@ class NarrowPasses(Passes):
         elif hops > depth:  # a head's first hop reads what it needs, so nothing is gathered
             heads["train"][0] = heads["val"][0] = both
         levels = levels_for(propagation, both, depth)
-        self._stem, self._x = Window(propagation, levels), x.at(levels[0])
-        self._heads = {s: Window(propagation, levels[:-1] + head) for s, head in heads.items()}
+        self._stem, self._x = RowSubsetPropagation(propagation, levels), x.at(levels[0])
+        self._heads = {
+            s: RowSubsetPropagation(propagation, levels[:-1] + head) for s, head in heads.items()
+        }
         self._entries = {stage: head[0].within(both) for stage, head in heads.items()}
 
     def stem(self) -> Tensor:
@@ -54,5 +56,5 @@ class NarrowPasses(Passes):
 def passes(task: Task, channel: Channel, x: Features, objective: Objective) -> Passes:
     promised = channel.network.stem_hops is not None and channel.propagation.divisible
     if promised and not task.all_rows and type(channel) is Channel:
-        return NarrowPasses(channel, x, objective, task.backbone.hops)
+        return RowSubsetPasses(channel, x, objective, task.backbone.hops)
     return Passes(channel, x, objective)
