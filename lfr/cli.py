@@ -1,4 +1,4 @@
-"""The `lfr` command."""
+"""The `lfr` command. Torch is imported only once Hydra has accepted the overrides."""
 
 import os
 import sys
@@ -7,18 +7,18 @@ import hydra
 from hydra.core.config_store import ConfigStore
 from omegaconf import DictConfig
 
-from lfr.command.keys import prepared
-from lfr.command.sweep import plain_errors
+from lfr.command.exits import plain_errors
+from lfr.command.overrides import group_keys, prepared
+from lfr.core.configs import CONF
 from lfr.core.errors import InputError
-from lfr.experiment.schema import CHOICES, CONF, built_in_keys
 
 _INFORMATION_FLAGS = ("-c", "--cfg", "-i", "--info", "-sc", "--shell-completion", "-r", "--run")
 
 
 def register_schema() -> None:
     """Declare every built-in key in each group, so `defense=none,lfr defense.d=10` composes."""
-    keys = {group: dict.fromkeys(sorted(built_in_keys(group))) for group in CHOICES}
-    ConfigStore.instance().store("group_keys", keys, package="_global_")
+    unset = {group: dict.fromkeys(keys) for group, keys in group_keys().items()}
+    ConfigStore.instance().store("group_keys", unset, package="_global_")
 
 
 def _without_our_sweeper(config: DictConfig) -> None:

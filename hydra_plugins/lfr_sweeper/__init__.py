@@ -16,6 +16,10 @@ class ResumingSweeper(Sweeper):
         self._context, self._config = hydra_context, config
 
     def sweep(self, arguments: Sequence[str]) -> None:
-        from lfr.command.sweep import sweep  # noqa: PLC0415
+        from lfr.command.overrides import check_swept_choices  # noqa: PLC0415
 
-        sweep(self._context, self._config, [*self._params, *arguments])
+        arguments = [*self._params, *arguments]
+        check_swept_choices(self._context.config_loader, arguments)
+        from lfr.command.sweep import sweep  # noqa: PLC0415  It imports torch.
+
+        sweep(self._context, self._config, arguments)

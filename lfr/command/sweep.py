@@ -1,25 +1,20 @@
 """One command from start to end: plan, do the task, write the tables, set the exit status."""
 
 import logging
-import os
-import signal
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
-from hydra.errors import HydraException
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
 from lfr.command.checking import check
 from lfr.command.cluster import ClusterLaunch
-from lfr.command.keys import explained
+from lfr.command.exits import FAILED, ending_on_sigterm, plain_errors
 from lfr.command.launching import SLURM, Launch, launcher_name
 from lfr.command.planning import Planner, distinct, make_importable, plugin_folders
 from lfr.command.worker import show_log
-from lfr.core.errors import InputError
 from lfr.experiment.cell import Cell
 from lfr.experiment.exports import export_folder
 from lfr.experiment.inputs import data_doubts, note_inputs
@@ -29,44 +24,6 @@ from lfr.experiment.store import Store
 from lfr.report import summary, write_report
 
 log = logging.getLogger(__name__)
-
-FAILED, BAD_INPUT, INTERRUPTED, TERMINATED = 1, 2, 130, 143
-
-
-@contextmanager
-def plain_errors() -> Iterator[None]:
-    try:
-        yield
-    except (InputError, HydraException) as error:
-        message = explained(error) if isinstance(error, HydraException) else error
-        print(f"Error: {message}", file=sys.stderr)
-        sys.exit(BAD_INPUT)
-    except BrokenPipeError:  # the reader has seen enough, as in `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the flush at exit
-        sys.exit(FAILED)
-    except OSError as error:
-        advice = "Finished results are safe. Free some space or correct the path, and run again."
-        print(f"Error: {error}. {advice}", file=sys.stderr)
-        sys.exit(FAILED)
-    except KeyboardInterrupt as stop:
-        print("Interrupted. Repeat the command to go on from here.", file=sys.stderr)
-        sys.exit(TERMINATED if isinstance(stop, _Terminated) else INTERRUPTED)
-
-
-class _Terminated(KeyboardInterrupt):
-    """Launchers end their local workers on Ctrl-C, so SIGTERM is made to look like one."""
-
-
-@contextmanager
-def _ending_on_sigterm() -> Iterator[None]:
-    def handle(*_: object) -> None:
-        raise _Terminated
-
-    before = signal.signal(signal.SIGTERM, handle)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
 
 
 def _by_store(cells: Sequence[Cell]) -> dict[Path, list[Cell]]:
@@ -119,7 +76,7 @@ def _run(context: HydraContext, config: DictConfig, named: Sequence[Cell]) -> No
 def sweep(context: HydraContext, config: DictConfig, arguments: Sequence[str]) -> None:
     show_log()
     make_importable(plugin_folders(config))
-    with plain_errors(), _ending_on_sigterm():
+    with plain_errors(), ending_on_sigterm():
         cells = Planner(context.config_loader, config).cells(arguments)
         options = cells[0].options
         store = Store(options.paths.out)

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field
 
+from lfr.core.configs import hydra_value
 from lfr.core.errors import InputError
 from lfr.core.settings import LATER, Settings
 
@@ -57,18 +58,6 @@ def listed(names: Iterable[object], limit: int = 8) -> str:
     shown = [f"'{short(name)}'" for name in names]
     rest = f" and {len(shown) - limit} more" if len(shown) > limit else ""
     return ", ".join(shown[:limit]) + rest
-
-
-def hydra_value(value: Any) -> str:
-    if isinstance(value, tuple | list):
-        return f"[{','.join(map(hydra_value, value))}]"
-    if not isinstance(value, str):
-        return str(value).lower()
-    plain = re.fullmatch(r"[A-Za-z][\w.-]*", value, re.ASCII)
-    if plain and value.lower() not in ("null", "true", "false", "nan", "inf"):
-        return value
-    escaped = value.replace("${", r"\${")  # OmegaConf would resolve it
-    return "'" + re.sub(r"(\\*)('|$)", lambda m: m[1] * 2 + m[2].replace("'", r"\'"), escaped) + "'"
 
 
 def override(key: str, value: Any) -> str:

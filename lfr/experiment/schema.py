@@ -1,10 +1,9 @@
 """From a composed configuration to checked, typed settings."""
 
-import difflib
 import functools
 import inspect
 import pkgutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -19,6 +18,7 @@ from pydantic import (
 )
 
 from lfr.attacks import Attack
+from lfr.core.configs import CONF, unknown_key
 from lfr.core.errors import InputError
 from lfr.core.protocol import Protocol
 from lfr.core.settings import Auto, Count, NonNegative, Seed, Settings
@@ -27,10 +27,6 @@ from lfr.defenses import Defense
 from lfr.models import Backbone
 from lfr.problems import Problem
 from lfr.runtime.resources import DEVICE_PATTERN
-
-_PACKAGE = Path(__file__).parents[1]
-#: Inside the package when installed from a wheel, beside it in a checkout.
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
 GROUPS: dict[str, type[Settings]] = {
     "dataset": Dataset,
@@ -119,13 +115,6 @@ class Options(Settings):
     experiment: Experiment | None = None
     also: Additions = Additions()
     table: Layout = Layout()
-
-
-def unknown_key(key: str, known: Iterable[str]) -> str:
-    prefix, dot, name = key.rpartition(".")
-    close = difflib.get_close_matches(name, list(known), 1)
-    advice = f"Did you mean {prefix}{dot}{close[0]}?" if close else "See --help for the settings."
-    return f"{key} is not a setting. {advice}"
 
 
 def _explain(error: ValidationError, prefix: str, kind: type[BaseModel]) -> str:

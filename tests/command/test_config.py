@@ -1,11 +1,14 @@
+import subprocess
+import sys
+
 import pytest
 import torch
 
-from lfr.command.keys import prepared
+from lfr.command.overrides import prepared
 from lfr.experiment.grid import narrowed, points
 from lfr.experiment.schema import CONF, GROUPS
 from lfr.runtime.resources import select_device
-from tests.helpers import ROOT, TINY, run
+from tests.helpers import ROOT, TINY, arguments, run
 
 
 @pytest.mark.parametrize(
@@ -100,6 +103,33 @@ def test_help_lists_every_choice(tmp_path):
     assert "== Examples ==" in text
     for group in GROUPS:
         assert all(path.stem in text for path in (CONF / group).glob("*.yaml"))
+
+
+def libraries_after(out, *commands):
+    """What a new process prints for these commands, and the slow imports that it has made."""
+    script = f"""
+import contextlib, sys
+from lfr.cli import main
+for sys.argv[1:] in {[arguments(out, *command) for command in commands]}:
+    with contextlib.suppress(SystemExit):
+        main()
+print("Imported:", *sys.modules.keys() & ("torch", "torch_geometric", "numba", "matplotlib"))
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
+    return done.stderr + done.stdout, done.stdout.rpartition("Imported:")[2].split()
+
+
+def test_help_and_a_mistyped_choice_import_nothing_slow(tmp_path):
+    mistakes = (["defense=lrf"], ["attack=none,metack"], ["sed=1"])
+    text, libraries = libraries_after(tmp_path / "out", ["--help"], *mistakes)
+    assert (text.count("Did you mean"), "== Examples ==" in text, libraries) == (3, True, [])
+
+
+def test_the_papers_methods_need_no_pyg(tmp_path):
+    sweep = [*TINY, "attack=mettack,nettack_one", "defense=jaccard,svd,gnnguard,prognn,lfr"]
+    text, libraries = libraries_after(tmp_path / "out", [*sweep, "protocol=released"])
+    assert text.count("Finished") == 10
+    assert ("torch" in libraries, "torch_geometric" in libraries) == (True, False)
 
 
 def test_every_choice_composes_and_runs(tmp_path):

@@ -1,0 +1,30 @@
+"""Where the config files are, and how a key or a value is written on the command line."""
+
+import difflib
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+_PACKAGE = Path(__file__).parents[1]
+#: Inside the package when installed from a wheel, beside it in a checkout.
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+
+
+def hydra_value(value: Any) -> str:
+    if isinstance(value, tuple | list):
+        return f"[{','.join(map(hydra_value, value))}]"
+    if not isinstance(value, str):
+        return str(value).lower()
+    plain = re.fullmatch(r"[A-Za-z][\w.-]*", value, re.ASCII)
+    if plain and value.lower() not in ("null", "true", "false", "nan", "inf"):
+        return value
+    escaped = value.replace("${", r"\${")  # OmegaConf would resolve it
+    return "'" + re.sub(r"(\\*)('|$)", lambda m: m[1] * 2 + m[2].replace("'", r"\'"), escaped) + "'"
+
+
+def unknown_key(key: str, known: Iterable[str]) -> str:
+    prefix, dot, name = key.rpartition(".")
+    close = difflib.get_close_matches(name, list(known), 1)
+    advice = f"Did you mean {prefix}{dot}{close[0]}?" if close else "See --help for the settings."
+    return f"{key} is not a setting. {advice}"
