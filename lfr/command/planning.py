@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, cast
 
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra.core.config_loader import ConfigLoader
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
-from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from lfr.command.composing import Composer
 from lfr.command.keys import share_plug_in_keys, warn_of_unread_keys
 from lfr.core.errors import InputError
 from lfr.experiment.cell import Cell, forget_data
@@ -44,7 +44,7 @@ def plain(config: DictConfig) -> dict[str, Any]:
 
 class Planner:
     def __init__(self, loader: ConfigLoader, master: DictConfig) -> None:
-        self._loader, self._master = loader, master
+        self._master, self._composer = master, Composer(loader, master)
         self._parser = OverridesParser.create(config_loader=loader)
         self._parse = functools.cache(self._parser.parse_override)
         self._is_group = functools.cache(lambda key: bool(loader.get_group_options(key)))
@@ -63,11 +63,8 @@ class Planner:
             o.get_key_element(): values(o) for o in self._parser.parse_overrides(list(arguments))
         }
 
-    def _compose(self, choices: tuple[str, ...]) -> DictConfig:
-        config = self._loader.load_sweep_config(self._master, list(choices))
-        with open_dict(config):
-            del config["hydra"]
-        return config
+    def _compose(self, choices: tuple[str, ...]) -> dict[str, Any]:
+        return self._composer.unresolved([self._parse(line) for line in choices])
 
     def _config(self, point: dict[str, str]) -> dict[str, Any]:
         """Resolving is slow too, so cells that differ in their seeds alone share it."""
@@ -90,14 +87,14 @@ class Planner:
             for line, override in overrides.items()
             if self._is_group(override.key_or_group) and not isinstance(override.value(), dict)
         ]
-        config = copy.deepcopy(self._choose(tuple(sorted(choices))))
+        unresolved = self._choose(tuple(sorted(choices)))
         values = [override for line, override in overrides.items() if line not in choices]
-        ConfigLoaderImpl._apply_overrides_to_config(values, config)
-        return plain(config), "seed}" in str(OmegaConf.to_container(config))
+        config = self._composer.with_values(unresolved, values)
+        return plain(config), "seed}" in str([unresolved, lines])
 
     def _grids(self, experiment: str) -> list[Axes]:
-        node = self._choose((f"experiment={experiment}",)).experiment
-        grids = validated(Experiment, plain(node), "experiment").grids
+        config = self._composer.with_values(self._choose((f"experiment={experiment}",)), [])
+        grids = validated(Experiment, plain(config.experiment), "experiment").grids
         return [
             self._axes([f"experiment={experiment}", *(f"{k}={v}" for k, v in grid.items())])
             for grid in grids

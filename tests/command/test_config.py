@@ -3,7 +3,13 @@ import sys
 
 import pytest
 import torch
+from hydra import compose, initialize_config_dir
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from omegaconf import OmegaConf
 
+from lfr.cli import register_schema
+from lfr.command.composing import Composer
 from lfr.command.overrides import prepared
 from lfr.experiment.grid import narrowed, points
 from lfr.experiment.schema import CONF, GROUPS
@@ -139,6 +145,25 @@ def test_every_choice_composes_and_runs(tmp_path):
 
     for group in ("backbone", "attack", "defense"):
         assert run(tmp_path / "out", *TINY, choices(group), "protocol=paper,released").status == 0
+
+
+@pytest.mark.parametrize(
+    "choices",
+    [
+        "dataset=cora defense=prognn experiment=table3",
+        "defense=lfr_noshare protocol=released tuned=prognn_pubmed problem=link",
+        "defense=triangles ~attack",
+    ],
+)
+def test_cells_are_composed_as_hydra_would(choices):
+    register_schema()
+    with initialize_config_dir(str(CONF), version_base="1.3"):
+        path = f"hydra.searchpath=['{ROOT}/docs/examples/plugin']"
+        master = compose("config", [path], return_hydra_config=True)
+        composer = Composer(GlobalHydra.instance().config_loader(), master)
+        composer.unresolved([])  # which must leave no trace in the next
+        ours = composer.unresolved(OverridesParser.create().parse_overrides(choices.split()))
+        assert ours == OmegaConf.to_container(compose("config", [path, *choices.split()]))
 
 
 def test_prognn_takes_its_datasets_settings(tmp_path):
