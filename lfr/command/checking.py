@@ -18,7 +18,7 @@ from lfr.experiment.runner import versions
 from lfr.experiment.schema import Options
 from lfr.experiment.selfcheck import Finding, findings
 from lfr.runtime.files import write_text
-from lfr.runtime.resources import CPU, memory_of, require_usable, select_device
+from lfr.runtime.resources import CPU, gpu_memory, memory_of, require_usable, select_device
 
 
 @dataclass(frozen=True)
@@ -47,16 +47,17 @@ class CheckJob:
     def __call__(self, job: DictConfig) -> tuple[list[str], list[Finding]]:
         device = select_device(self.device)
         require_usable(device)
-        memory = {where: f"{memory_of(where) / 2**30:.1f} GB" for where in (CPU, device)}
+        memory = memory_of(CPU) / 2**30
         header = [
             ", ".join(f"{name} {version}" for name, version in versions().items()),
-            f"{platform.node()}: {torch.get_num_threads()} thread(s), {memory[CPU]}",
+            f"{platform.node()}: {torch.get_num_threads()} thread(s), {memory:.1f} GB",
             "No GPU is in use. Checking the CPU's fast paths against its plain ones.",
         ]
         if device != CPU:
             header[-1] = (
-                f"{device}: {torch.cuda.get_device_name(device)}, {memory[device]}, "
-                f"CUDA {torch.version.cuda}. Checking it against the CPU."
+                f"{device}: {torch.cuda.get_device_name(device)}, "
+                f"{gpu_memory(device) / 2**30:.1f} GB, CUDA {torch.version.cuda}. "
+                "Checking it against the CPU."
             )
         return header, [*self._folder(), *findings(device)]
 

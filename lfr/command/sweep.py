@@ -73,13 +73,21 @@ def _run(context: HydraContext, config: DictConfig, named: Sequence[Cell]) -> No
         sys.exit(FAILED)
 
 
+def _clear(store: Store, kinds: Sequence[str]) -> None:
+    store.clear(kinds)
+    print(describe_size(store))
+    if left := [kind for kind, size in store.sizes().items() if size and kind in kinds]:
+        advice = f"Check the permissions of {store.root}."
+        print(f"Error: could not delete {', '.join(left)}. {advice}", file=sys.stderr)
+        sys.exit(FAILED)
+
+
 def sweep(context: HydraContext, config: DictConfig, arguments: Sequence[str]) -> None:
     show_log()
     make_importable(plugin_folders(config))
     with plain_errors(), ending_on_sigterm():
         cells = Planner(context.config_loader, config).cells(arguments)
         options = cells[0].options
-        store = Store(options.paths.out)
         if options.task == "run":
             _run(context, config, cells)
         elif options.task == "status":
@@ -90,5 +98,4 @@ def sweep(context: HydraContext, config: DictConfig, arguments: Sequence[str]) -
         elif options.task == "report":
             _report(cells, pages=True)
         else:
-            store.clear(options.clear)
-            print(describe_size(store))
+            _clear(Store(options.paths.out), options.clear)

@@ -52,7 +52,7 @@ class _OutOfTime(BaseException):
 @contextmanager
 def _ending_when_out_of_time() -> Iterator[None]:
     """submitit's signal handler requeues a job, or raises once the requeues are used up."""
-    requeue = signal.getsignal(signal.SIGUSR2)
+    requeue = signal.getsignal(signal.SIGUSR2) if hasattr(signal, "SIGUSR2") else None  # Windows
     if not callable(requeue):
         yield
         return

@@ -4,8 +4,8 @@ Dense arrays are contiguous float32. `load` and `store` count them in runs of 16
 """
 
 import numpy as np
-from numba import njit
 
+from lfr.numerics.jit import kernel
 from lfr.numerics.simd import compiled, first, load, splat, store, swap, where_bits, where_positive
 
 #: A tile's share of the dense operand, 96 rows of 64 values, stays in the first-level cache, and
@@ -16,7 +16,7 @@ TILE_COLUMNS, TILE_ROWS = 96, 512
 Tiles = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def tiles_of(starts: np.ndarray, columns: np.ndarray, values: np.ndarray, width: int) -> Tiles:
     """A sorted CSR matrix in tiles. A run is one row's entries in one tile.
 
@@ -131,7 +131,7 @@ def pair_dots(h: np.ndarray, left: np.ndarray, right: np.ndarray, out: np.ndarra
         out[pair] = first(total + swap(total, 1))
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, _nrt=False)
+@kernel(fastmath={"reassoc", "contract"}, _nrt=False)
 def entry_dots(
     starts: np.ndarray, columns: np.ndarray, left: np.ndarray, right: np.ndarray, out: np.ndarray
 ) -> None:

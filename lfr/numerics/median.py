@@ -2,10 +2,11 @@
 
 import numpy as np
 import scipy.sparse as sp
-from numba import njit
+
+from lfr.numerics.jit import kernel
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _sweep(
     order: np.ndarray,
     starts: np.ndarray,

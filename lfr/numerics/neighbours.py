@@ -1,6 +1,7 @@
 """Each row's most similar other rows, by their dot product."""
 
 import math
+import sys
 from typing import Any
 
 import numpy as np
@@ -67,4 +68,7 @@ def approximately(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
 @torch.no_grad()
 def most_similar(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """Similarities and row numbers, each [N, count], the most similar first."""
-    return (exactly if len(rows) < APPROXIMATE_FROM else approximately)(rows.detach(), count)
+    # On macOS, Faiss and torch each bring an OpenMP runtime, and the second aborts the process.
+    if len(rows) < APPROXIMATE_FROM or sys.platform == "darwin":
+        return exactly(rows.detach(), count)
+    return approximately(rows.detach(), count)

@@ -9,13 +9,15 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
+from lfr.numerics.jit import kernel
+
 LANES = 16
 #: For kernels that allocate nothing: counting references to their arrays would double their time.
-compiled = njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+compiled = kernel(error_model="numpy", _nrt=False)
 _INT = ir.IntType(32)
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTS = ir.VectorType(_INT, LANES)

@@ -13,6 +13,9 @@ from lfr.core.errors import InputError, Skipped
 
 CPU = torch.device("cpu")
 DEVICE_PATTERN = r"^(auto|cpu|cuda(:\d+)?)$"
+#: The host builds a GPU's dense matrices and takes its results back, so it needs up to this share
+#: of the GPU's bytes as well.
+HOST_SHARE = 0.5
 CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
@@ -59,10 +62,17 @@ def _cgroup_limits() -> Iterator[int]:
                 yield int((CGROUPS / controllers / folder / name).read_text())
 
 
+def gpu_memory(device: torch.device) -> int:
+    return int(torch.cuda.get_device_properties(device).total_memory)
+
+
 def memory_of(device: torch.device) -> int:
-    """Bytes that a job may use: the least of the machine's, its control group's and SLURM's."""
+    """Bytes that a job may use: the least of the machine's, its control group's and SLURM's.
+
+    On a GPU they are the GPU's, as far as the host's can feed it.
+    """
     if device.type == "cuda":
-        return int(torch.cuda.get_device_properties(device).total_memory)
+        return min(gpu_memory(device), int(memory_of(CPU) / HOST_SHARE))
     cpus = int(os.getenv("SLURM_CPUS_ON_NODE") or os.getenv("SLURM_CPUS_PER_TASK") or 1)
     granted = (
         int(os.getenv("SLURM_MEM_PER_NODE") or 0),
@@ -74,7 +84,7 @@ def memory_of(device: torch.device) -> int:
 
 def free_memory(device: torch.device, workers: int = 1) -> int:
     """Bytes of a GPU that are free now, and at most its share for one of a machine's `workers`."""
-    share = memory_of(device) // -(-workers // torch.cuda.device_count())
+    share = gpu_memory(device) // -(-workers // torch.cuda.device_count())
     with suppress(RuntimeError):  # a driver that does not say
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         share = min(share, torch.cuda.mem_get_info(device)[0] + cached)
@@ -96,7 +106,9 @@ def full_precision() -> Iterator[None]:
 
 
 def require_memory(needed: float, device: torch.device, what: str, advice: str = "") -> None:
-    available = memory_of(device)
+    if device.type == "cuda" and needed <= gpu_memory(device):
+        needed, device, what = HOST_SHARE * needed, CPU, f"{what}, beside the GPU's memory,"
+    available = gpu_memory(device) if device.type == "cuda" else memory_of(device)
     if needed > available:
         raise Skipped(
             f"{what} needs about {needed / 2**30:.1f} GB; {device} has {available / 2**30:.1f} GB"

@@ -1,6 +1,8 @@
 import errno
 import logging
 import runpy
+import signal
+import sys
 
 import pytest
 import torch
@@ -11,7 +13,7 @@ from lfr.data import Catalogued
 from lfr.defenses import LFR
 from lfr.experiment import selfcheck
 from lfr.experiment.store import Store
-from lfr.numerics import dense, fused
+from lfr.numerics import dense, fused, jit, neighbours
 from lfr.numerics.eigh import eigh
 from lfr.runtime import resources
 from lfr.runtime.resources import CPU, full_precision, memory_of
@@ -139,3 +141,50 @@ def test_a_log_on_a_full_disk_prints_no_traceback(tmp_path, monkeypatch):
     monkeypatch.setattr(logging.FileHandler, "flush", full)
     outcome = run(tmp_path / "out", *TINY)
     assert (outcome.status, "Traceback" in outcome.text) == (0, False)
+
+
+def test_a_gpus_work_must_fit_on_its_host_too(monkeypatch):
+    gpu = torch.device("cuda", 0)
+    monkeypatch.setattr(resources, "gpu_memory", lambda device: 40 * 2**20)
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "3")
+    assert memory_of(gpu) == 6 * 2**20
+    resources.require_memory(6 * 2**20, gpu, "It")
+    with pytest.raises(Skipped, match=r"beside the GPU's memory.*cpu has"):
+        resources.require_memory(7 * 2**20, gpu, "It")
+    with pytest.raises(Skipped, match="cuda:0 has"):
+        resources.require_memory(41 * 2**20, gpu, "It")
+
+
+def test_a_cell_runs_where_there_is_no_sigusr2(tmp_path, monkeypatch):
+    monkeypatch.delattr(signal, "SIGUSR2")
+    assert run(tmp_path / "out", *TINY).results.status.tolist() == ["ok"]
+
+
+def test_macos_finds_neighbours_without_faiss(monkeypatch):
+    rows = torch.randn(30, 4, generator=torch.Generator().manual_seed(0))
+    monkeypatch.setattr(neighbours, "APPROXIMATE_FROM", 10)
+    monkeypatch.setitem(sys.modules, "faiss", None)
+    monkeypatch.setattr(sys, "platform", "darwin")
+    assert torch.equal(neighbours.most_similar(rows, 3)[1], neighbours.exactly(rows, 3)[1])
+
+
+def test_kernels_are_cached_by_processor_and_run_where_nothing_can_be_written(monkeypatch):
+    def double(x):
+        return 2 * x
+
+    def read_only(self):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    assert jit.kernel()(double).stats.cache_path.startswith(str(jit.CACHE))
+    monkeypatch.setattr("numba.core.caching._CacheLocator.ensure_cache_path", read_only)
+    assert jit.kernel()(double)(4) == 8
+
+
+def test_clearing_what_cannot_be_deleted_is_a_failure(tmp_path, monkeypatch):
+    def refused(*_, **__):
+        raise PermissionError(errno.EACCES, "Permission denied")
+
+    run(tmp_path / "out", *TINY, "defense=lfr", "defense.d=10")
+    monkeypatch.setattr("os.unlink", refused)
+    outcome = run(tmp_path / "out", "task=clear")
+    assert (outcome.status, "could not delete spectra" in outcome.text) == (1, True)

@@ -10,6 +10,7 @@ import numpy as np
 from numba import njit
 
 from lfr.attacks.meta.kernels import LOWEST_EXPONENT, dot
+from lfr.numerics.jit import kernel
 from lfr.numerics.simd import LANES, compiled, exp, load, maximum, splat, store
 
 MOMENTUM = 0.9
@@ -70,7 +71,7 @@ def _softmax(h: np.ndarray, w: np.ndarray, scratch: np.ndarray, out: np.ndarray)
             out[i, c] = scratch[i * classes + c] / total
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(error_model="numpy")
 def train(
     kernel: np.ndarray,
     start: np.ndarray,
@@ -107,7 +108,7 @@ def train(
     return a, h, w, soft
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel(error_model="numpy")
 def reverse(
     kernel: np.ndarray,
     h: np.ndarray,
