@@ -35,21 +35,23 @@ from lfr.adapters.model import ModelAdapter
 from lfr.adapters.problems import instance_of
 from lfr.adapters.victim import ModelVictim, Train, adapted
 from lfr.adapters.wrappers import copy_weights
-from lfr.attacks import Attack, GlobalAttack, NoAttack, TargetedAttack
+from lfr.attacks import Attack, NoAttack
 from lfr.attacks.base import RatedAttack, SurrogateAttack
 from lfr.core.errors import InputError
 from lfr.core.graph import Graph
 from lfr.core.metrics import Metric, chosen_metric
 from lfr.defenses import LFR, Defense, NoDefense
+from lfr.defenses.memory import fitting
 from lfr.models import GCN, Backbone
 from lfr.problems import Problem
 from lfr.problems.node import NodeInstance
-from lfr.robustness import Assessment, DefendedVictim, Threat, Victim, assess
+from lfr.robustness import Assessment, DefendedVictim, Victim, assess
 from lfr.robustness.assessment import find_flips
 from lfr.robustness.audit import Audit, audit
 from lfr.robustness.suite import Suite, member_of
 from lfr.runtime.resources import select_device
 from lfr.spectrum.source import Spectra
+from lfr.threats import Mode
 
 __all__ = [
     "Audit",
@@ -148,16 +150,17 @@ def evaluate(
             "The data has no masks, so a random 80 % of the nodes are scored, perhaps with some "
             "that the model was trained on. Set data.test_mask."
         )
-    mode: Any = "evasion" if train is None else "poisoning"
+    mode: Mode = "evasion" if train is None else "poisoning"
     suite = [
         m for rate in rates for m in Suite(rate=rate, mode=mode, effort=effort).members(victim)
     ]
     if attacks is not None:
         suite = [member for member in suite if member.name == "random"]
         suite += [member_of(method, rate) for rate in rates for method in attacks]
-    threat = Threat(train is None, insertable=given.kinds.insertable, seed=seed)
     with torch.enable_grad():
-        found = audit(victim, suite, threat, victim.classes, notes, progress)
+        found = audit(
+            victim, suite, mode, victim.classes, seed=seed, notes=notes, progress=progress
+        )
     return replace(found, apply=lambda flips: given.inputs(given.flipped(flips)))
 
 
@@ -186,22 +189,23 @@ def attack(
         metric: See the module.
         prepare: See the module. The copy has been through it.
     """
+    if not isinstance(method, Attack):
+        raise InputError("Give one attack from lfr.attacks. For the whole suite, use evaluate.")
     trains = isinstance(method, SurrogateAttack) or (model is None and bool(method.victim))
     given = InputGraph(data, split_seed, training=trains, prepare=prepare)
     if not prepare and (stale := surely_derived(given.data)):
         raise needs_prepare(stale[0], surely=True)
     method.check(given.graph)
-    if not isinstance(method, GlobalAttack if target is None else TargetedAttack):
+    if bool(method.target_count) != (target is not None):
         raise InputError("Give target=<node index> for a targeted attack, and none for any other.")
-    targets = None if target is None else tuple(given.nodes([int(target)]).tolist())
+    targets = [] if target is None else given.nodes([int(target)]).tolist()
     victim: Victim
     if model is None:
         victim = _victim(given, given.graph, NoDefense(), GCN(), metric, split_seed, device)
     else:
         victim = ModelVictim(model, given, seed=split_seed, metric=metric)
-    threat = Threat(targets=targets, insertable=given.kinds.insertable, seed=split_seed)
     with torch.enable_grad():
-        (flips,) = find_flips(victim, method, threat).flips
+        (flips,) = find_flips(victim, method, seed=split_seed, targets=targets).flips
     poisoned = given.inputs(given.flipped(flips))
     poisoned.flips = torch.as_tensor(flips.pairs)
     return poisoned
@@ -237,14 +241,14 @@ def score(
         device: "auto", "cpu", "cuda" or "cuda:N".
     """
     defense, method, backbone = defense or NoDefense(), method or NoAttack(), backbone or GCN()
-    instance, insertable = instance_of(data, problem, metric, split_seed, backbone, method, defense)
+    instance = instance_of(data, problem, metric, split_seed, backbone, method, defense)
     graph, where = instance.graph, select_device(device)
     method.check(graph)
-    defense.check(graph, where)
+    defense = fitting(defense, graph, where)
     task = instance.task(backbone, seed=seed, device=where, spectra=Spectra(where))
-    victim = DefendedVictim(graph, instance.split, defense, task, problem=instance)
+    victim = DefendedVictim(instance, defense, task)
     with torch.enable_grad():
-        return assess(victim, method, Threat(insertable=lambda: insertable, seed=split_seed))
+        return assess(victim, method, seed=split_seed)
 
 
 def _victim(
@@ -257,11 +261,13 @@ def _victim(
     device: str,
 ) -> DefendedVictim:
     where, split = select_device(device), given.split
-    defense.check(graph, where)
+    defense = fitting(defense, graph, where)
     known = graph.labels[np.concatenate([split.train, split.val])]
-    instance = NodeInstance(graph, split, chosen_metric(metric, known))
+    instance = NodeInstance(
+        graph, split, chosen_metric(metric, known), joinable=given.kinds.insertable()
+    )
     task = instance.task(backbone, seed=seed, device=where, spectra=Spectra(where))
-    return DefendedVictim(graph, split, defense, task)
+    return DefendedVictim(instance, defense, task)
 
 
 def _result(

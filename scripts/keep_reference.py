@@ -16,7 +16,7 @@ def keep(source: Path, reference: Path) -> None:
         kind = RESULTS[row["measure"] != "accuracy"]
         row["config"].pop("paths", None)
         # A failure, or a skip for another reason, may tell of one machine only.
-        holds_anywhere = row["status"] == "ok" or row["reason"] == ProGNN().refuses_transfer()
+        holds_anywhere = row["status"] == "ok" or row["reason"] == ProGNN.traits.no_transfer
         if holds_anywhere and ours.row(kind, row["key"]) != row:
             ours.write_row(kind, row)
     for path in (theirs.root / "attacks").glob("*.npz"):

@@ -5,7 +5,8 @@ from functools import partial
 
 from lfr.attacks import PRBCD
 from lfr.defenses import LFR, Defense, LFRScreen, NoDefense
-from lfr.robustness import DefendedVictim, Threat
+from lfr.problems.node import NodeInstance
+from lfr.robustness import DefendedVictim
 from lfr.robustness.assessment import find_flips
 from scripts.benchmark_cases import Bench, Case, generated
 
@@ -23,10 +24,10 @@ def prbcd_at(nodes: int, bench: Bench) -> Case:
     """Five epochs and the final draws, with a block of a quarter of the nodes' number."""
     for context in (generated(2000), generated(nodes)):
         victim = DefendedVictim(
-            context.graph, context.split, NoDefense(), bench.task(context, epochs=5)
+            NodeInstance(context.graph, context.split), NoDefense(), bench.task(context, epochs=5)
         )
         attack = PRBCD(rate=0.02, epochs=5, block_size=context.graph.num_nodes // 4)
-        seconds = find_flips(victim, attack, Threat()).seconds
+        seconds = find_flips(victim, attack).seconds
     yield seconds
 
 

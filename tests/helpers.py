@@ -18,6 +18,8 @@ from lfr.core.graph import Flips
 from lfr.data.cleaning import clean
 from lfr.data.splits import stratified_split
 from lfr.models import GCN, GCNII, MLP, SGC, GraphUNet, JKNet
+from lfr.problems.node import NodeInstance
+from lfr.robustness import DefendedVictim
 from lfr.training import Task
 
 ROOT = Path(__file__).parents[1]
@@ -119,3 +121,7 @@ def start(out, *overrides, prefix=(), env=None):
 def finish(process, out):
     text, _ = process.communicate(timeout=400)
     return Outcome(process.returncode, text, out)
+
+
+def victim_on(graph, defense, task):
+    return DefendedVictim(NodeInstance(graph, split_of(graph)), defense, task)

@@ -37,7 +37,7 @@ ALL = "defense=none,jaccard,svd,gnnguard,prognn,lfr,lfr_screen"
 @pytest.mark.parametrize("defense", DEFENSES, ids=repr)
 @pytest.mark.parametrize("backbone", BACKBONES)
 def test_training_agrees_with_the_cpu(graph, backbone, defense):
-    task = task_of([graph] * (1 + defense.stackable), backbone(hidden=8, epochs=3))
+    task = task_of([graph] * (1 + defense.traits.stackable), backbone(hidden=8, epochs=3))
     on_gpu = defense.fit(replace(task, device=CUDA, spectra=Spectra(CUDA)))
     torch.testing.assert_close(on_gpu.logits, defense.fit(task).logits, atol=1e-2, rtol=1e-2)
 

@@ -124,17 +124,18 @@ def test_the_fused_activation_keeps_a_nan(either_path):
     )
 
 
-def test_an_objectives_regulariser_and_metric_are_used(graph):
+def test_an_objectives_metric_and_a_loss_of_ones_own_are_used(graph):
     class Shrinking(NodeClassification):
-        def regulariser(self, channel):
-            return 100 * channel.network.convs[0].weight.square().sum()
-
         def metric(self, predictions):
             return torch.full((1,), 0.25, dtype=torch.float64)
 
     task = task_of(graph, GCN(hidden=8, epochs=60))
     objective = Shrinking(task.graphs[0], task.train, task.val, "accuracy", CPU)
-    fit = train(task, [Channel(task.network(), task.propagation())], objective=objective)
+
+    def loss(step):
+        return step.task_loss + 100 * step.channel.network.convs[0].weight.square().sum()
+
+    fit = train(task, [Channel(task.network(), task.propagation())], objective=objective, loss=loss)
     assert fit.val_accuracy == [0.25]
     plain = NoDefense().fit(task)
     assert fit.state["parameters"][0].norm() < 0.1 * plain.state["parameters"][0].norm()

@@ -1,5 +1,6 @@
 from dataclasses import replace
 from itertools import count
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -9,14 +10,14 @@ from lfr.attacks import PRBCD, AttackContext, Mettack
 from lfr.data import Demo
 from lfr.defenses import LFRRobust, LFRScreen, NoDefense
 from lfr.defenses.embedding import embed
+from lfr.defenses.tuning import candidates
 from lfr.experiment.schema import CONF
 from lfr.experiment.store import Store
-from lfr.experiment.victims import differentiable
 from lfr.numerics import neighbours
 from lfr.problems.node import NodeInstance
 from lfr.runtime import progress, resources
 from lfr.training import loop
-from tests.helpers import TINY, random_graph, run, split_of, task_of
+from tests.helpers import TINY, random_graph, run, split_of, task_of, victim_on
 
 
 def recall(rows, sample=300):
@@ -51,7 +52,7 @@ def test_large_graphs_compare_no_two_sets_of_all_nodes(monkeypatch, defense):
     monkeypatch.setattr(neighbours, "APPROXIMATE_FROM", 500)
     monkeypatch.delattr(neighbours, "exactly")
     graph = Demo(nodes=501 + len(repr(defense))).load()
-    assert defense.candidates()[-1].fit(task_of(graph)).val_accuracy[0] > 0.3
+    assert candidates(defense)[-1].fit(task_of(graph)).val_accuracy[0] > 0.3
 
 
 def test_every_method_is_skipped_before_any_training_where_it_cannot_fit(tmp_path, monkeypatch):
@@ -90,10 +91,11 @@ def test_a_long_stage_logs_its_progress_without_a_terminal(monkeypatch):
 
 @pytest.mark.parametrize("stop", [3, 9])
 def test_prbcd_resumes_to_the_same_flips(tmp_path, graph, stop):
-    victim, passes = differentiable(NoDefense(), task_of(graph)), []
+    known, passes = victim_on(graph, NoDefense(), task_of(graph)), []
+    victim = known.relaxed()
     attack, context = (
         PRBCD(epochs=10, block_size=200),
-        AttackContext(NodeInstance(graph, split_of(graph)), victim=victim),
+        AttackContext(known.problem, known=known),
     )
 
     def interrupted(edges, weights):
@@ -102,7 +104,8 @@ def test_prbcd_resumes_to_the_same_flips(tmp_path, graph, stop):
             raise KeyboardInterrupt
         return victim(edges, weights)
 
-    kept = replace(context, victim=interrupted, checkpoint=Store(tmp_path).checkpoint("key", 0))
+    stopping = SimpleNamespace(relaxed=lambda: interrupted)
+    kept = replace(context, known=stopping, checkpoint=Store(tmp_path).checkpoint("key", 0))
     with pytest.raises(KeyboardInterrupt):
         attack.perturb(kept)
     assert attack.perturb(kept).pairs.tolist() == attack.perturb(context).pairs.tolist()

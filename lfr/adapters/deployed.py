@@ -20,10 +20,9 @@ from lfr.adapters.model import ModelAdapter
 from lfr.adapters.needs import Needs
 from lfr.adapters.saved import Recipe
 from lfr.adapters.wrappers import device_of, plain_copy
-from lfr.attacks import AttackContext, RandomFlips
 from lfr.attacks.base import RelaxedModel
 from lfr.core.errors import InputError, Skipped
-from lfr.core.graph import UNLABELLED, Graph, Split, digest
+from lfr.core.graph import UNLABELLED, Flips, Graph, Split, digest
 from lfr.data.cleaning import simplified
 from lfr.defenses import Defense
 from lfr.models import Backbone, Network
@@ -105,7 +104,7 @@ class Defended(nn.Module):
             "metric": task.metric,
             "seed": task.seed,
             "operator": dict(fit.channel.propagation.state_dict()),
-            "trainings": list(fit.trainings),
+            "trainings": fit.trainings,
         }
         if not graph.has_features:
             recipe["degrees"] = torch.tensor(graph.degrees)
@@ -115,9 +114,7 @@ class Defended(nn.Module):
             recipe["backbone"]["class"] = None
             recipe["needs"] = asdict(Needs.of(backbone.adapter))
         *frugal, whole = (cls(network, recipe | own, prepare) for own in _memories(task, fit))
-        other = graph.flip(
-            RandomFlips(rate=0.3).perturb(AttackContext(NodeInstance(graph, Split(*[_NOBODY] * 3))))
-        )
+        other = Flips.scrambling(graph).apply(graph)
         try:
             expected = whole._transferred(other, data)
         except Skipped as reason:
@@ -251,14 +248,14 @@ class Defended(nn.Module):
     def reweighs(self) -> bool:
         backbone = self._recipe["backbone"]
         built_in = backbone["class"] and saved.restored(Backbone, backbone).reweighs
-        return bool(self.defense.reweighs or built_in)
+        return bool(self.defense.traits.reweighs or built_in)
 
     def relaxed(self, data: Any) -> RelaxedModel:
         """Its logits on `data` as a function of edge weights, for an attacker who knows it."""
         data = edge_list_of(data)[0]
         task, fit, rank = self._trained(self._graph(data), data)
         split, rank = Split(task.train, task.val, _NOBODY), rank.to(task.device)
-        victim = DefendedVictim(task.graphs[0], split, self.defense, task)
+        victim = DefendedVictim(NodeInstance(task.graphs[0], split), self.defense, task)
         victim.trained = self.defense, self.defense.transfer(fit, task)
         logits = victim.relaxed()
         return lambda edge_index, edge_weight: logits(rank[edge_index], edge_weight)[rank]

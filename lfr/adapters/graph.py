@@ -16,12 +16,13 @@ from lfr.adapters.inputs import Inputs, Prepare
 from lfr.adapters.kinds import Kinds
 from lfr.adapters.matrices import edge_list_of, edges_in_matrix
 from lfr.core.errors import InputError
-from lfr.core.graph import UNLABELLED, Flips, Graph, Split
+from lfr.core.graph import UNLABELLED, Graph, Split
 from lfr.data.cleaning import UNCHANGED
 from lfr.data.named import Named
 from lfr.data.options import TableOptions, listed
 from lfr.data.splits import chosen_split, masks_of, stratified_split
 from lfr.data.tensors import attributes, read_data
+from lfr.threats import Perturbation
 
 
 class InputGraph:
@@ -167,7 +168,7 @@ class InputGraph:
         edges = np.concatenate([self._ends[keep], added]).T.copy()
         return with_edges(data, torch.as_tensor(edges).to(data.edge_index), torch.as_tensor(rows))
 
-    def flipped(self, flips: Flips, data: Any = None) -> Any:
+    def flipped(self, flips: Perturbation, data: Any = None) -> Any:
         """A shallow copy of `data`, by default the caller's. All other edges stay as they were.
 
         A flip removes every edge between its two nodes, or else adds one in each direction.
@@ -177,5 +178,5 @@ class InputGraph:
         added = np.concatenate([flips.pairs[~deleted], flips.pairs[~deleted, ::-1]])
         changed = self.with_changes(self.data if data is None else data, keep, added)
         if len(flips.features):
-            changed.x = torch.as_tensor(self.graph.flip(flips).features.toarray()).to(changed.x)
+            changed.x = torch.as_tensor(flips.apply(self.graph).features.toarray()).to(changed.x)
         return changed

@@ -1,5 +1,6 @@
 """A caller's graph or collection of graphs, as a problem's instance."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from lfr.adapters.graph import InputGraph
 from lfr.adapters.kinds import Kinds
 from lfr.adapters.matrices import edge_list_of
 from lfr.core.errors import InputError, Skipped
-from lfr.core.graph import Graph, PairTest, Split
+from lfr.core.graph import Graph, Split
 from lfr.core.settings import Settings
 from lfr.data.options import TableOptions
 from lfr.data.tensors import read_data
@@ -50,8 +51,8 @@ def _collection(graphs: Any) -> Graph:
 
 def instance_of(
     data: Any, problem: Problem | str, metric: str, seed: int, *methods: Settings
-) -> tuple[ProblemInstance, PairTest | None]:
-    """With the pairs that a new edge may join. Raises `Skipped` for a pairing with no meaning."""
+) -> ProblemInstance:
+    """Raises `Skipped` for a pairing with no meaning."""
     if isinstance(problem, str):
         if problem not in PROBLEMS:
             raise InputError(f"problem='{problem}' is unknown. Use 'node', 'link' or 'graph'.")
@@ -73,4 +74,4 @@ def instance_of(
         raise Skipped(refusal)
     is_data = graph.batch is None and hasattr(data, "to_dict")
     insertable = Kinds(edge_list_of(data)[0]).insertable() if is_data else None
-    return problem.instantiate(graph, seed, lambda: split), insertable
+    return replace(problem.instantiate(graph, seed, lambda: split), joinable=insertable)

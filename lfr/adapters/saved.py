@@ -55,7 +55,7 @@ def restored(base: Any, description: dict[str, Any]) -> Any:
 def _from_format_1(old: Recipe) -> Recipe:
     """It held labels and logits whatever the defense, and nothing to tell the nodes by."""
     recipe = {key: old[key] for key in ("defense", "backbone", "classes", "features", "seed")}
-    recipe |= {"operator": old["operator"], "trainings": old["trainings"], "format": FORMAT}
+    recipe |= {"operator": old["operator"], "trainings": old["trainings"] or None, "format": FORMAT}
     recipe |= {"metric": "accuracy", "has_features": old["features"] != len(old["labels"])}
     module = old["defense"]["class"].rpartition(".")[0]
     if module in ("lfr.defenses.screen", "lfr.defenses.robust"):

@@ -18,7 +18,6 @@ from lfr.adapters.model import ModelAdapter
 from lfr.adapters.wrappers import device_of, plain_copy
 from lfr.attacks.base import RelaxedModel
 from lfr.core.errors import InputError
-from lfr.core.graph import Flips
 from lfr.core.metrics import chosen_metric, score
 from lfr.defenses import Defense, NoDefense
 from lfr.problems.node import NodeInstance
@@ -26,6 +25,7 @@ from lfr.robustness.defended import DefendedVictim
 from lfr.robustness.suite import WIDE_SOURCE
 from lfr.robustness.victim import Prediction, Victim
 from lfr.runtime.randomness import seeded_torch
+from lfr.threats import Perturbation
 
 #: A `Data` → a model that was trained on it from the start.
 Train = Callable[[Any], nn.Module]
@@ -59,7 +59,8 @@ class ModelVictim(Victim):
         self._data, self._seed = self._adapter.sample, seed
         graph, self.classes = given.for_width(self._adapter.tried(self._data).shape[1])
         split = given.split if scored is None else replace(given.split, test=scored)
-        problem = NodeInstance(graph, split, chosen_metric(metric, graph.labels[split.test]))
+        chosen = chosen_metric(metric, graph.labels[split.test])
+        problem = NodeInstance(graph, split, chosen, joinable=given.kinds.insertable())
         super().__init__(problem, device_of(model))
 
     def notes(self) -> list[str]:
@@ -73,16 +74,16 @@ class ModelVictim(Victim):
         uneven = [name for name in edge_values(given) if (given[name] != given[name][:1]).any()]
         return [f"The model does not read data.{n}." for n in uneven if not reads(adapter, n)]
 
-    def _run(self, adapter: ModelAdapter, flips: Flips) -> Prediction:
+    def _run(self, adapter: ModelAdapter, flips: Perturbation) -> Prediction:
         with torch.no_grad():
             logits = adapter(self._given.flipped(flips, adapter.sample)).cpu()
         labels = torch.as_tensor(self.problem.labels("val"))
         return Prediction(logits, float(score(self.problem.metric, logits[self.split.val], labels)))
 
-    def predict(self, flips: Flips) -> Prediction:
+    def predict(self, flips: Perturbation) -> Prediction:
         return self._run(self._adapter, flips)
 
-    def refit(self, flips: Flips) -> Prediction:
+    def refit(self, flips: Perturbation) -> Prediction:
         if self._train is None:
             raise InputError("Poisoning trains the model again. Give a function for that: train=.")
         poisoned = self._given.inputs(self._given.flipped(flips)).clone()
@@ -95,7 +96,7 @@ class ModelVictim(Victim):
     @cached_property
     def _surrogate(self) -> Victim:
         task = self.problem.task(WIDE_SOURCE, seed=self._seed, device=self.device)
-        return DefendedVictim(self.graph, self.split, NoDefense(), task)
+        return DefendedVictim(self.problem, NoDefense(), task)
 
     def undefended(self) -> Victim:
         return self._surrogate
@@ -107,6 +108,12 @@ class ModelVictim(Victim):
 
     def settled_defense(self) -> Defense | None:
         return self._defended.defense if self._defended else None
+
+    @property
+    def reads_edges(self) -> bool:
+        if self._defended:
+            return self._defended.defense.traits.reads_edges is not False
+        return not self._adapter.ignores_edges
 
     @property
     def reweighs(self) -> bool:

@@ -6,6 +6,8 @@ import itertools
 import torch
 from torch import Tensor, nn
 
+from lfr.runtime.randomness import seeded_torch
+
 
 def _unwrapped(model: nn.Module) -> nn.Module:
     """`DataParallel` would cut a graph into batches, and `torch.compile` would bypass hooks."""
@@ -23,7 +25,8 @@ def plain_copy(model: nn.Module) -> nn.Module:
     tensors = (t for value in left for t in (value if isinstance(value, tuple | list) else [value]))
     memo = {id(t): t.detach().clone() for t in tensors if isinstance(t, Tensor) and not t.is_leaf}
     trained = [parameter.requires_grad for parameter in model.parameters()]
-    with torch.no_grad():  # or TorchScript's copied parameters would be no leaves
+    # With a gradient, TorchScript's copied parameters are no leaves. PyG 2.6 draws while it copies.
+    with torch.no_grad(), seeded_torch(0, "copy", device_of(model)):
         model = copy.deepcopy(model, memo)
     for parameter, flag in zip(model.parameters(), trained, strict=True):
         parameter.requires_grad_(flag)

@@ -1,10 +1,10 @@
 """What an attack is."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Protocol
 
 import numpy as np
 import torch
@@ -14,35 +14,56 @@ from lfr.core.errors import InputError
 from lfr.core.graph import Flips, Graph, PairTest, Split
 from lfr.core.settings import EVERY_PROBLEM, LATER, Count, Settings
 from lfr.problems.base import ProblemInstance
-from lfr.runtime.progress import Checkpoint
+from lfr.runtime.progress import Checkpoint, bar
 from lfr.runtime.resources import CPU
+from lfr.threats import Mode, ThreatModel
 
-Mode = Literal["evasion", "poisoning"]
 Engine = Literal["native", "deeprobust"]
 #: Which of a filtering defense's candidate settings inserted edges must get past.
 Evade = Literal["none", "middle", "strictest"]
 #: (edge_index, edge_weight) → logits [N, C], differentiable in the weights.
 RelaxedModel = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
-#: (edge_index, edge_weight, steps, a number for the initial weights) → logits after training.
-Unrolled = Callable[[torch.Tensor, torch.Tensor, int, int], torch.Tensor]
 Rate = Annotated[float, Field(ge=0, le=1)]
+
+
+class KnownModel(Protocol):
+    """The trained model that an attacker knows. Each of these is computed only if it is used."""
+
+    def logits(self, flips: Flips) -> torch.Tensor:
+        """[N, C]: the real ones, on the graph with these flips."""
+
+    def relaxed(self) -> RelaxedModel: ...
+
+    def unrolled(
+        self, edge_index: torch.Tensor, edge_weight: torch.Tensor, steps: int, draw: int
+    ) -> torch.Tensor:
+        """The logits after `steps` of training from the `draw`-th weights, with a gradient."""
+
+    def tuning_candidates(self) -> int:
+        """Among how many settings its defense chooses. `unrolled` takes them in turn."""
+
+    def settled_defense(self) -> Settings | None: ...
 
 
 @dataclass(frozen=True)
 class AttackContext:
-    """What the attacker has to work with."""
+    """What the attacker has to work with.
+
+    Attributes:
+        problem: The clean `graph`, its `split`, and what is scored on it.
+        seed: For all that the attack draws.
+        device: Where to compute.
+        checkpoint: Where a long attack keeps its progress.
+        evaded: The filter of a defense, which new edges should get through.
+        known: The `victim`, if the attack asks for one.
+    """
 
     problem: ProblemInstance
     seed: int = 0
     device: torch.device = CPU
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
-    insertable: PairTest | None = None  # narrows the edges that may be added
-    victim: RelaxedModel | None = None
-    #: The same model's real logits [N, C] on the graph with these flips.
-    predict: Callable[[Flips], torch.Tensor] | None = None
-    unrolled: Unrolled | None = None
-    defense: Settings | None = None  # that model's, with each `auto` settled
-    tuning_candidates: int = 1  # the defense's, which `unrolled` takes in turn by its draw
+    evaded: PairTest | None = None
+    known: KnownModel | None = None
 
     @property
     def graph(self) -> Graph:
@@ -52,29 +73,47 @@ class AttackContext:
     def split(self) -> Split:
         return self.problem.split
 
+    @property
+    def victim(self) -> KnownModel:
+        if self.known is None:
+            raise InputError("This attack needs a trained model. Set its `victim` to 'defended'.")
+        return self.known
+
     def may_insert(self, u: np.ndarray, v: np.ndarray) -> np.ndarray:
-        """For each pair: whether it passes `insertable`, and is not held out for scoring."""
-        allowed = ~self.problem.is_held_out(u, v)
-        return allowed & self.insertable(u, v) if self.insertable else allowed
+        """For each pair of nodes: whether the attack may add that edge."""
+        allowed = self.problem.may_insert(u, v)
+        return allowed & self.evaded(u, v) if self.evaded else allowed
+
+    @property
+    def insertable(self) -> PairTest | None:
+        """`may_insert`; or None, which saves the test, if any pair of nodes will do."""
+        return self.may_insert if self.evaded or self.problem.joinable else None
 
 
-class Attack(Settings):
-    """Under `evasion` its flips meet a model that was trained on the clean graph."""
+class Adversary(Settings):
+    """What `attack=` chooses: one attack, or a suite of them."""
 
     mode: Annotated[Mode, LATER] = "poisoning"
 
     #: Whether the flips depend on the seed.
     seeded: ClassVar[bool] = True
-    #: Whether it needs its victim's relaxation, and not only its predictions.
-    needs_gradient: ClassVar[bool] = True
 
     @property
     def victim(self) -> Literal["defended", "undefended"] | None:
-        """The trained model that this attack needs in its context."""
+        """The trained model that it needs in its context."""
         return None
 
     @property
+    def target_count(self) -> int:
+        """How many single nodes it attacks, each on a graph of its own. 0 for a global attack."""
+        return 0
+
+    def filter_to_evade(self) -> Evade:
+        return "none"
+
+    @property
     def evasion(self) -> bool:
+        """Whether its flips meet a model that was trained on the clean graph."""
         return self.mode == "evasion"
 
     def identity(self) -> dict[str, Any]:
@@ -84,19 +123,43 @@ class Attack(Settings):
             identity.pop("mode", None)
         return identity
 
-    def memory_needed(self, context: AttackContext, model: float) -> float:
-        """Roughly its bytes at the peak, against a victim whose training takes `model` bytes."""
-        return model * bool(self.victim) + 200 * (context.graph.num_edges + context.graph.num_nodes)
-
     def check(self, graph: Graph) -> None:
         """Raise `InputError` if these settings do not suit this graph or this installation."""
 
 
-class SurrogateAttack(Attack):
+class Attack(Adversary, ABC):
+    """Subclass `GlobalAttack` or `TargetedAttack`. Its fields are its settings."""
+
+    #: Whether it follows its victim's relaxation, and not only its predictions.
+    needs_gradient: ClassVar[bool] = True
+
+    @property
+    def changes_features(self) -> bool:
+        return False
+
+    def threat_model(self, problem: ProblemInstance, target: int | None = None) -> ThreatModel:
+        """The rules that its flips are checked against."""
+        mode: Mode = "evasion" if self.evasion else "poisoning"
+        return ThreatModel(mode, may_insert=problem.may_insert, features=self.changes_features)
+
+    @abstractmethod
+    def run(self, context: AttackContext, targets: Sequence[int]) -> list[Flips]:
+        """One set of flips for each target, or one in all."""
+
+    def memory_needed(self, context: AttackContext, model: float) -> float:
+        """Roughly its bytes at the peak, against a victim whose training takes `model` bytes."""
+        own = 200 * (context.graph.num_edges + context.graph.num_nodes)
+        return own + model if self.victim else own
+
+
+class SurrogateAttack(Attack, ABC):
     """What Nettack and Mettack have in common."""
 
     engine: Engine = "native"
     evade: Evade = "none"
+
+    def filter_to_evade(self) -> Evade:
+        return self.evade
 
     def identity(self) -> dict[str, Any]:
         """`evade` acts only through the context's `insertable`, which is identified by itself."""
@@ -122,6 +185,12 @@ class GlobalAttack(Attack, ABC):
     @abstractmethod
     def perturb(self, context: AttackContext) -> Flips: ...
 
+    def threat_model(self, problem: ProblemInstance, target: int | None = None) -> ThreatModel:
+        return replace(super().threat_model(problem), budget=self.budget(problem.graph))
+
+    def run(self, context: AttackContext, targets: Sequence[int]) -> list[Flips]:
+        return [self.perturb(context)]
+
 
 class RatedAttack(GlobalAttack, ABC):
     """Its budget is a share of the edges, rounded down; in a collection, of each graph's."""
@@ -130,6 +199,9 @@ class RatedAttack(GlobalAttack, ABC):
 
     def budget(self, graph: Graph) -> int:
         return int(self.budgets(graph).sum())
+
+    def threat_model(self, problem: ProblemInstance, target: int | None = None) -> ThreatModel:
+        return replace(super().threat_model(problem), graph_budgets=self.budgets(problem.graph))
 
     def budgets(self, graph: Graph) -> np.ndarray:
         """For each graph of a collection, or for the only one."""
@@ -143,12 +215,24 @@ class TargetedAttack(Attack, ABC):
 
     targets: Count = 40
 
+    @property
+    def target_count(self) -> int:
+        return self.targets
+
     @abstractmethod
     def budget_for(self, graph: Graph, target: int) -> int: ...
 
     @abstractmethod
     def attacker(self, context: AttackContext) -> Callable[[int], Flips]:
         """Prepare once; the result attacks any one node of the clean graph."""
+
+    def threat_model(self, problem: ProblemInstance, target: int | None = None) -> ThreatModel:
+        budget = None if target is None else self.budget_for(problem.graph, target)
+        return replace(super().threat_model(problem), budget=budget)
+
+    def run(self, context: AttackContext, targets: Sequence[int]) -> list[Flips]:
+        attacker = self.attacker(context)
+        return [attacker(target) for target in bar(targets, "attacking targets")]
 
 
 class NoAttack(GlobalAttack):

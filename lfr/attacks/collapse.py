@@ -8,13 +8,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lfr.attacks.base import AttackContext, Mode
-from lfr.attacks.gradient import Goal, GradientAttack
+from lfr.attacks.base import AttackContext
+from lfr.attacks.gradient import Goal, WhiteBoxAttack
 from lfr.core.errors import Skipped
 from lfr.core.graph import Flips, Graph, PairTest
 from lfr.core.settings import Count
 from lfr.runtime.progress import bar
 from lfr.spectrum.dominant import truncate
+from lfr.threats import Mode
 
 #: The degree to aim for, and the range in which the real model is asked.
 AIM, CLOSE = 3e-5, (2e-6, 3e-3)
@@ -84,18 +85,20 @@ def _collapsing(
                 return
 
 
-class Collapse(GradientAttack):
+class Collapse(WhiteBoxAttack):
     """Tries up to `tries` nodes, and keeps the flips that harm the real model the most."""
 
     mode: Mode = "evasion"
     tries: Count = 3
     rounds: Count = 40  # truncations for each try
 
+    needs_gradient = False
+
     def memory_needed(self, context: AttackContext, model: float) -> float:
         return 3 * model  # three truncations at a time
 
     def perturb(self, context: AttackContext) -> Flips:
-        graph, rank = context.graph, getattr(context.defense, "rank", None)
+        graph, rank = context.graph, getattr(context.victim.settled_defense(), "rank", None)
         if not isinstance(rank, int):
             raise Skipped("this attack is aimed at defense=svd")
         clean, goal = _Truncation(graph, rank), Goal(context)

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from lfr.attacks.base import AttackContext, Mode, RatedAttack
+from lfr.attacks.base import AttackContext, RatedAttack
 from lfr.core.graph import UNLABELLED, Flips
 from lfr.runtime.randomness import generator
+from lfr.threats import Mode
 
 #: Draws per flip, after which pairs across classes are taken to have run out.
 PATIENCE = 20

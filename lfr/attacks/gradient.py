@@ -1,18 +1,19 @@
 """What the attacks that follow a trained model's gradient have in common."""
 
+from abc import ABC
 from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lfr.attacks.base import AttackContext, Mode, RatedAttack
+from lfr.attacks.base import AttackContext, RatedAttack
 from lfr.attacks.block import Block
 from lfr.attacks.collection_block import CollectionBlock
 from lfr.attacks.losses import Loss, errors, harm, metric_margins, typical_margin
-from lfr.core.errors import InputError
 from lfr.core.graph import Flips
 from lfr.runtime.randomness import generator
+from lfr.threats import Mode
 
 #: The loss sharpens until its scale is this share of the typical margin.
 FINAL_SCALE = 0.2
@@ -20,7 +21,7 @@ FINAL_SCALE = 0.2
 PAIR_BYTES = 500
 
 
-class GradientAttack(RatedAttack):
+class WhiteBoxAttack(RatedAttack, ABC):
     """The victim is the defended model, trained on the clean graph. The test labels are known.
 
     Under `evasion` that model is scored on the perturbed graph; under `poisoning` the defense
@@ -66,15 +67,13 @@ class Goal:
     """Lowering the victim's metric on the test items: nodes, pairs or graphs."""
 
     def __init__(self, context: AttackContext, loss: Loss = "tanh_margin") -> None:
-        if context.victim is None or context.predict is None:
-            raise InputError("This attack needs a trained victim. Run it with `assess`.")
-        self._victim, self._predict, self._loss = context.victim, context.predict, loss
+        self._victim, self._loss = context.victim, loss
         self._logits, self._labels = (
             context.problem.logits,
             torch.as_tensor(context.problem.labels()),
         )
         self._metric = context.problem.attacked_metric
-        clean = self._logits(self._predict(Flips.of()))
+        clean = self._logits(self._victim.logits(Flips.of()))
         self._typical = typical_margin(clean, self._labels)
         right = (self._margins(clean) > 0).any(1).numpy()
         #: The nodes that there is something to gain on.
@@ -87,16 +86,16 @@ class Goal:
         return harm(logits, self._labels, self._loss, scale, self._metric)
 
     def relaxed(self, edge_index: Tensor, edge_weight: Tensor, done: float) -> Tensor:
-        logits = self._logits(self._victim(edge_index, edge_weight).cpu())
+        logits = self._logits(self._victim.relaxed()(edge_index, edge_weight).cpu())
         return self._harm(logits, self._typical * FINAL_SCALE**done).sum()
 
     def remaining(self, edge_index: Tensor, edge_weight: Tensor) -> Tensor:
         """Only over the items that are still right: a greedy attack never gives one back."""
-        logits = self._logits(self._victim(edge_index, edge_weight).cpu())
+        logits = self._logits(self._victim.relaxed()(edge_index, edge_weight).cpu())
         return self._harm(logits, self._typical)[(self._margins(logits) >= 0).any(1)].sum()
 
     def real(self, flips: Flips) -> float:
         """The real model's `errors`, plus a fraction that breaks ties."""
-        logits = self._logits(self._predict(flips))
+        logits = self._logits(self._victim.logits(flips))
         closeness = -(self._margins(logits) / self._typical).tanh().double().mean()
         return errors(logits, self._labels, self._metric) + float(closeness) / 3

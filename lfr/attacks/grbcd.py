@@ -4,14 +4,14 @@ import numpy as np
 import torch
 
 from lfr.attacks.base import AttackContext
-from lfr.attacks.gradient import Goal, GradientAttack, block_for
+from lfr.attacks.gradient import Goal, WhiteBoxAttack, block_for
 from lfr.attacks.losses import Loss
 from lfr.core.graph import Flips
 from lfr.core.settings import EVERY_PROBLEM, Count
 from lfr.runtime.progress import bar
 
 
-class GRBCD(GradientAttack):
+class GRBCD(WhiteBoxAttack):
     """Each epoch makes, for good, its part of the budget's flips: those of the steepest gradient.
 
     The gradient is always taken on a real graph, so nothing is lost in rounding.

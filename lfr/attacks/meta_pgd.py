@@ -9,7 +9,6 @@ from lfr.attacks.base import AttackContext, RatedAttack
 from lfr.attacks.gradient import PAIR_BYTES, block_for
 from lfr.attacks.losses import Loss, errors, harm, typical_margin
 from lfr.attacks.pgd import ascend
-from lfr.core.errors import InputError
 from lfr.core.graph import Flips
 from lfr.core.settings import Count, Positive
 
@@ -33,15 +32,14 @@ class MetaPGD(RatedAttack):
         return model * (1 + self.steps) + PAIR_BYTES * pairs
 
     def perturb(self, context: AttackContext) -> Flips:
-        graph, test, unrolled = context.graph, context.split.test, context.unrolled
-        if unrolled is None:
-            raise InputError("Meta-PGD needs a victim that can be trained. Run it with `assess`.")
+        graph, test, unrolled = context.graph, context.split.test, context.victim.unrolled
+        candidates = context.victim.tuning_candidates()
         if not (budget := self.budget(graph)):
             return Flips.of()
         labels, metric = torch.as_tensor(graph.labels[test]), context.problem.metric
         # A defense that tunes itself flees from flips that are aimed at one of its candidates. So
         # the epochs take them in turn, with more and shorter steps that average over them.
-        stretch = 2 if context.tuning_candidates > 1 else 1
+        stretch = 2 if candidates > 1 else 1
         epochs, step_size = stretch * self.epochs, self.step_size / stretch
 
         def objective(edges: Tensor, weights: Tensor, done: float) -> Tensor:
@@ -53,7 +51,7 @@ class MetaPGD(RatedAttack):
         def merit(flips: Flips) -> float:
             edges = graph.flip(flips).edge_index().to(context.device)
             weights = torch.ones_like(edges[0]).float()
-            draws = range(epochs, epochs + context.tuning_candidates)
+            draws = range(epochs, epochs + candidates)
             trained = (unrolled(edges, weights, self.steps, draw).detach() for draw in draws)
             return min(errors(logits.cpu()[test], labels, metric) for logits in trained)
 

@@ -128,6 +128,10 @@ class Nettack(SurrogateAttack, TargetedAttack):
     degree_test: bool = True
     features: Annotated[bool, LATER] = False  # a flip may also switch one of the target's features
 
+    @property
+    def changes_features(self) -> bool:
+        return self.features
+
     def check(self, graph: Graph) -> None:
         super().check(graph)
         binary = graph.has_features and is_binary(graph.features)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from lfr.attacks.base import AttackContext
 from lfr.attacks.block import Block
-from lfr.attacks.gradient import Goal, GradientAttack, block_for
+from lfr.attacks.gradient import Goal, WhiteBoxAttack, block_for
 from lfr.attacks.losses import Loss
 from lfr.core.graph import Flips
 from lfr.core.settings import EVERY_PROBLEM, Count, Positive
@@ -64,7 +64,7 @@ def ascend(
     return Flips.of(state["flips"])
 
 
-class PGD(GradientAttack):
+class PGD(WhiteBoxAttack):
     """Each candidate flip is made by a share in [0, 1], and the shares sum to the budget.
 
     It holds all edges and `block_size` other pairs, so its memory is linear in the graph.

@@ -7,9 +7,8 @@ import torch
 from torch import Tensor
 
 from lfr.attacks.base import AttackContext, RelaxedModel
-from lfr.attacks.gradient import GradientAttack
+from lfr.attacks.gradient import WhiteBoxAttack
 from lfr.attacks.losses import Loss, harm, typical_margin
-from lfr.core.errors import InputError
 from lfr.core.graph import Flips, adjacency_of
 from lfr.core.metrics import Metric
 from lfr.core.settings import Count, Positive
@@ -29,7 +28,7 @@ def _within_rules(context: AttackContext, victim: RelaxedModel) -> RelaxedModel:
     return logits if context.insertable else victim
 
 
-class PRBCD(GradientAttack):
+class PRBCD(WhiteBoxAttack):
     """Gradient ascent on the test nodes' loss, over a changing random block of pairs."""
 
     block_size: Count = 50_000
@@ -53,8 +52,6 @@ class PRBCD(GradientAttack):
         from lfr.attacks.pyg_prbcd import ResumingPRBCD  # noqa: PLC0415  It is slow to import.
 
         graph, budget = context.graph, self.budget(context.graph)
-        if context.victim is None:
-            raise InputError("PRBCD needs a trained victim. Run it with `assess`.")
         if not budget:
             return Flips.of()
         edges, labels, test = (
@@ -62,7 +59,7 @@ class PRBCD(GradientAttack):
             *map(torch.tensor, (graph.labels, context.split.test)),
         )
         attack = ResumingPRBCD(
-            _within_rules(context, context.victim),
+            _within_rules(context, context.victim.relaxed()),
             context.device,
             context.checkpoint,
             block_size=max(self.block_size, 4 * budget),

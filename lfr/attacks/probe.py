@@ -8,14 +8,15 @@ import torch
 from scipy.sparse.csgraph import dijkstra
 from torch import Tensor
 
-from lfr.attacks.base import AttackContext, Mode
-from lfr.attacks.gradient import GradientAttack
+from lfr.attacks.base import AttackContext
+from lfr.attacks.gradient import WhiteBoxAttack
 from lfr.attacks.losses import metric_margins, stakes
-from lfr.core.errors import InputError, Skipped
+from lfr.core.errors import Skipped
 from lfr.core.graph import Flips, Graph
 from lfr.core.settings import Count
 from lfr.runtime.progress import bar
 from lfr.runtime.randomness import generator
+from lfr.threats import Mode
 
 #: The share of the nodes that get a move in one query. More, and they blur each other's credit.
 CROWD = 0.04
@@ -140,7 +141,7 @@ class _Search:
         ]
 
 
-class Probe(GradientAttack):
+class Probe(WhiteBoxAttack):
     """Tries a few flips at many nodes at once, and keeps those that turn the most nodes.
 
     It needs no relaxation, so it adapts to any defense that can predict on another graph.
@@ -153,8 +154,7 @@ class Probe(GradientAttack):
     needs_gradient = False
 
     def perturb(self, context: AttackContext) -> Flips:
-        if (predict := context.predict) is None:
-            raise InputError("This attack needs a trained victim. Run it with `assess`.")
+        predict = context.victim.logits
         if not (budget := self.budget(context.graph)):
             return Flips.of()
         if torch.equal(predict(Flips.of()), predict(Flips(context.graph.edges))):

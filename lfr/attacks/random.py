@@ -22,9 +22,10 @@ def _candidates(
     size = len(nodes)
     for _ in range(ROUNDS if context.insertable else 1):
         codes = rng.choice(size**2, min(size**2, count), False)
-        pairs = np.sort(np.column_stack(np.divmod(codes, size))) + nodes.start
-        allowed = context.graph.has_edges(pairs) | context.may_insert(*pairs.T)
-        yield from pairs[allowed & (pairs[:, 0] != pairs[:, 1])].tolist()
+        for some in np.array_split(codes, len(codes) // 100_000 + 1):  # most are never looked at
+            pairs = np.sort(np.column_stack(np.divmod(some, size))) + nodes.start
+            allowed = context.graph.has_edges(pairs) | context.may_insert(*pairs.T)
+            yield from pairs[allowed & (pairs[:, 0] != pairs[:, 1])].tolist()
 
 
 def _drawn(

@@ -83,6 +83,18 @@ class Flips:
     def between(cls, before: sp.csr_array, after: sp.csr_array) -> "Flips":
         return cls(np.column_stack(sp.triu(before != after, 1).nonzero()))
 
+    @classmethod
+    def scrambling(cls, graph: "Graph") -> "Flips":
+        """Many of any kind, to try whether two computations agree on another graph."""
+        drawn = np.random.default_rng(0).integers(graph.num_nodes, size=(graph.num_edges // 3, 2))
+        pairs = np.sort(np.concatenate([drawn, graph.edges[::7]]))
+        batch = np.zeros(graph.num_nodes) if graph.batch is None else graph.batch
+        allowed = (pairs[:, 0] != pairs[:, 1]) & (batch[pairs[:, 0]] == batch[pairs[:, 1]])
+        return cls(np.unique(pairs[allowed], axis=0))
+
+    def apply(self, graph: "Graph") -> "Graph":
+        return graph.flip(self)
+
     def __len__(self) -> int:
         return len(self.pairs) + len(self.features)
 

@@ -1,6 +1,6 @@
 """Defenses: each trains any backbone on a graph that may be poisoned."""
 
-from lfr.defenses.base import Defense, NoDefense
+from lfr.defenses.base import Defense, NoDefense, Traits
 from lfr.defenses.features_only import FeaturesOnly
 from lfr.defenses.gnnguard import GNNGuard
 from lfr.defenses.jaccard import Jaccard
@@ -9,11 +9,13 @@ from lfr.defenses.prognn import ProGNN
 from lfr.defenses.robust import LFRRobust
 from lfr.defenses.screen import LFRScreen
 from lfr.defenses.svd import SVD
+from lfr.defenses.weighting import Edges
 
 __all__ = [
     "LFR",
     "SVD",
     "Defense",
+    "Edges",
     "FeaturesOnly",
     "GNNGuard",
     "Jaccard",
@@ -21,4 +23,5 @@ __all__ = [
     "LFRScreen",
     "NoDefense",
     "ProGNN",
+    "Traits",
 ]

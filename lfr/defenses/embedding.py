@@ -12,7 +12,6 @@ from lfr.core.graph import Graph, digest
 from lfr.core.metrics import loss_weights
 from lfr.models.weighted import WeightedGraph
 from lfr.numerics.neighbours import APPROXIMATE_FROM, most_similar
-from lfr.numerics.neighbours import SIMILARITIES_AT_ONCE as SIMILARITIES_AT_ONCE
 from lfr.runtime.randomness import seeded_torch
 from lfr.runtime.resources import CPU
 from lfr.training import Task

@@ -3,9 +3,8 @@
 from torch import Tensor
 
 from lfr.core.graph import Graph
-from lfr.defenses.base import Defense
+from lfr.defenses.base import Defense, Traits
 from lfr.defenses.embedding import embedding_memory, guides
-from lfr.models.base import Backbone
 from lfr.models.propagation import Propagation, SparsePropagation
 from lfr.training import Task
 
@@ -34,14 +33,11 @@ class NeighbourPropagation(SparsePropagation):
 class FeaturesOnly(Defense):
     """The backbone runs on the features' nearest-neighbour graph, in place of the given one."""
 
-    needs_features = True
+    traits = Traits(needs_features=True, reads_edges=False)
     problems = ("node", "link")
 
     def memory(self, graph: Graph, targeted: bool) -> float:
         return embedding_memory(graph)
-
-    def uses_edges(self, backbone: Backbone) -> bool:
-        return False
 
     def propagation(self, task: Task) -> Propagation:
         return NeighbourPropagation(task)

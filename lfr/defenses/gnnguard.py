@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from lfr.core.graph import Graph, PairTest
 from lfr.core.settings import EVERY_PROBLEM, Auto, Fraction, NonNegative
-from lfr.defenses.base import Defense, Relaxation
+from lfr.defenses.base import Defense, Relaxation, Traits
 from lfr.models.layers import Features, before_dropout
 from lfr.models.propagation import (
     SPARSE_COST,
@@ -211,9 +211,7 @@ class GNNGuard(Defense):
 
     grid: ClassVar[dict[str, Any]] = {"cut": (0.025, 0.05, 0.1, 0.15, 0.2)}
     version = 2
-    predicts_by_propagation = True
-    needs_features = True
-    stackable = True
+    traits = Traits(needs_features=True, stackable=True)
     problems = EVERY_PROBLEM
 
     def effective(self) -> dict[str, Any]:

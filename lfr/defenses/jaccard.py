@@ -7,8 +7,7 @@ import numpy as np
 
 from lfr.core.graph import Graph, PairTest
 from lfr.core.settings import EVERY_PROBLEM, Auto, Fraction
-from lfr.defenses.base import Defense
-from lfr.models.propagation import Propagation, PrunedPropagation
+from lfr.defenses.base import Defense, Traits
 from lfr.numerics.similarity import cosine, is_binary, jaccard
 from lfr.training import Fit, Task
 
@@ -19,8 +18,7 @@ class Jaccard(Defense):
     threshold: Fraction | Auto = "auto"
 
     grid: ClassVar[dict[str, Any]] = {"threshold": (0.01, 0.02, 0.03, 0.05, 0.1)}
-    needs_features = True
-    stackable = True
+    traits = Traits(needs_features=True, stackable=True)
     problems = EVERY_PROBLEM
 
     def memory(self, graph: Graph, targeted: bool) -> float:
@@ -39,7 +37,3 @@ class Jaccard(Defense):
 
     def edge_scores(self, task: Task, fit: Fit) -> np.ndarray:
         return self._similarity(task)(*task.graphs[0].edges.T)
-
-    def propagation(self, task: Task) -> Propagation:
-        kept = [self.edge_filter(task)(*graph.edges.T) for graph in task.graphs]
-        return PrunedPropagation(task.graphs, kept, task.device, task.backbone.self_loops)

@@ -19,7 +19,7 @@ from lfr.defenses.bands import (
     PolynomialPropagation,
     kept_bytes,
 )
-from lfr.defenses.base import Defense, Relaxation, relaxed
+from lfr.defenses.base import Defense, PlainRelaxation, Relaxation, Traits
 from lfr.models.base import Network
 from lfr.models.layers import Features, Initializer
 from lfr.models.propagation import Propagation, RowSubsetOperator
@@ -29,7 +29,7 @@ from lfr.runtime.randomness import generator
 from lfr.spectrum.basis import Basis, component_count
 from lfr.spectrum.solve import lowest_eigenpairs, solver_memory
 from lfr.spectrum.source import spectrum_memory
-from lfr.training import Channel, Fit, Task, train
+from lfr.training import Channel, Fit, Task, replay, train
 
 Percent = Annotated[float, Field(gt=0, le=100)]
 POLYNOMIAL_BYTES = 1500  # for each node
@@ -90,11 +90,19 @@ class LFR(Defense):
     order: Annotated[Count, LATER] = 16  # the polynomial's degree
 
     grid: ClassVar[dict[str, Any]] = {"d": tuple(map(float, range(5, 51, 5)))}
-    switches = ("lfr_adjacency", "lfr_init")
-    stackable = True
-    predicts_by_propagation = True
     problems = EVERY_PROBLEM
     growth = 2
+
+    @property
+    def traits(self) -> Traits:  # type: ignore[override]
+        return Traits(
+            stackable=True,
+            grid_in_relaxation=False,
+            switches=("lfr_adjacency", "lfr_init"),
+            cheaper="defense.basis=polynomial needs no eigenvectors"
+            if self.basis == "eigen"
+            else "",
+        )
 
     @model_validator(mode="after")
     def _polynomial_is_low(self) -> Self:
@@ -107,10 +115,9 @@ class LFR(Defense):
         unused["order"] = self.basis == "eigen"
         return self.model_dump(mode="json", exclude={name for name in unused if unused[name]})
 
-    def check(self, graph: Graph, device: torch.device) -> None:
+    def check(self, graph: Graph) -> None:
         if self.basis == "polynomial" and graph.batch is not None:
             raise Skipped("a collection's graphs each have their own band. Use defense.basis=eigen")
-        super().check(graph, device)
 
     def memory(self, graph: Graph, targeted: bool) -> float:
         if self.basis == "polynomial":
@@ -122,9 +129,6 @@ class LFR(Defense):
                 solver_memory(*[int(sizes.max())] * 2) + ENTRY_BYTES * percent / 100 * sizes @ sizes
             )
         return spectrum_memory(graph, component_count(graph.num_nodes, percent), updated=targeted)
-
-    def cheaper(self) -> str:
-        return "defense.basis=polynomial needs no eigenvectors" * (self.basis == "eigen")
 
     def _in_band(self, lowest: Callable[[int], Basis], size: int, seed: int) -> Tensor:
         count = size if self.band == "all" else component_count(size, float(self.d))
@@ -155,11 +159,8 @@ class LFR(Defense):
     def propagation(self, task: Task) -> Propagation:
         return task.propagation(weights=task.protocol.lfr_adjacency)
 
-    def tuning_candidates(self) -> list[Self]:
-        return self.candidates()[:1]  # d is in no relaxation
-
     def relaxation(self, task: Task, fit: Fit) -> Relaxation:
-        return lambda graph: relaxed(task, graph.adjacency(), task.protocol.lfr_adjacency)
+        return PlainRelaxation(task, task.protocol.lfr_adjacency)
 
     def fit(self, task: Task) -> Fit:
         fan_out = task.protocol.lfr_init == "fan_out"
@@ -169,7 +170,9 @@ class LFR(Defense):
             _share_biases(network, twin)
         main = Channel(network, self.propagation(task))
         channels = [main, Channel(twin, self._second_operator(task, main.propagation))]
-        if self.training == "joint":
-            return train(task, channels)
         low = generator(task.seed, "turns").random(task.backbone.epochs) < self.alpha
-        return train(task, channels, lambda epoch: [channels[int(low[epoch])]])
+
+        def schedule(epoch: int) -> list[Channel]:
+            return channels if self.training == "joint" else [channels[int(low[epoch])]]
+
+        return replay.through_propagation(train(task, channels, schedule, loss=self.loss), task)

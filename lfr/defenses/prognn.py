@@ -10,7 +10,7 @@ from torch import Tensor
 from lfr.core.errors import Skipped
 from lfr.core.graph import Graph
 from lfr.core.settings import Count, NonNegative, Positive
-from lfr.defenses.base import Defense
+from lfr.defenses.base import Defense, Traits
 from lfr.defenses.svd import KEPT_WEIGHT
 from lfr.models.layers import Features
 from lfr.models.propagation import Adjacency, DenseAdjacency, Propagation, inverse_sqrt
@@ -106,16 +106,16 @@ class ProGNN(Defense):
     epochs: Count = 400  # replaces the backbone's
     inner: Count = 2
 
+    traits = Traits(
+        no_transfer="Pro-GNN predicts on the graph that it learned, so evasion does not apply"
+    )
     growth = 3
 
     def memory(self, graph: Graph, targeted: bool) -> float:
         return DENSE_MATRICES * 4 * graph.num_nodes**2
 
-    def refuses_transfer(self) -> str:
-        return "Pro-GNN predicts on the graph that it learned, so evasion does not apply"
-
     def transfer(self, fit: Fit, task: Task) -> Fit:
-        raise Skipped(self.refuses_transfer())
+        raise Skipped(self.traits.no_transfer)
 
     def fit(self, task: Task) -> Fit:
         run = ProGNNRun(self, task)

@@ -22,15 +22,15 @@ from torch.nn.functional import normalize, one_hot
 from lfr.core.graph import Graph, row_indices
 from lfr.core.metrics import class_weights, score
 from lfr.core.settings import Auto, Fraction, NonNegative, Positive
-from lfr.defenses.base import Defense, Relaxation
+from lfr.defenses.base import Defense, Relaxation, Traits
 from lfr.defenses.embedding import embedding_memory, ridge
 from lfr.defenses.features_only import FeaturesOnly, NeighbourPropagation
+from lfr.defenses.tuning import fitted
 from lfr.models.aggregating import reweighting
-from lfr.models.base import Backbone
 from lfr.models.propagation import Propagation
 from lfr.models.weighted import WeightedGraph
 from lfr.numerics.similarity import overlap
-from lfr.training import Channel, Fit, Task
+from lfr.training import Channel, Fit, Task, replay
 
 STEPS = 10
 RIDGE_TEMPERATURE = 0.12
@@ -93,15 +93,10 @@ class LFRRobust(Defense):
         "strictness": (1.0, 0.0, 2.0, 4.0),
         "neighbour_weight": (1.0, 0.3),
     }
-    needs_features = True
-    predicts_by_propagation = True
-    reweighs = True
+    traits = Traits(needs_features=True, reweighs=True, reads_edges=True)
 
     def memory(self, graph: Graph, targeted: bool) -> float:
         return embedding_memory(graph) + 200 * graph.num_edges
-
-    def uses_edges(self, backbone: Backbone) -> bool:
-        return True
 
     def merit(self, val_accuracy: float) -> float:
         return val_accuracy + self.benefit_of_doubt * (float(self.neighbour_weight) >= 1)
@@ -110,14 +105,16 @@ class LFRRobust(Defense):
         return TrustedSmoothing(self, task, WeightedGraph.whole(task.graphs[0], task.device))
 
     def fit(self, task: Task) -> Fit:
-        floor = task.remember(
-            "floor", lambda: FeaturesOnly().fit(replace(task, keep_best_weights=True))
-        )
+        keeping = replace(task, keep_best_weights=True)
+        floor = task.remember("floor", lambda: fitted(FeaturesOnly(), keeping))
         channel = Channel(floor.channel.network, self.propagation(task))
         fit = self.transfer(replace(floor, channel=channel), task)
         labels = torch.as_tensor(task.graphs[0].labels[task.val])
-        scores = score(task.metric, fit.logits[:, task.val], labels)
-        return replace(fit, val_accuracy=scores.tolist())
+        validated = fit
+        if task.validation_graph:
+            validated = self.transfer(fit, replace(task, graphs=[task.validation_graph]))
+        scores = score(task.metric, validated.logits[:, task.val], labels)
+        return replay.through_propagation(replace(fit, val_accuracy=scores.tolist()), task)
 
     def edge_scores(self, task: Task, fit: Fit) -> np.ndarray:
         """Each edge's weight at the end, with the agreement counted at least once."""

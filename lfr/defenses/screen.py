@@ -16,10 +16,8 @@ from torch.nn.functional import normalize
 
 from lfr.core.graph import Graph, PairTest, row_indices
 from lfr.core.settings import Auto, Fraction, NonNegative
-from lfr.defenses.base import Defense, Relaxation, relaxed
+from lfr.defenses.base import Defense, Relaxation, Traits, relaxed
 from lfr.defenses.embedding import (
-    FIRST_NEIGHBOURS,
-    embed,
     embedding_memory,
     guides,
     low_pass,
@@ -30,8 +28,6 @@ from lfr.models.propagation import Propagation, PrunedPropagation
 from lfr.models.weighted import WeightedGraph
 from lfr.numerics.similarity import overlap
 from lfr.training import Fit, Task
-
-__all__ = ["FIRST_NEIGHBOURS", "LFRScreen", "Screening", "embed", "screen"]
 
 ROUNDS = 2
 NEIGHBOURS = 5
@@ -89,8 +85,7 @@ class LFRScreen(Defense):
         "min_score": (KEEP_ALL, 0.1, 0.25, 0.4),
         "neighbour_weight": (0.0, 0.25),
     }
-    needs_features = True
-    stackable = True
+    traits = Traits(needs_features=True, stackable=True)
 
     def memory(self, graph: Graph, targeted: bool) -> float:
         return 1.3 * embedding_memory(graph) + 400 * graph.num_edges
@@ -124,9 +119,9 @@ class LFRScreen(Defense):
     def edge_filter(self, task: Task) -> PairTest:
         """By the clean graph's embedding, which the attack will then move."""
         graph = task.graphs[0]
-        views = self._screened(graph, task)[1].views.cpu().numpy()
 
         def passes(u: np.ndarray, v: np.ndarray) -> np.ndarray:
+            views = self._screened(graph, task)[1].views.cpu().numpy()
             bonus = TRIANGLE_BONUS * (overlap(graph.adjacency, u, v) > 0)
             return np.einsum("ij,ij->i", views[u], views[v]) + bonus > self._cut()
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from lfr.core.graph import Graph
 from lfr.core.settings import Auto, Count
-from lfr.defenses.base import Defense, Relaxation, relaxed
+from lfr.defenses.base import Defense, Relaxation, Traits, relaxed
 from lfr.models.layers import Features
 from lfr.models.propagation import Adjacency, Propagation, RowSubsetOperator, inverse_sqrt
 from lfr.numerics.dense import DenseMatrix, matmul
@@ -166,7 +166,7 @@ class SVD(Defense):
     rank: Count | Auto = "auto"
 
     grid: ClassVar[dict[str, Any]] = {"rank": (10, 15, 50, 100, 200)}
-    stackable = True
+    traits = Traits(stackable=True)
     problems = ("node", "link")  # one truncation would span a whole collection
 
     def memory(self, graph: Graph, targeted: bool) -> float:

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from lfr.attacks import Attack, Precomputed, TargetedAttack
-from lfr.attacks.base import RatedAttack, SurrogateAttack
+from lfr.attacks import Precomputed
+from lfr.attacks.base import Adversary
 from lfr.core.graph import Graph, Split
 from lfr.core.protocol import Protocol
 from lfr.core.settings import Settings
 from lfr.data import Dataset
 from lfr.defenses import Defense
+from lfr.defenses.tuning import evaded_candidate
 from lfr.experiment import corrections
 from lfr.experiment.schema import CHOICES, DIVIDING, GROUPS, Options, component, validated
 from lfr.experiment.sources import source_hash
@@ -53,7 +54,7 @@ def _instance(problem: Problem, dataset: Dataset, graph: Graph, seed: int) -> Pr
     return problem.instantiate(graph, seed, functools.partial(dataset.divide, graph, seed))
 
 
-def _mode_as_run(attack: Attack, stated: Any) -> dict[str, Any]:
+def _mode_as_run(attack: Adversary, stated: Any) -> dict[str, Any]:
     """Reports go by `attack.mode`, but a plug-in may decide by overriding `evasion`."""
     if attack.evasion == (stated == "evasion"):
         return {}
@@ -73,7 +74,7 @@ class Cell:
     options: Options
     dataset: Dataset
     backbone: Backbone
-    attack: Attack
+    attack: Adversary
     defense: Defense
     protocol: Protocol
     #: False gives the keys of the first release, which knew nothing of a plug-in's code.
@@ -125,7 +126,7 @@ class Cell:
 
     @property
     def targeted(self) -> bool:
-        return isinstance(self.attack, TargetedAttack)
+        return self.attack.target_count > 0
 
     @property
     def kind(self) -> str:
@@ -140,7 +141,7 @@ class Cell:
         words = [*self.names.values(), f"seed {self.options.seed}"]
         words += [f"split {self.options.split_seed}"] * (self.options.split_seed != 0)
         if "attack" in self.names:
-            words += [f"rate {self.attack.rate:g}"] if isinstance(self.attack, RatedAttack) else []
+            words += [f"rate {self.attack.rate:g}"] if hasattr(self.attack, "rate") else []
             words += ["evasion"] * self.attack.evasion
         return " ".join(words if self.kind == "rows" else [self.options.measure, *words])
 
@@ -152,11 +153,14 @@ class Cell:
     @cached_property
     def evaded(self) -> Defense | None:
         """The defense whose filter the attack's insertions must pass."""
-        evade = self.attack.evade if isinstance(self.attack, SurrogateAttack) else "none"
-        if evade == "none" or not self.defense.has_edge_filter():
-            return None
-        candidates = self.defense.candidates()
-        return candidates[-1 if evade == "strictest" else len(candidates) // 2]
+        candidate = evaded_candidate(self.defense, self.attack.filter_to_evade())
+        if (
+            candidate
+            and not self.refusal
+            and candidate.edge_filter(self.instance.task(self.backbone))
+        ):
+            return candidate
+        return None
 
     @property
     def victim(self) -> Defense | None:
@@ -164,7 +168,7 @@ class Cell:
 
     def _switches(self, defense: Defense) -> dict[str, Any]:
         """The protocol's switches that can change a training under this defense."""
-        read = ["scored", "decayed", *defense.switches]
+        read = ["scored", "decayed", *defense.traits.switches]
         read += ["warm_start", "target_pool"] if self.targeted else []
         return {name: getattr(self.protocol, name) for name in read}
 

@@ -1,25 +1,18 @@
 """A cell's accuracy, as a row."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
 
+from lfr.defenses.memory import fitting
 from lfr.experiment.cell import Cell
 from lfr.experiment.exports import export_global, export_targets
-from lfr.experiment.poisoning import kept_flips, threat_of
+from lfr.experiment.poisoning import assessed
 from lfr.experiment.store import Row, Store
-from lfr.experiment.victims import stack_size, victim_of
-from lfr.experiment.worst_case import worst_member
-from lfr.robustness import assess
-from lfr.robustness.suite import Suite
+from lfr.experiment.victims import victim_of
 from lfr.runtime.resources import require_memory
-
-__all__ = ["evaluate", "fitted", "stack_size"]
-
-log = logging.getLogger(__name__)
 
 _OF_A_TARGET = ("node", "degree", "flips", "feature_flips", "margin", "correct")
 
@@ -37,27 +30,24 @@ def _edge_summary(counts: Sequence[dict[str, Any]]) -> Row:
 
 def fitted(cell: Cell, device: torch.device) -> Cell:
     """The cell itself, or one that tunes over fewer candidates, with a key of its own."""
-    defense = cell.defense.fitting(cell.graph, device, targeted=cell.targeted)
+    defense = fitting(cell.defense, cell.graph, device, targeted=cell.targeted)
     return cell if defense is cell.defense else replace(cell, defense=defense)
 
 
 def evaluate(cell: Cell, store: Store, device: torch.device, workers: int = 1) -> Row:
     """`workers` share this machine's GPUs."""
-    cell.defense.check(cell.graph, device)
     if (smaller := fitted(cell, device)) is not cell:
         row, count = evaluate(smaller, store, device, workers), smaller.defense.first_candidates
         store.drop_progress(smaller.key)
         note = f"tuned over the first {count} candidate(s) only: the others need more memory"
-        note += f" ({cell.defense.cheaper()})" if cell.defense.cheaper() else ""
+        if cheaper := cell.defense.traits.cheaper:
+            note += f" ({cheaper})"
         row["reason"] = "; ".join(filter(None, [note, row["reason"]]))
         return row | smaller.header() | {"key": cell.key, "candidates": count}
-    victim, threat = victim_of(cell, store, device, workers), threat_of(cell, store, device)
+    victim = victim_of(cell, store, device, workers)
     what = f"{type(cell.backbone).__name__} under {type(cell.defense).__name__}"
     require_memory(victim.memory_needed(), device, f"{what} on {cell.graph.num_nodes} nodes")
-    if isinstance(cell.attack, Suite):
-        result, row = worst_member(cell, cell.attack, victim, store, device)
-    else:
-        result, row = assess(victim, cell.attack, threat, kept_flips(cell, store)), {}
+    result, row = assessed(cell, victim, store)
     attacked, spectrum = result.attacked, victim.task.spectra.seconds
     row |= {
         "accuracy": result.accuracy,

@@ -8,6 +8,7 @@ import torch
 from lfr.core.errors import InputError
 from lfr.core.graph import Flips, Graph
 from lfr.defenses import LFR, ProGNN
+from lfr.defenses.memory import fitting
 from lfr.defenses.prognn import ProGNNRun
 from lfr.experiment.cell import Cell
 from lfr.experiment.poisoning import poisoning
@@ -48,7 +49,7 @@ def epoch_time(cell: Cell, store: Store, device: torch.device) -> Row:
     """One epoch of Pro-GNN, whose decomposition takes nearly all of it, whatever the backbone."""
     if not isinstance(cell.defense, ProGNN):
         raise InputError("measure=epoch_time needs defense=prognn.")
-    cell.defense.check(cell.graph, device)
+    fitting(cell.defense, cell.graph, device)
     run = ProGNNRun(cell.defense, Task.of([cell.graph], cell.split, GCN(), device=device))
     started = time.perf_counter()
     run.epoch(0)

@@ -1,31 +1,64 @@
-"""A cell's attack: its targets and flips, computed once for all cells that share them."""
+"""A cell's attack. Its flips are computed once for all the cells that share them."""
 
+from dataclasses import replace
 from functools import partial
 
 import torch
 
+from lfr.attacks import Attack
+from lfr.core.errors import InputError, Skipped
+from lfr.core.protocol import Protocol
+from lfr.defenses.memory import fitting
 from lfr.experiment.cell import Cell
-from lfr.experiment.store import Store, key_of
-from lfr.experiment.victims import clean_task, victim_of
-from lfr.robustness import Attacked, Threat
-from lfr.robustness.assessment import Keep, find_flips
+from lfr.experiment.store import Row, Store, key_of
+from lfr.experiment.victims import victim_of
+from lfr.robustness import Assessment, DefendedVictim
+from lfr.robustness.assessment import find_flips, score_flips
+from lfr.robustness.suite import Findings, Member, Suite, worst
+from lfr.threats import Attacked, Mode
 
-Poisoning = Attacked
 
-
-def threat_of(cell: Cell, store: Store, device: torch.device) -> Threat:
-    options, evaded = cell.options, cell.evaded
-    return Threat(
-        insertable=lambda: evaded.edge_filter(clean_task(cell, store, device)) if evaded else None,
-        seed=options.split_seed,
-        checkpoint=store.checkpoint(key_of(cell.attack_identity), options.checkpoint_seconds),
+def poisoning(
+    cell: Cell, store: Store, device: torch.device, victim: DefendedVictim | None = None
+) -> Attacked:
+    if not isinstance(cell.attack, Attack):
+        raise InputError("The suite is many attacks. Name one, or use measure=accuracy.")
+    return find_flips(
+        victim or victim_of(cell, store, device),
+        cell.attack,
+        seed=cell.options.split_seed,
+        keep=partial(store.arrays, "attacks", cell.attack_identity),
+        checkpoint=store.checkpoint(key_of(cell.attack_identity), cell.options.checkpoint_seconds),
     )
 
 
-def kept_flips(cell: Cell, store: Store) -> Keep:
-    return partial(store.arrays, "attacks", cell.attack_identity)
+def _worst_member(
+    cell: Cell, suite: Suite, victim: DefendedVictim, store: Store
+) -> tuple[Assessment, Row]:
+    """Each member's flips are stored as those of its own cell would be."""
+    checkpoint, device = victim.task.checkpoint, victim.device
+
+    def flips_of(member: Member) -> Attacked:
+        # One training's progress must not be taken for that of the next member.
+        victim.keep_progress_in(checkpoint.child(member.name))
+        own = replace(cell, attack=member.attack)
+        if not member.source:
+            return poisoning(own, store, device, victim)
+        source = fitting(member.source, cell.graph, device)
+        own = replace(own, backbone=member.backbone, defense=source, protocol=Protocol())
+        return poisoning(own, store, device)
+
+    mode: Mode = "evasion" if suite.evasion else "poisoning"
+    findings = Findings(victim, suite.members(victim), mode, flips_of)
+    if not (lowest := worst(findings.assessments, suite.rate)):
+        raise Skipped(findings.records[0]["reason"])
+    result = replace(findings.assessments[lowest], notes=findings.signs(suite.rate))
+    return result, {"worst_attack": lowest.name, "members": findings.records}
 
 
-def poisoning(cell: Cell, store: Store, device: torch.device) -> Poisoning:
-    victim, threat = victim_of(cell, store, device), threat_of(cell, store, device)
-    return find_flips(victim, cell.attack, threat, kept_flips(cell, store))
+def assessed(cell: Cell, victim: DefendedVictim, store: Store) -> tuple[Assessment, Row]:
+    """The result of the cell's attack or suite, and what else its row says of that."""
+    if isinstance(cell.attack, Suite):
+        return _worst_member(cell, cell.attack, victim, store)
+    assert isinstance(cell.attack, Attack)
+    return score_flips(victim, cell.attack, poisoning(cell, store, victim.device, victim)), {}

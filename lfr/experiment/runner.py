@@ -16,6 +16,7 @@ from filelock import Timeout
 
 import lfr
 from lfr.core.errors import InputError, Skipped
+from lfr.defenses.tuning import candidates
 from lfr.experiment import measurements
 from lfr.experiment.cell import Cell
 from lfr.experiment.evaluation import evaluate, fitted
@@ -134,7 +135,7 @@ class Runner:
             here = fitted(cell, select_device(cell.options.device, self.worker))
         except Skipped:
             return True
-        return bool(len(here.defense.candidates()) <= row["candidates"])
+        return bool(len(candidates(here.defense)) <= row["candidates"])
 
     def _run(self, cell: Cell, *, wait: bool) -> Row:
         store = cell.store(self.since)

@@ -17,7 +17,7 @@ from pydantic import (
     field_validator,
 )
 
-from lfr.attacks import Attack
+from lfr.attacks.base import Adversary
 from lfr.core.configs import CONF, unknown_key
 from lfr.core.errors import InputError
 from lfr.core.protocol import Protocol
@@ -31,7 +31,7 @@ from lfr.runtime.resources import DEVICE_PATTERN
 GROUPS: dict[str, type[Settings]] = {
     "dataset": Dataset,
     "backbone": Backbone,
-    "attack": Attack,
+    "attack": Adversary,
     "defense": Defense,
     "protocol": Protocol,
 }

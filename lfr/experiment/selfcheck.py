@@ -39,7 +39,6 @@ from lfr.defenses import (
     NoDefense,
     ProGNN,
 )
-from lfr.experiment.victims import differentiable
 from lfr.models import (
     APPNP,
     GAT,
@@ -60,7 +59,7 @@ from lfr.numerics.dense import matmul
 from lfr.numerics.rows import Rows
 from lfr.numerics.sparse import SparseMatrix
 from lfr.problems.node import NodeInstance
-from lfr.robustness import DefendedVictim, Threat
+from lfr.robustness import DefendedVictim
 from lfr.robustness.assessment import find_flips
 from lfr.runtime.progress import bar
 from lfr.runtime.randomness import generator
@@ -159,6 +158,9 @@ class _Cases:
         options = {"device": device, "protocol": last, "spectra": Spectra(device)}
         return Task.of([self.graph], self.split, settings, **options)
 
+    def victim(self, defense: Defense, device: torch.device) -> DefendedVictim:
+        return DefendedVictim(NodeInstance(self.graph, self.split), defense, self.task(device))
+
     def sparse_product(self, width: int, device: torch.device, plain: bool) -> Tensor:
         matrix = SparseMatrix(normalize(self.graph.adjacency, 1), device)
         values, h = matrix.values.requires_grad_(), _noise(device, 1, NODES, width).requires_grad_()
@@ -225,7 +227,7 @@ class _Cases:
     def edge_gradient(self, defense: Defense, device: torch.device, plain: bool) -> Tensor:
         edges = self.graph.edge_index().to(device)
         weights = torch.ones(edges.shape[1], device=device, requires_grad=True)
-        return _with_gradient(differentiable(defense, self.task(device))(edges, weights), weights)
+        return _with_gradient(self.victim(defense, device).relaxed()(edges, weights), weights)
 
     def nettack(self, device: torch.device, plain: bool) -> Tensor:
         attack = Nettack(budget=3).attacker(
@@ -235,10 +237,9 @@ class _Cases:
 
     def attack(self, method: GlobalAttack, device: torch.device, plain: bool) -> Tensor:
         """The loss that the flips cause: a near tie may change a flip, and hardly the harm."""
-        victim = DefendedVictim(self.graph, self.split, NoDefense(), self.task(device))
-        (flips,) = find_flips(victim, method, Threat()).flips
+        (flips,) = find_flips(self.victim(NoDefense(), device), method).flips
         edges = self.graph.flip(flips).edge_index()
-        logits = differentiable(NoDefense(), self.task(CPU))(edges, torch.ones(edges.shape[1]))
+        logits = self.victim(NoDefense(), CPU).relaxed()(edges, torch.ones(edges.shape[1]))
         return torch.nn.functional.cross_entropy(logits, torch.as_tensor(self.graph.labels))
 
     def all(self, *, on_gpu: bool) -> Iterator[tuple[str, Compute, float]]:
@@ -254,7 +255,7 @@ class _Cases:
             models[f"defense {name}"] = GCN, defense
         for name, (kind, defense) in models.items():
             yield name, partial(self.training, kind, defense, False), TRAINED
-            if kind.stackable and defense.stackable:
+            if kind.stackable and defense.traits.stackable:
                 yield f"{name}, stacked", partial(self.training, kind, defense, True), TRAINED
         for solver in ("dense", "filtered", "merged", "update"):
             yield f"spectrum, {solver}", partial(self.spectrum, solver), ITERATED

@@ -5,15 +5,14 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from lfr.attacks.base import RelaxedModel
-from lfr.core.graph import Split
 from lfr.defenses import Defense
+from lfr.defenses.tuning import candidates, tune
 from lfr.experiment.cell import Cell
 from lfr.experiment.store import Store, key_of
 from lfr.robustness import DefendedVictim
 from lfr.runtime.resources import free_memory
 from lfr.spectrum.source import Spectra
-from lfr.training import Fit, Task
+from lfr.training import Task
 
 
 def clean_task(cell: Cell, store: Store, device: torch.device) -> Task:
@@ -28,9 +27,9 @@ def clean_task(cell: Cell, store: Store, device: torch.device) -> Task:
 
 def settled(defense: Defense, cell: Cell, store: Store, task: Task) -> Defense:
     """With each `auto` chosen on the clean graph. Many attacks meet this victim, so it is kept."""
-    candidates = defense.candidates()
-    if len(candidates) == 1:
-        return candidates[0]
+    options = candidates(defense)
+    if len(options) == 1:
+        return options[0]
     identity = {"tuning": cell.victim_identity(defense)}
     identity["data"] = [cell.graph.digest, cell.split.digest]
     task = replace(
@@ -39,14 +38,14 @@ def settled(defense: Defense, cell: Cell, store: Store, task: Task) -> Defense:
     stored = store.arrays(
         "attacks",
         identity,
-        lambda: {"candidate": np.array(candidates.index(defense.tune(task)[0]))},
+        lambda: {"candidate": np.array(options.index(tune(defense, task)[0]))},
     )
-    return candidates[int(stored["candidate"])]
+    return options[int(stored["candidate"])]
 
 
 def stack_size(cell: Cell, device: torch.device, workers: int = 1) -> int:
     """How many targets train as one model. On a CPU, one at a time is the fastest."""
-    if cell.protocol.warm_start or not (cell.defense.stackable and cell.backbone.stackable):
+    if cell.protocol.warm_start or not (cell.defense.traits.stackable and cell.backbone.stackable):
         return 1
     if cell.options.stack != "auto":
         return cell.options.stack
@@ -55,7 +54,7 @@ def stack_size(cell: Cell, device: torch.device, workers: int = 1) -> int:
     graph, backbone = cell.graph, cell.backbone
     activations = 12 * backbone.layers * backbone.hidden * (graph.num_nodes + graph.num_features)
     floats = activations + 8 * graph.features.nnz + 40 * graph.num_edges
-    needed = 4 * floats + cell.defense.candidates()[-1].memory(graph, True) / 4  # a basis, twice
+    needed = 4 * floats + candidates(cell.defense)[-1].memory(graph, True) / 4  # a basis, twice
     return max(1, int(free_memory(device, workers) / 2 / needed))
 
 
@@ -63,25 +62,9 @@ def victim_of(cell: Cell, store: Store, device: torch.device, workers: int = 1) 
     task = clean_task(cell, store, device)
     checkpoint = store.checkpoint(cell.key, cell.options.checkpoint_seconds)
     return DefendedVictim(
-        cell.graph,
-        cell.split,
+        cell.instance,
         cell.defense,
         replace(task, checkpoint=checkpoint),
         settle=lambda defense: settled(defense, cell, store, task),
         stack=lambda defense: stack_size(replace(cell, defense=defense), device, workers),
-        problem=cell.instance,
     )
-
-
-def _on_its_own(defense: Defense, task: Task) -> DefendedVictim:
-    split = Split(task.train, task.val, np.zeros(0, np.int64))
-    return DefendedVictim(task.graphs[0], split, defense, task)
-
-
-def trained_victim(defense: Defense, task: Task) -> tuple[Defense, Fit]:
-    return _on_its_own(defense, task).trained
-
-
-def differentiable(defense: Defense, task: Task) -> RelaxedModel:
-    """The defended model, trained on the task's graph, as a function of edge weights."""
-    return _on_its_own(defense, task).relaxed()

@@ -47,6 +47,8 @@ class AggregatingNetwork(Network, ABC):
         """Once for each operator. None if the operator is to be used in its place."""
         if propagate.replaces_aggregation:
             return None
+        if any(True for _ in propagate.parameters()):  # its graph changes as it trains
+            return self.prepare(_graph_of(propagate, self))
         known = _prepared.setdefault(propagate, {})
         if type(self) not in known:
             known[type(self)] = self.prepare(_graph_of(propagate, self))

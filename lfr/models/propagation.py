@@ -192,10 +192,6 @@ class SparsePropagation(Propagation):
         self._normalized = normalized
         self._plain = normalized and bool(np.isin(self._raw.data, (0, 1)).all())
 
-    def edge_index(self) -> Tensor | None:
-        """The graph in PyG's form, unless this operator weighs its edges in some other way."""
-        return self._edges[0] if self._plain else None
-
     def weighted_edges(self) -> WeightedEdges | None:
         return self._edges if self._normalized else None
 

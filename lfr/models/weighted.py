@@ -77,11 +77,13 @@ class WeightedGraph:
         values = self.matrix.values * factors
         return WeightedGraph(self.entries, self.matrix.with_values(values, symmetric=True))
 
-    def where(self, test: PairTest) -> "WeightedGraph":
+    def where(self, test: PairTest | None) -> "WeightedGraph":
+        if test is None:
+            return self
         passes = test(row_indices(self.entries), self.entries.indices)
         return self.scaled(torch.as_tensor(passes).to(self.matrix.values))
 
-    def adjacency(self) -> Adjacency:
+    def adjacency(self) -> SparseAdjacency:
         return SparseAdjacency(self.matrix, 1)
 
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
@@ -10,7 +10,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from lfr.core.graph import Graph, Split
+from lfr.core.graph import Graph, PairTest, Split
 from lfr.core.metrics import Metric, check_classes, score
 from lfr.core.settings import Auto, Settings
 from lfr.models.base import Backbone
@@ -23,9 +23,18 @@ Part = Literal["train", "val", "test"]
 class ProblemInstance(ABC):
     """An item is what gets a prediction: a node, a pair of nodes or a graph."""
 
-    graph: Graph  # all that a model, a defense or an attacker may see of the edges
+    graph: Graph  # all that an attacker, and at the test a model, may see of the edges
     split: Split
     metric: Metric = "accuracy"
+    #: Where nodes or edges have types: the pairs that an edge could join.
+    joinable: PairTest | None = field(default=None, kw_only=True)
+
+    def graph_for(self, part: Part) -> Graph:
+        """What a model reads in training, in validation and in the test. All have the same nodes.
+
+        An inductive problem takes the edges and the features of the later nodes out of the first.
+        """
+        return self.graph
 
     @property
     def attacked_metric(self) -> Metric:
@@ -37,10 +46,12 @@ class ProblemInstance(ABC):
         """[P, 2], the smaller node first: the pairs that no attack may flip."""
         return np.zeros((0, 2), np.int64)
 
-    def is_held_out(self, u: np.ndarray, v: np.ndarray) -> np.ndarray:
+    def may_insert(self, u: np.ndarray, v: np.ndarray) -> np.ndarray:
+        """For each pair: whether it is joinable, and an edge there would give no answer away."""
         size = self.graph.num_nodes
         codes = np.minimum(u, v).astype(np.int64) * size + np.maximum(u, v)
-        return np.isin(codes, self.held_out @ [size, 1], kind="sort")
+        allowed = ~np.isin(codes, self.held_out @ [size, 1], kind="sort")
+        return allowed & self.joinable(u, v) if self.joinable else allowed
 
     @abstractmethod
     def task(self, backbone: Backbone, **options: Any) -> Task:

@@ -15,7 +15,11 @@ from lfr.training import Task
 
 class NodeInstance(ProblemInstance):
     def task(self, backbone: Backbone, **options: Any) -> Task:
-        return Task.of([self.graph], self.split, backbone, metric=self.metric, **options)
+        training, validation = self.graph_for("train"), self.graph_for("val")
+        if validation is not training:
+            known = np.concatenate([self.split.train, self.split.val])
+            options["validation_graph"] = validation.with_labels_of(known)
+        return Task.of([training], self.split, backbone, metric=self.metric, **options)
 
     def logits(self, outputs: Tensor, part: Part = "test") -> Tensor:
         return outputs[getattr(self.split, part)]

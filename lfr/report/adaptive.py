@@ -6,6 +6,7 @@ from operator import itemgetter
 
 import yaml
 
+from lfr.defenses import Defense
 from lfr.experiment.schema import CONF
 from lfr.report import paper
 from lfr.report.metrics import ACCURACY, in_words
@@ -60,7 +61,9 @@ def _evades(variant: Variant) -> bool:
 def _owed(own: Sequence[Variant], rivals: Sequence[Variant]) -> set[str]:
     """The experiment's attacks that a rival has met, and that apply to this defense."""
     kinds = filter(None, (variant.built_in("defense") for variant in own))
-    filters = any(map(_evades, own)) or any(kind.has_edge_filter() for kind in kinds)
+    filters = any(map(_evades, own)) or any(
+        kind.edge_filter is not Defense.edge_filter for kind in kinds
+    )
     return {
         _style(rival)
         for rival in rivals

@@ -1,8 +1,7 @@
 """Attacking a model and scoring it, with no Hydra and no store. The sweep and the API share it."""
 
-from lfr.robustness.assessment import Assessment, Attacked, assess
+from lfr.robustness.assessment import Assessment, assess
 from lfr.robustness.defended import DefendedVictim
-from lfr.robustness.threat import Threat
 from lfr.robustness.victim import Prediction, Victim
 
-__all__ = ["Assessment", "Attacked", "DefendedVictim", "Prediction", "Threat", "Victim", "assess"]
+__all__ = ["Assessment", "DefendedVictim", "Prediction", "Victim", "assess"]

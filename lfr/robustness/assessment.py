@@ -1,55 +1,26 @@
-"""The one way to a number: run an attack, check its budget, and score the real model."""
+"""The one way to a number: run an attack, check it against its threat, score the real model."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lfr.attacks import Attack, AttackContext, GlobalAttack, TargetedAttack
+from lfr.attacks import Attack, AttackContext
 from lfr.core.errors import InputError
-from lfr.core.graph import Flips, Graph
 from lfr.core.metrics import Metric, check_classes, score
-from lfr.robustness.threat import Threat, check_budget, check_held_out, check_insertions
 from lfr.robustness.victim import TargetOutcome, Victim, edge_counts
 from lfr.runtime.cache import Arrays
-from lfr.runtime.progress import bar
+from lfr.runtime.progress import Checkpoint
 from lfr.runtime.resources import require_memory
+from lfr.threats import Attacked, Mode, Perturbation
 
 #: Given how to compute an attack's arrays, returns them, perhaps from an earlier time.
 Keep = Callable[[Callable[[], Arrays]], Arrays]
-
-
-def _afresh(compute: Callable[[], Arrays]) -> Arrays:
-    return compute()
-
-
-@dataclass(frozen=True)
-class Attacked:
-    flips: list[Flips]  # one for each target, or one in all
-    targets: list[int]  # empty for a global attack
-    seconds: float  # what it took when it was computed
-
-    def as_arrays(self) -> Arrays:
-        switched = [np.insert(f.features, 0, index, axis=1) for index, f in enumerate(self.flips)]
-        features = {"features": np.concatenate(switched)} if any(map(len, switched)) else {}
-        return features | {
-            "pairs": np.concatenate([flips.pairs for flips in self.flips]).astype(np.int32),
-            "counts": np.array([len(flips.pairs) for flips in self.flips]),
-            "targets": np.array(self.targets, np.int64),
-            "seconds": np.array(self.seconds),
-        }
-
-    @classmethod
-    def from_arrays(cls, arrays: Arrays) -> Self:
-        parts = np.split(arrays["pairs"], np.cumsum(arrays["counts"])[:-1])
-        switched = arrays.get("features", np.zeros((0, 3), np.int64))  # whose, node, feature
-        flips = [Flips(part, switched[switched[:, 0] == i, 1:]) for i, part in enumerate(parts)]
-        return cls(flips, arrays["targets"].tolist(), float(arrays["seconds"]))
 
 
 @dataclass(frozen=True)
@@ -66,121 +37,99 @@ class Assessment:
     outcomes: list[TargetOutcome] = field(default_factory=list)
 
 
-def _context(victim: Victim, attack: Attack, threat: Threat) -> AttackContext:
-    context = AttackContext(
-        victim.problem,
-        threat.seed,
-        victim.device,
-        threat.checkpoint,
-        threat.insertable(),
-    )
+def _context(victim: Victim, attack: Attack, seed: int, checkpoint: Checkpoint) -> AttackContext:
+    context = AttackContext(victim.problem, seed, victim.device, checkpoint)
     known = victim.undefended() if attack.victim == "undefended" else victim
     what = f"{type(attack).__name__} on {victim.graph.num_nodes} nodes"
     require_memory(attack.memory_needed(context, known.memory_needed()), victim.device, what)
-    if not attack.victim:
-        return context
-    return replace(
-        context,
-        victim=known.relaxed() if attack.needs_gradient else None,
-        predict=lambda flips: known.predict(flips).logits,
-        unrolled=known.unrolled,
-        defense=known.settled_defense(),
-        tuning_candidates=known.tuning_candidates(),
-    )
+    if attack.victim and attack.needs_gradient:
+        known.relaxed()  # which trains it, or says at once why it cannot be followed
+    evaded = victim.edge_filter(attack.filter_to_evade())
+    return replace(context, evaded=evaded, known=known if attack.victim else None)
 
 
-def _check(attack: Attack, victim: Victim, attacked: Attacked) -> Attacked:
+def _checked(attack: Attack, victim: Victim, attacked: Attacked) -> Attacked:
+    name = type(attack).__name__
     for flips, target in zip_longest(attacked.flips, attacked.targets):
-        check_budget(attack, victim.graph, flips, target)
-        check_held_out(attack, victim.problem, flips)
+        if not isinstance(flips, Perturbation):
+            raise InputError(f"{name} returned a {type(flips).__name__}. Return Flips.of(pairs).")
+        if broken := attack.threat_model(victim.problem, target).violation(flips, victim.graph):
+            raise InputError(f"{name} {broken}. Correct it.")
     return attacked
 
 
-def find_flips(victim: Victim, attack: Attack, threat: Threat, keep: Keep = _afresh) -> Attacked:
-    """The attack's flips, within its budget."""
+def find_flips(
+    victim: Victim,
+    attack: Attack,
+    *,
+    seed: int = 0,
+    targets: Sequence[int] = (),
+    keep: Keep = lambda compute: compute(),
+    checkpoint: Checkpoint | None = None,
+) -> Attacked:
+    """The attack's flips, within its threat model. Without `targets`, the victim chooses them."""
 
     def compute() -> Arrays:
-        context, started = _context(victim, attack, threat), time.perf_counter()
-        if isinstance(attack, TargetedAttack):
-            targets = list(threat.targets or victim.choose_targets(attack.targets, threat.seed))
-            attacker = attack.attacker(context)
-            flips = [attacker(target) for target in bar(targets, "attacking targets")]
-        elif isinstance(attack, GlobalAttack):
-            targets, flips = [], [attack.perturb(context)]
-        else:
-            raise InputError("An attack must subclass GlobalAttack or TargetedAttack.")
-        attacked = _check(attack, victim, Attacked(flips, targets, time.perf_counter() - started))
-        for own in flips:
-            check_insertions(attack, context, own)
-        return attacked.as_arrays()
+        context = _context(victim, attack, seed, checkpoint or Checkpoint())
+        started, nodes = time.perf_counter(), [*targets]
+        if attack.target_count and not nodes:
+            nodes = victim.choose_targets(attack.target_count, seed)
+        attacked = Attacked(attack.run(context, nodes), nodes, time.perf_counter() - started)
+        return _checked(attack, victim, attacked).as_arrays()
 
-    # Once more, for flips that were kept before anything checked them.
-    return _check(attack, victim, Attacked.from_arrays(keep(compute)))
+    return _checked(attack, victim, Attacked.from_arrays(keep(compute)))
 
 
-def _shortfalls(attack: Attack, graph: Graph, attacked: Attacked) -> list[str]:
+def _shortfalls(attack: Attack, victim: Victim, attacked: Attacked) -> list[str]:
     """Where the attack could not do all that its settings ask."""
-    notes = []
-    if isinstance(attack, TargetedAttack):
-        targets = attacked.targets
-        if len(targets) < attack.targets:
-            notes.append(f"only {len(targets)} correct test nodes for {attack.targets} targets")
-        if isolated := int((graph.degrees[targets] == 0).sum()):
-            notes.append(f"{isolated} target(s) of degree 0")
-        made = zip(targets, attacked.flips, strict=True)
-        if short := sum(len(flips) < attack.budget_for(graph, node) for node, flips in made):
-            notes.append(f"no allowed flip left for {short} target(s)")
-    elif graph.batch is not None and attack.victim:
-        pass  # It leaves the training graphs alone, and any test graph that is wrong already.
-    elif isinstance(attack, GlobalAttack) and len(attacked.flips[0]) < (attack.budget(graph) or 0):
-        notes.append(f"only {len(attacked.flips[0])} of {attack.budget(graph)} flips were made")
+    notes, graph, targets = [], victim.graph, attacked.targets
+    made = [
+        (len(flips), attack.threat_model(victim.problem, target).budget or 0)
+        for flips, target in zip_longest(attacked.flips, targets)
+    ]
+    if len(targets) < attack.target_count:
+        notes.append(f"only {len(targets)} correct test nodes for {attack.target_count} targets")
+    if isolated := int((graph.degrees[targets] == 0).sum()):
+        notes.append(f"{isolated} target(s) of degree 0")
+    short = sum(count < budget for count, budget in made)
+    if short and targets:
+        notes.append(f"no allowed flip left for {short} target(s)")
+    # On a collection, an attack on a model leaves the training graphs and the lost ones alone.
+    elif short and (graph.batch is None or not attack.victim):
+        notes.append(f"only {made[0][0]} of {made[0][1]} flips were made")
     return notes
 
 
-def assess(
-    victim: Victim, attack: Attack, threat: Threat | None = None, keep: Keep = _afresh
+def score_flips(
+    victim: Victim, attack: Attack, attacked: Attacked, mode: Mode | None = None
 ) -> Assessment:
-    """Run `attack`, check its budget, and score the real victim on the real, discrete graph.
-
-    Raises `InputError` if the attack breaks its budget, and `Skipped` if it cannot meet this
-    victim, as an adaptive attack cannot without a relaxation.
-    """
-    threat = threat or Threat()
-    return score_flips(victim, attack, threat, find_flips(victim, attack, threat, keep))
-
-
-def score_flips(victim: Victim, attack: Attack, threat: Threat, attacked: Attacked) -> Assessment:
-    """`attacked` comes from `find_flips`, perhaps for another victim on the same graph."""
-    evasion = attack.evasion if threat.evasion is None else threat.evasion
-    notes, started = _shortfalls(attack, victim.graph, attacked), time.perf_counter()
-    metric = victim.problem.metric
+    """`attacked` may have been found on another victim. `mode` replaces the attack's own."""
+    evasion = (mode or attack.threat_model(victim.problem).mode) == "evasion"
+    notes, started = _shortfalls(attack, victim, attacked), time.perf_counter()
+    metric, outcomes = victim.problem.metric, list[TargetOutcome]()
     if attacked.targets:
         outcomes, chosen = victim.on_targets(attacked.targets, attacked.flips, evasion=evasion)
         logits = torch.tensor([outcome["logits"] for outcome in outcomes])
         labels = victim.graph.labels[attacked.targets]
         check_classes(metric, labels, "targets'")
-        return Assessment(
-            attacked,
-            metric,
-            float(score(metric, logits, torch.as_tensor(labels))),
-            float(np.mean([outcome["val_accuracy"] for outcome in outcomes])),
-            logits,
-            chosen,
-            outcomes,
-            notes,
-            time.perf_counter() - started,
-            outcomes,
-        )
-    (flips,) = attacked.flips
-    prediction = victim.predict(flips) if evasion else victim.refit(flips)
+        figure, counts = float(score(metric, logits, torch.as_tensor(labels))), outcomes
+        validation = float(np.mean([outcome["val_accuracy"] for outcome in outcomes]))
+    else:
+        (flips,) = attacked.flips
+        prediction = victim.predict(flips) if evasion else victim.refit(flips)
+        logits, chosen, validation = prediction.logits, prediction.chosen, prediction.val_accuracy
+        figure, notes = victim.problem.score(logits), [*notes, *prediction.notes]
+        counts = [edge_counts(victim.graph, flips, prediction.kept_edges)]
+    seconds = time.perf_counter() - started
     return Assessment(
-        attacked,
-        metric,
-        victim.problem.score(prediction.logits),
-        prediction.val_accuracy,
-        prediction.logits,
-        prediction.chosen,
-        [edge_counts(victim.graph, flips, prediction.kept_edges)],
-        [*notes, *prediction.notes],
-        time.perf_counter() - started,
+        attacked, metric, figure, validation, logits, chosen, counts, notes, seconds, outcomes
     )
+
+
+def assess(victim: Victim, attack: Attack, **options: Any) -> Assessment:
+    """Run `attack` with the options of `find_flips`, and score the real victim on the real graph.
+
+    Raises `InputError` if the attack breaks its threat model, and `Skipped` if it cannot meet this
+    victim, as an adaptive attack cannot without a relaxation.
+    """
+    return score_flips(victim, attack, find_flips(victim, attack, **options))

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,20 +16,13 @@ from lfr.attacks.targets import margins
 from lfr.core.graph import Flips
 from lfr.core.metrics import Metric
 from lfr.defenses import Defense
+from lfr.defenses.memory import fitting
 from lfr.models import Backbone
-from lfr.robustness.assessment import Assessment, Attacked, find_flips
+from lfr.robustness.assessment import find_flips
 from lfr.robustness.defended import DefendedVictim
-from lfr.robustness.suite import (
-    Member,
-    Score,
-    record,
-    run_members,
-    weak_signs,
-    worst,
-)
-from lfr.robustness.threat import Threat
+from lfr.robustness.suite import Findings, Member, Score, worst
 from lfr.robustness.victim import Victim
-from lfr.runtime.progress import bar
+from lfr.threats import Attacked, Mode
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +55,7 @@ class Audit:
     table: pd.DataFrame = field(repr=False)
     by_class: pd.DataFrame = field(repr=False)
     fragile: pd.DataFrame = field(repr=False)
-    mode: Literal["evasion", "poisoning"]
+    mode: Mode
     notes: list[str]
     apply: Callable[[Flips], Any] = field(default=lambda flips: flips, repr=False, compare=False)
 
@@ -123,52 +116,47 @@ def _by_class(victim: Victim, outputs: dict[Any, Tensor], classes: np.ndarray) -
     return pd.concat([by_label.size().rename("nodes"), by_label.mean()], axis=1)
 
 
-def _source(victim: Victim, seed: int, backbone: Backbone, defense: Defense) -> Victim:
-    defense.check(victim.graph, victim.device)
-    task = victim.problem.task(backbone, seed=seed, device=victim.device)
-    return DefendedVictim(victim.graph, victim.split, defense, task)
-
-
 def audit(
     victim: Victim,
-    suite: Sequence[Member],
-    threat: Threat,
+    members: Sequence[Member],
+    mode: Mode,
     classes: np.ndarray,
+    *,
+    seed: int = 0,
     notes: Sequence[str] = (),
     progress: bool | None = None,
 ) -> Audit:
     """`classes` are the labels that the logits stand for."""
-    none = Flips.of()
-    clean = (victim.predict if threat.evasion else victim.refit)(none).logits
-    unattacked = Score("none", "control", 0.0, victim.problem.score(clean))
-    found, rows = {unattacked: (none, clean)}, []
-    source = functools.cache(functools.partial(_source, victim, threat.seed))
+    none, problem = Flips.of(), victim.problem
+    clean = (victim.predict if mode == "evasion" else victim.refit)(none).logits
+    unattacked = Score("none", "control", 0.0, problem.score(clean))
+
+    @functools.cache
+    def source(backbone: Backbone, defense: Defense) -> Victim:
+        task = problem.task(backbone, seed=seed, device=victim.device)
+        return DefendedVictim(problem, fitting(defense, victim.graph, victim.device), task)
 
     def flips_of(member: Member) -> Attacked:
         known = source(member.backbone, member.source) if member.source else victim
-        return find_flips(known, member.attack, threat)
+        return find_flips(known, member.attack, seed=seed)
 
-    for member, result in run_members(
-        victim, bar(suite, "attacks", show=progress), threat, flips_of
-    ):
-        about = {"budget": member.attack.budget(victim.graph), "metric": victim.problem.metric}
-        rows.append(record(member, result) | about)
-        if isinstance(result, Assessment):
-            score = Score(member.name, member.kind, member.attack.rate, result.accuracy)
-            found[score] = result.attacked.flips[0], result.logits
-    rates = sorted({member.attack.rate for member in suite})
+    findings = Findings(victim, members, mode, flips_of, progress)
+    found = {unattacked: (none, clean)}
+    found |= {s: (own.attacked.flips[0], own.logits) for s, own in findings.assessments.items()}
+    rates = sorted({member.attack.rate for member in members})
     lowest = {rate: worst(found, rate) or unattacked for rate in rates}
-    signs = [f"At {r:g}: {sign}." for r in rates if r for sign in weak_signs([*found], r)]
+    signs = [f"At {rate:g}: {sign}." for rate in rates for sign in findings.signs(rate)]
     for note in (notes := [*notes, *signs]):
         log.warning("%s", note)
+    budgets = [member.attack.budget(victim.graph) for member in members]
     return Audit(
-        victim.problem.metric,
+        problem.metric,
         unattacked.accuracy,
         {rate: score.accuracy for rate, score in lowest.items()},
         {rate: torch.as_tensor(found[score][0].pairs) for rate, score in lowest.items()},
-        pd.DataFrame(rows),
+        pd.DataFrame(findings.records).assign(budget=budgets, metric=problem.metric),
         _by_class(victim, {"clean": clean} | {r: found[s][1] for r, s in lowest.items()}, classes),
         _fragile(victim, clean, found, classes),
-        "evasion" if threat.evasion else "poisoning",
+        mode,
         notes,
     )

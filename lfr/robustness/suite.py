@@ -1,6 +1,6 @@
 """The attacks that together give a worst case, and the signs that they were too weak."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -8,22 +8,21 @@ from lfr.attacks import (
     DICE,
     GRBCD,
     PGD,
-    AttackContext,
     Collapse,
     MetaPGD,
     MettackExact,
     Probe,
     RandomFlips,
 )
-from lfr.attacks.base import Mode, RatedAttack
+from lfr.attacks.base import Adversary, Rate, RatedAttack
 from lfr.core.errors import InputError, Skipped
-from lfr.core.graph import Flips
 from lfr.core.settings import Positive
 from lfr.defenses import SVD, Defense, GNNGuard, Jaccard, NoDefense
 from lfr.models import GCN, Backbone
-from lfr.robustness.assessment import Assessment, Attacked, score_flips
-from lfr.robustness.threat import Threat
+from lfr.robustness.assessment import Assessment, score_flips
 from lfr.robustness.victim import Victim
+from lfr.runtime.progress import bar
+from lfr.threats import Attacked, Mode
 
 #: A control knows nothing, a transferred attack knows another model, an adaptive one this model.
 Kind = Literal["control", "transferred", "adaptive"]
@@ -66,6 +65,7 @@ class Score:
     kind: Kind
     rate: float
     accuracy: float
+    by_gradient: bool = True
 
 
 def _transferred(
@@ -77,14 +77,15 @@ def _transferred(
     ]
 
 
-class Suite(RatedAttack):
-    """All attacks of one mode at one rate. Its accuracy is the lowest of theirs."""
+class Suite(Adversary):
+    """All attacks of one mode at one rate. Its accuracy is the lowest of theirs.
+
+    Its `version` rises whenever its members change, as figures of two versions do not compare.
+    """
 
     mode: Mode = "evasion"
+    rate: Rate = 0.1
     effort: Positive = 1.0  # scales every member's steps
-
-    def perturb(self, context: AttackContext) -> Flips:
-        raise InputError("The suite is many attacks. Use api.evaluate, or measure=accuracy.")
 
     def _steps(self, usual: int) -> int:
         return max(1, round(self.effort * usual))
@@ -121,30 +122,37 @@ class Suite(RatedAttack):
         return [Member(name, "adaptive", attack) for name, attack in attacks.items()]
 
 
-def run_members(
-    victim: Victim,
-    members: Iterable[Member],
-    threat: Threat,
-    flips_of: Callable[[Member], Attacked],
-) -> Iterator[tuple[Member, Assessment | Skipped]]:
-    """Each member's flips, scored on the victim; or why it could not run."""
-    for member in members:
-        try:
-            yield member, score_flips(victim, member.attack, threat, flips_of(member))
-        except Skipped as reason:
-            yield member, reason
+class Findings:
+    """What some members did to one victim. A member that could not run gives its reason."""
 
+    def __init__(
+        self,
+        victim: Victim,
+        members: Iterable[Member],
+        mode: Mode,
+        flips_of: Callable[[Member], Attacked],
+        progress: bool | None = None,
+    ) -> None:
+        self._reads_edges = victim.reads_edges
+        self.records: list[dict[str, Any]] = []
+        self.assessments: dict[Score, Assessment] = {}
+        for member in bar(members, "attacks", show=progress):
+            name, kind, attack = member.name, member.kind, member.attack
+            record = {"attack": name, "kind": kind, "rate": attack.rate}
+            try:
+                result = score_flips(victim, attack, flips_of(member), mode)
+            except Skipped as reason:
+                record |= {"flips": 0, "accuracy": None, "seconds": 0.0, "reason": str(reason)}
+            else:
+                record |= {"flips": len(result.attacked.flips[0]), "accuracy": result.accuracy}
+                record |= {"seconds": result.attacked.seconds + result.seconds, "reason": ""}
+                found = Score(name, kind, attack.rate, result.accuracy, attack.needs_gradient)
+                self.assessments[found] = result
+            self.records.append(record)
 
-def record(member: Member, result: Assessment | Skipped) -> dict[str, Any]:
-    about = {"attack": member.name, "kind": member.kind, "rate": member.attack.rate}
-    if isinstance(result, Skipped):
-        return about | {"flips": 0, "accuracy": None, "seconds": 0.0, "reason": str(result)}
-    return about | {
-        "flips": len(result.attacked.flips[0]),
-        "accuracy": result.accuracy,
-        "seconds": result.attacked.seconds + result.seconds,
-        "reason": "",
-    }
+    def signs(self, rate: float) -> list[str]:
+        """No attack is too weak for a model that ignores the edges."""
+        return weak_signs([*self.assessments], rate) if self._reads_edges else []
 
 
 def worst(scores: Iterable[Score], rate: float) -> Score | None:
@@ -158,7 +166,7 @@ def _lowest(scores: Iterable[Score], rate: float, *kinds: Kind) -> float | None:
 
 
 def lacks_gradient(adaptive: Collection[str]) -> bool:
-    """Whether, of the adaptive members that ran, there is only the one that takes no gradient."""
+    """For a stored row: whether its only adaptive member is the one without a gradient."""
     return set(adaptive) == {"probe"}
 
 
@@ -173,7 +181,7 @@ def weak_signs(scores: Sequence[Score], rate: float) -> list[str]:
     smaller = worst([score for score in scores if score.rate < rate], rate)
     if adaptive is None:
         signs.append(NO_ADAPTIVE)
-    if lacks_gradient([s.name for s in scores if s.rate == rate and s.kind == "adaptive"]):
+    elif not any(s.by_gradient for s in scores if s.rate == rate and s.kind == "adaptive"):
         signs.append(NO_GRADIENT)
     if adaptive is not None and transferred is not None and transferred < adaptive - NOISE:
         signs.append(TRANSFER_WINS)
@@ -188,6 +196,8 @@ def member_of(attack: RatedAttack, rate: float) -> Member:
     """A caller's own attack, at this rate."""
     if not isinstance(attack, RatedAttack):
         raise InputError(f"{type(attack).__name__} has no rate. Give attacks such as PGD().")
-    name = type(attack).__name__.lower() + "_transferred" * (attack.victim == "undefended")
+    name = type(attack).__name__.lower()
+    if attack.victim == "undefended":
+        name += "_transferred"
     kind: Kind = "adaptive" if attack.victim == "defended" else "transferred"
     return Member(name, kind, attack.model_copy(update={"rate": rate}))

@@ -9,14 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lfr.attacks.base import RelaxedModel
+from lfr.attacks.base import Evade, RelaxedModel
 from lfr.attacks.targets import choose_targets, choose_targets_by_class, margins
 from lfr.core.errors import Skipped
-from lfr.core.graph import Flips, Graph
+from lfr.core.graph import Flips, Graph, PairTest
 from lfr.defenses import Defense
 from lfr.numerics.agreement import agree
 from lfr.problems import ProblemInstance
 from lfr.runtime.progress import bar
+from lfr.threats import Perturbation
+from lfr.training import Fit
 
 #: What happened to one target, in plain values.
 TargetOutcome = dict[str, Any]
@@ -30,6 +32,11 @@ class Prediction:
     kept_edges: np.ndarray | None = None  # a mask over the attacked graph's `edges`
     notes: tuple[str, ...] = ()
 
+    @classmethod
+    def of(cls, fit: Fit, chosen: dict[str, Any] | None = None, replica: int = 0) -> "Prediction":
+        kept = fit.kept_edges[replica] if fit.kept_edges else None
+        return cls(fit.logits[replica], fit.val_accuracy[replica], chosen or {}, kept, fit.notes)
+
 
 def on_whole_edges(relaxed: RelaxedModel, graph: Graph, device: torch.device) -> Tensor:
     edges = graph.edge_index().to(device)
@@ -37,9 +44,11 @@ def on_whole_edges(relaxed: RelaxedModel, graph: Graph, device: torch.device) ->
         return relaxed(edges, torch.ones(edges.shape[1], device=device))
 
 
-def edge_counts(clean: Graph, flips: Flips, kept: np.ndarray | None) -> dict[str, int]:
+def edge_counts(
+    clean: Graph, perturbation: Perturbation, kept: np.ndarray | None
+) -> dict[str, int]:
     """Counted here because the defense may not know which edges are the attacker's."""
-    attacked = clean.flip(flips)
+    attacked = perturbation.apply(clean)
     planted = ~clean.has_edges(attacked.edges)
     kept = np.ones(attacked.num_edges, bool) if kept is None else kept
     counts = {"edges": attacked.num_edges, "inserted": int(planted.sum())}
@@ -55,12 +64,12 @@ class Victim(ABC):
         self._relaxed: RelaxedModel | None = None
 
     @abstractmethod
-    def predict(self, flips: Flips) -> Prediction:
-        """The real model, trained on the clean graph, on the graph with these flips."""
+    def predict(self, perturbation: Perturbation) -> Prediction:
+        """The real model, trained on the clean graph, on the perturbed one."""
 
     @abstractmethod
-    def refit(self, flips: Flips) -> Prediction:
-        """The real model, trained afresh on the graph with these flips."""
+    def refit(self, perturbation: Perturbation) -> Prediction:
+        """The real model, trained afresh on the perturbed graph."""
 
     @abstractmethod
     def undefended(self) -> "Victim":
@@ -72,7 +81,7 @@ class Victim(ABC):
     def _is_real(self, relaxed: RelaxedModel, flips: Flips) -> bool:
         """Whether it gives the real model's logits on the graph with these flips."""
         real = self.predict(flips).logits if len(flips) else self.clean_logits()
-        return agree(on_whole_edges(relaxed, self.graph.flip(flips), self.device), real)
+        return agree(on_whole_edges(relaxed, flips.apply(self.graph), self.device), real)
 
     def relaxed(self) -> RelaxedModel:
         """The logits as a function of edge weights. `Skipped` unless they are the real ones."""
@@ -95,6 +104,14 @@ class Victim(ABC):
         """Among how many settings `refit` chooses, if `unrolled` tells them apart."""
         return 1
 
+    def edge_filter(self, which: Evade) -> PairTest | None:
+        """The new edges that its defense would let through."""
+        return None
+
+    @property
+    def reads_edges(self) -> bool:
+        return True
+
     def memory_needed(self) -> float:
         """Roughly the bytes that its training takes, if that is known."""
         return 0
@@ -107,8 +124,11 @@ class Victim(ABC):
         """Whether its gradient differs under `holding_reweighting`."""
         return False
 
+    def logits(self, flips: Flips) -> Tensor:
+        return self.predict(flips).logits
+
     def clean_logits(self) -> Tensor:
-        return self.predict(Flips.of()).logits
+        return self.logits(Flips.of())
 
     def choose_targets(self, count: int, seed: int) -> list[int]:
         return self._targets_by(self.clean_logits(), self.split.test, count, seed)
@@ -124,7 +144,10 @@ class Victim(ABC):
             raise Skipped("no test node in the target pool is classified correctly")
         return targets.tolist()
 
-    def outcome(self, node: int, flips: Flips, prediction: Prediction) -> TargetOutcome:
+    def outcome(
+        self, node: int, flips: Flips, prediction: Prediction, made: Flips | None = None
+    ) -> TargetOutcome:
+        """`made` are all the flips in the predicted graph, if it holds other targets' too."""
         logits, label = prediction.logits[[node]], self.graph.labels[[node]]
         return {
             "node": node,
@@ -135,11 +158,16 @@ class Victim(ABC):
             "correct": bool(logits.argmax() == label[0]),
             "logits": logits[0].tolist(),
             "val_accuracy": prediction.val_accuracy,
-            **edge_counts(self.graph, flips, prediction.kept_edges),
+            **edge_counts(self.graph, made or flips, prediction.kept_edges),
         }
 
     def on_targets(
-        self, targets: Sequence[int], flips: Sequence[Flips], *, evasion: bool
+        self,
+        targets: Sequence[int],
+        flips: Sequence[Flips],
+        *,
+        evasion: bool,
+        grouped: bool = False,
     ) -> tuple[list[TargetOutcome], dict[str, Any]]:
         """Each target's outcome on its own graph, and the settings that were chosen."""
         outcomes, chosen = [], {}

@@ -1,6 +1,8 @@
 """The one training loop."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,6 +16,7 @@ from lfr.runtime.randomness import generator
 from lfr.training import replay
 from lfr.training.fast.passes import RowSubsetPasses, passes
 from lfr.training.objective import Objective
+from lfr.training.step import Loss, Step
 from lfr.training.task import Channel, Fit, Task
 
 
@@ -34,6 +37,10 @@ class Trainer:
         self._optimizer = self._adam(channels)
         graph, replicas, device = task.graphs[0], len(task.graphs), task.device
         self.x = Features(graph.features, replicas, device)
+        self._validation = None
+        if (other := task.validation_graph) and task.operator:
+            operator = task.operator(replace(task, graphs=[other])).to(device)
+            self._validation = operator, Features(other.features, 1, device)
         self._best_score = torch.full((replicas,), -1.0, dtype=torch.float64, device=device)
         self._best_logits: Tensor | None = None
         self._best_weights: list[Tensor] = []
@@ -75,7 +82,11 @@ class Trainer:
         objective = self.objective
         loss = objective.loss(objective.readout(outputs, "train"))
         own = channel.network.further_loss(channel.propagation, self._plain_loss)
-        return sum((t for t in (objective.regulariser(channel), own) if t is not None), loss)
+        return loss if own is None else loss + own
+
+    def forward(self, channel: Channel) -> Tensor:
+        """[N, C], of all rows and with dropout."""
+        return channel(self.x, self.drop).view(self._task.only_graph.num_nodes, -1)
 
     def _plain_loss(self, logits: Tensor) -> Tensor:
         objective = self.objective
@@ -102,6 +113,10 @@ class Trainer:
     @torch.no_grad()
     def validate_rows(self, outputs: Tensor) -> Tensor:
         """The same from its outputs on the validation rows. It keeps no logits."""
+        if self._validation:
+            operator, x = self._validation
+            operator.load_state_dict(self._main.propagation.state_dict())
+            outputs = self.objective.rows["val"].take(self._main.network(x, operator))
         score = self.objective.metric(self.objective.readout(outputs, "val"))
         better = (score > self._best_score) | (self._task.protocol.scored == "last")
         self._best_score = torch.where(better, score, self._best_score)
@@ -156,6 +171,7 @@ def train(
     channels: Sequence[Channel],
     schedule: Callable[[int], Sequence[Channel]] | None = None,
     objective: Objective | None = None,
+    loss: Loss = lambda step: step.task_loss,
 ) -> Fit:
     """Train `channels`, or in each epoch those that `schedule(epoch)` names; score the first."""
     trainer, main = Trainer(task, channels, objective), channels[0]
@@ -179,6 +195,10 @@ def train(
             if epoch and task.protocol.scored == "best":
                 validate(stems.get(main))
             outputs = {c: runs[c].outputs(stem, "train", trainer.drop) for c, stem in stems.items()}
-            trainer.step([trainer.loss_on_rows(rows, c) for c, rows in outputs.items()])
+            steps = [
+                Step(trainer.loss_on_rows(rows, c), partial(trainer.forward, c), c, task)
+                for c, rows in outputs.items()
+            ]
+            trainer.step([loss(step) for step in steps])
         validate(None)
         return trainer.finish()

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from lfr.core.graph import Graph
@@ -32,10 +32,6 @@ class Objective(ABC):
     @abstractmethod
     def metric(self, predictions: Tensor) -> Tensor:
         """[B] float64: the validation score, at least 0, and the higher the better."""
-
-    def regulariser(self, channel: nn.Module) -> Tensor | None:
-        """A further term of the loss, for the channel that is being trained."""
-        return None
 
 
 class Classification(Objective):

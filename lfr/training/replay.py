@@ -3,14 +3,16 @@
 That is how a trained defense predicts when all that it does to the graph is inside `fit`.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from torch import Tensor
 
 from lfr.core.errors import Skipped
+from lfr.core.graph import Graph
+from lfr.training.task import Fit, Task
 
 Weights = list[Tensor]
 _CANNOT = (
@@ -26,6 +28,7 @@ class Tape:
     trainings: list[Weights] = field(default_factory=list)
     frozen: bool = False
     used: int = 0
+    plain: tuple[Fit, Graph] | None = None  # see `through_propagation`
 
     def next(self, like: Weights) -> Weights:
         """The weights to hold if `frozen`, and otherwise an empty list to record them in."""
@@ -51,10 +54,20 @@ def _using(tape: Tape) -> Iterator[Tape]:
         current.reset(token)
 
 
-@contextmanager
-def recording() -> Iterator[list[Weights]]:
+def through_propagation(fit: Fit, task: Task) -> Fit:
+    """Notes that `fit` predicts by its network on the defense's operator, and in no other way."""
+    if tape := current.get():
+        tape.plain = fit, task.graphs[0]
+    return fit
+
+
+def recorded(fit_on: Callable[[Task], Fit], task: Task) -> Fit:
+    """With its `trainings`, unless it is such a fit as it was made, on the task's own graph."""
     with _using(Tape()) as tape:
-        yield tape.trainings
+        fit = fit_on(task)
+    if tape.plain and tape.plain[0] is fit and tape.plain[1] is task.graphs[0]:
+        return fit
+    return replace(fit, trainings=tape.trainings)
 
 
 @contextmanager

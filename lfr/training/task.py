@@ -9,7 +9,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor, nn
 
-from lfr.core.errors import Diverged
+from lfr.core.errors import Diverged, Unsupported
 from lfr.core.graph import Graph, Split
 from lfr.core.metrics import Metric
 from lfr.core.protocol import Protocol, Weights
@@ -47,6 +47,9 @@ class Task:
     learning: Callable[["Task"], Objective] | None = None
     width: int | None = None
     metric: Metric = "accuracy"  # it weighs the loss, and chooses the epoch and each `auto`
+    #: Where the validation nodes are scored on another graph; and the defense's operator for it.
+    validation_graph: Graph | None = None
+    operator: Callable[["Task"], Propagation] | None = None
     _memory: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -56,6 +59,12 @@ class Task:
         known = np.concatenate([split.train, split.val])
         hidden = [graph.with_labels_of(known) for graph in graphs]
         return cls(hidden, split.train, split.val, backbone, **options)
+
+    @property
+    def only_graph(self) -> Graph:
+        if len(self.graphs) > 1:
+            raise Unsupported("this defense trains on one graph at a time")
+        return self.graphs[0]
 
     def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
         """For work that all the candidates of a tuning share. It lasts as long as this task."""
@@ -115,7 +124,8 @@ class Fit:
     channel: Channel
     state: dict[str, Any]  # the last epoch's parameters and optimiser
     kept_edges: Sequence[np.ndarray] | None = None  # per replica, a mask over `graph.edges`
-    trainings: Sequence[list[Tensor]] = ()  # what `replay` needs, where a defense relies on it
+    #: What `replay` needs, if the defense's `fit` does more than train through its operator.
+    trainings: Sequence[list[Tensor]] | None = None
     notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:

@@ -6,11 +6,10 @@ import torch
 
 from lfr.attacks import PRBCD, AttackContext, Mettack, Nettack, RandomFlips
 from lfr.defenses import LFR, SVD, GNNGuard, Jaccard, LFRScreen, NoDefense
-from lfr.experiment.victims import differentiable, trained_victim
 from lfr.models import GCN, GraphUNet
 from lfr.models.weighted import WeightedGraph
 from lfr.problems.node import NodeInstance
-from tests.helpers import TINY, random_graph, run, split_of, star_flips, task_of
+from tests.helpers import TINY, random_graph, run, split_of, star_flips, task_of, victim_on
 
 FILTERS = [
     Jaccard(threshold=0.1),
@@ -27,7 +26,7 @@ def test_a_relaxation_is_the_defended_model_on_whole_edges(graph, defense, backb
     assert not graph.has_edges(absent.numpy()).any()
     edges = torch.cat([graph.edge_index(), absent], 1)
     weights = torch.cat([torch.ones(2 * graph.num_edges), torch.zeros(2)]).requires_grad_()
-    logits = differentiable(defense, task)(edges, weights)
+    logits = victim_on(graph, defense, task).relaxed()(edges, weights)
     torch.testing.assert_close(logits, defense.fit(task).logits[0], atol=1e-3, rtol=1e-3)
     (gradient,) = torch.autograd.grad(logits.square().sum(), weights)
     assert gradient.isfinite().all()
@@ -45,7 +44,7 @@ def test_products_on_entries_have_the_right_gradient(graph):
 @pytest.mark.parametrize("defense", DEFENSES, ids=repr)
 def test_evasion_scores_the_trained_model_on_the_new_graph(graph, defense):
     task = task_of(graph)
-    _, fit = trained_victim(defense, task)
+    _, fit = victim_on(graph, defense, task).trained
     torch.testing.assert_close(defense.transfer(fit, task).logits, fit.logits)
     moved = replace(task, graphs=[task.graphs[0].flip(star_flips(graph, 0, 30))])
     assert not torch.allclose(defense.transfer(fit, moved).logits, fit.logits)
@@ -54,10 +53,8 @@ def test_evasion_scores_the_trained_model_on_the_new_graph(graph, defense):
 def test_prbcd_keeps_its_budget_and_beats_random_flips():
     graph = random_graph(0, nodes=150, density=0.05)
     task, split, defense = task_of(graph, GCN(hidden=8, epochs=50)), split_of(graph), NoDefense()
-    context, fit = (
-        AttackContext(NodeInstance(graph, split), victim=differentiable(defense, task)),
-        trained_victim(defense, task)[1],
-    )
+    victim = victim_on(graph, defense, task)
+    context, fit = AttackContext(victim.problem, known=victim), victim.trained[1]
 
     def accuracy(attack):
         flips = attack.perturb(context)
@@ -74,7 +71,7 @@ def test_evading_attacks_insert_only_what_the_filter_keeps(graph, defense):
         defense.edge_filter(task_of(graph)),
         AttackContext(NodeInstance(graph, split_of(graph))),
     )
-    for context, evades in ((blind, False), (replace(blind, insertable=keeps), True)):
+    for context, evades in ((blind, False), (replace(blind, evaded=keeps), True)):
         for flips in (Mettack(steps=10).perturb(context), Nettack(budget=8).attacker(context)(3)):
             inserted = flips.pairs[~graph.has_edges(flips.pairs)]
             assert len(inserted)

@@ -29,12 +29,13 @@ from lfr.attacks.surrogate import Surrogate
 from lfr.core.errors import InputError
 from lfr.core.graph import Flips
 from lfr.defenses import SVD, Defense, LFRRobust, NoDefense
+from lfr.defenses.tuning import candidates
 from lfr.models import GCN, RUNG
 from lfr.models.aggregating import holding_reweighting
 from lfr.models.layers import Features
 from lfr.models.propagation import PrunedPropagation
 from lfr.problems.node import NodeInstance
-from lfr.robustness import DefendedVictim, Threat, assess
+from lfr.robustness import DefendedVictim, assess
 from lfr.runtime.progress import Checkpoint
 from lfr.runtime.resources import CPU
 from lfr.training import Task
@@ -134,11 +135,11 @@ def larger():
 )
 def test_each_attack_beats_dice_and_random_flips(attack):
     # Meta-PGD amplifies a processor's rounding: its lead on one such graph moves by several points.
-    threat, leads = Threat(attack.evasion), []
+    leads, mode = [], attack.mode
     for seed in range(3):
         graph = random_graph(seed, nodes=200, density=0.05)
         victim = victim_of(graph, NoDefense(), GCN(hidden=32, epochs=40))
-        blind = min(assess(victim, other, threat).accuracy for other in (DICE(), RandomFlips()))
+        blind = min(assess(victim, other(mode=mode)).accuracy for other in (DICE, RandomFlips))
         leads.append(blind - assess(victim, attack).accuracy)
     assert np.mean(leads) > 0.1
 
@@ -178,7 +179,7 @@ def test_meta_pgd_does_not_train_the_chosen_candidate_again(graph, monkeypatch):
     chosen = victim.settled_defense()
     trained.clear()
     victim.unrolled(graph.edge_index(), torch.ones(2 * graph.num_edges), 1, 0)
-    assert trained == [other for other in SeesOneHalf().candidates() if other != chosen]
+    assert trained == [other for other in candidates(SeesOneHalf()) if other != chosen]
 
 
 def test_probing_adapts_to_a_defense_without_a_gradient(larger):
@@ -211,10 +212,12 @@ class Interrupting(Checkpoint):
 
 def test_pgd_resumes_to_the_same_flips(graph):
     victim, attack = victim_of(graph, NoDefense()), PGD(epochs=12, block_size=300)
-    threat = Threat(checkpoint=Interrupting())
+    checkpoint = Interrupting()
     with pytest.raises(KeyboardInterrupt):
-        assess(victim, attack, threat)
-    resumed, whole = (assess(victim, attack, t).attacked.flips[0] for t in (threat, Threat()))
+        assess(victim, attack, checkpoint=checkpoint)
+    resumed, whole = (
+        assess(victim, attack, checkpoint=c).attacked.flips[0] for c in (checkpoint, None)
+    )
     assert resumed.pairs.tolist() == whole.pairs.tolist()
 
 
@@ -248,7 +251,7 @@ def test_reweighting_is_attacked_both_ways(graph, backbone, defense):
 def test_a_few_flips_collapse_svd_on_cora(real):
     graph = real("cora", largest_component=True)
     task = Task.of([graph], split := split_of(graph), GCN(hidden=16, epochs=50))
-    victim = DefendedVictim(graph, split, SVD(rank=50), task)
+    victim = DefendedVictim(NodeInstance(graph, split), SVD(rank=50), task)
     assert (
         assess(victim, Collapse(rate=0.02)).accuracy
         < 0.4
@@ -261,7 +264,7 @@ def test_nettack_takes_the_best_of_all_edge_and_feature_flips():
     graph = random_graph(0, density=0.3, isolated=8)
     # With insertions only at even nodes, features get to win at the odd ones.
     context, size = (
-        AttackContext(NodeInstance(graph, split_of(graph)), insertable=lambda u, v: u % 2 == 0),
+        AttackContext(NodeInstance(graph, split_of(graph)), evaded=lambda u, v: u % 2 == 0),
         graph.num_nodes,
     )
     surrogate = Surrogate(context)

@@ -190,7 +190,7 @@ def test_in_a_collection_each_graph_counts_once():
         return collection("data", edges, x, batch, labels, TableOptions(), **options).graph
 
     assert read(drawn().random(40)).origin.doubts == ()
-    with pytest.raises(InputError, match=r"Drop the columns \[0\] of x\.$"):
+    with pytest.raises(InputError, match=r"Drop the columns \[0\] of x\."):
         read(labels)
     assert "label away" in read(1e9 * labels, training=False).origin.doubts[0]
 

@@ -7,6 +7,8 @@ import torch
 
 from lfr.core.errors import Skipped
 from lfr.defenses import LFR, SVD, GNNGuard, Jaccard, LFRScreen, NoDefense, ProGNN
+from lfr.defenses.memory import fitting
+from lfr.defenses.tuning import candidates, tune
 from lfr.experiment.store import Store
 from lfr.models import GCN
 from lfr.runtime.resources import CPU
@@ -55,7 +57,7 @@ def test_test_labels_change_no_prediction(graph, defense):
     split = split_of(graph)
     labels[split.test] = (labels[split.test] + 1) % 3
     relabelled = type(task).of([replace(graph, labels=labels)], split, task.backbone)
-    assert torch.equal(defense.tune(task)[1].logits, defense.tune(relabelled)[1].logits)
+    assert torch.equal(tune(defense, task)[1].logits, tune(defense, relabelled)[1].logits)
 
 
 @pytest.mark.parametrize("defense", TUNED, ids=repr)
@@ -64,19 +66,19 @@ def test_auto_takes_the_first_best_validation_accuracy(defense, tmp_path):
     task = task_of(
         graph, GCN(hidden=8, epochs=15), checkpoint=Store(tmp_path).checkpoint("cell", 0)
     )
-    scores = [candidate.fit(task).val_accuracy[0] for candidate in defense.candidates()]
+    scores = [candidate.fit(task).val_accuracy[0] for candidate in candidates(defense)]
     assert len(set(scores)) > 1
     for _ in ("afresh", "from the saved scores"):
-        chosen, fit = defense.tune(task)
-        assert chosen == defense.candidates()[np.argmax(scores)]
+        chosen, fit = tune(defense, task)
+        assert chosen == candidates(defense)[np.argmax(scores)]
         assert fit.val_accuracy == [max(scores)]
 
 
 def test_a_defense_that_cannot_run_says_why(graph):
     with pytest.raises(Skipped, match="features"):
-        Jaccard().check(replace(graph, has_features=False), CPU)
+        fitting(Jaccard(), replace(graph, has_features=False), CPU)
     with pytest.raises(Skipped, match=r"1000000 nodes needs about 37\d+\.\d GB"):
-        ProGNN().check(replace(graph, labels=np.zeros(10**6)), CPU)
+        fitting(ProGNN(), replace(graph, labels=np.zeros(10**6)), CPU)
 
 
 def test_prognn_resumes_to_the_same_result(graph, tmp_path):

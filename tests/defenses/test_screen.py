@@ -3,12 +3,13 @@ import torch
 
 from lfr.core.graph import Flips
 from lfr.defenses import LFRScreen, NoDefense, embedding
+from lfr.defenses.tuning import candidates
 from tests.helpers import dense, dense_normalized, random_graph, task_of
 
 
 def test_its_first_candidate_is_the_plain_backbone(graph):
     task = task_of(graph)
-    assert torch.equal(LFRScreen().candidates()[0].fit(task).logits, NoDefense().fit(task).logits)
+    assert torch.equal(candidates(LFRScreen())[0].fit(task).logits, NoDefense().fit(task).logits)
 
 
 def test_it_removes_edges_between_classes_and_keeps_the_others():

@@ -36,12 +36,12 @@ THIRDS = GraphProblem(train_share=0.4, val_share=0.2)
 
 @pytest.fixture(scope="module")
 def problem():
-    return instance_of(small_graphs(), THIRDS, "auto", 0)[0]
+    return instance_of(small_graphs(), THIRDS, "auto", 0)
 
 
 def victim_of(problem, backbone=SMALL):
     task = problem.task(backbone)
-    return DefendedVictim(problem.graph, problem.split, NoDefense(), task, problem=problem)
+    return DefendedVictim(problem, NoDefense(), task)
 
 
 def test_whole_graphs_are_split_by_class_and_test_labels_are_hidden(problem):
@@ -66,7 +66,7 @@ def test_a_graph_in_the_batch_gets_what_it_gets_alone(backbone):
     graphs = small_graphs()
     for graph in graphs:  # so that no two nodes tie in a pooling
         graph.x = torch.rand(graph.num_nodes, 2, generator=torch.manual_seed(graph.num_edges))
-    problem = instance_of(graphs, THIRDS, "auto", 0)[0]
+    problem = instance_of(graphs, THIRDS, "auto", 0)
     task = problem.task(backbone)
     network, graph = task.network(), task.graphs[0]
     together = network(Features(graph.features, 1, CPU), task.propagation())
@@ -168,12 +168,9 @@ def test_ties_in_a_pooling_do_not_condemn_a_relaxation():
     rings = [Data(torch.eye(2)[[n % 2] * 8], both_ways, y=torch.tensor([n % 2])) for n in range(30)]
     for ring in rings:
         ring.trusted_columns = ["feature_0", "feature_1"]
-    problem = instance_of(rings, THIRDS, "auto", 0)[0]
+    problem = instance_of(rings, THIRDS, "auto", 0)
     graph, task = problem.graph, problem.task(GraphUNet(hidden=8, epochs=30))
-    close, wrong = (
-        DefendedVictim(graph, problem.split, Rounding(error=error), task, problem=problem)
-        for error in (1e-5, 0.9)
-    )
+    close, wrong = (DefendedVictim(problem, Rounding(error=error), task) for error in (1e-5, 0.9))
     before = close.clean_logits()
     assert not agree(on_whole_edges(close.relaxed(), graph, CPU), before)
     torch.testing.assert_close(close.predict(Flips.of()).logits, before)

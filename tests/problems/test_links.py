@@ -14,6 +14,7 @@ from lfr.core.graph import Flips, Graph
 from lfr.data import Files
 from lfr.data.tensors import from_pyg
 from lfr.defenses import LFR, SVD, GNNGuard, Jaccard, NoDefense
+from lfr.defenses.tuning import tune
 from lfr.experiment.schema import CONF
 from lfr.models import GCN
 from lfr.problems import LinkProblem
@@ -30,7 +31,7 @@ def posed(graph, seed=0, **settings):
 
 def victim_of(problem, defense=None, backbone=SMALL):
     task, defense = problem.task(backbone), defense or NoDefense()
-    return DefendedVictim(problem.graph, problem.split, defense, task, problem=problem)
+    return DefendedVictim(problem, defense, task)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -122,7 +123,7 @@ def test_a_flip_of_a_test_pair_is_refused(graph):
 def test_a_task_holds_no_test_pair_and_no_label(graph, defense):
     problem = posed(graph)
     swapped = replace(problem, split=replace(problem.split, test=problem.split.test[::-1]))
-    first, second = (defense.tune(q.task(SMALL))[1] for q in (problem, swapped))
+    first, second = (tune(defense, q.task(SMALL))[1] for q in (problem, swapped))
     assert torch.equal(first.logits, second.logits)
     assert first.val_accuracy[0] == pytest.approx(problem.score(first.logits[0], "val"))
     assert (problem.task(SMALL).graphs[0].labels < 0).all()

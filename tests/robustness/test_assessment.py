@@ -12,6 +12,7 @@ from lfr.attacks.base import RatedAttack
 from lfr.core.errors import InputError, Skipped
 from lfr.core.graph import Flips
 from lfr.defenses import Defense, Jaccard, NoDefense, ProGNN
+from lfr.defenses.base import relaxed
 from lfr.experiment.schema import CONF
 from lfr.experiment.store import Store
 from lfr.models import GCN, PyGBackbone
@@ -22,7 +23,8 @@ from lfr.numerics import fused
 from lfr.numerics.dense import matmul
 from lfr.numerics.similarity import jaccard
 from lfr.numerics.sparse import SparseMatrix, sampled
-from lfr.robustness import DefendedVictim, Threat, assess
+from lfr.problems.node import NodeInstance
+from lfr.robustness import DefendedVictim, assess
 from lfr.runtime.resources import CPU
 from lfr.training import Channel, Trainer
 from tests.helpers import TINY, run, split_of, star_flips, task_of
@@ -64,11 +66,11 @@ class TrainsLonger(Defense):
 
 class WrongRelaxation(Jaccard):
     def relaxation(self, task, fit):
-        return NoDefense().relaxation(task, fit)
+        return lambda graph: relaxed(task, graph.adjacency())
 
 
 def victim_of(graph, defense, backbone=None):
-    return DefendedVictim(graph, split_of(graph), defense, task_of(graph, backbone))
+    return DefendedVictim(NodeInstance(graph, split_of(graph)), defense, task_of(graph, backbone))
 
 
 @pytest.mark.parametrize("defense", [PrunesInFit(), PrunesInItsOwnLoop()], ids=repr)
@@ -153,10 +155,10 @@ def test_flips_beyond_the_budget_are_never_scored(graph, attack, message):
 
 def test_the_threat_decides_between_evasion_and_poisoning(graph):
     victim = victim_of(graph, NoDefense())
-    for evasion, score in ((True, victim.predict), (False, victim.refit)):
-        whole = assess(victim, RandomFlips(), Threat(evasion))
+    for mode, score in (("evasion", victim.predict), ("poisoning", victim.refit)):
+        whole = assess(victim, RandomFlips(mode=mode))
         assert torch.equal(whole.logits, score(whole.attacked.flips[0]).logits)
-        one = assess(victim, Nettack(), Threat(evasion, targets=(5,)))
+        one = assess(victim, Nettack(mode=mode), targets=[5])
         assert torch.equal(one.logits[0], score(one.attacked.flips[0]).logits[5])
 
 

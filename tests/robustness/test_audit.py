@@ -15,7 +15,8 @@ from lfr.core.graph import Flips
 from lfr.data import Catalogued
 from lfr.defenses import NoDefense
 from lfr.models import APPNP
-from lfr.robustness import DefendedVictim, Threat
+from lfr.problems.node import NodeInstance
+from lfr.robustness import DefendedVictim
 from lfr.robustness.assessment import find_flips
 from lfr.robustness.audit import audit
 from lfr.robustness.suite import Score, Suite, weak_signs, worst
@@ -127,10 +128,10 @@ def test_poison_that_is_blind_to_the_callers_model_comes_from_the_suites_source(
     members = Suite(mode="poisoning", effort=0.1).members(victim)
     (source,) = (member for member in members if member.name == "meta_pgd_from_gcn")
     task = Task.of([victim.graph], victim.split, source.backbone)
-    known = DefendedVictim(victim.graph, victim.split, source.source, task)
-    (expected,) = find_flips(known, source.attack, Threat()).flips
+    known = DefendedVictim(NodeInstance(victim.graph, victim.split), source.source, task)
+    (expected,) = find_flips(known, source.attack).flips
     blind = source.attack.model_copy(update={"adaptive": False})
-    (found,) = find_flips(victim, blind, Threat()).flips
+    (found,) = find_flips(victim, blind).flips
     assert len(found)
     np.testing.assert_array_equal(found.pairs, expected.pairs)
 
@@ -218,7 +219,9 @@ def test_the_suites_transferred_poison_reaches_a_deep_model_on_cora(mirror, tmp_
     dataset = Catalogued(source="cora", largest_component=True)
     graph = dataset.load(tmp_path, mirror)
     split = dataset.divide(graph, 5)
-    victim = DefendedVictim(graph, split, NoDefense(), Task.of([graph], split, APPNP()))
+    victim = DefendedVictim(
+        NodeInstance(graph, split), NoDefense(), Task.of([graph], split, APPNP())
+    )
     members = [m for m in Suite(mode="poisoning").members(victim) if m.name == "meta_pgd_from_gcn"]
-    found = audit(victim, members, Threat(), np.arange(graph.num_classes), progress=False)
+    found = audit(victim, members, "poisoning", np.arange(graph.num_classes), progress=False)
     assert found.worst[0.1] < 0.58  # flips against a GCN of 32 units leave it 0.65

@@ -14,10 +14,11 @@ from lfr.models import GAT, GCNII, MLP
 from lfr.models.gcn import GCNNetwork
 from lfr.models.layers import Features
 from lfr.numerics.similarity import cosine
+from lfr.problems.node import NodeInstance
 from lfr.robustness import DefendedVictim
 from lfr.robustness.victim import Victim
 from lfr.runtime.resources import CPU
-from tests.helpers import BACKBONES, random_graph, split_of, task_of
+from tests.helpers import BACKBONES, random_graph, split_of, task_of, victim_on
 
 GRAPH = random_graph(0)
 PRUNING = [Jaccard(threshold=0.05), GNNGuard(cut=0.1)]
@@ -46,7 +47,9 @@ def outcomes_and_trainings(victim):
 
 def assert_as_if_each_were_trained(defense, backbone=None, stack=1):
     task = task_of(GRAPH, backbone)
-    victim = DefendedVictim(GRAPH, split_of(GRAPH), defense, task, stack=lambda _: stack)
+    victim = DefendedVictim(
+        NodeInstance(GRAPH, split_of(GRAPH)), defense, task, stack=lambda _: stack
+    )
     outcomes, trainings = outcomes_and_trainings(victim)
     expected, _ = Victim.on_targets(victim, TARGETS, FLIPS, evasion=False)
     for ours, theirs in zip(outcomes, expected, strict=True):
@@ -105,20 +108,24 @@ class Mixed(KeepsAll, Jaccard):
     [NoDefense(), GNNGuard(variant="paper"), Overriding(threshold=0.05), Mixed(threshold=0.05)],
     ids=repr,
 )
-def test_a_defense_that_made_no_promise_trains_for_each(defense):
-    assert assert_as_if_each_were_trained(defense) == len(TARGETS)
+def test_a_defense_that_makes_no_promise_or_breaks_it_trains_for_each(defense):
+    tried = isinstance(defense, Jaccard)
+    assert assert_as_if_each_were_trained(defense) == len(TARGETS) + tried
 
 
 def test_a_warm_start_trains_for_each():
     task = task_of(GRAPH, protocol=Protocol(warm_start=True))
-    victim = DefendedVictim(GRAPH, split_of(GRAPH), PRUNING[0], task)
+    victim = DefendedVictim(NodeInstance(GRAPH, split_of(GRAPH)), PRUNING[0], task)
     assert outcomes_and_trainings(victim)[1] == 1 + len(TARGETS)
 
 
 @pytest.mark.parametrize("defense", PRUNING, ids=repr)
 def test_a_switched_feature_is_never_overlooked(defense):
-    assert defense.overlooks(task_of(GRAPH), FLIPS[0])
-    assert not defense.overlooks(task_of(GRAPH), replace(FLIPS[0], features=np.array([[0, 0]])))
+    victim = victim_on(GRAPH, defense, task_of(GRAPH))
+    both = [FLIPS[0], replace(FLIPS[0], features=np.array([[TARGETS[0], 0]]))]
+    plain, switched = (victim.on_targets(TARGETS[:1], [own], evasion=False)[0][0] for own in both)
+    assert switched["logits"] != plain["logits"]
+    assert switched["logits"] == pytest.approx(victim.refit(both[1]).logits[TARGETS[0]].tolist())
 
 
 def test_gnnguard_sees_an_edge_that_only_rounding_lifts_to_its_cut():

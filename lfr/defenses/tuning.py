@@ -1,0 +1,70 @@
+"""The one way in which every defense's `auto` settings are chosen: on the validation labels."""
+
+import itertools
+from dataclasses import replace
+from typing import TypeVar
+
+from lfr.core.errors import Unsupported
+from lfr.defenses.base import Defense
+from lfr.runtime.progress import bar
+from lfr.training import Fit, Task, replay
+
+D = TypeVar("D", bound=Defense)
+#: The merit of a candidate that the backbone cannot use.
+UNUSABLE = -1.0
+
+
+def undecided(defense: Defense) -> list[str]:
+    return [name for name in defense.grid if defense.effective().get(name) == "auto"]
+
+
+def candidates(defense: D) -> list[D]:
+    """The defense with each combination of values in place of `auto`."""
+    names = undecided(defense)
+    choices = itertools.product(*(defense.grid[name] for name in names))
+    return [
+        defense.model_copy(update=dict(zip(names, values, strict=True), first_candidates=None))
+        for values in itertools.islice(choices, defense.first_candidates)
+    ]
+
+
+def evaded_candidate(defense: D, which: str) -> D | None:
+    """The one whose filter an attack's new edges must pass: "none", "middle" or "strictest"."""
+    options = candidates(defense)
+    return {"none": None, "middle": options[len(options) // 2], "strictest": options[-1]}[which]
+
+
+def fitted(defense: Defense, task: Task) -> Fit:
+    """`defense.fit`; and if the task keeps its weights, what `transfer` needs to repeat it."""
+    if task.validation_graph:
+        task = replace(task, operator=defense.propagation)
+    if not task.keep_best_weights:
+        return defense.fit(task)
+    return replay.recorded(defense.fit, task)
+
+
+def tune(defense: D, task: Task) -> tuple[D, Fit]:
+    """The best candidate on a task of one graph, and its training."""
+    options = candidates(defense)
+    if len(options) == 1:
+        return options[0], fitted(options[0], task)
+    checkpoint = task.checkpoint.child("tuning")
+    scores: list[float] = (checkpoint.load() or {"scores": []})["scores"]
+    best = None
+    for candidate in bar(options[len(scores) :], "tuning"):
+        try:
+            fit = fitted(candidate, task)
+            score = candidate.merit(fit.val_accuracy[0])
+        except Unsupported:
+            score = UNUSABLE
+        if score > max(scores, default=UNUSABLE):
+            best = fit
+        scores.append(score)
+        if checkpoint.due():
+            checkpoint.save({"scores": scores})
+    winner = options[scores.index(max(scores))]
+    best = best or fitted(winner, task)
+    if unusable := scores.count(UNUSABLE):
+        note = f"{unusable} of {len(scores)} candidates were left out: this model cannot use them"
+        best = replace(best, notes=(*best.notes, note))
+    return winner, best

@@ -1,0 +1,55 @@
+"""A threat model: when the attacker acts, what may change, and how much."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from lfr.core.graph import Graph, PairTest
+from lfr.threats.perturbation import Perturbation
+
+#: Under evasion a perturbation meets a trained model. Under poisoning the model is trained on it.
+Mode = Literal["evasion", "poisoning"]
+
+
+@dataclass(frozen=True, eq=False)
+class ThreatModel:
+    """A figure under a perturbation that breaks these rules would pass for one that keeps them.
+
+    Attributes:
+        mode: When the attacker acts.
+        budget: The most changes in all, or None for any number.
+        graph_budgets: [G], the most flips in each graph of a collection.
+        may_insert: The pairs that a new edge may join, or None for all.
+        features: Whether features may change too.
+    """
+
+    mode: Mode
+    budget: int | None = None
+    graph_budgets: np.ndarray | None = None
+    may_insert: PairTest | None = None
+    features: bool = False
+
+    def violation(self, perturbation: Perturbation, graph: Graph) -> str:
+        """The first rule that it breaks, as what the attack did; or "" if it keeps them all."""
+        pairs = perturbation.pairs
+        if len(pairs) and not 0 <= pairs.min() <= pairs.max() < graph.num_nodes:
+            return f"flipped a node outside 0 to {graph.num_nodes - 1}"
+        if self.budget is not None and len(perturbation) > self.budget:
+            return f"made {len(perturbation)} flips, over its budget of {self.budget}"
+        if len(perturbation.features) and not self.features:
+            return "changed features, though its `changes_features` is false"
+        if graph.batch is not None:
+            first, second = graph.batch[pairs.T]
+            if (first != second).any():
+                return "joined two graphs of the collection"
+            made = np.bincount(first, minlength=len(graph.starts) - 1)
+            if self.graph_budgets is not None and (over := made > self.graph_budgets).any():
+                return f"is over its budget in graph {over.argmax() + 1}"
+        inserted = pairs[~graph.has_edges(pairs)]
+        if self.may_insert and len(refused := inserted[~self.may_insert(*inserted.T)]):
+            return (
+                f"joined the nodes {refused[0].tolist()}, which are a validation or test pair, or "
+                "of kinds that no edge joins (see context.may_insert)"
+            )
+        return ""
