@@ -5,20 +5,24 @@ import shutil
 from pathlib import Path
 
 from lfr.defenses import ProGNN
+from lfr.experiment.cell import Cell
 from lfr.experiment.inputs import sorted_rows
-from lfr.experiment.store import RESULTS, Store
 from lfr.report import write_report
+from lfr.store import RESULTS, Store
 
 
 def keep(source: Path, reference: Path) -> None:
     theirs, ours = Store(source), Store(reference)
     for row in sorted_rows(theirs).current:
-        kind = RESULTS[row["measure"] != "accuracy"]
-        row["config"].pop("paths", None)
+        if "paths" not in row["config"]:  # it came from the reference
+            continue
         # A failure, or a skip for another reason, may tell of one machine only.
-        holds_anywhere = row["status"] == "ok" or row["reason"] == ProGNN.traits.no_transfer
-        if holds_anywhere and ours.row(kind, row["key"]) != row:
-            ours.write_row(kind, row)
+        if row["status"] != "ok" and row["reason"] != ProGNN.traits.no_transfer:
+            continue
+        cell = Cell.of(row["config"])  # its key also finds, and replaces, a row of format 1
+        del row["config"]["paths"]
+        if (ours.row(cell.kind, cell.key) or {}).get("seconds") != row["seconds"]:
+            ours.write_row(cell.kind, row | {"key": cell.key, "spec": cell.header()["spec"]})
     for path in (theirs.root / "attacks").glob("*.npz"):
         (ours.root / "attacks").mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, ours.root / "attacks" / path.name)

@@ -24,9 +24,9 @@ sys.path.insert(0, os.getenv("LFR_CHECKOUT", str(ROOT)))
 # Only names that every release has, since the other checkout runs this file too.
 from lfr.data import Catalogued  # noqa: E402
 from lfr.defenses import LFR, SVD, GNNGuard, Jaccard, NoDefense  # noqa: E402
-from lfr.experiment.store import Store  # noqa: E402
 from lfr.models import GCN, GCNII, SGC, GraphUNet, JKNet  # noqa: E402
 from lfr.spectrum.source import Spectra  # noqa: E402
+from lfr.store import Store  # noqa: E402
 from lfr.training import Task  # noqa: E402
 
 BACKBONES: dict[str, Any] = {

@@ -13,13 +13,13 @@ from lfr.attacks import GRBCD, Mettack
 from lfr.attacks.meta.gradient import MetaGradient
 from lfr.attacks.meta.poisoner import Poisoner, initial_weights
 from lfr.defenses import LFR, NoDefense, ProGNN
-from lfr.experiment.store import Store
 from lfr.models import GCN, GraphUNet
 from lfr.runtime.resources import CPU
 from lfr.spectrum import solve
 from lfr.spectrum.basis import laplacian
 from lfr.spectrum.chebyshev import lowest_by_filtering
 from lfr.spectrum.source import Spectra
+from lfr.store import Store
 from tests.attacks.test_mettack import all_scores
 from tests.defenses.test_every_defense import DEFENSES
 from tests.helpers import BACKBONES, TINY, random_graph, run, split_of, star_flips, task_of

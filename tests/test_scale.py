@@ -12,10 +12,10 @@ from lfr.defenses import LFRRobust, LFRScreen, NoDefense
 from lfr.defenses.embedding import embed
 from lfr.defenses.tuning import candidates
 from lfr.experiment.schema import CONF
-from lfr.experiment.store import Store
 from lfr.numerics import neighbours
 from lfr.problems.node import NodeInstance
 from lfr.runtime import progress, resources
+from lfr.store import Store
 from lfr.training import loop
 from tests.helpers import TINY, random_graph, run, split_of, task_of, victim_on
 

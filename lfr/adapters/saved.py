@@ -13,7 +13,7 @@ import torch
 from pydantic import ValidationError
 
 from lfr.core.errors import InputError
-from lfr.core.settings import Settings
+from lfr.core.settings import Settings, is_built_in, path_of, stable_name
 
 FORMAT = 2
 RECIPE = "_extra_state"
@@ -21,13 +21,9 @@ RECIPE = "_extra_state"
 Recipe = dict[str, Any]
 
 
-def _path_of(kind: type) -> str:
-    return f"{kind.__module__}.{kind.__qualname__}"
-
-
 def described(settings: Settings) -> dict[str, Any]:
-    values = settings.model_dump(mode="json")
-    return {"class": _path_of(type(settings)), "version": settings.version, "settings": values}
+    name, values = stable_name(path_of(type(settings))), settings.model_dump(mode="json")
+    return {"class": name, "version": settings.version, "settings": values}
 
 
 def _subclasses(base: type) -> Iterator[Any]:
@@ -39,11 +35,12 @@ def _subclasses(base: type) -> Iterator[Any]:
 
 def restored(base: Any, description: dict[str, Any]) -> Any:
     """Among the classes that are already imported: a file never gets anything imported."""
-    path = description["class"]
-    kind = next((kind for kind in _subclasses(base) if _path_of(kind) == path), None)
-    if kind is None and not path.startswith("lfr."):
-        raise InputError(f"The saved model uses {path}. Import that class, then load it.")
-    newer = InputError(f"The saved model uses a later {path}. Upgrade {path.partition('.')[0]}.")
+    name = stable_name(description["class"])  # format 1 held the whole path
+    kind = next((kind for kind in _subclasses(base) if stable_name(path_of(kind)) == name), None)
+    if kind is None and "." in name:
+        raise InputError(f"The saved model uses {name}. Import that class, then load it.")
+    package = name.partition(".")[0] if "." in name else "lfr"
+    newer = InputError(f"The saved model uses a later {name}. Upgrade {package}.")
     if kind is None or description.get("version", 0) > kind.version:
         raise newer
     try:
@@ -60,7 +57,7 @@ def _from_format_1(old: Recipe) -> Recipe:
     module = old["defense"]["class"].rpartition(".")[0]
     if module in ("lfr.defenses.screen", "lfr.defenses.robust"):
         recipe["predicted"] = old["logits"][0].argmax(1)
-    is_plug_in = not module.startswith("lfr.")
+    is_plug_in = not is_built_in(module)
     if "predicted" in recipe or is_plug_in:
         recipe["labels"] = {
             part: torch.stack([old[part], old["labels"][old[part]]]) for part in ("train", "val")

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from lfr.core.errors import InputError
 from lfr.core.graph import Flips, Graph, PairTest, Split
-from lfr.core.settings import EVERY_PROBLEM, LATER, Count, Settings
+from lfr.core.settings import EVERY_PROBLEM, Count, Settings, built_in_defaults
 from lfr.problems.base import ProblemInstance
 from lfr.runtime.progress import Checkpoint, bar
 from lfr.runtime.resources import CPU
@@ -93,7 +93,7 @@ class AttackContext:
 class Adversary(Settings):
     """What `attack=` chooses: one attack, or a suite of them."""
 
-    mode: Annotated[Mode, LATER] = "poisoning"
+    mode: Mode = "poisoning"
 
     #: Whether the flips depend on the seed.
     seeded: ClassVar[bool] = True
@@ -117,11 +117,15 @@ class Adversary(Settings):
         return self.mode == "evasion"
 
     def identity(self) -> dict[str, Any]:
-        """Both modes share their flips, unless a subclass declares a `mode` of its own."""
+        """Both modes share their flips, unless a plug-in declares a `mode` of its own."""
         identity = super().identity()
-        if LATER in type(self).model_fields["mode"].metadata:
+        if "mode" in built_in_defaults(type(self)):
             identity.pop("mode", None)
         return identity
+
+    def also_reads(self, graph: Graph) -> dict[str, str]:
+        """A hash of whatever its flips depend on that the graph's digest leaves out."""
+        return {}
 
     def check(self, graph: Graph) -> None:
         """Raise `InputError` if these settings do not suit this graph or this installation."""

@@ -1,7 +1,7 @@
 """What the attacks that follow a trained model's gradient have in common."""
 
 from abc import ABC
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import torch
@@ -39,9 +39,6 @@ class WhiteBoxAttack(RatedAttack, ABC):
         """For its `block_size`, if it has one, and up to eight candidates for each flip."""
         candidates = getattr(self, "block_size", 0) + 8 * self.budget(context.graph)
         return model + PAIR_BYTES * (context.graph.num_edges + candidates)
-
-    def identity(self) -> dict[str, Any]:
-        return super().identity() | {"mode": None}  # both modes use the same flips
 
 
 def block_for(

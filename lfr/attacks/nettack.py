@@ -1,7 +1,7 @@
 """Nettack (Zügner et al., 2018): direct, on the target's edges and, if asked, its features."""
 
 from collections.abc import Callable
-from typing import Annotated, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from lfr.attacks.feature_flips import FeatureFlips
 from lfr.attacks.surrogate import Surrogate
 from lfr.core.errors import InputError
 from lfr.core.graph import Flips, Graph, PairTest
-from lfr.core.settings import LATER, Count
+from lfr.core.settings import Count
 from lfr.numerics.similarity import is_binary
 
 
@@ -126,7 +126,7 @@ class Nettack(SurrogateAttack, TargetedAttack):
 
     budget: Count | Literal["degree"] = 1
     degree_test: bool = True
-    features: Annotated[bool, LATER] = False  # a flip may also switch one of the target's features
+    features: bool = False  # a flip may also switch one of the target's features
 
     @property
     def changes_features(self) -> bool:

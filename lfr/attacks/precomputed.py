@@ -7,7 +7,7 @@ from pydantic import Field
 
 from lfr.attacks.base import AttackContext, GlobalAttack
 from lfr.core.graph import Flips, Graph
-from lfr.core.settings import LATER, Fraction
+from lfr.core.settings import Fraction
 from lfr.data.poisoned import Holds, read_flips
 from lfr.data.text import is_text
 from lfr.runtime.files import content_digest
@@ -20,8 +20,8 @@ class Precomputed(GlobalAttack):
     """
 
     path: Path
-    holds: Annotated[Holds, LATER] = "auto"
-    array: Annotated[str | None, LATER] = None  # which one, in a file of several attacks
+    holds: Holds = "auto"
+    array: str | None = None  # which one, in a file of several attacks
     #: A graph with less of the clean edges is refused. It changes no flip, so it is in no key.
     min_shared: Annotated[Fraction, Field(exclude=True)] = 0.5
 
@@ -30,9 +30,8 @@ class Precomputed(GlobalAttack):
     def identity(self) -> dict[str, Any]:
         return super().identity() | {"path": content_digest(self.path.expanduser())}
 
-    @property
-    def uses_ids(self) -> bool:
-        return is_text(self.path.expanduser())
+    def also_reads(self, graph: Graph) -> dict[str, str]:
+        return {"ids": graph.ids_digest} if is_text(self.path.expanduser()) else {}
 
     def _flips(self, graph: Graph) -> Flips:
         return read_flips(self.path.expanduser(), graph, self.holds, self.min_shared, self.array)

@@ -9,8 +9,9 @@ from pathlib import Path
 from lfr.command import slurm
 from lfr.command.launching import Launch, packs
 from lfr.experiment.cell import Cell
-from lfr.experiment.store import FORMAT, Store
 from lfr.runtime.files import write_text
+from lfr.store import FORMAT, Store
+from lfr.store.files import names
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +42,7 @@ class ClusterLaunch(Launch):
         """Wait for the live jobs of an earlier command, rather than queue their cells again."""
         if (states := slurm.states()) is None:
             return
-        waiting = {cell.key: cell for cell in self.waiting}
+        waiting = {name: cell for cell in self.waiting for name in names(cell.key)}
         for path in sorted(self._records.glob("*.json")):
             jobs = json.loads(path.read_bytes())["jobs"]
             alive = [job for job in jobs if states.get(job, "COMPLETED") not in slurm.ENDED]

@@ -30,7 +30,7 @@ def _read_keys(cell: Cell) -> set[str]:
     keys = set(cell.header()["settings"])
     for group in cell.names.keys() - {"protocol"}:
         part = getattr(cell, group)
-        unhashed = type(part).model_fields.keys() - part.model_dump().keys()  # at their default
+        unhashed = type(part).model_fields.keys() - part.model_dump().keys()
         keys |= {f"{group}.{key}" for key in unhashed}
     return keys | {f"protocol.{key}" for key in CARRIED["protocol"] if f"defense.{key}" in keys}
 

@@ -18,8 +18,8 @@ from lfr.core.errors import InputError
 from lfr.experiment.cell import Cell
 from lfr.experiment.runner import failure, is_settled
 from lfr.experiment.schema import Packing
-from lfr.experiment.store import Row
 from lfr.runtime.resources import require_usable, select_device
+from lfr.store import Row
 
 log = logging.getLogger(__name__)
 

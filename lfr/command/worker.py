@@ -21,10 +21,10 @@ from lfr.command.planning import make_importable
 from lfr.core.errors import InputError
 from lfr.experiment.cell import Cell
 from lfr.experiment.runner import Runner
-from lfr.experiment.store import Row
 from lfr.runtime.files import write_text
 from lfr.runtime.progress import bar
 from lfr.runtime.resources import require_usable, select_device
+from lfr.store import Row
 
 #: Torch's own choice, which follows OMP_NUM_THREADS, before any cell changes it.
 DEFAULT_THREADS = torch.get_num_threads()

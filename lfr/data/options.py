@@ -10,7 +10,7 @@ from pydantic import Field
 
 from lfr.core.configs import hydra_value
 from lfr.core.errors import InputError
-from lfr.core.settings import LATER, Settings
+from lfr.core.settings import Settings
 
 Scale = Literal["none", "standardize", "row", "outsized"]
 Fill = Literal["none", "mean", "zero"]
@@ -32,20 +32,20 @@ class TableOptions(Settings):
     unlabelled: tuple[str | int, ...] | None = None  # labels that mean none, besides an empty cell
     encoding: str = ANY_USUAL_ENCODING
     decimal: Literal[".", ","] = "."
-    nodes_file: Annotated[str | None, LATER] = None
-    edges_file: Annotated[str | None, LATER] = None
-    random_split: Annotated[bool, LATER] = False  # leave the file's own split unread
-    scale_features: Annotated[Scale, LATER] = "none"
-    labelled: Annotated[bool, LATER] = True  # false: look for no labels, as links need none
-    features_file: Annotated[str | None, LATER] = None  # or "none"
-    feature_array: Annotated[str | None, LATER] = None
-    array_rows: Annotated[Literal["by_id", "in_order"] | None, LATER] = None
-    thousands: Annotated[Literal[".", ",", "none"] | None, LATER] = None
-    fill_empty: Annotated[Fill, LATER] = "none"
-    trusted_columns: Annotated[tuple[str, ...], LATER] = ()  # used as they are, with a doubt
-    label_bins: Annotated[int | None, Field(ge=0), LATER] = None  # 0: each value is a class
-    spellings: Annotated[Literal["merge", "apart"] | None, LATER] = None
-    negative_edges: Annotated[Literal["drop", "keep"] | None, LATER] = None
+    nodes_file: str | None = None
+    edges_file: str | None = None
+    random_split: bool = False  # leave the file's own split unread
+    scale_features: Scale = "none"
+    labelled: bool = True  # false: look for no labels, as links need none
+    features_file: str | None = None  # or "none"
+    feature_array: str | None = None
+    array_rows: Literal["by_id", "in_order"] | None = None
+    thousands: Literal[".", ",", "none"] | None = None
+    fill_empty: Fill = "none"
+    trusted_columns: tuple[str, ...] = ()  # used as they are, with a doubt
+    label_bins: Annotated[int | None, Field(ge=0)] = None  # 0: each value is a class
+    spellings: Literal["merge", "apart"] | None = None
+    negative_edges: Literal["drop", "keep"] | None = None
 
 
 def short(text: object, limit: int = 40) -> str:

@@ -1,10 +1,9 @@
 """A graph from the user's own files."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Literal
 
 from lfr.core.graph import Graph
-from lfr.core.settings import LATER
 from lfr.data.base import Dataset
 from lfr.data.cleaning import Reading, checked
 from lfr.data.layouts import found_at
@@ -14,7 +13,7 @@ from lfr.data.tu import read_tu
 
 class Files(Dataset, TableOptions):
     path: Path
-    format: Annotated[Literal["auto", "tu"], LATER] = "auto"
+    format: Literal["auto", "tu"] = "auto"
 
     def read(self, cache: Path, mirror: Path | None) -> Graph:
         def reading(options: TableOptions) -> Reading:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from lfr.core.graph import Graph, PairTest
 from lfr.core.protocol import Weights
-from lfr.core.settings import EVERY_PROBLEM, LATER, Count, Settings
+from lfr.core.settings import EVERY_PROBLEM, Count, Settings
 from lfr.defenses.weighting import Edges, WeightedPropagation
 from lfr.models.layers import Features
 from lfr.models.propagation import Adjacency, Propagation, PrunedPropagation
@@ -67,7 +67,7 @@ class Defense(Settings):
     """
 
     #: Tune over only so many of the candidates. A cell sets it when the others do not fit.
-    first_candidates: Annotated[Count | None, LATER, Field(repr=False)] = None
+    first_candidates: Annotated[Count | None, Field(repr=False)] = None
 
     grid: ClassVar[dict[str, Sequence[Any]]] = {}
     traits: ClassVar[Traits] = Traits()

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from lfr.core.errors import Skipped
 from lfr.core.graph import Graph
-from lfr.core.settings import EVERY_PROBLEM, LATER, Auto, Count, Fraction
+from lfr.core.settings import EVERY_PROBLEM, Auto, Count, Fraction
 from lfr.defenses.bands import (
     BandPropagation,
     CollectionPropagation,
@@ -86,8 +86,8 @@ class LFR(Defense):
     band: Literal["low", "high", "random", "all"] = "low"
     filter: Literal["learned", "fixed"] = "learned"
     #: `polynomial` is this project's approximation of the band, for graphs too large to decompose.
-    basis: Annotated[Literal["eigen", "polynomial"], LATER] = "eigen"
-    order: Annotated[Count, LATER] = 16  # the polynomial's degree
+    basis: Literal["eigen", "polynomial"] = "eigen"
+    order: Count = 16  # the polynomial's degree
 
     grid: ClassVar[dict[str, Any]] = {"d": tuple(map(float, range(5, 51, 5)))}
     problems = EVERY_PROBLEM

@@ -1,29 +1,29 @@
 """One dataset × backbone × attack × defense × protocol × seed, and what its result depends on."""
 
 import functools
+import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from lfr.attacks import Precomputed
 from lfr.attacks.base import Adversary
 from lfr.core.graph import Graph, Split
 from lfr.core.protocol import Protocol
 from lfr.core.settings import Settings
 from lfr.data import Dataset
-from lfr.defenses import Defense
+from lfr.defenses import Defense, NoDefense
 from lfr.defenses.tuning import evaded_candidate
-from lfr.experiment import corrections
 from lfr.experiment.schema import CHOICES, DIVIDING, GROUPS, Options, component, validated
-from lfr.experiment.sources import source_hash
-from lfr.experiment.store import Row, Store, key_of
 from lfr.models import Backbone
 from lfr.problems import NodeProblem, Problem, ProblemInstance
 from lfr.problems.node import NodeInstance
+from lfr.store import Row, Store, key_of
+from lfr.store.keys import METHODS, Key, Spec, as_json, described
+from lfr.store.sources import source_hash
 
 #: Raise it when training or scoring starts to give other results for every method.
 PIPELINE_VERSION = 1
@@ -77,9 +77,7 @@ class Cell:
     attack: Adversary
     defense: Defense
     protocol: Protocol
-    #: False gives the keys of the first release, which knew nothing of a plug-in's code.
-    hashes_code: bool = True
-    problem: Problem = field(default_factory=NodeProblem)
+    problem: Problem
 
     @classmethod
     def of(cls, config: Mapping[str, Any]) -> "Cell":
@@ -88,6 +86,7 @@ class Cell:
         parts: dict[str, Any] = {
             group: component(group, config.get(group) or {}) for group in GROUPS
         }
+        parts["problem"] = NodeProblem(metric="accuracy")
         if config.get("problem") and options.measure == "accuracy":
             parts["problem"] = component("problem", config["problem"])
         return cls(config, options, **parts)
@@ -104,16 +103,11 @@ class Cell:
     @property
     def graph(self) -> Graph:
         """What is attacked, defended and trained on."""
-        return self.data if self.on_nodes else self.instance.graph
+        return self.instance.graph
 
     @property
     def split(self) -> Split:
         return self.instance.split
-
-    @property
-    def on_nodes(self) -> bool:
-        """Then the problem is in no name and no key, as in the first release."""
-        return type(self.problem) is NodeProblem
 
     @property
     def refusal(self) -> str:
@@ -134,7 +128,9 @@ class Cell:
 
     @property
     def names(self) -> dict[str, str]:
-        groups = ("dataset", *READS[self.options.measure], *["problem"] * (not self.on_nodes))
+        groups = ["dataset", *READS[self.options.measure]]
+        if self.kind == "rows" and self.config.get("problem", {}).get("name", "node") != "node":
+            groups.append("problem")  # the usual one goes without saying
         return {group: str(self.config[group]["name"]) for group in groups}
 
     def __str__(self) -> str:
@@ -164,7 +160,8 @@ class Cell:
 
     @property
     def victim(self) -> Defense | None:
-        return corrections.victim_defense(self.attack, self.defense)
+        """The defense of the trained model that the attack works against."""
+        return {"defended": self.defense, "undefended": NoDefense(), None: None}[self.attack.victim]
 
     def _switches(self, defense: Defense) -> dict[str, Any]:
         """The protocol's switches that can change a training under this defense."""
@@ -172,96 +169,68 @@ class Cell:
         read += ["warm_start", "target_pool"] if self.targeted else []
         return {name: getattr(self.protocol, name) for name in read}
 
-    def _identity(self, method: Settings) -> dict[str, Any]:
-        code = source_hash(type(method)) if self.hashes_code else None
-        identity = method.identity() | ({"code": code} if code else {})
-        if corrected := corrections.of_size(method, self.graph.num_nodes):
-            identity["corrected"] = corrected
-        return identity
-
     @property
     def sources(self) -> dict[str, str]:
         """By group, the hash of each plug-in's code. A dataset is known by its content."""
         found = {group: source_hash(getattr(self, group).__class__) for group in self.names}
         return {group: code for group, code in found.items() if code and group != "dataset"}
 
-    def victim_identity(self, defense: Defense) -> list[Any]:
+    def _posed(self) -> Spec:
+        """What every item of this cell is computed on."""
+        graph = {"graph": self.graph.digest, "nodes": self.graph.num_nodes}
+        return graph | {"problem": self.problem, "metric": self.instance.attacked_metric}
+
+    def _training(self, defense: Defense) -> Spec:
         """What a model trained under `defense` depends on, besides the data."""
-        switches = self._switches(defense)
-        methods = [self._identity(self.backbone), self._identity(defense)]
-        return [*methods, switches, self.options.seed, *self._posed().values()]
+        return {
+            "backbone": self.backbone,
+            "defense": defense,
+            "protocol": Protocol(**self._switches(defense)),
+            "targeted": self.targeted,
+            "seed": self.options.seed,
+        }
 
-    def _posed(self) -> dict[str, Any]:
-        posed = {} if self.on_nodes else {"problem": self._identity(self.problem)}
-        if "protocol" in self.names and self.instance.attacked_metric != "accuracy":
-            return posed | {"metric": self.instance.metric}
-        return posed
+    def tuning_identity(self, defense: Defense) -> Spec:
+        return self._posed() | {"split": self.split.digest, "tuning": self._training(defense)}
 
     @cached_property
-    def attack_identity(self) -> dict[str, Any]:
-        identity: dict[str, Any] = {
-            "graph": self.graph.digest,
-            "attack": self._identity(self.attack),
-            **self._posed(),
-        }
+    def attack_identity(self) -> Spec:
+        spec = self._posed() | {"attack": self.attack} | self.attack.also_reads(self.graph)
         if self.attack.seeded:
-            identity |= {"split": self.split.digest, "seed": self.options.split_seed}
+            spec |= {"split": self.split.digest, "seed": self.options.split_seed}
         if self.targeted:
-            identity |= {
-                "backbone": self._identity(self.backbone),
-                "pool": self.protocol.target_pool,
-            }
-        if isinstance(self.attack, Precomputed) and self.attack.uses_ids:
-            identity["ids"] = self.graph.ids_digest
+            spec |= {"backbone": self.backbone, "pool": self.protocol.target_pool}
         if self.evaded:
-            identity["evaded"] = self._identity(self.evaded)
+            spec["evaded"] = self.evaded
         if self.victim:
-            identity["victim"] = self.victim_identity(self.victim)
-            if corrected := corrections.of_relaxation(self.backbone, self.victim, self.attack):
-                identity["corrected"] = corrected
-        return identity
+            spec["victim"] = self._training(self.victim)
+        return spec
 
     @cached_property
-    def corrected(self) -> list[str]:
-        if "protocol" not in READS[self.options.measure]:
-            return []
-        own = corrections.of_row(self.backbone, self.attack, self.defense, self.protocol.adjacency)
-        return own + corrections.of_size(self.defense, self.graph.num_nodes)
-
-    @cached_property
-    def key(self) -> str:
+    def key(self) -> Key:
         """It leaves out paths, the device, the launcher, and settings of other methods."""
-        options, reads = self.options, READS[self.options.measure]
-        identity: dict[str, Any] = {
+        spec = self._posed() | {
             "pipeline": PIPELINE_VERSION,
-            "measure": options.measure,
+            "measure": self.options.measure,
             "names": self.names,
-            "graph": self.graph.digest,
+            "evasion": self.attack.evasion,
         }
-        if "attack" in reads:
-            identity["attack"] = self.attack_identity
-        if self.attack.evasion:
-            identity["evasion"] = True
-        if self.corrected:
-            identity["corrected"] = self.corrected
-        if "defense" in reads:
-            identity |= {"defense": self._identity(self.defense), "seed": options.seed}
-        if "protocol" in reads:
-            identity |= {
-                "backbone": self._identity(self.backbone),
-                "protocol": self._switches(self.defense),
-                "split": self.split.digest,
-            }
-        return key_of(identity)
+        if "attack" in self.names:
+            spec["flips"] = self.attack_identity
+        if "defense" in self.names:
+            spec |= {"defense": self.defense, "seed": self.options.seed}
+        if "protocol" in self.names:
+            spec |= self._training(self.defense)
+            spec |= {"split": self.split.digest, "metric": self.instance.metric}
+        return key_of(spec)
 
     def _content(self) -> dict[str, str]:
         """A hash of each thing that the row came from, whatever its name or path."""
-        methods = {"backbone", "attack", "defense"} & self.names.keys()
         return {
             "data": self.data.digest,
             "split": self.split.digest,
             "flips": key_of(self.attack_identity),
-            **{group: key_of(self._identity(getattr(self, group))) for group in sorted(methods)},
+            **{g: key_of(described(getattr(self, g))) for g in METHODS if g in self.names},
         }
 
     def header(self) -> Row:
@@ -273,7 +242,7 @@ class Cell:
             methods[group] = part.version
             values = self._switches(self.defense) if group == "protocol" else part.effective()
             settings |= {f"{group}.{name}": value for name, value in values.items()}
-        if not (self.on_nodes or self.dataset.split):
+        if self.problem.kind != "node" and not self.dataset.split:
             settings = {key: value for key, value in settings.items() if key not in DIVIDING}
         if "attack.evade" in settings and not self.evaded:
             settings["attack.evade"] = "none"  # with no filter to evade, it is the plain attack
@@ -297,7 +266,7 @@ class Cell:
             "attack_key": key_of(self.attack_identity),
             "identity": self._content(),
             **({"sources": self.sources} if self.sources else {}),
-            **({"corrected": self.corrected} if self.corrected else {}),
+            "spec": json.loads(as_json(self.key.spec)),
             "nodes": self.graph.num_nodes,
             "settings": settings,
             "method_versions": methods,

@@ -10,9 +10,9 @@ from lfr.defenses.memory import fitting
 from lfr.experiment.cell import Cell
 from lfr.experiment.exports import export_global, export_targets
 from lfr.experiment.poisoning import assessed
-from lfr.experiment.store import Row, Store
 from lfr.experiment.victims import victim_of
 from lfr.runtime.resources import require_memory
+from lfr.store import Row, Store
 
 _OF_A_TARGET = ("node", "degree", "flips", "feature_flips", "margin", "correct")
 
@@ -43,7 +43,8 @@ def evaluate(cell: Cell, store: Store, device: torch.device, workers: int = 1) -
         if cheaper := cell.defense.traits.cheaper:
             note += f" ({cheaper})"
         row["reason"] = "; ".join(filter(None, [note, row["reason"]]))
-        return row | smaller.header() | {"key": cell.key, "candidates": count}
+        own = {"key": cell.key, "spec": cell.header()["spec"], "candidates": count}
+        return row | smaller.header() | own
     victim = victim_of(cell, store, device, workers)
     what = f"{type(cell.backbone).__name__} under {type(cell.defense).__name__}"
     require_memory(victim.memory_needed(), device, f"{what} on {cell.graph.num_nodes} nodes")

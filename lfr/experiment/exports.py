@@ -11,10 +11,10 @@ from lfr.core.graph import Flips, Graph
 from lfr.data import Files
 from lfr.data.matrices import write_graph
 from lfr.experiment.cell import Cell
-from lfr.experiment.store import Row
 from lfr.problems.base import Part
 from lfr.problems.graph import GraphInstance
 from lfr.runtime.files import atomic, inert, write_csv
+from lfr.store import Row
 
 
 def export_folder(cell: Cell) -> Path | None:
@@ -31,7 +31,7 @@ def is_exported(cell: Cell, row: Row) -> bool:
         return True
     if not (folder / "predictions.csv").exists():
         return cell.options.export == "auto"
-    if not cell.on_nodes:
+    if cell.problem.kind != "node":
         return _names_hold(cell, folder / "predictions.csv")
     graph, targets = cell.graph, row.get("targets")
     nodes = np.array([t["node"] for t in targets]) if targets else np.arange(graph.num_nodes)
@@ -118,9 +118,10 @@ def _prediction_table(cell: Cell, nodes: np.ndarray, logits: Tensor) -> pd.DataF
 def export_global(cell: Cell, flips: Flips, logits: Tensor) -> None:
     if folder := export_folder(cell):
         graph, nodes = cell.graph, np.arange(len(logits))
-        table = (
-            _prediction_table(cell, nodes, logits) if cell.on_nodes else _item_table(cell, logits)
-        )
+        if cell.problem.kind == "node":
+            table = _prediction_table(cell, nodes, logits)
+        else:
+            table = _item_table(cell, logits)
         write_csv(folder / "predictions.csv", table)
         write_csv(folder / "flips.csv", _flip_table(graph, flips))
         if graph.batch is None:  # the format holds one graph

@@ -5,92 +5,63 @@ what each held when a command last named it. A row is older if one of its slots 
 """
 
 import json
-import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from lfr.attacks import Precomputed
 from lfr.core.errors import InputError
+from lfr.core.settings import is_built_in
 from lfr.data.text import is_text
 from lfr.experiment.cell import Cell
-from lfr.experiment.schema import CHOICES, DISPLAY, DIVIDING
-from lfr.experiment.sources import source_files
-from lfr.experiment.store import Row, Store, key_of
-from lfr.numerics import neighbours
-
-log = logging.getLogger(__name__)
-
-METHODS = ("backbone", "attack", "defense")
-_MODES = ("attack.mode", "attack.own_mode")
+from lfr.experiment.outdated import settings_added_since
+from lfr.experiment.schema import CHOICES, DISPLAY, DIVIDING, usual_values
+from lfr.store import Row, Store, format1, key_of
+from lfr.store.keys import METHODS, choice_of, settings_of, target_of
+from lfr.store.sources import source_files
 
 #: What a slot belongs to, and the settings that name it, as JSON.
 Slot = tuple[str, str]
 
 
-def _target(row: Row, group: str) -> str:
-    return str(row.get("config", {}).get(group, {}).get("_target_"))
-
-
 def file_flips(row: Row) -> str | None:
     """The content of a poisoned graph that came from a file."""
-    return row["attack_key"] if _target(row, "attack").endswith(Precomputed.__name__) else None
+    return row["attack_key"] if target_of(row, "attack").endswith("Precomputed") else None
 
 
-def _method(row: Row, group: str) -> str:
-    return f"{group} {row[group]} {_target(row, group)}"
+def _named(settings: dict[str, Any]) -> str:
+    """Without the usual values, so that a new setting renames no slot."""
+    usual = usual_values()
+    own = {key: value for key, value in settings.items() if key not in usual or usual[key] != value}
+    return json.dumps(own, sort_keys=True)
 
 
-class _Slots:
-    """Each of a row's slots, with its content. Rows share their settings, so those are cached."""
-
-    def __init__(self) -> None:
-        self._parts: dict[str, dict[str, str]] = {}
-
-    def __call__(self, row: Row) -> Iterator[tuple[Slot, str]]:
-        settings, data = row["settings"], row["data"]
-        if (parts := self._parts.get(text := repr(settings))) is None:
-            parts = self._parts[text] = {
-                name: json.dumps(
-                    {
-                        k: v
-                        for k, v in settings.items()
-                        if k.startswith(group) and k not in unwanted
-                    },
-                    sort_keys=True,
-                )
-                for name, group, unwanted in (
-                    ("data", "dataset.", DIVIDING),
-                    *((group, f"{group}.", ()) for group in ("dataset", "problem", *METHODS)),
-                )
-            }
-        yield (f"data {row['dataset']}", parts["data"]), data
-        if "protocol" in row:
-            owner = f"split {row['dataset']} {data} {row['split_seed']}"
-            owner += f" {row['problem']} {parts['problem']}" if "problem" in row else ""
-            yield (owner, parts["dataset"]), row["split"]
-            pairing = [_method(row, group) for group in METHODS]
-            pairing += [parts["backbone"], parts["attack"], str(settings.get("protocol.adjacency"))]
-            if row.get("nodes", 0) >= neighbours.WIDER_FROM:  # see `corrections.of_size`
-                pairing.append("large")
-            yield (" ".join(["corrections", *pairing]), "{}"), " ".join(row.get("corrected", ()))
-        for group in filter(row.__contains__, METHODS):
-            code = row.get("sources", {}).get(group, "")
-            yield (_method(row, group), "{}"), f"{row['method_versions'][group]} {code}"
-            if group == "attack" and (flips := file_flips(row)):
-                if row.get("metric", "accuracy") == "accuracy":  # another is part of `flips`
-                    yield (f"flips {data}", parts[group]), flips
-                if "identity" in row:
-                    yield (f"file {data}", parts[group]), row["identity"][group]
-            elif code and "identity" in row:  # a plug-in may hash files of its own
-                yield (f"{_method(row, group)} {code}", parts[group]), row["identity"][group]
+def _slots(row: Row) -> Iterator[tuple[Slot, str]]:
+    """Each of a row's slots, with its content."""
+    dataset, data = settings_of(row, "dataset"), row["data"]
+    reading = {key: value for key, value in dataset.items() if key not in DIVIDING}
+    yield (f"data {row['dataset']}", _named(reading)), data
+    if "protocol" in row:
+        owner = f"split {row['dataset']} {data} {row['split_seed']}"
+        if "problem" in row:
+            owner += f" {row['problem']} {_named(settings_of(row, 'problem'))}"
+        yield (owner, _named(dataset)), row["split"]
+    for group in filter(row.__contains__, METHODS):
+        choice, code = choice_of(row, group), row.get("sources", {}).get(group, "")
+        yield (choice, "{}"), f"{row['method_versions'][group]} {code}"
+        if group == "attack" and (flips := file_flips(row)):
+            file = _named(settings_of(row, group))
+            if row.get("metric", "accuracy") == "accuracy":  # another is part of `flips`
+                yield (f"flips {data}", file), flips
+            if "identity" in row:
+                yield (f"file {data}", file), row["identity"][group]
+        elif code and "identity" in row:  # a plug-in may hash files of its own
+            yield (f"{choice} {code}", _named(settings_of(row, group))), row["identity"][group]
 
 
 def _reader(row: Row, group: str) -> str:
     """One of a row's choices, with the settings that name its files."""
-    own = {key: value for key, value in row["settings"].items() if key.startswith(f"{group}.")}
-    return key_of({group: row[group], **own})
+    return key_of({group: row[group], **settings_of(row, group)})
 
 
 def _files(cell: Cell, group: str) -> Iterator[Path]:
@@ -107,8 +78,11 @@ def data_doubts(cell: Cell) -> list[str]:
 
 
 def _record(store: Store) -> dict[str, Any]:
-    parts = ("slots", "split_seeds", "first_code", "cards", "files", "readers", "doubts")
-    return {part: {} for part in parts} | (store.notes("inputs") or {})
+    parts = ("slots", "split_seeds", "cards", "files", "readers", "doubts", "inherited")
+    record = format1.upgraded_notes({part: {} for part in parts} | (store.notes("inputs") or {}))
+    for owner, slots in record["slots"].items():
+        record["slots"][owner] = {_named(json.loads(name)): held for name, held in slots.items()}
+    return record
 
 
 def _at_other_seeds(cell: Cell, seeds: Sequence[int]) -> Iterator[Row]:
@@ -124,7 +98,7 @@ def _at_other_seeds(cell: Cell, seeds: Sequence[int]) -> Iterator[Row]:
 
 def note_inputs(cells: Sequence[Cell]) -> None:
     """Record what the slots of these cells, which share a store, hold now."""
-    store, slots = cells[0].store(0.0), _Slots()
+    store = cells[0].store(0.0)
     kinds = {
         (c.options.split_seed, *c.names.values(), *(repr(getattr(c, g)) for g in CHOICES)): c
         for c in cells
@@ -139,51 +113,23 @@ def note_inputs(cells: Sequence[Cell]) -> None:
             if (place := (row["dataset"], repr(cell.dataset), repr(cell.problem))) not in seen:
                 seen.add(place)
                 rows += _at_other_seeds(cell, seeds)
-            for (owner, settings), content in (pair for row in rows for pair in slots(row)):
+            for (owner, settings), content in (pair for row in rows for pair in _slots(row)):
                 record["slots"].setdefault(owner, {})[settings] = content
             for group, name in cell.names.items():
                 card = {key: cell.config[group].get(key) for key in DISPLAY}
                 record["cards"][f"{group} {name}"] = card
+                if not is_built_in(target_of(row, group)):
+                    inherited = getattr(cell, group).defaulted().items()
+                    defaults = {f"{group}.{name}": value for name, value in inherited}
+                    record["inherited"].setdefault(choice_of(row, group), {}).update(defaults)
                 for file in _files(cell, group):
                     record["files"][str(file)] = file.stat().st_mtime_ns
                     readers = record["readers"].setdefault(str(file), [])
                     readers += {_reader(row, group)} - {*readers}
-            for group, code in cell.sources.items():
-                record["first_code"].setdefault(_method(row, group), code)
             record["doubts"][f"{row['dataset']} {row['data']}"] = data_doubts(cell)
+        found = format1.find_rows(cells, store, record)
         store.write_notes("inputs", record)
-    plug_ins = [cell for cell in cells if cell.sources]
-    _adopt(plug_ins, store, record["first_code"])
-    _mend_modes([cell for cell in plug_ins if "attack" in cell.sources], store)
-
-
-def _mend_modes(cells: Sequence[Cell], store: Store) -> None:
-    """A stored row may hold the mode that was asked for, where its plug-in ran in the other."""
-    for cell in cells:
-        modes = {k: v for k, v in cell.header()["settings"].items() if k in _MODES}
-        if (row := store.row(cell.kind, cell.key)) and not modes.items() <= row["settings"].items():
-            store.write_row(cell.kind, row | {"settings": row["settings"] | modes})
-
-
-def _adopt(cells: Sequence[Cell], store: Store, first_code: dict[str, str]) -> None:
-    """The first release kept no hash of a plug-in. Its rows count as the first one's seen."""
-    adopted = 0
-    for cell in cells:
-        header, former = cell.header(), replace(cell, hashes_code=False).key
-        unedited = all(first_code[_method(header, g)] == code for g, code in cell.sources.items())
-        if (
-            unedited
-            and not store.row(cell.kind, cell.key)
-            and (row := store.row(cell.kind, former))
-        ):
-            store.write_row(cell.kind, row | header | {"former_key": former})
-            adopted += 1
-    if adopted:
-        log.warning(
-            "Reusing %d row(s) that were stored with no hash of their plug-in's code. They are "
-            "marked as doubtful until they run again with rerun=cells.",
-            adopted,
-        )
+        format1.move_rows(found, store)
 
 
 @dataclass(frozen=True)
@@ -195,18 +141,12 @@ class Sorted:
 
 
 def sorted_rows(store: Store) -> Sorted:
-    record, slots = _record(store), _Slots()
+    record = _record(store)
     rows = store.rows_by_age("rows") + store.rows_by_age("measurements")
-    replaced = {row.get("former_key") for row in rows}
-    rows = [row for row in rows if row["key"] not in replaced]
-    for row in rows if record["first_code"] else ():
-        first = {g: record["first_code"].get(_method(row, g)) for g in METHODS if g in row}
-        if "sources" not in row and any(first.values()):
-            row["sources"] = {group: code for group, code in first.items() if code}
-            row.pop("identity", None)
+    rows = format1.upgraded_rows(rows, record)
 
     # Where no command has noted a slot, the newest row speaks for it.
-    held = [list(slots(row)) for row in rows]
+    held = [list(_slots(row)) for row in rows]
     now = {slot: content for pairs in held for slot, content in pairs}
     now |= {(owner, name): c for owner, by in record["slots"].items() for name, c in by.items()}
     elsewhere = {(owner, content): settings for (owner, settings), content in now.items()}
@@ -218,7 +158,7 @@ def sorted_rows(store: Store) -> Sorted:
                     return False
                 # The same content now goes by another path.
                 row["settings"] = row["settings"] | json.loads(elsewhere[slot[0], content])
-        return True
+        return not format1.is_corrected_since(row, record)
 
     found = Sorted([], [], record["cards"], [])
     for row, pairs in sorted(zip(rows, held, strict=True), key=lambda pair: pair[0]["key"]):
@@ -227,6 +167,10 @@ def sorted_rows(store: Store) -> Sorted:
         if Path(name).exists() and Path(name).stat().st_mtime_ns != stamp:
             found.touched.append(name)
     _add_doubts(found, record)
+    for row in rows:  # so that they are averaged with rows from after a setting was added
+        for group in filter(row.__contains__, CHOICES):
+            row["settings"] = record["inherited"].get(choice_of(row, group), {}) | row["settings"]
+        row["settings"] |= settings_added_since(row)
     return found
 
 

@@ -12,13 +12,13 @@ from lfr.defenses.memory import fitting
 from lfr.defenses.prognn import ProGNNRun
 from lfr.experiment.cell import Cell
 from lfr.experiment.poisoning import poisoning
-from lfr.experiment.store import Row, Store
 from lfr.models import GCN
 from lfr.runtime.progress import bar
 from lfr.runtime.resources import CPU, require_memory
 from lfr.spectrum import theory
 from lfr.spectrum.basis import component_count
 from lfr.spectrum.solve import lowest_eigenpairs
+from lfr.store import Row, Store
 from lfr.training import Task
 
 ZERO = 1e-9

@@ -1,4 +1,4 @@
-"""Stored rows that today's built-in methods would compute in another way."""
+"""Stored rows, as today's built-in methods see them. A report runs none of a user's code."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -6,58 +6,55 @@ from typing import Any
 
 from lfr.attacks.base import NoAttack
 from lfr.core.errors import InputError
+from lfr.core.settings import Settings, is_built_in
 from lfr.defenses import NoDefense
-from lfr.experiment import corrections
-from lfr.experiment.inputs import METHODS
-from lfr.experiment.schema import component
-from lfr.experiment.store import Row
+from lfr.experiment.cell import PIPELINE_VERSION
+from lfr.experiment.schema import DIVIDING, component
 from lfr.models import GCN
+from lfr.store import Row, format1
+from lfr.store.keys import METHODS, settings_of, target_of
 
-_TELLING = (*METHODS, "settings", "method_versions", "corrected", "sources", "nodes")
-#: No correction is due to these, so in a plug-in's place they leave those of the other methods.
-_STAND_INS: dict[str, Any] = {"backbone": GCN(), "attack": NoAttack(), "defense": NoDefense()}
+_GROUPS = ("dataset", "problem", *METHODS)
+_loaded: dict[str, dict[str, Settings]] = {}
 
 
-def _built_in(row: Row) -> dict[str, Any]:
-    """The row's methods by group. A plug-in is left out, as a report runs none of a user's code."""
-    methods = {}
-    for group in filter(row.__contains__, METHODS):
-        target = str(row.get("config", {}).get(group, {}).get("_target_"))
-        if target.startswith("lfr."):
-            # The settings are what ran. The config also holds keys that its release ignored.
-            node = {"name": row[group], "_target_": target} | {
-                key.partition(".")[2]: value
-                for key, value in row["settings"].items()
-                if key.startswith(f"{group}.")
-            }
+def _built_in(row: Row) -> dict[str, Settings]:
+    """By group. The settings are what ran: the config also holds keys that its release ignored."""
+    targets = {group: target_of(row, group) for group in _GROUPS if group in row}
+    if (kind := repr([targets, row["settings"]])) not in _loaded:
+        _loaded[kind] = {}
+        for group in (group for group in targets if is_built_in(targets[group])):
+            node = {key.partition(".")[2]: value for key, value in settings_of(row, group).items()}
             with suppress(InputError):  # a method or a setting of a later release
-                methods[group] = component(group, node)
-    return methods
+                node |= {"name": row[group], "_target_": targets[group]}
+                _loaded[kind][group] = component(group, node)
+    return _loaded[kind]
+
+
+def settings_added_since(row: Row) -> dict[str, Any]:
+    """At their defaults, which is how the row ran."""
+    today = {
+        f"{group}.{name}": value
+        for group, method in _built_in(row).items()
+        for name, value in method.effective().items()
+    }
+    unread = () if "dataset.split" in row["settings"] else DIVIDING
+    return {k: value for k, value in today.items() if k not in row["settings"] and k not in unread}
 
 
 def _is_outdated(row: Row) -> bool:
     methods = _built_in(row)
-    if any(method.version > row["method_versions"][group] for group, method in methods.items()):
+    today = {group: method.version for group, method in methods.items() if group != "dataset"}
+    today["pipeline"] = PIPELINE_VERSION
+    if any(version > row["method_versions"][part] for part, version in today.items()):
         return True
-    if "protocol" not in row:  # a measurement, which trains nothing
+    if "spec" in row or "protocol" not in row:
         return False
-    methods = _STAND_INS | methods
-    weights = row["settings"].get("protocol.adjacency", "normalized")
-    due = corrections.of_row(**methods, weights=weights)
-    due += corrections.of_size(methods["defense"], row.get("nodes", 0))
-    return not {*due} <= {*row.get("corrected", ())}
+    # No correction is due to these, so in a plug-in's place they leave those of the other methods.
+    methods = {"backbone": GCN(), "attack": NoAttack(), "defense": NoDefense()} | methods
+    return format1.lacks_correction(row, methods)
 
 
 def outdated_rows(rows: Iterable[Row]) -> list[Row]:
-    """Among the finished ones. Rows that differ only in their seeds are judged once."""
-    judged: dict[str, bool] = {}
-    found = []
-    for row in rows:
-        if row["status"] != "ok":
-            continue
-        kind = repr([row.get(name) for name in _TELLING])
-        if kind not in judged:
-            judged[kind] = _is_outdated(row)
-        if judged[kind]:
-            found.append(row)
-    return found
+    """The finished ones that would be computed in another way today."""
+    return [row for row in rows if row["status"] == "ok" and _is_outdated(row)]

@@ -10,11 +10,11 @@ from lfr.core.errors import InputError, Skipped
 from lfr.core.protocol import Protocol
 from lfr.defenses.memory import fitting
 from lfr.experiment.cell import Cell
-from lfr.experiment.store import Row, Store, key_of
 from lfr.experiment.victims import victim_of
 from lfr.robustness import Assessment, DefendedVictim
 from lfr.robustness.assessment import find_flips, score_flips
 from lfr.robustness.suite import Findings, Member, Suite, worst
+from lfr.store import Row, Store, key_of
 from lfr.threats import Attacked, Mode
 
 

@@ -22,9 +22,9 @@ from lfr.experiment.cell import Cell
 from lfr.experiment.evaluation import evaluate, fitted
 from lfr.experiment.exports import is_exported
 from lfr.experiment.inputs import data_doubts
-from lfr.experiment.store import Row, Store
 from lfr.runtime.files import content_digest
 from lfr.runtime.resources import full_precision, select_device
+from lfr.store import Row, Store
 
 log = logging.getLogger(__name__)
 

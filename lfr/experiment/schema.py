@@ -16,12 +16,13 @@ from pydantic import (
     create_model,
     field_validator,
 )
+from pydantic_core import to_jsonable_python
 
 from lfr.attacks.base import Adversary
 from lfr.core.configs import CONF, unknown_key
 from lfr.core.errors import InputError
 from lfr.core.protocol import Protocol
-from lfr.core.settings import Auto, Count, NonNegative, Seed, Settings
+from lfr.core.settings import Auto, Count, NonNegative, Seed, Settings, is_built_in, stable_name
 from lfr.data import Dataset
 from lfr.defenses import Defense
 from lfr.models import Backbone
@@ -147,10 +148,20 @@ def validated(kind: type[Model], values: Mapping[str, Any], prefix: str = "") ->
         raise InputError(_explain(error, prefix, kind)) from error
 
 
+@functools.cache
+def _built_in_targets(group: str) -> dict[str, str]:
+    files = sorted((CONF / group).glob("*.yaml"))
+    targets = [yaml.safe_load(path.read_bytes()).get("_target_") for path in files]
+    return {stable_name(target): target for target in targets if target}
+
+
 def class_named(group: str, target: Any) -> type[Settings]:
-    base = CHOICES[group]
+    """A built-in class is found by its name, so a stored path holds when the class moves."""
+    base, target = CHOICES[group], str(target)
+    if is_built_in(target):
+        target = _built_in_targets(group).get(stable_name(target), target)
     try:
-        kind = pkgutil.resolve_name(str(target))
+        kind = pkgutil.resolve_name(target)
     except (ImportError, AttributeError, ValueError) as error:
         raise InputError(
             f"Cannot import {group}._target_ '{target}' ({error}). Name a class as module.Class, "
@@ -167,10 +178,19 @@ def class_named(group: str, target: Any) -> type[Settings]:
 @functools.cache
 def built_in_keys(group: str) -> dict[str, type[Settings]]:
     """Every key that some built-in choice of this group takes, with a class that takes it."""
-    files = sorted((CONF / group).glob("*.yaml"))
-    targets = [yaml.safe_load(path.read_bytes()).get("_target_") for path in files]
-    kinds = [class_named(group, target) for target in targets if target]
+    kinds = [class_named(group, target) for target in _built_in_targets(group).values()]
     return {key: kind for kind in kinds for key in kind.model_fields}
+
+
+@functools.cache
+def usual_values() -> dict[str, Any]:
+    """One default for each built-in key: its group's own, or that of some choice that takes it."""
+    return {
+        f"{group}.{key}": to_jsonable_python(field.default)
+        for group, base in CHOICES.items()
+        for key, kind in built_in_keys(group).items()
+        if not (field := base.model_fields.get(key, kind.model_fields[key])).is_required()
+    }
 
 
 @functools.cache

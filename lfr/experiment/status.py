@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from lfr.experiment.cell import Cell
-from lfr.experiment.store import RECOMPUTABLE, Row, Store, key_of
+from lfr.store import RECOMPUTABLE, Row, Store, key_of
 
 #: Finished cells that share these with a waiting one predict its time; the first match counts.
 LIKENESS = (
@@ -85,7 +85,7 @@ def _estimates(
     for cell in waiting:
         key, parts = key_of(cell.attack_identity), [training(cell)]
         is_due = cell.attack.seeded and key not in counted and "attack" in cell.names
-        if is_due and not store.holds("attacks", f"{key}.npz"):
+        if is_due and not store.holds("attacks", key):
             parts.append(attacking(cell))
         counted.add(key)
         estimates.append(None if None in parts else sum(filter(None, parts)))

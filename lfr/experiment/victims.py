@@ -8,10 +8,10 @@ import torch
 from lfr.defenses import Defense
 from lfr.defenses.tuning import candidates, tune
 from lfr.experiment.cell import Cell
-from lfr.experiment.store import Store, key_of
 from lfr.robustness import DefendedVictim
 from lfr.runtime.resources import free_memory
 from lfr.spectrum.source import Spectra
+from lfr.store import Store, key_of
 from lfr.training import Task
 
 
@@ -30,8 +30,7 @@ def settled(defense: Defense, cell: Cell, store: Store, task: Task) -> Defense:
     options = candidates(defense)
     if len(options) == 1:
         return options[0]
-    identity = {"tuning": cell.victim_identity(defense)}
-    identity["data"] = [cell.graph.digest, cell.split.digest]
+    identity = cell.tuning_identity(defense)
     task = replace(
         task, checkpoint=store.checkpoint(key_of(identity), cell.options.checkpoint_seconds)
     )

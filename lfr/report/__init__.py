@@ -13,7 +13,6 @@ import pandas as pd
 from lfr.experiment.inputs import Sorted, sorted_rows
 from lfr.experiment.outdated import outdated_rows
 from lfr.experiment.schema import Layout
-from lfr.experiment.store import Row, Store
 from lfr.report.accuracy_tables import accuracy_tables
 from lfr.report.adaptive import adaptive_table
 from lfr.report.comparison import comparison
@@ -30,6 +29,7 @@ from lfr.report.table import Table, by_metric
 from lfr.report.variants import Results
 from lfr.report.verdicts import verdicts
 from lfr.runtime.files import atomic, write_csv, write_text
+from lfr.store import Row, Store
 
 __all__ = ["all_tables", "summary", "write_report"]
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Any
 
-from lfr.experiment.store import Row
 from lfr.report import paper
 from lfr.report.statistics import OWN
 from lfr.report.table import Entry, Table, summarise
 from lfr.report.variants import Results, Variant, label, preferred
+from lfr.store import Row
 
 Line = tuple[str, str, str]  # dataset, backbone, protocol
 TARGETS = 40

@@ -7,7 +7,6 @@ from operator import itemgetter
 from statistics import fmean
 from typing import Any
 
-from lfr.experiment.store import Row
 from lfr.report import paper
 from lfr.report.accuracy_tables import CLEAN, Column, Line, lines_of
 from lfr.report.doubts import doubts_of
@@ -16,6 +15,7 @@ from lfr.report.metrics import in_words
 from lfr.report.statistics import Baselines, context, paired, pooled
 from lfr.report.table import ABSENT, Entry, Table, summarise
 from lfr.report.variants import Results, Variant, label, preferred, spelled, substance
+from lfr.store import Row
 
 __all__ = ["controls", "gains", "polynomial", "table_8"]
 
@@ -74,7 +74,7 @@ def polynomial(results: Results) -> Table:
         return *map(variant.name, ("dataset", "backbone", "attack", "protocol")), spelled(settings)
 
     variants, entries = preferred(results.find(defense="lfr")), []
-    exact = {apart_from_basis(v): v for v in variants if "defense.basis" not in v.settings}
+    exact = {apart_from_basis(v): v for v in variants if v.matches({"defense.basis": "eigen"})}
     for variant in sorted(variants, key=apart_from_basis):
         if (other := exact.get(place := apart_from_basis(variant))) and other is not variant:
             line = dict(zip(("dataset", "backbone", "attack", "protocol"), place, strict=False))

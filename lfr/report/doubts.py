@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from lfr.experiment.store import Row
 from lfr.robustness.suite import NO_GRADIENT, NOISE, RISES, SIGNS, lacks_gradient
+from lfr.store import Row
 
 MARK = "†"
 LEGEND = f"{MARK} marks a doubtful figure."
@@ -24,7 +24,7 @@ def _of_row(row: Row) -> list[str]:
     doubts = [*row.get("doubts", ()), *_signs(row)]
     if "candidates" in row:
         doubts.append("it was tuned over only the candidates that fitted in memory")
-    if "former_key" in row:
+    if "unhashed" in row:
         doubts.append("it may be from before an edit of its plug-in; rerun=cells makes sure")
     return [doubt.rstrip(".") for doubt in doubts]
 

@@ -7,7 +7,6 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.figure import Figure
 
-from lfr.experiment.store import Row
 from lfr.report import paper
 from lfr.report.accuracy_tables import Column
 from lfr.report.curves import worst_curves
@@ -19,6 +18,7 @@ from lfr.report.plots import STYLE, curve_chart, folded, gain_chart, mark, panel
 from lfr.report.statistics import Baselines, pooled
 from lfr.report.table import Table
 from lfr.report.variants import Results, Variant, preferred, spelled
+from lfr.store import Row
 
 __all__ = ["COLOURS", "Picture", "figures", "panels", "picture"]
 

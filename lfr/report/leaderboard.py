@@ -10,7 +10,6 @@ import pandas as pd
 import yaml
 
 from lfr.experiment.schema import CONF
-from lfr.experiment.store import Row
 from lfr.report.curves import Curve, Curves, panel_title
 from lfr.report.gains import splits_in_words
 from lfr.report.metrics import in_words
@@ -18,6 +17,7 @@ from lfr.report.statistics import spread
 from lfr.report.table import NOT_RUN, Entry, Table
 from lfr.report.variants import Results, Variant, label, spelled, substance
 from lfr.robustness.suite import NOISE, RISES
+from lfr.store import Row
 
 _GRIDS = yaml.safe_load((CONF / "experiment/leaderboard.yaml").read_bytes())["grids"]
 #: The experiment's own pairs of a backbone and a defense. They are listed even before they run.

@@ -1,6 +1,6 @@
 """What a row's figure measures, and how that is written."""
 
-from lfr.experiment.store import Row
+from lfr.store import Row
 
 ACCURACY = "accuracy"
 _WORDS = {"balanced_accuracy": "balanced accuracy", "f1": "F1", "roc_auc": "ROC-AUC"}

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader
 
-from lfr.experiment.store import Row
 from lfr.report.table import NOT_RUN, Table
 from lfr.report.verdicts import Verdict
+from lfr.store import Row
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from lfr.experiment.store import Row
 from lfr.report.doubts import MARK, doubts_of, with_rises
 from lfr.report.metrics import ACCURACY, metric_of
 from lfr.report.variants import Variant
+from lfr.store import Row
 
 CELL = ["dataset", "backbone", "attack", "defense", "protocol"]
 LEADING = [*CELL, "seed", "split_seed", "status", "accuracy", "seconds", "reason"]

@@ -9,13 +9,13 @@ from typing import Any
 
 import pandas as pd
 
-from lfr.experiment.store import Row
 from lfr.report import typesetting
 from lfr.report.display import Display
 from lfr.report.doubts import MARK
 from lfr.report.statistics import spread
 from lfr.report.typesetting import Grid
 from lfr.report.variants import Results, Variant
+from lfr.store import Row
 
 NOT_RUN = "not run"
 UNDEFINED = "undefined"  # it ran, but there was nothing to measure

@@ -10,13 +10,12 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from lfr.core.settings import LATER
 from lfr.experiment.inputs import file_flips
-from lfr.experiment.schema import CONF, DIVIDING, GROUPS, built_in_keys, class_named
-from lfr.experiment.store import Row
+from lfr.experiment.schema import CONF, DIVIDING, GROUPS, class_named, usual_values
 from lfr.report.display import Display
 from lfr.report.doubts import doubts_of
 from lfr.report.metrics import ACCURACY, as_title, metric_of
+from lfr.store import Row
 
 MODE = "attack.mode"
 
@@ -57,17 +56,6 @@ def _shipped(names: tuple[str, ...]) -> dict[str, Any]:
     found = {f"{group}.{key}": value for group in GROUPS for key, value in resolved[group].items()}
     targets = {group: resolved[group].get("_target_") for group in GROUPS}
     return found | {f"{g}.version": class_named(g, t).version for g, t in targets.items() if t}
-
-
-@functools.cache
-def _later_keys() -> set[str]:
-    """A row has one of these only if it was changed."""
-    return {
-        f"{group}.{key}"
-        for group in GROUPS
-        for key, kind in built_in_keys(group).items()
-        if LATER in kind.model_fields[key].metadata
-    }
 
 
 def _content(row: Row) -> dict[str, str]:
@@ -122,11 +110,9 @@ class Variant:
         shipped = shipped | {
             f"problem.{k}": v for k, v in _yaml("problem", self.name("problem")).items()
         }
-        return {
-            key: value
-            for key, value in self.settings.items()
-            if shipped.get(key, value) != value or (key in _later_keys() and key not in shipped)
-        }
+        unlisted = (MODE, "attack.array", "defense.first_candidates")
+        shipped = {k: v for k, v in usual_values().items() if k in unlisted} | shipped
+        return {k: value for k, value in self.settings.items() if shipped.get(k, value) != value}
 
     @property
     def mode(self) -> str:

@@ -10,9 +10,9 @@ from lfr.attacks.meta.poisoner import initial_weights
 from lfr.attacks.meta.search import best_flip
 from lfr.attacks.surrogate import Surrogate
 from lfr.core.graph import Flips
-from lfr.experiment.store import Store
 from lfr.problems.node import NodeInstance
 from lfr.runtime.resources import CPU
+from lfr.store import Store
 from tests.attacks.test_nettack import unnoticeable
 from tests.helpers import dense, dense_normalized, random_graph, split_of
 

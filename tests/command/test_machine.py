@@ -12,12 +12,12 @@ from lfr.core.errors import InputError, Skipped
 from lfr.data import Catalogued
 from lfr.defenses import LFR
 from lfr.experiment import selfcheck
-from lfr.experiment.store import Store
 from lfr.numerics import dense, fused, jit, neighbours
 from lfr.numerics.eigh import eigh
 from lfr.runtime import resources
 from lfr.runtime.resources import CPU, full_precision, memory_of
 from lfr.spectrum import solve, source
+from lfr.store import Store
 from tests.helpers import TINY, run
 
 

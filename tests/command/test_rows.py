@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from lfr.defenses import LFR, NoDefense
-from lfr.experiment.store import Store
 from lfr.runtime import resources
 from lfr.runtime.files import write_csv
+from lfr.store import Store
 from scripts.keep_reference import keep
 from tests.helpers import TINY, run
 

@@ -9,7 +9,7 @@ import time
 import psutil
 
 from lfr.defenses.prognn import ProGNNRun
-from lfr.experiment.store import Store
+from lfr.store import Store
 from tests.helpers import ROOT, TINY, arguments, finish, run, start
 
 SWEEP = [*TINY, "attack=mettack,nettack_one", "defense=prognn,lfr", "checkpoint_seconds=0"]

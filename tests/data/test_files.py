@@ -10,8 +10,8 @@ from lfr.core.errors import InputError
 from lfr.data import Files
 from lfr.data.matrices import write_graph
 from lfr.data.splits import stratified_split
-from lfr.experiment.store import Store
 from lfr.problems.node import NodeInstance
+from lfr.store import Store
 from tests.helpers import random_graph, run, split_of, star_flips
 
 

@@ -9,9 +9,9 @@ from lfr.core.errors import Skipped
 from lfr.defenses import LFR, SVD, GNNGuard, Jaccard, LFRScreen, NoDefense, ProGNN
 from lfr.defenses.memory import fitting
 from lfr.defenses.tuning import candidates, tune
-from lfr.experiment.store import Store
 from lfr.models import GCN
 from lfr.runtime.resources import CPU
+from lfr.store import Store
 from tests.helpers import BACKBONES, random_graph, split_of, task_of
 
 DEFENSES = [

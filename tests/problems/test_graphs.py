@@ -19,7 +19,6 @@ from lfr.core.errors import InputError, Skipped
 from lfr.core.graph import Flips
 from lfr.defenses import LFR, NoDefense
 from lfr.experiment.schema import CONF
-from lfr.experiment.store import Store
 from lfr.models import GCN, GraphUNet
 from lfr.models.layers import Features
 from lfr.problems import GraphProblem
@@ -27,6 +26,7 @@ from lfr.robustness import DefendedVictim, assess
 from lfr.robustness.victim import agree, on_whole_edges
 from lfr.runtime.resources import CPU
 from lfr.spectrum.basis import laplacian
+from lfr.store import Store
 from tests.helpers import TINY, run
 from tests.problems.collections import small_graphs, tu_texts, write_tu
 

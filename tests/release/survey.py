@@ -16,7 +16,7 @@ import yaml
 
 import lfr
 from lfr.command.worker import Worker
-from lfr.experiment.store import Store, StoredCheckpoint
+from lfr.store.files import Store, StoredCheckpoint
 from tests.helpers import TINY, run
 
 INPUTS = "tests/release/inputs"

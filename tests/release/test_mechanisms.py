@@ -1,17 +1,5 @@
-from typing import Annotated
-
-from lfr.core.settings import LATER
-from lfr.defenses import Jaccard
-from lfr.experiment.store import Store
+from lfr.store import Store
 from tests.helpers import TINY, run
-
-
-def test_a_later_setting_counts_only_when_it_is_changed():
-    class Extended(Jaccard):
-        rounds: Annotated[int, LATER] = 1
-
-    assert Extended().effective() == Extended(rounds=1).effective() == Jaccard().effective()
-    assert Extended(rounds=2).identity()["rounds"] == 2
 
 
 def test_a_row_says_what_it_came_from_whatever_the_names(tmp_path):

@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from lfr.experiment.store import Store
+from lfr.experiment.cell import Cell
 from lfr.report import write_report
+from lfr.store import Store, format1
 from tests.helpers import ROOT, TINY, run
 from tests.release import survey
 
@@ -41,6 +42,15 @@ def out(release, tmp_path, monkeypatch):
     return tmp_path / "out"
 
 
+def by_old_key(rows):
+    return {format1.key(Cell.of(row["config"]).key.spec): row for row in rows}
+
+
+def results(out):
+    rows = Store(out).rows() + Store(out).rows("measurements")
+    return sorted((row["seconds"], row.get("accuracy")) for row in rows)
+
+
 def test_config_keys(pins):
     today = survey.config_keys()
     assert not {(file, k) for file, keys in pins["config"].items() for k in keys} - {
@@ -49,7 +59,7 @@ def test_config_keys(pins):
 
 
 def test_the_store_is_reused_whole_and_keeps_its_columns(pins, corrected, out):
-    files = {path: path.read_bytes() for path in (out / "store").glob("*/*.*")}
+    files, before = {path: path.read_bytes() for path in out.glob("store/*/*.npz")}, results(out)
     again = [
         line
         for command in pins["finished"]
@@ -58,6 +68,10 @@ def test_the_store_is_reused_whole_and_keeps_its_columns(pins, corrected, out):
     ]
     assert [line.split()[4] for line in again] == corrected
     assert all(path.read_bytes() == content for path, content in files.items())
+    assert {*before} <= {*results(out)}
+    assert len(results(out)) == len(before) + len(corrected)
+    left = [row["defense"] for row in Store(out).rows() if "spec" not in row]
+    assert left == corrected
     run(out, *TINY, *pins["finished"][-1].split(), "rerun=cells")  # for the exports
     today = survey.columns(out)
     assert not {
@@ -67,7 +81,9 @@ def test_the_store_is_reused_whole_and_keeps_its_columns(pins, corrected, out):
 
 def figures(path, place):
     table = pd.read_csv(path).dropna(subset="mean")
-    cells = table[place].astype(object).fillna("").astype(str).itertuples(index=False, name=None)
+    # Format 1 left the default mode out of some rows.
+    words = table[place].astype(object).fillna("").astype(str).replace("poisoning", "")
+    cells = words.itertuples(index=False, name=None)
     values = table[["mean", "std"]].round(9).fillna(-1).to_numpy().tolist()
     return {(cell, *figure) for cell, figure in zip(cells, values, strict=True)}
 
@@ -91,24 +107,32 @@ def test_a_report_lists_the_rows_that_were_corrected_since(corrected, out):
     assert listed == corrected
 
 
-def test_todays_code_makes_the_same_attacks_and_rows(release, pins, corrected, out):
-    fresh = out.with_name("fresh")
+def test_todays_code_makes_the_same_attacks_and_rows(pins, corrected, out, monkeypatch):
+    fresh, compared, write = out.with_name("fresh"), [], Store.write_arrays
+
+    def compare(store, kind, key, arrays):
+        write(store, kind, key, arrays)
+        if kind == "attacks":
+            with np.load(Store(out).find(kind, key, ".npz")) as old:
+                names = {*old} - {"seconds", "format"}
+                compared.append(all(np.array_equal(old[name], arrays[name]) for name in names))
+
+    monkeypatch.setattr(Store, "write_arrays", compare)
     for command in pins["finished"]:
         assert run(fresh, *TINY, *command.split()).status == 0
-    for path in (fresh / "store/attacks").iterdir():
-        with np.load(release / "store/attacks" / path.name) as old, np.load(path) as new:
-            assert all(np.array_equal(old[name], new[name]) for name in {*old} - {"seconds"})
-    today = {row["key"]: row["accuracy"] for row in Store(fresh).rows()}
+    assert compared == [True] * len([*fresh.glob("store/attacks/*")])
+    today = by_old_key(Store(fresh).rows())
     for row in Store(out).rows():
-        if row["defense"] not in corrected:
-            assert today[row["key"]] == pytest.approx(row["accuracy"], abs=0.011)  # one node
+        if row["defense"] not in corrected:  # to within one node
+            assert today[row["key"]]["accuracy"] == pytest.approx(row["accuracy"], abs=0.011)
 
 
 def test_unfinished_work_is_resumed(pins, out):
     for command in pins["unfinished"]:
         assert "Resuming" in run(out, *TINY, *command.split()).text
-    today = {row["key"]: row["accuracy"] for row in Store(out).rows()}
-    assert {key: today[key] for key in pins["resumed"]} == pytest.approx(pins["resumed"], abs=0.011)
+    today = by_old_key(row for row in Store(out).rows() if "spec" in row)
+    assert {k: r["accuracy"] for k, r in today.items()} == pytest.approx(pins["resumed"], abs=0.011)
+    assert not [*out.glob("store/progress/*")]
 
 
 def test_a_queued_job_still_runs(release, pins, tmp_path, monkeypatch):
@@ -118,4 +142,4 @@ def test_a_queued_job_still_runs(release, pins, tmp_path, monkeypatch):
     Path("job/packs/0.json").write_text(json.dumps(configs))
     worker = pickle.loads((release / "worker.pickle").read_bytes())
     assert worker(SimpleNamespace(pack=0)) == []
-    assert [row["key"] in pins["resumed"] for row in Store(Path("out")).rows()] == [True]
+    assert [key in pins["resumed"] for key in by_old_key(Store(Path("out")).rows())] == [True]

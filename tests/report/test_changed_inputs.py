@@ -9,9 +9,10 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 
-from lfr.experiment.sources import source_files, source_hash
-from lfr.experiment.store import Store
+from lfr.store import Store
+from lfr.store.sources import source_files, source_hash
 from tests.helpers import ROOT, TINY, random_graph, run, star_flips
+from tests.release.old_rows import downgrade
 
 IDLE = "defense.threshold=0"  # Jaccard then removes nothing
 
@@ -121,6 +122,20 @@ def test_a_defense_that_does_nothing_gains_nothing_whatever_is_edited(inputs, se
     assert set(gains) == {0}
 
 
+def test_format_1_rows_of_a_poisoned_file_pair_with_new_ones_and_keep_their_exports(inputs):
+    inputs.run("defense=none", "seed=0,1")
+    exported = sorted(path.read_bytes() for path in inputs.out.glob("cells/*/predictions.csv"))
+    downgrade(inputs.out)
+    outcome = inputs.run("defense=none,jaccard", "seed=0", "export=true")
+    assert "1 stored, 1 to run" in outcome.text
+    plain = outcome.results.query("defense == 'none'")
+    paths = [inputs.out / "cells" / key / "predictions.csv" for key in plain.key]
+    assert sorted(path.read_bytes() for path in paths) == exported
+    assert (inputs.table().runs.tolist(), inputs.table().gain.dropna().tolist()) == ([2, 1], [0])
+    inputs.write("poisoned", 1)
+    assert len(inputs.run("defense=none").results) == 1
+
+
 def test_exports_follow_the_current_names(inputs):
     def predictions():
         (path,) = inputs.out.glob("cells/*/predictions.csv")
@@ -175,10 +190,8 @@ def test_an_edited_plug_in_runs_again_and_a_comment_is_no_edit(tmp_path, monkeyp
 
 def test_a_plug_ins_rows_from_before_code_was_hashed_are_reused_once(tmp_path, monkeypatch):
     plug_in = PlugIn(tmp_path, monkeypatch)
-    with monkeypatch.context() as patch:
-        patch.setattr("lfr.experiment.cell.source_hash", lambda kind: None)
-        plug_in.run()
-    (plug_in.out / "store/inputs.json").unlink()
+    plug_in.run()
+    downgrade(plug_in.out, hashes_code=False)
     outcome = plug_in.run()
     assert all(words in outcome.text for words in ("no hash of their plug-in", "0 to run"))
     assert (len(outcome.results), "older" in outcome.text) == (2, False)

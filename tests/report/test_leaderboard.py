@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from lfr.experiment.store import Store
 from lfr.report.leaderboard import leaderboard_curves
+from lfr.store import Store
 from tests.helpers import ROOT, TINY, run
 from tests.report import test_tables
 

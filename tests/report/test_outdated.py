@@ -5,10 +5,11 @@ import sys
 import pandas as pd
 import pytest
 
+from lfr.defenses import Jaccard
 from lfr.experiment.outdated import outdated_rows
-from lfr.experiment.store import Store
-from lfr.numerics import neighbours
+from lfr.store import Store, format1
 from tests.helpers import TINY, run
+from tests.release.old_rows import downgrade, uncorrected
 
 COMMAND = [*TINY, "attack=nettack_one", "attack.mode=evasion", "defense=jaccard"]
 WARNING = "1 outdated row(s) are left out"
@@ -20,13 +21,12 @@ def todays(tmp_path_factory):
     assert WARNING not in run(out, *COMMAND).text
     assert not (out / "outdated.csv").exists()
     (row,) = Store(out).rows()
-    assert row["corrected"] == ["defended evasion"]
     return row
 
 
 @pytest.fixture
 def earlier(todays):
-    return {name: v for name, v in todays.items() if name != "corrected"} | {"key": "0" * 20}
+    return uncorrected(todays)
 
 
 def test_they_leave_the_tables_and_are_missing_until_their_command_is_repeated(earlier, tmp_path):
@@ -47,7 +47,13 @@ def test_they_leave_the_tables_and_are_missing_until_their_command_is_repeated(e
 
 
 def test_each_row_is_judged_by_its_own_corrections(todays, earlier):
-    assert outdated_rows([todays, earlier, earlier | {"status": "skipped"}]) == [earlier]
+    corrected = earlier | {"corrected": ["defended evasion"]}
+    assert outdated_rows([todays, corrected, earlier, earlier | {"status": "skipped"}]) == [earlier]
+
+
+def test_a_new_revision_outdates_the_rows_of_the_last(todays, monkeypatch):
+    monkeypatch.setattr(Jaccard, "version", 2)
+    assert outdated_rows([todays]) == [todays]
 
 
 @pytest.mark.parametrize("target", ["unread_plugin.Defense", "lfr.defenses.OfALaterRelease"])
@@ -69,8 +75,10 @@ def test_a_plug_ins_row_under_the_wrong_mode_is_mended_by_its_command(tmp_path):
     command, store = [f"--config-dir={tmp_path}", *TINY, "attack=mine"], Store(tmp_path / "out")
     run(tmp_path / "out", *command)
     (row,) = store.rows()
-    settings = {key: value for key, value in row["settings"].items() if key != "attack.mode"}
-    store.write_row("rows", row | {"settings": settings})
+    downgrade(tmp_path / "out")
+    (old,) = store.rows()
+    del old["settings"]["attack.mode"]
+    store.write_row("rows", old)
     assert "0 to run" in run(tmp_path / "out", *command).text
     assert store.rows() == [row]
 
@@ -78,7 +86,8 @@ def test_a_plug_ins_row_under_the_wrong_mode_is_mended_by_its_command(tmp_path):
 def test_the_wider_search_outdates_only_large_graphs_that_search(tmp_path, monkeypatch):
     command = [*TINY, "dataset.nodes=120,160", "defense=none,features_only"]
     run(tmp_path, *command)
-    monkeypatch.setattr(neighbours, "WIDER_FROM", 150)
+    downgrade(tmp_path)
+    monkeypatch.setattr(format1, "LARGE", 150)
     found = outdated_rows(Store(tmp_path).rows())
     assert [(row["nodes"], row["defense"]) for row in found] == [(160, "features_only")]
     again = run(tmp_path, *command)

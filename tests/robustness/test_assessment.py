@@ -14,7 +14,6 @@ from lfr.core.graph import Flips
 from lfr.defenses import Defense, Jaccard, NoDefense, ProGNN
 from lfr.defenses.base import relaxed
 from lfr.experiment.schema import CONF
-from lfr.experiment.store import Store
 from lfr.models import GCN, PyGBackbone
 from lfr.models.layers import Features
 from lfr.models.propagation import PrunedPropagation
@@ -26,6 +25,7 @@ from lfr.numerics.sparse import SparseMatrix, sampled
 from lfr.problems.node import NodeInstance
 from lfr.robustness import DefendedVictim, assess
 from lfr.runtime.resources import CPU
+from lfr.store import Store
 from lfr.training import Channel, Trainer
 from tests.helpers import TINY, run, split_of, star_flips, task_of
 
@@ -118,7 +118,7 @@ def test_a_sweep_skips_what_would_not_be_the_model_and_retires_such_rows(tmp_pat
 
     store = Store(tmp_path / "out")
     (skipped,) = (row for row in store.rows("rows") if row["defense"] == "svd")
-    wrong = {name: value for name, value in skipped.items() if name != "corrected"}
+    wrong = {name: value for name, value in skipped.items() if name != "spec"}
     store.write_row("rows", wrong | {"key": "0" * len(wrong["key"]), "status": "ok", "accuracy": 1})
     again = run(tmp_path / "out", *command, "defense=svd").results
     assert again.status[again.defense == "svd"].tolist() == ["skipped"]

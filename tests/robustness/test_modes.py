@@ -14,13 +14,13 @@ from lfr.experiment.cell import Cell
 from lfr.experiment.outdated import outdated_rows
 from lfr.experiment.poisoning import poisoning
 from lfr.experiment.schema import CONF, component
-from lfr.experiment.store import Store
 from lfr.experiment.victims import clean_task
 from lfr.models.layers import Features
 from lfr.report import all_tables
 from lfr.report.comparison import MIXED_MODES, ONLY_EVASION, comparison
 from lfr.report.variants import Results, _yaml
 from lfr.runtime.resources import CPU
+from lfr.store import Store
 from tests.helpers import TINY, run
 
 ATTACKS = ["random", "mettack", "nettack_multi"]

@@ -5,9 +5,9 @@ import torch
 
 from lfr.defenses import LFR, SVD, GNNGuard, NoDefense
 from lfr.experiment import selfcheck
-from lfr.experiment.store import Store
 from lfr.runtime.resources import free_memory
 from lfr.spectrum.source import Spectra
+from lfr.store import Store
 from tests.helpers import BACKBONES, TINY, run, task_of
 from tests.simulated import simcuda
 

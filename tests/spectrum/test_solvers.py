@@ -4,7 +4,6 @@ import scipy.sparse as sp
 import torch
 
 from lfr.core.graph import Flips, adjacency_of
-from lfr.experiment.store import Store
 from lfr.runtime.resources import CPU
 from lfr.spectrum import solve, source
 from lfr.spectrum.basis import laplacian
@@ -13,6 +12,7 @@ from lfr.spectrum.solve import lowest_eigenpairs
 from lfr.spectrum.source import Spectra
 from lfr.spectrum.twins import lowest_by_merging, twin_groups
 from lfr.spectrum.update import updated_eigenpairs
+from lfr.store import Store
 from tests.helpers import dense, dense_normalized, random_graph, star_flips
 
 

@@ -1,16 +1,14 @@
-"""Everything costly, kept under a hash of exactly what it depends on.
+"""One file per item, written atomically and computed under a lock.
 
-One file per item, written atomically and computed under a lock. The kernel releases the lock of a
-process that dies, so a killed worker blocks no one.
+The kernel releases the lock of a process that dies, so a killed worker blocks no one.
 """
 
-import hashlib
 import json
 import logging
 import math
 import os
 import shutil
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -23,18 +21,25 @@ from lfr.core.errors import InputError
 from lfr.runtime.cache import Arrays
 from lfr.runtime.files import atomic, write_text
 from lfr.runtime.progress import Checkpoint
+from lfr.store import format1
+from lfr.store.keys import Key, Row, Spec, as_json, key_of
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
+FORMAT = 2
 RESULTS = ("rows", "measurements")
 RECOMPUTABLE = ("attacks", "spectra", "progress")
 
-Row = dict[str, Any]
+
+def names(key: str) -> Iterator[str]:
+    """Those that the item may lie under, today's first."""
+    yield key
+    if isinstance(key, Key):
+        yield format1.key(key.spec)
 
 
-def key_of(identity: Mapping[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:20]
+def _stamped(key: str, content: dict[str, Any]) -> dict[str, Any]:
+    return {"format": FORMAT, "_spec": as_json(key.spec) if isinstance(key, Key) else "", **content}
 
 
 def _read_json(path: Path) -> Row:
@@ -54,6 +59,7 @@ def _decode(path: Path, reader: Callable[[Path], dict[str, Any]]) -> dict[str, A
     try:
         content = reader(path)
         version = int(content.pop("format"))
+        content.pop("_spec", None)
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (PermissionError, MemoryError):
@@ -80,32 +86,39 @@ class Store:
         since: float = 0.0,
     ) -> None:
         self.root = out / "store"
-        self._reference = reference / "store" if reference else None
+        self._reference = reference / "store" if reference and reference != out else None
         self._stale, self._since = set(stale), since
 
     def lock(self, kind: str, key: str) -> BaseFileLock:
         return FileLock(self.root / "locks" / f"{kind}-{key}.lock")
 
-    def holds(self, kind: str, name: str) -> bool:
-        return any((root / kind / name).exists() for root in (self.root, self._reference) if root)
+    def find(self, kind: str, key: str, suffix: str) -> Path | None:
+        """The item's file, here or else in the reference."""
+        roots = filter(None, (self.root, self._reference))
+        paths = (root / kind / f"{name}{suffix}" for root in roots for name in names(key))
+        return next(filter(Path.exists, paths), None)
+
+    def holds(self, kind: str, key: str) -> bool:
+        return self.find(kind, key, ".npz") is not None
 
     def is_newer(self, kind: str, name: str) -> bool:
         path = self.root / kind / name
         return path.exists() and path.stat().st_mtime >= self._since
 
     def read(
-        self, kind: str, name: str, reader: Callable[[Path], dict[str, Any]]
+        self, kind: str, key: str, suffix: str, reader: Callable[[Path], dict[str, Any]]
     ) -> dict[str, Any] | None:
-        path = self.root / kind / name
-        if kind in self._stale:
-            return _decode(path, reader) if self.is_newer(kind, name) else None
-        if self._reference and not path.exists() and (self._reference / kind / name).exists():
-            with atomic(path) as file:
-                file.write((self._reference / kind / name).read_bytes())
+        if kind in self._stale and not self.is_newer(kind, f"{key}{suffix}"):
+            return None
+        if not (path := self.find(kind, key, suffix)):
+            return None
+        if self._reference and path.is_relative_to(self._reference):
+            with atomic(self.root / path.relative_to(self._reference)) as file:
+                file.write(path.read_bytes())
         return _decode(path, reader)
 
     def row(self, kind: str, key: str) -> Row | None:
-        return self.read(kind, f"{key}.json", _read_json)
+        return self.read(kind, key, ".json", _read_json)
 
     def rows(self, kind: str = "rows") -> list[Row]:
         found = (_decode(path, _read_json) for path in sorted((self.root / kind).glob("*.json")))
@@ -128,15 +141,17 @@ class Store:
         def worth(row: Row) -> float:
             return row.get("candidates", math.inf) if row.get("status") == "ok" else 0
 
-        path = self.root / kind / f"{row['key']}.json"
-        if worth(row) >= worth(_decode(path, _read_json) or {}):
+        path, *former = (self.root / kind / f"{name}.json" for name in names(row["key"]))
+        if all(worth(row) >= worth(_decode(old, _read_json) or {}) for old in (path, *former)):
             write_text(path, json.dumps({"format": FORMAT, **row}, separators=(",", ":")) + "\n")
+            for old in former:
+                old.unlink(missing_ok=True)
 
-    def arrays(self, kind: str, identity: dict[str, Any], compute: Callable[[], Arrays]) -> Arrays:
+    def arrays(self, kind: str, spec: Spec, compute: Callable[[], Arrays]) -> Arrays:
         """The stored arrays; of all the jobs that want missing ones, one computes them."""
-        key = key_of(identity)
+        key = key_of(spec)
         with self.lock(kind, key):
-            if (arrays := self.read(kind, f"{key}.npz", _read_arrays)) is not None:
+            if (arrays := self.read(kind, key, ".npz", _read_arrays)) is not None:
                 return arrays
             log.debug("Computing %s/%s", kind, key)
             arrays = compute()
@@ -149,15 +164,15 @@ class Store:
             return arrays
 
     def write_arrays(self, kind: str, key: str, arrays: Arrays) -> None:
-        content: dict[str, Any] = {"format": FORMAT, **arrays}
         with atomic(self.root / kind / f"{key}.npz") as file:
-            np.savez(file, **content)
+            np.savez(file, **_stamped(key, arrays))
 
     def checkpoint(self, key: str, interval: float) -> Checkpoint:
-        return StoredCheckpoint(self, f"{key}/state", interval)
+        return StoredCheckpoint(self, key, "state", interval)
 
     def drop_progress(self, key: str) -> None:
-        shutil.rmtree(self.root / "progress" / key, ignore_errors=True)
+        for name in names(key):
+            shutil.rmtree(self.root / "progress" / name, ignore_errors=True)
 
     def sizes(self) -> dict[str, int]:
         """Bytes by kind."""
@@ -172,23 +187,24 @@ class Store:
 
 
 class StoredCheckpoint(Checkpoint):
-    def __init__(self, store: Store, name: str, interval: float) -> None:
+    def __init__(self, store: Store, key: str, name: str, interval: float) -> None:
         super().__init__(interval)
-        self._store, self._name = store, name
+        self._store, self._key, self._name = store, key, name
 
     def load(self) -> dict[str, Any] | None:
-        state = self._store.read("progress", f"{self._name}.pt", _read_state)
+        state = self._store.read("progress", self._key, f"/{self._name}.pt", _read_state)
         if state is not None:
-            log.info("Resuming from progress/%s", self._name)
+            log.info("Resuming from progress/%s/%s", self._key, self._name)
         return state
 
     def save(self, state: dict[str, Any]) -> None:
-        with atomic(self._store.root / "progress" / f"{self._name}.pt") as file:
-            torch.save({"format": FORMAT, **state}, file)
+        with atomic(self._store.root / "progress" / self._key / f"{self._name}.pt") as file:
+            torch.save(_stamped(self._key, state), file)
 
     def discard(self) -> None:
-        for path in (self._store.root / "progress").glob(f"{self._name}[-.]*"):
-            path.unlink(missing_ok=True)
+        for folder in names(self._key):
+            for path in (self._store.root / "progress" / folder).glob(f"{self._name}[-.]*"):
+                path.unlink(missing_ok=True)
 
     def child(self, name: str) -> Checkpoint:
-        return StoredCheckpoint(self._store, f"{self._name}-{name}", self._interval)
+        return StoredCheckpoint(self._store, self._key, f"{self._name}-{name}", self._interval)

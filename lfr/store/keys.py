@@ -1,0 +1,53 @@
+"""A spec says what an item depends on, and the item's key is the hash of its spec."""
+
+import hashlib
+import json
+from typing import Any
+
+from lfr.core.settings import Settings, path_of, stable_name
+from lfr.store.sources import source_hash
+
+#: Plain values, methods and other specs, by name.
+Spec = dict[str, Any]
+Row = dict[str, Any]
+METHODS = ("backbone", "attack", "defense")
+
+
+class Key(str):
+    """It knows its spec, for the item to store. A copy is plain text."""
+
+    spec: Spec
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return str, (str(self),)
+
+
+def described(method: Settings) -> Spec:
+    name = stable_name(path_of(type(method)))
+    spec = {"method": name, "revision": method.version, "settings": method.identity()}
+    if code := source_hash(type(method)):
+        spec["code"] = code
+    return spec
+
+
+def as_json(spec: Spec) -> str:
+    return json.dumps(spec, sort_keys=True, default=described)
+
+
+def key_of(spec: Spec) -> Key:
+    key = Key(hashlib.sha256(as_json(spec).encode()).hexdigest()[:20])
+    key.spec = spec
+    return key
+
+
+def target_of(row: Row, group: str) -> str:
+    return str(row.get("config", {}).get(group, {}).get("_target_"))
+
+
+def choice_of(row: Row, group: str) -> str:
+    """One of a row's choices, by the names of its YAML file and of its class."""
+    return f"{group} {row[group]} {stable_name(target_of(row, group))}"
+
+
+def settings_of(row: Row, group: str) -> dict[str, Any]:
+    return {key: value for key, value in row["settings"].items() if key.startswith(f"{group}.")}
