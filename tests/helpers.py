@@ -14,20 +14,29 @@ import scipy.sparse as sp
 import torch
 
 from lfr.cli import main
+from lfr.command.planning import make_importable
 from lfr.core.graph import Flips
 from lfr.data.cleaning import clean
 from lfr.data.splits import stratified_split
+from lfr.experiment.discovery import every_method
 from lfr.models import GCN, GCNII, MLP, SGC, GraphUNet, JKNet
 from lfr.problems.node import NodeInstance
 from lfr.robustness import DefendedVictim
 from lfr.training import Task
 
 ROOT = Path(__file__).parents[1]
+PLUG_INS = ROOT / "docs/examples/plugin"
 BACKBONES = [GCN, JKNet, SGC, GraphUNet, GCNII, MLP]
 #: Overrides that make a cell take a fraction of a second.
 TINY = ["dataset.nodes=120", "backbone.epochs=8", "backbone.hidden=8", "attack.targets=4"]
 TINY += ["attack.steps=4", "attack.rate=0.03", "defense.epochs=3"]
 TINY += ["attack.epochs=3", "attack.block_size=300"]
+
+
+def every(group, **settings):
+    """Each built-in method, and each of the manual's plug-ins."""
+    make_importable([str(PLUG_INS)])
+    return every_method(group, [PLUG_INS], **settings)
 
 
 def random_graph(seed, nodes=60, classes=3, features=30, degree=4, isolated=0, density=0.15):

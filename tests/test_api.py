@@ -108,7 +108,7 @@ def test_the_docs_python_example():
     assert audit.attacked(0.05).edge_weight.max() <= 0.5
 
 
-@pytest.mark.parametrize(("page", "rows"), [("data.md", 4), ("extending.md", 2)])
+@pytest.mark.parametrize(("page", "rows"), [("data.md", 4), ("extending.md", 8)])
 def test_the_docs_commands(tmp_path, monkeypatch, page, rows):
     monkeypatch.chdir(ROOT)
     command = blocks(page, "sh")[0].replace("--config-dir ", "--config-dir=")

@@ -13,6 +13,7 @@ from omegaconf import DictConfig
 
 from lfr.command import slurm
 from lfr.command.launching import SLURM, job_overrides, launcher_name, sweep_folder
+from lfr.command.planning import make_importable, plugin_folders
 from lfr.core.errors import InputError
 from lfr.experiment.runner import versions
 from lfr.experiment.schema import Options
@@ -25,6 +26,7 @@ from lfr.runtime.resources import CPU, gpu_memory, memory_of, require_usable, se
 class CheckJob:
     folder: Path  # where the command has left a file, and holds a lock
     device: str
+    plug_ins: list[str]
 
     def _folder(self) -> list[Finding]:
         """A lock that the command holds must be held here too, or two jobs could share a cell."""
@@ -45,6 +47,7 @@ class CheckJob:
         ]
 
     def __call__(self, job: DictConfig) -> tuple[list[str], list[Finding]]:
+        make_importable(self.plug_ins)
         device = select_device(self.device)
         require_usable(device)
         memory = memory_of(CPU) / 2**30
@@ -59,7 +62,7 @@ class CheckJob:
                 f"{gpu_memory(device) / 2**30:.1f} GB, CUDA {torch.version.cuda}. "
                 "Checking it against the CPU."
             )
-        return header, [*self._folder(), *findings(device)]
+        return header, [*self._folder(), *findings(device, self.plug_ins)]
 
 
 def check(context: HydraContext, config: DictConfig, options: Options) -> bool:
@@ -67,7 +70,7 @@ def check(context: HydraContext, config: DictConfig, options: Options) -> bool:
     folder = sweep_folder(config)
     write_text(folder / "from_command", "")
     launcher = Plugins.instance().instantiate_launcher(
-        context, CheckJob(folder, options.device), config
+        context, CheckJob(folder, options.device, plugin_folders(config)), config
     )
     jobs = [job_overrides(folder, 0)]
     with FileLock(folder / "held.lock"):

@@ -5,55 +5,24 @@ A GPU's reference is the CPU. The CPU's is its own plain arithmetic, where it ha
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lfr.attacks import (
-    GRBCD,
-    PGD,
-    PRBCD,
-    AttackContext,
-    GlobalAttack,
-    MetaPGD,
-    Mettack,
-    Nettack,
-    RandomFlips,
-)
+from lfr.attacks import Attack
+from lfr.core.errors import Skipped, first_line
 from lfr.core.graph import Flips, normalize
 from lfr.core.protocol import Protocol
 from lfr.data import Demo
-from lfr.defenses import (
-    LFR,
-    SVD,
-    Defense,
-    FeaturesOnly,
-    GNNGuard,
-    Jaccard,
-    LFRRobust,
-    LFRScreen,
-    NoDefense,
-    ProGNN,
-)
-from lfr.models import (
-    APPNP,
-    GAT,
-    GCN,
-    GCNII,
-    GRAND,
-    MLP,
-    RUNG,
-    SAGE,
-    SGC,
-    Backbone,
-    GraphUNet,
-    JKNet,
-    SoftMedian,
-)
+from lfr.defenses import LFR, Defense, GNNGuard, NoDefense
+from lfr.defenses.tuning import candidates, fitted
+from lfr.experiment.discovery import every_method
+from lfr.models import GCN, Backbone
 from lfr.models.layers import Dropout, Features
 from lfr.numerics.dense import matmul
 from lfr.numerics.rows import Rows
@@ -75,43 +44,14 @@ NODES, EPOCHS, COMPONENTS = 1000, 6, 40
 #: Relative differences. Adam and discrete choices amplify rounding, and one product does not.
 ONE_PRODUCT, ITERATED, TRAINED = 1e-5, 2e-3, 2e-2
 
-BACKBONES: dict[str, type[Backbone]] = {
-    "gcn": GCN,
-    "jknet": JKNet,
-    "sgc": SGC,
-    "graph_unet": GraphUNet,
-    "gcnii": GCNII,
-    "mlp": MLP,
-    "gat": GAT,
-    "sage": SAGE,
-    "appnp": APPNP,
-    "rung": RUNG,
-    "grand": GRAND,
-    "soft_median": SoftMedian,
-}
-DEFENSES: dict[str, Defense] = {
-    "jaccard": Jaccard(threshold=0.03),
-    "svd": SVD(rank=20),
-    "gnnguard": GNNGuard(cut=0.1),
+#: For every method that has them, so that it takes a moment.
+QUICK: dict[str, Any] = {"epochs": EPOCHS, "d": 10, "smoothness": 1e-3}
+QUICK_ATTACKS: dict[str, Any] = {"rate": 0.005, "epochs": 3, "steps": 3, "block_size": 3000}
+QUICK_ATTACKS |= {"targets": 2, "stages": 2, "queries": 2}
+#: Settings under which a built-in runs other code.
+VARIANTS = {
     "gnnguard, paper": GNNGuard(variant="paper"),
-    "lfr": LFR(d=10),
-    "lfr_noshare": LFR(d=10, share=False),
     "lfr, polynomial": LFR(d=10, basis="polynomial", order=4),
-    "lfr_screen": LFRScreen(min_score=0.1, neighbour_weight=0.25),
-    "lfr_robust": LFRRobust(strictness=1, neighbour_weight=1),
-}
-#: These have one form only, so they need a second device.
-ONE_FORM_DEFENSES: dict[str, Defense] = {
-    "prognn": ProGNN(epochs=2, smoothness=1e-3),
-    "features_only": FeaturesOnly(),
-}
-ATTACKS: dict[str, GlobalAttack] = {
-    "random": RandomFlips(),
-    "mettack": Mettack(rate=0.005, steps=20),
-    "prbcd": PRBCD(epochs=5, block_size=5000),
-    "pgd": PGD(epochs=5, block_size=5000),
-    "grbcd": GRBCD(epochs=5, block_size=5000),
-    "meta_pgd": MetaPGD(epochs=3, steps=3, block_size=5000),
 }
 
 #: (device, whether to use plain arithmetic) → a result.
@@ -153,8 +93,8 @@ class _Cases:
         self.split = Demo().divide(self.graph)
         self.poisoned = [self.graph.flip(Flips.of((node, NODES - 1 - node))) for node in range(3)]
 
-    def task(self, device: torch.device, backbone: type[Backbone] = GCN) -> Task:
-        settings, last = backbone(epochs=EPOCHS), Protocol(scored="last")
+    def task(self, device: torch.device, backbone: Backbone | None = None) -> Task:
+        settings, last = backbone or GCN(epochs=EPOCHS), Protocol(scored="last")
         options = {"device": device, "protocol": last, "spectra": Spectra(device)}
         return Task.of([self.graph], self.split, settings, **options)
 
@@ -183,7 +123,7 @@ class _Cases:
 
     def training(
         self,
-        backbone: type[Backbone],
+        backbone: Backbone | None,
         defense: Defense,
         stacked: bool,
         device: torch.device,
@@ -191,7 +131,7 @@ class _Cases:
     ) -> Tensor:
         task = replace(self.task(device, backbone), all_rows=plain)
         if not stacked:
-            return defense.fit(task).logits
+            return fitted(defense, task).logits
         graphs = Task.of(self.poisoned, self.split, task.backbone).graphs
         stacks = [[graph] for graph in graphs] if plain else [graphs]
         return torch.cat([defense.fit(replace(task, graphs=stack)).logits for stack in stacks])
@@ -229,60 +169,63 @@ class _Cases:
         weights = torch.ones(edges.shape[1], device=device, requires_grad=True)
         return _with_gradient(self.victim(defense, device).relaxed()(edges, weights), weights)
 
-    def nettack(self, device: torch.device, plain: bool) -> Tensor:
-        attack = Nettack(budget=3).attacker(
-            AttackContext(NodeInstance(self.graph, self.split), device=device)
-        )
-        return torch.as_tensor(attack(int(self.split.test[0])).pairs)
-
-    def attack(self, method: GlobalAttack, device: torch.device, plain: bool) -> Tensor:
+    def attack(self, method: Attack, device: torch.device, plain: bool) -> Tensor:
         """The loss that the flips cause: a near tie may change a flip, and hardly the harm."""
-        (flips,) = find_flips(self.victim(NoDefense(), device), method).flips
-        edges = self.graph.flip(flips).edge_index()
-        logits = self.victim(NoDefense(), CPU).relaxed()(edges, torch.ones(edges.shape[1]))
+        flips = find_flips(self.victim(NoDefense(), device), method).flips[0]
+        logits = self.victim(NoDefense(), CPU).logits(flips)
         return torch.nn.functional.cross_entropy(logits, torch.as_tensor(self.graph.labels))
 
-    def all(self, *, on_gpu: bool) -> Iterator[tuple[str, Compute, float]]:
+    def all(self, plug_ins: Sequence[str], *, on_gpu: bool) -> Iterator[tuple[str, Compute, float]]:
         for width in (8, 128):
             yield f"sparse product, {width} wide", partial(self.sparse_product, width), ONE_PRODUCT
         yield "feature product", self.feature_product, ONE_PRODUCT
         yield "dense product", self.dense_product, ONE_PRODUCT
         yield "dropout", self.dropout, 0.0
-        models: dict[str, tuple[type[Backbone], Defense]] = {
-            f"backbone {name}": (kind, NoDefense()) for name, kind in BACKBONES.items()
-        }
-        for name, defense in (DEFENSES | (ONE_FORM_DEFENSES if on_gpu else {})).items():
-            models[f"defense {name}"] = GCN, defense
-        for name, (kind, defense) in models.items():
-            yield name, partial(self.training, kind, defense, False), TRAINED
-            if kind.stackable and defense.traits.stackable:
-                yield f"{name}, stacked", partial(self.training, kind, defense, True), TRAINED
+        models: dict[str, tuple[Backbone | None, Defense]] = {}
+        for name, backbone in every_method("backbone", plug_ins, **QUICK).items():
+            models[f"backbone {name}"] = backbone, NoDefense()
+        # The last candidate does the most.
+        defenses = every_method("defense", plug_ins, **QUICK) | VARIANTS
+        defenses = {name: candidates(defense)[-1] for name, defense in defenses.items()}
+        models |= {f"defense {name}": (None, defense) for name, defense in defenses.items()}
+        for name, (backbone, defense) in models.items():
+            yield name, partial(self.training, backbone, defense, False), TRAINED
+            if (backbone or GCN).stackable and defense.traits.stackable:
+                yield f"{name}, stacked", partial(self.training, backbone, defense, True), TRAINED
         for solver in ("dense", "filtered", "merged", "update"):
             yield f"spectrum, {solver}", partial(self.spectrum, solver), ITERATED
         yield "Mettack's gradient", self.meta_gradient, ITERATED
-        if on_gpu:
-            for name, defense in DEFENSES.items():
-                yield f"edge gradient, {name}", partial(self.edge_gradient, defense), TRAINED
-            yield "attack nettack", self.nettack, 0.0
-            for name, method in ATTACKS.items():
+        for name, defense in defenses.items() if on_gpu else ():
+            yield f"edge gradient, {name}", partial(self.edge_gradient, defense), TRAINED
+        for name, method in every_method("attack", plug_ins, **QUICK_ATTACKS).items():
+            if isinstance(method, Attack):
                 yield f"attack {name}", partial(self.attack, method), TRAINED
 
 
-def _compared(name: str, compute: Compute, tolerance: float, device: torch.device) -> Finding:
+def _compared(
+    name: str, compute: Compute, tolerance: float, device: torch.device
+) -> Finding | None:
+    """None for a method that has no meaning on this graph."""
+
     def timed(device: torch.device, plain: bool) -> tuple[Tensor, float]:
         started = time.perf_counter()
         return compute(device, plain).detach().cpu().double(), time.perf_counter() - started
 
     try:
         compute(device, False)  # loads its kernels
+        if device == CPU and name.startswith("attack"):
+            return Finding(name)  # it has one form only, and has kept its threat model
         (ours, seconds), (expected, reference) = timed(device, False), timed(CPU, device == CPU)
         difference = float((ours - expected).norm() / expected.norm())
+    except Skipped:
+        return None
     except Exception as error:
-        return Finding(name, error=f"{type(error).__name__}: {str(error).partition(chr(10))[0]}")
+        return Finding(name, error=first_line(error))
     return Finding(name, difference, tolerance, reference / seconds)
 
 
 @full_precision()
-def findings(device: torch.device) -> list[Finding]:
-    cases = list(_Cases().all(on_gpu=device != CPU))
-    return [_compared(*case, device) for case in bar(cases, "checking")]
+def findings(device: torch.device, plug_ins: Sequence[str] = ()) -> list[Finding]:
+    """`plug_ins` are the folders of --config-dir."""
+    cases = list(_Cases().all(plug_ins, on_gpu=device != CPU))
+    return [found for case in bar(cases, "checking") if (found := _compared(*case, device))]

@@ -11,11 +11,10 @@ from contextvars import ContextVar
 from typing import Any, ClassVar
 from weakref import WeakKeyDictionary
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from lfr.core.errors import Unsupported
 from lfr.models.base import Backbone, Network
-from lfr.models.layers import Drop, Features
 from lfr.models.propagation import Propagation
 from lfr.models.weighted import AdjacencyPropagation, WeightedGraph
 
@@ -53,23 +52,6 @@ class AggregatingNetwork(Network, ABC):
         if type(self) not in known:
             known[type(self)] = self.prepare(_graph_of(propagate, self))
         return known[type(self)]
-
-
-class LayeredNetwork(AggregatingNetwork, ABC):
-    """One aggregation in each of its `layers`, with ReLU and dropout between them."""
-
-    layers: nn.ModuleList
-
-    @abstractmethod
-    def _layer(self, h: Tensor | Features, propagate: Propagation, hop: int) -> Tensor: ...
-
-    def stem(self, x: Features, propagate: Propagation) -> Tensor:
-        return self._layer(x, propagate, 0)
-
-    def head(self, h: Tensor, propagate: Propagation, drop: Drop) -> Tensor:
-        for hop in range(1, len(self.layers)):
-            h = self._layer(drop(h.relu()), propagate, hop)
-        return h
 
 
 def _graph_of(propagate: Propagation, network: Network) -> WeightedGraph:

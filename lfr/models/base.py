@@ -62,7 +62,41 @@ class Network(nn.Module, ABC):
         return next(parameters for parameters in owners if parameters)
 
 
+class LayeredNetwork(Network, ABC):
+    """`depth` layers that each aggregate once, with ReLU and dropout between them."""
+
+    depth: int
+
+    @abstractmethod
+    def layer(self, h: Tensor | Features, propagate: Propagation, hop: int) -> Tensor: ...
+
+    def activated_layer(self, h: Tensor | Features, propagate: Propagation, hop: int) -> Tensor:
+        return self.layer(h, propagate, hop).relu()
+
+    def _step(self, h: Tensor | Features, propagate: Propagation, hop: int) -> Tensor:
+        return (self.layer if hop == self.depth - 1 else self.activated_layer)(h, propagate, hop)
+
+    def stem(self, x: Features, propagate: Propagation) -> Tensor:
+        return self._step(x, propagate, 0)
+
+    def head(self, h: Tensor, propagate: Propagation, drop: Drop) -> Tensor:
+        for hop in range(1, self.depth):
+            h = self._step(drop(h), propagate, hop)
+        return h
+
+
 class Backbone(Settings, ABC):
+    """A network's settings, and how it is trained.
+
+    Attributes:
+        layers: How many, the output layer included.
+        hidden: The width of each but the last.
+        dropout: The share of the hidden units that each training step drops.
+        lr: Adam's learning rate.
+        weight_decay: Adam's.
+        epochs: Steps on the whole graph. The one with the best validation score is kept.
+    """
+
     layers: Count = 2
     hidden: Count = 128
     dropout: DropoutRate = 0.5

@@ -2,30 +2,26 @@
 
 from torch import Tensor, nn
 
-from lfr.models.base import Backbone, Network, activation, convolve, layer_stack
-from lfr.models.layers import Drop, Features, Initializer
+from lfr.models.base import Backbone, LayeredNetwork, Network, activation, convolve, layer_stack
+from lfr.models.layers import Features, Initializer
 from lfr.models.propagation import Propagation
 
 
-class GCNNetwork(Network):
+class GCNNetwork(LayeredNetwork):
     stem_hops = 1
 
     def __init__(self, sizes: list[int], init: Initializer) -> None:
         super().__init__()
         self._convs = layer_stack(sizes, init)
-        self.convs = nn.ModuleList(self._convs)
+        self.convs, self.depth = nn.ModuleList(self._convs), len(self._convs)
 
-    def _layer(self, h: Tensor | Features, propagate: Propagation, hop: int) -> Tensor:
-        is_last = hop == len(self._convs) - 1
-        return (convolve if is_last else activation)(self._convs[hop], h, propagate, hop)
+    def layer(self, h: Tensor | Features, propagate: Propagation, hop: int) -> Tensor:
+        """Â H W + b."""
+        return convolve(self._convs[hop], h, propagate, hop)
 
-    def stem(self, x: Features, propagate: Propagation) -> Tensor:
-        return self._layer(x, propagate, 0)
-
-    def head(self, h: Tensor, propagate: Propagation, drop: Drop) -> Tensor:
-        for hop in range(1, len(self._convs)):
-            h = self._layer(drop(h), propagate, hop)
-        return h
+    def activated_layer(self, h: Tensor | Features, propagate: Propagation, hop: int) -> Tensor:
+        """ReLU(Â H W + b)."""
+        return activation(self._convs[hop], h, propagate, hop)
 
 
 class GCN(Backbone):

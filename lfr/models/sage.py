@@ -5,8 +5,8 @@ from itertools import pairwise
 from torch import Tensor, nn
 
 from lfr.core.settings import Count
-from lfr.models.aggregating import AggregatingBackbone, LayeredNetwork
-from lfr.models.base import Network
+from lfr.models.aggregating import AggregatingBackbone, AggregatingNetwork
+from lfr.models.base import LayeredNetwork, Network
 from lfr.models.layers import Features, Initializer, Linear, transform
 from lfr.models.propagation import Propagation
 from lfr.models.weighted import WeightedGraph
@@ -19,11 +19,11 @@ class SAGELayer(Linear):
         self.of_neighbours = init.uniform(-(inputs**-0.5), inputs**-0.5, inputs, outputs)
 
 
-class SAGENetwork(LayeredNetwork):
+class SAGENetwork(LayeredNetwork, AggregatingNetwork):
     def __init__(self, sizes: list[int], init: Initializer) -> None:
         super().__init__()
         self._layers = [SAGELayer(inputs, outputs, init) for inputs, outputs in pairwise(sizes)]
-        self.layers = nn.ModuleList(self._layers)
+        self.layers, self.depth = nn.ModuleList(self._layers), len(self._layers)
 
     def prepare(self, graph: WeightedGraph) -> SparseMatrix:
         """With under one neighbour in all, the mean fades out, and does not jump to zero."""
@@ -32,7 +32,7 @@ class SAGENetwork(LayeredNetwork):
             values / pattern.row_sums(values).clamp(min=1)[pattern.rows]
         )
 
-    def _layer(self, h: Tensor | Features, propagate: Propagation, hop: int) -> Tensor:
+    def layer(self, h: Tensor | Features, propagate: Propagation, hop: int) -> Tensor:
         layer, mean = self._layers[hop], self.prepared(propagate)
         messages = transform(h, layer.of_neighbours)
         return layer(h) + (mean @ messages if mean else propagate(messages, hop, h))

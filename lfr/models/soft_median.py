@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from lfr.core.graph import Graph
 from lfr.core.settings import Count, NonNegative, Positive
-from lfr.models.aggregating import AggregatingBackbone, LayeredNetwork, reweighting
-from lfr.models.base import Network, layer_stack
+from lfr.models.aggregating import AggregatingBackbone, AggregatingNetwork, reweighting
+from lfr.models.base import LayeredNetwork, Network, layer_stack
 from lfr.models.layers import Features, Initializer, transform
 from lfr.models.propagation import Propagation
 from lfr.models.weighted import WeightedGraph
@@ -89,11 +89,11 @@ def soft_median(h: Tensor, diffusion: Diffusion, temperature: float) -> Tensor:
     )
 
 
-class SoftMedianNetwork(LayeredNetwork):
+class SoftMedianNetwork(LayeredNetwork, AggregatingNetwork):
     def __init__(self, sizes: list[int], settings: "SoftMedian", init: Initializer) -> None:
         super().__init__()
         self._layers, self._settings = layer_stack(sizes, init), settings
-        self.layers = nn.ModuleList(self._layers)
+        self.layers, self.depth = nn.ModuleList(self._layers), len(self._layers)
 
     def prepare(self, graph: WeightedGraph) -> Diffusion:
         a_hat, size, settings = graph.normalized(), graph.entries.shape[0], self._settings
@@ -104,7 +104,7 @@ class SoftMedianNetwork(LayeredNetwork):
         matrix = _rows_of(top / top.sum(1, keepdim=True), columns)
         return Diffusion(matrix, matrix.on_host().T.tocsr())
 
-    def _layer(self, h: Tensor | Features, propagate: Propagation, hop: int) -> Tensor:
+    def layer(self, h: Tensor | Features, propagate: Propagation, hop: int) -> Tensor:
         layer, diffusion = self._layers[hop], self.prepared(propagate)
         messages = transform(h, layer.weight)
         if not diffusion:

@@ -12,20 +12,30 @@ from lfr.core.errors import InputError, Skipped
 from lfr.data import Catalogued
 from lfr.defenses import LFR
 from lfr.experiment import selfcheck
+from lfr.models import GCN
 from lfr.numerics import dense, fused, jit, neighbours
 from lfr.numerics.eigh import eigh
 from lfr.runtime import resources
 from lfr.runtime.resources import CPU, full_precision, memory_of
 from lfr.spectrum import solve, source
 from lfr.store import Store
-from tests.helpers import TINY, run
+from tests.helpers import PLUG_INS, TINY, run
 
 
 def test_the_check_passes_without_a_gpu_and_fails_on_a_broken_kernel(tmp_path, monkeypatch):
-    outcome = run(tmp_path / "out", "task=check", "device=cpu")
+    outcome = run(tmp_path / "out", f"--config-dir={PLUG_INS}", "task=check", "device=cpu")
     assert outcome.status == 0, outcome.text
+    for line in (
+        "defense gate",
+        "backbone tagcn",
+        "attack cut_hubs",
+        "defense prognn",
+        "attack pgd",
+    ):
+        assert f"ok     {line}" in outcome.text
     assert all(words in outcome.text for words in ("No GPU", "ok     locks", "gcnii, stacked"))
-    monkeypatch.setattr(selfcheck, "DEFENSES", {})
+    only_gcn = {"backbone": {"gcn": GCN(epochs=3)}, "defense": {}, "attack": {}}
+    monkeypatch.setattr(selfcheck, "every_method", lambda group, *_, **settings: only_gcn[group])
     monkeypatch.setattr(fused._kernels(), "activate", lambda h, bias: None)
     outcome = run(tmp_path / "out", "task=check", "device=cpu")
     assert outcome.status == 1
@@ -33,7 +43,7 @@ def test_the_check_passes_without_a_gpu_and_fails_on_a_broken_kernel(tmp_path, m
 
 
 def test_the_check_notices_locks_that_do_not_hold(tmp_path, monkeypatch):
-    monkeypatch.setattr("lfr.command.checking.findings", lambda device: [])
+    monkeypatch.setattr("lfr.command.checking.findings", lambda *_: [])
     monkeypatch.setattr("fcntl.flock", lambda *_: None)
     outcome = run(tmp_path / "out", "task=check")
     assert (outcome.status, "FAILED locks" in outcome.text) == (1, True)

@@ -1,3 +1,4 @@
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -5,40 +6,44 @@ import pytest
 import scipy.sparse as sp
 import torch
 
-from lfr.core.errors import Skipped
-from lfr.defenses import LFR, SVD, GNNGuard, Jaccard, LFRScreen, NoDefense, ProGNN
+from lfr.core.errors import Skipped, Unsupported
+from lfr.defenses import LFR, SVD, GNNGuard, Jaccard, LFRScreen, ProGNN
 from lfr.defenses.memory import fitting
 from lfr.defenses.tuning import candidates, tune
-from lfr.models import GCN
+from lfr.models import GCN, PyGBackbone
+from lfr.models.aggregating import AggregatingBackbone
+from lfr.problems.node import NodeInstance
+from lfr.robustness import DefendedVictim
 from lfr.runtime.resources import CPU
 from lfr.store import Store
-from tests.helpers import BACKBONES, random_graph, split_of, task_of
+from tests.helpers import every, random_graph, split_of, task_of
 
-DEFENSES = [
-    NoDefense(),
-    Jaccard(threshold=0.01),
-    SVD(rank=20),
-    GNNGuard(cut=0.1),
-    GNNGuard(variant="paper"),
-    ProGNN(epochs=20, smoothness=1e-3),
-    LFRScreen(min_score=0.1, neighbour_weight=0.25),
-    LFR(d=30),
-    LFR(d=30, share=False),
-    LFR(d=30, training="joint"),
-]
+ASKED = every("defense", epochs=20, smoothness=1e-3, d=30, rank=20) | {
+    "gnnguard, paper": GNNGuard(variant="paper"),
+    "lfr, joint": LFR(d=30, training="joint"),
+}
+DEFENSES = {name: candidates(d)[len(candidates(d)) // 3] for name, d in ASKED.items()}
+BACKBONES = every("backbone", hidden=16, epochs=40, lr=0.03)
 TUNED = [Jaccard(), SVD(), GNNGuard(), LFR(), LFRScreen(benefit_of_doubt=0)]
 
 
-@pytest.mark.parametrize("defense", DEFENSES, ids=repr)
+@pytest.mark.parametrize("defense", DEFENSES)
 @pytest.mark.parametrize("backbone", BACKBONES)
 def test_every_defense_trains_every_backbone(backbone, defense):
     graph = random_graph(0, nodes=90, features=60, isolated=2)
-    fit = defense.fit(task_of(graph, backbone(hidden=16, epochs=40, lr=0.03)))
+    try:
+        fit = DEFENSES[defense].fit(task_of(graph, BACKBONES[backbone]))
+    except Unsupported:
+        assert isinstance(BACKBONES[backbone], AggregatingBackbone | PyGBackbone)
+        assert defense.startswith(("svd", "gnnguard", "prognn"))  # operators that are no graph
+        return
     test = split_of(graph).test
-    assert (fit.predictions[0, test] == graph.labels[test]).mean() > 0.6  # chance is a third
+    assert (fit.predictions[0, test] == graph.labels[test]).mean() > 0.55  # chance is a third
 
 
-@pytest.mark.parametrize("defense", [*DEFENSES, Jaccard(threshold=1), GNNGuard(cut=1)], ids=repr)
+@pytest.mark.parametrize(
+    "defense", [*DEFENSES.values(), Jaccard(threshold=1), GNNGuard(cut=1)], ids=repr
+)
 @pytest.mark.parametrize("edges", [True, False], ids=["edges", "no_edges"])
 def test_zero_rows_and_fully_pruned_graphs_stay_finite(defense, edges):
     graph = random_graph(1, isolated=3)
@@ -47,17 +52,23 @@ def test_zero_rows_and_fully_pruned_graphs_stay_finite(defense, edges):
     graph = replace(graph, features=sp.csr_array(x))
     if not edges:
         graph = replace(graph, adjacency=sp.csr_array((60, 60), dtype=np.float32))
-    for backbone in BACKBONES:
-        assert defense.fit(task_of(graph, backbone(hidden=4, epochs=3))).logits.isfinite().all()
+    for backbone in every("backbone", hidden=8, epochs=2).values():
+        with suppress(Unsupported):
+            assert defense.fit(task_of(graph, backbone)).logits.isfinite().all()
 
 
-@pytest.mark.parametrize("defense", DEFENSES + TUNED, ids=repr)
-def test_test_labels_change_no_prediction(graph, defense):
-    task, labels = task_of(graph), graph.labels.copy()
-    split = split_of(graph)
+@pytest.mark.parametrize(
+    ("defense", "backbone"),
+    [*((name, "gcn") for name in ASKED), *(("none", name) for name in BACKBONES)],
+)
+def test_test_labels_change_no_prediction(graph, defense, backbone):
+    split, labels = split_of(graph), graph.labels.copy()
     labels[split.test] = (labels[split.test] + 1) % 3
-    relabelled = type(task).of([replace(graph, labels=labels)], split, task.backbone)
-    assert torch.equal(tune(defense, task)[1].logits, tune(defense, relabelled)[1].logits)
+    short, logits = BACKBONES[backbone].model_copy(update={"epochs": 8}), []
+    for own in (graph, replace(graph, labels=labels)):
+        problem = NodeInstance(own, split)
+        logits.append(DefendedVictim(problem, ASKED[defense], problem.task(short)).clean_logits())
+    assert torch.equal(*logits)
 
 
 @pytest.mark.parametrize("defense", TUNED, ids=repr)

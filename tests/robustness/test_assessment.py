@@ -13,7 +13,6 @@ from lfr.core.errors import InputError, Skipped
 from lfr.core.graph import Flips
 from lfr.defenses import Defense, Jaccard, NoDefense, ProGNN
 from lfr.defenses.base import relaxed
-from lfr.experiment.schema import CONF
 from lfr.models import GCN, PyGBackbone
 from lfr.models.layers import Features
 from lfr.models.propagation import PrunedPropagation
@@ -27,7 +26,7 @@ from lfr.robustness import DefendedVictim, assess
 from lfr.runtime.resources import CPU
 from lfr.store import Store
 from lfr.training import Channel, Trainer
-from tests.helpers import TINY, run, split_of, star_flips, task_of
+from tests.helpers import PLUG_INS, TINY, every, run, split_of, star_flips, task_of
 
 
 def similar(graph):
@@ -163,15 +162,13 @@ def test_the_threat_decides_between_evasion_and_poisoning(graph):
 
 
 def test_every_attack_keeps_its_budget_against_every_defense(tmp_path):
-    attacks, defenses = (
-        sorted({path.stem for path in (CONF / group).glob("*.yaml")} - {"precomputed"})
-        for group in ("attack", "defense")
-    )
+    attacks, defenses = every("attack"), every("defense")
     command = [f"attack={','.join(attacks)}", f"defense={','.join(defenses)}", "attack.targets=1"]
     command += ["defense.d=10", "defense.rank=10", "defense.cut=0.1", "defense.threshold=0.05"]
     command += ["defense.min_score=0.25", "defense.neighbour_weight=0.25", "defense.strictness=1"]
     command += ["attack.effort=0.02", "attack.queries=3", "attack.stages=2", "attack.rounds=3"]
-    rows = run(tmp_path / "out", *TINY, *command).results
+    command += ["defense.sharpness=5"]
+    rows = run(tmp_path / "out", f"--config-dir={PLUG_INS}", *TINY, *command).results
     assert len(rows) == len(attacks) * len(defenses)
     assert {*rows.status} == {"ok", "skipped"}
     skipped = rows[rows.status == "skipped"]

@@ -42,7 +42,8 @@ def test_inside_the_intervals_the_low_frequency_moves_less(seed, count):
     )
     moves_low, moves_high = (abs(theory.first_order_shifts(p, graph, flips)) for p in (low, high))
     less, inside = moves_low[:, None] < moves_high, theory.in_robust_interval(low, high, flips)
-    assert inside.any() or seed % 2  # deletions at neighbours seldom meet the assumption twice
+    assert inside.any()
+    assert not less.all()
     assert less[inside].all()
     first = theory.meets_theorem_1(low, high, flips)
     assert inside[first].all()

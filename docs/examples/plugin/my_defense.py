@@ -1,5 +1,7 @@
+import numpy as np
+
+from lfr.core.graph import PairTest
 from lfr.defenses import Defense
-from lfr.models.propagation import Propagation, PrunedPropagation
 from lfr.numerics.similarity import overlap
 from lfr.training import Task
 
@@ -9,6 +11,8 @@ class Triangles(Defense):
 
     min_shared: int = 1
 
-    def propagation(self, task: Task) -> Propagation:
-        kept = [overlap(g.adjacency, *g.edges.T) >= self.min_shared for g in task.graphs]
-        return PrunedPropagation(task.graphs, kept, task.device, task.backbone.self_loops)
+    def edge_filter(self, task: Task) -> PairTest:
+        def stays(u: np.ndarray, v: np.ndarray) -> np.ndarray:
+            return overlap(task.graphs[0].adjacency, u, v) >= self.min_shared
+
+        return stays

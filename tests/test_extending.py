@@ -1,0 +1,129 @@
+"""The manual's plug-ins, and what a plug-in can change without an edit to `lfr`."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+import torch
+
+from lfr import api
+from lfr.attacks import PGD, AttackContext, RandomFlips
+from lfr.core.graph import Flips
+from lfr.core.protocol import Protocol
+from lfr.defenses import Defense, Jaccard, LFRRobust, NoDefense
+from lfr.models import GCN
+from lfr.problems.node import NodeInstance
+from lfr.robustness import DefendedVictim, assess
+from tests.helpers import (
+    PLUG_INS,
+    ROOT,
+    TINY,
+    dense,
+    dense_normalized,
+    every,
+    random_graph,
+    run,
+    split_of,
+    task_of,
+    victim_on,
+)
+from tests.robustness.models import small_data
+
+DEFENSES = every("defense", sharpness=5.0)
+
+
+@pytest.mark.parametrize("path", sorted(PLUG_INS.glob("*.py")), ids=lambda path: path.name)
+def test_the_manual_shows_each_example_as_it_is(path):
+    assert f"```python\n{path.read_text()}```" in (ROOT / "docs/extending.md").read_text()
+    assert len(path.read_text().splitlines()) < 30
+
+
+def test_a_defense_has_few_public_names():
+    own = {name for name in vars(Defense) if not re.match("_|model_", name)}
+    assert len(own | {*Defense.model_fields}) <= 14
+
+
+def test_plug_ins_appear_in_the_report(tmp_path):
+    command = ["backbone=tagcn", "attack=cut_hubs", "defense=none,gate"]
+    outcome = run(tmp_path / "out", f"--config-dir={PLUG_INS}", *TINY, *command)
+    for page in ("report.html", "tables/comparison.md"):
+        text = (outcome.out / page).read_text()
+        assert all(title in text for title in ("TAGCN", "Cut hubs", "Gate"))
+
+
+def test_the_learned_weighting_is_its_dense_formula(graph):
+    victim = victim_on(graph, DEFENSES["gate"], task_of(graph, GCN(hidden=8, epochs=30)))
+    channel, flips = victim.trained[1].channel, RandomFlips().perturb(AttackContext(victim.problem))
+    a, b = (channel.propagation.learned[name] for name in "ab")
+    assert (a.item(), b.item()) != (5, -1)
+    x = torch.nn.functional.normalize(dense(graph.features))
+    weights = (a * x @ x.T + b).sigmoid()
+    a_hat = dense_normalized(dense(graph.flip(flips).adjacency) * weights)
+    first, second = channel.network.convs
+    hidden = (a_hat @ dense(graph.features) @ first.weight + first.bias).relu()
+    expected = (a_hat @ hidden @ second.weight + second.bias)[0]
+    torch.testing.assert_close(victim.logits(flips), expected, atol=1e-5, rtol=1e-4)
+    scores = DEFENSES["gate"].edge_scores(victim.task, victim.trained[1])
+    np.testing.assert_allclose(scores, weights.detach()[tuple(graph.edges.T)], rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["triangles", "gate", "entropy"])
+def test_each_example_is_met_by_pgd_and_can_be_deployed(name, tmp_path):
+    data = small_data()
+    result = api.defend(data, DEFENSES[name], GCN(hidden=16), epochs=40)
+    result.model.save(tmp_path / "model.pt")
+    attacks = [PGD(epochs=20, block_size=2000)]
+    audit = api.evaluate(api.load(tmp_path / "model.pt"), data, [0.1], attacks=attacks)
+    by_attack = audit.table.set_index("attack").accuracy
+    assert audit.clean == result.test_accuracy
+    assert by_attack["pgd"] < by_attack["random"] - 0.1
+
+
+def test_a_loss_of_ones_own_is_minimised(graph):
+    def entropy(defense):
+        protocol = Protocol(scored="last")
+        logits = defense.fit(task_of(graph, GCN(hidden=16, lr=0.05), protocol=protocol)).logits
+        return -(logits.softmax(2) * logits.log_softmax(2)).sum(2).mean()
+
+    assert entropy(DEFENSES["entropy"]) < 0.7 * entropy(NoDefense())
+
+
+class Inductive(NodeInstance):
+    """The later nodes have neither edges nor features in the earlier graphs."""
+
+    def graph_for(self, part):
+        if part == "test":
+            return self.graph
+        later = [self.split.test, self.split.val] if part == "train" else [self.split.test]
+        seen = ~np.isin(np.arange(self.graph.num_nodes), np.concatenate(later))
+        graph = self.graph.flip(Flips(self.graph.edges[~seen[self.graph.edges].all(1)]))
+        return replace(graph, features=sp.csr_array(graph.features.toarray() * seen[:, None]))
+
+
+@pytest.mark.parametrize(
+    "defense",
+    [NoDefense(), Jaccard(), DEFENSES["gate"], LFRRobust(strictness=1, neighbour_weight=1)],
+    ids=repr,
+)
+def test_a_problem_can_train_validate_and_test_on_three_graphs(defense):
+    graph = random_graph(0, nodes=150)
+    split, victims = split_of(graph), []
+    x = graph.features.toarray()
+    x[split.test] = 1 - x[split.test]
+    changed = replace(graph, features=sp.csr_array(x)).flip(Flips(split.test[:40].reshape(-1, 2)))
+    for own in (graph, changed):
+        problem = Inductive(own, split)
+        victims.append(DefendedVictim(problem, defense, problem.task(GCN(hidden=8, epochs=40))))
+    first, second = (victim.trained[1] for victim in victims)
+    assert torch.equal(first.logits, second.logits)  # the training saw no test node
+    victim = victims[0]
+    validated = victim.trained[0].transfer(
+        first, replace(victim.task, graphs=[victim.task.validation_graph])
+    )
+    assert first.val_accuracy == [victim.problem.score(validated.logits[0], "val")]
+    clean = victim.problem.score(victim.clean_logits())
+    assert clean > 0.7
+    assert torch.equal(victim.refit(Flips.of()).logits, victim.clean_logits())
+    assert assess(victim, PGD(mode="evasion", epochs=15, block_size=2000)).accuracy < clean - 0.05
