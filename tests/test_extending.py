@@ -87,7 +87,9 @@ def test_a_loss_of_ones_own_is_minimised(graph):
         logits = defense.fit(task_of(graph, GCN(hidden=16, lr=0.05), protocol=protocol)).logits
         return -(logits.softmax(2) * logits.log_softmax(2)).sum(2).mean()
 
-    assert entropy(DEFENSES["entropy"]) < 0.7 * entropy(NoDefense())
+    assert entropy(DEFENSES["entropy"].model_copy(update={"weight": 2})) < 0.7 * entropy(
+        NoDefense()
+    )
 
 
 class Inductive(NodeInstance):

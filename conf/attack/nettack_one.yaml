@@ -4,6 +4,7 @@ citation: Zügner et al., 2018
 _target_: lfr.attacks.Nettack
 budget: 1  # flips per target: a number, or degree
 targets: 40
+grouped: false  # true: targets whose flips share no node share a training; an approximation
 mode: poisoning  # or evasion
 degree_test: true
 features: false  # true: a flip may also switch one of the target's binary features

@@ -9,5 +9,6 @@ training: alternating  # or joint
 share: true
 band: low  # or high, random, all
 filter: learned  # or fixed
+predict: main  # or low, both: the channel that is scored
 basis: eigen  # or polynomial: this project's approximation, for large graphs
 order: 16  # the polynomial's degree

@@ -13,3 +13,4 @@ momentum: 0.9
 backbone_lr: 0.01  # replaces the backbone's
 epochs: 400        # replaces the backbone's
 inner: 2
+stride: 1          # epochs for each step of the structure; above 1, an approximation

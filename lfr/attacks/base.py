@@ -108,6 +108,10 @@ class Adversary(Settings):
         """How many single nodes it attacks, each on a graph of its own. 0 for a global attack."""
         return 0
 
+    @property
+    def groups_targets(self) -> bool:
+        return False
+
     def filter_to_evade(self) -> Evade:
         return "none"
 
@@ -218,6 +222,19 @@ class TargetedAttack(Attack, ABC):
     """One set of flips for each target, scored on that node alone."""
 
     targets: Count = 40
+    #: Under poisoning, train once for targets whose flips share no node. It is an approximation.
+    grouped: bool = False
+
+    @property
+    def groups_targets(self) -> bool:
+        return self.grouped and not self.evasion
+
+    def effective(self) -> dict[str, Any]:
+        return super().effective() | {"grouped": self.groups_targets}
+
+    def defaulted(self) -> dict[str, Any]:
+        """Grouping changes no flip, so it is left to a row's key."""
+        return super().defaulted() | {"grouped": False}
 
     @property
     def target_count(self) -> int:

@@ -49,6 +49,7 @@ class Traits:
     reweighs: bool = False  # it marks weights with `reweighting`
     reads_edges: bool | None = None  # None: if its backbone does
     grid_in_relaxation: bool = True  # false if no setting of `grid` changes its operator
+    bonus: float = 0.0  # the validation score that these settings may lose and still be chosen
     switches: tuple[str, ...] = ()  # those of `Protocol` that only this defense reads
     no_transfer: str = ""  # why a trained model cannot meet another graph
     cheaper: str = ""  # what to use where its `memory` is not to be had
@@ -141,10 +142,6 @@ class Defense(Settings):
     def unseen(self, task: Task, u: np.ndarray, v: np.ndarray) -> np.ndarray:
         """For each pair: whether an edge there is sure to be dropped, with no other effect."""
         return np.zeros(len(u), bool)
-
-    def merit(self, val_accuracy: float) -> float:
-        """What the choice among the values of `grid` maximises."""
-        return val_accuracy
 
     def memory(self, graph: Graph, targeted: bool) -> float:
         """Bytes that it needs beyond the backbone's, with none of its settings at `auto`."""

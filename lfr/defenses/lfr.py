@@ -1,6 +1,7 @@
 """GCN-LFR (Chang et al., 2021)."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -77,7 +78,7 @@ def _share_biases(source: Network, target: Network) -> None:
 
 
 class LFR(Defense):
-    """Co-train the backbone with a copy that sees `d` % of the frequencies; predict without it."""
+    """Co-train the backbone with a copy that sees `d` % of the frequencies."""
 
     d: Percent | Auto = "auto"
     alpha: Fraction = 0.5  # the chance that an epoch trains the low-frequency channel
@@ -85,6 +86,8 @@ class LFR(Defense):
     share: bool = True  # false is NoShare: the channels have only their biases in common
     band: Literal["low", "high", "random", "all"] = "low"
     filter: Literal["learned", "fixed"] = "learned"
+    #: The channel that predicts. `main` is the paper's, and `both` the mean of their probabilities.
+    predict: Literal["main", "low", "both"] = "main"
     #: `polynomial` is this project's approximation of the band, for graphs too large to decompose.
     basis: Literal["eigen", "polynomial"] = "eigen"
     order: Count = 16  # the polynomial's degree
@@ -175,4 +178,20 @@ class LFR(Defense):
         def schedule(epoch: int) -> list[Channel]:
             return channels if self.training == "joint" else [channels[int(low[epoch])]]
 
-        return replay.through_propagation(train(task, channels, schedule, loss=self.loss), task)
+        if self.predict == "main":
+            return replay.through_propagation(train(task, channels, schedule, loss=self.loss), task)
+        if self.predict == "both" and task.learning:
+            raise Skipped("predict=both averages the probabilities of nodes' classes")
+        fit = train(replace(task, keep_best_weights=True), channels, schedule, loss=self.loss)
+        return self._with_second_channel(fit, channels[1], task)
+
+    @torch.no_grad()
+    def _with_second_channel(self, fit: Fit, second: Channel, task: Task) -> Fit:
+        """At the main channel's best epoch, so that all three predictions are of one training."""
+        logits = second(Features(task.graphs[0].features, len(task.graphs), task.device)).cpu()
+        if self.predict == "both":
+            logits = torch.logaddexp(fit.logits.log_softmax(2), logits.log_softmax(2))
+        objective = task.objective()
+        rows = objective.rows["val"].take(logits.to(task.device))
+        scores = objective.metric(objective.readout(rows, "val"))
+        return replace(fit, logits=logits, val_accuracy=scores.tolist())

@@ -15,13 +15,21 @@ from lfr.defenses.svd import KEPT_WEIGHT
 from lfr.models.layers import Features
 from lfr.models.propagation import Adjacency, DenseAdjacency, Propagation, inverse_sqrt
 from lfr.numerics.dense import matmul
-from lfr.numerics.eigh import eigh
+from lfr.numerics.eigh import eigh_of_lowest
+from lfr.runtime.allocator import reusing_memory
 from lfr.runtime.progress import bar
 from lfr.training import Channel, Fit, Task, Trainer
 
 #: A, S, momentum, XXᵀ, two gradients, and the vectors and work space of `eigh`.
 DENSE_MATRICES = 10
 DEGREE_FLOOR = 1e-3
+BAND_ENTRIES = 2**17
+
+
+def _bands(size: int, count: int = 0) -> list[slice]:
+    """So many slices of the rows; by default, as many as keep each in a processor's cache."""
+    step = -(-size // count) if count else max(16, BAND_ENTRIES // size)
+    return [slice(start, min(size, start + step)) for start in range(0, size, step)]
 
 
 class LearnedPropagation(Propagation):
@@ -32,14 +40,26 @@ class LearnedPropagation(Propagation):
         self._self_loops = self_loops
         self.use(structure)
 
-    def use(self, structure: Tensor) -> None:
-        self._structure = structure
+    def use(self, structure: Tensor, *, lasting: bool = False) -> None:
+        """`lasting` says that many steps will follow on it."""
+        self._structure, self._lasting = structure, lasting
+        self._spread_features: Tensor | None = None
         self._scale = inverse_sqrt(structure.sum(1, keepdim=True) + self._self_loops)
         self._adjacency: Adjacency | None = None
 
     def forward(self, h: Tensor, hop: int, layer_input: Tensor | Features) -> Tensor:
         h = h * self._scale
         return matmul(self._structure[None], h).add_(h, alpha=self._self_loops) * self._scale
+
+    def transformed(self, h: Tensor | Features, weight: Tensor, hop: int) -> Tensor:
+        """As (ÂX) W, which spares each step two products with S, when X is the narrower."""
+        if not (self._lasting and isinstance(h, Features) and weight.shape[1] < len(self._scale)):
+            return super().transformed(h, weight, hop)
+        if self._spread_features is None:
+            scaled = self._structure * self._scale
+            scaled.diagonal().add_(self._scale[:, 0], alpha=self._self_loops)
+            self._spread_features = (h.projected(scaled[None]) * self._scale).contiguous()
+        return matmul(self._spread_features, weight)
 
     def adjacency(self) -> Adjacency:
         if not torch.is_grad_enabled() and self._structure.requires_grad:
@@ -59,21 +79,29 @@ class Structure:
             gram = graph.features @ graph.features.T.toarray()
             self._gram = torch.as_tensor(gram, device=device)  # K = XXᵀ
 
-    def step(self, task_gradient: Tensor) -> None:
-        """`task_gradient` is that of the training loss in S. It is overwritten."""
-        settings, matrix = self._settings, self.matrix
+    def step(self, task_gradient: Tensor, epochs: int = 1) -> None:
+        """As `epochs` steps of momentum under this gradient of the loss, which it overwrites."""
+        settings, matrix, velocity = self._settings, self.matrix, self.velocity
         gradient = task_gradient.mul_(settings.task_weight)
         if settings.smoothness:
             self._add_smoothness(gradient)
-        # S stays symmetric, as the paper requires, so both halves take the mean gradient.
-        self.velocity.mul_(settings.momentum).add_(gradient, alpha=0.5).add_(gradient.T, alpha=0.5)
-        distance = torch.sub(matrix, self._given, out=gradient)
-        self.velocity.addcdiv_(distance, distance.square().sum().sqrt().clamp(min=1e-30))
-        matrix.sub_(self.velocity, alpha=settings.structure_lr)
+        # After k steps v = μᵏv + Σμⁱ g, and the velocities sum to μΣμⁱ v + (k − μΣμⁱ) / (1 − μ) g.
+        momentum, rate = settings.momentum, settings.structure_lr
+        series = (1 - momentum**epochs) / (1 - momentum)
+        of_gradient = (epochs - momentum * series) / (1 - momentum)
+        distance = torch.dist(matrix, self._given).clamp(min=1e-30)
+        # On a CPU, a band of rows stays in the cache through all these passes.
+        for rows in _bands(len(matrix), 0 if matrix.is_cpu else 1):
+            # S stays symmetric, as the paper requires, so both halves take the mean gradient.
+            pull = (matrix[rows] - self._given[rows]).div_(distance)
+            pull.add_(gradient[rows], alpha=0.5).add_(gradient[:, rows].T, alpha=0.5)
+            matrix[rows].sub_(velocity[rows], alpha=rate * momentum * series)
+            matrix[rows].sub_(pull, alpha=rate * of_gradient)
+            velocity[rows].mul_(momentum**epochs).add_(pull, alpha=series)
         if settings.nuclear:
-            self._shrink_singular_values(settings.structure_lr * settings.nuclear)
+            self._shrink_singular_values(epochs * rate * settings.nuclear)
         # Soft-thresholding and then clamping to [0, 1] is a shift and the clamp.
-        matrix.sub_(settings.structure_lr * settings.sparsity).clamp_(0, 1)
+        matrix.sub_(epochs * rate * settings.sparsity).clamp_(0, 1)
 
     def _add_smoothness(self, gradient: Tensor) -> None:
         """Of tr(XᵀL̂X) = Σ_i K_ii d_i s_i² − sᵀ(S ∘ K)s, with s = (d + ε)^-½."""
@@ -87,10 +115,13 @@ class Structure:
 
     def _shrink_singular_values(self, amount: float) -> None:
         """S − V clip(Λ, ±τ) Vᵀ = S − τI + V (τ − clip(Λ)) Vᵀ, in which only λ < τ count."""
-        values, vectors = eigh(self.matrix)
-        low = values < amount
-        half = vectors[:, : int(low.sum())] * (amount - values[low].clamp(min=-amount)).sqrt()
-        self.matrix.addmm_(half, half.T).diagonal().sub_(amount)
+        matrix = self.matrix
+        values, vectors = eigh_of_lowest(matrix, lambda values: int((values < amount).sum()))
+        half = vectors.mul_((amount - values[: vectors.shape[1]].clamp(min=-amount)).sqrt())
+        for rows in _bands(len(matrix), 8):  # one triangle, mirrored
+            matrix[rows, : rows.stop].addmm_(half[rows], half[: rows.stop].T)
+            matrix[: rows.start, rows] = matrix[rows, : rows.start].T
+        matrix.diagonal().sub_(amount)
 
 
 class ProGNN(Defense):
@@ -105,6 +136,8 @@ class ProGNN(Defense):
     backbone_lr: Positive = 0.01  # replaces the backbone's
     epochs: Count = 400  # replaces the backbone's
     inner: Count = 2
+    #: One step of the structure stands for so many epochs. Above 1, it is an approximation.
+    stride: Count = 1
 
     traits = Traits(
         no_transfer="Pro-GNN predicts on the graph that it learned, so evasion does not apply"
@@ -121,10 +154,13 @@ class ProGNN(Defense):
         run = ProGNNRun(self, task)
         checkpoint = task.checkpoint.child("prognn")
         done = run.resume(state) if (state := checkpoint.load()) else 0
-        for epoch in bar(range(done, self.epochs), "Pro-GNN", done=done, total=self.epochs):
-            run.epoch(epoch)
-            if checkpoint.due():
-                checkpoint.save(run.snapshot(epoch + 1))
+        starts = range(0, self.epochs, self.stride)
+        left = [start for start in starts if start >= done]
+        with reusing_memory():
+            for start in bar(left, "Pro-GNN", done=len(starts) - len(left), total=len(starts)):
+                run.epoch(start, epochs := min(self.stride, self.epochs - start))
+                if checkpoint.due():
+                    checkpoint.save(run.snapshot(start + epochs))
         return run.finish()
 
 
@@ -149,15 +185,17 @@ class ProGNNRun:
         self._best_edge_weights = torch.where(better, current, self._best_edge_weights)
         return stem
 
-    def epoch(self, number: int) -> None:
+    def epoch(self, number: int, epochs: int = 1) -> None:
+        """One step of the structure, for `epochs` epochs, and then all their backbone's steps."""
         trainer = self._trainer
         trainer.seed_dropout(number)
         leaf = self.structure.matrix.detach().requires_grad_()
         self._propagation.use(leaf)
         loss = trainer.loss(self.channel.head(self._validated_stem()))
-        self.structure.step(torch.autograd.grad(loss, leaf, materialize_grads=True)[0].contiguous())
-        self._propagation.use(self.structure.matrix)
-        for _ in range(self._inner):
+        (gradient,) = torch.autograd.grad(loss, leaf, materialize_grads=True)
+        self.structure.step(gradient.contiguous(), epochs)
+        self._propagation.use(self.structure.matrix, lasting=epochs > 1)
+        for _ in range(epochs * self._inner):
             trainer.step([trainer.loss(self.channel.head(self._validated_stem(), trainer.drop))])
 
     def snapshot(self, done: int) -> dict[str, Any]:

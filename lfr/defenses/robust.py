@@ -93,13 +93,15 @@ class LFRRobust(Defense):
         "strictness": (1.0, 0.0, 2.0, 4.0),
         "neighbour_weight": (1.0, 0.3),
     }
-    traits = Traits(needs_features=True, reweighs=True, reads_edges=True)
+
+    @property
+    def traits(self) -> Traits:  # type: ignore[override]
+        is_firm = self.neighbour_weight != "auto" and self.neighbour_weight >= 1
+        bonus = self.benefit_of_doubt if is_firm else 0
+        return Traits(needs_features=True, reweighs=True, reads_edges=True, bonus=bonus)
 
     def memory(self, graph: Graph, targeted: bool) -> float:
         return embedding_memory(graph) + 200 * graph.num_edges
-
-    def merit(self, val_accuracy: float) -> float:
-        return val_accuracy + self.benefit_of_doubt * (float(self.neighbour_weight) >= 1)
 
     def propagation(self, task: Task) -> Propagation:
         return TrustedSmoothing(self, task, WeightedGraph.whole(task.graphs[0], task.device))

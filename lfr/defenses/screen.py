@@ -85,13 +85,14 @@ class LFRScreen(Defense):
         "min_score": (KEEP_ALL, 0.1, 0.25, 0.4),
         "neighbour_weight": (0.0, 0.25),
     }
-    traits = Traits(needs_features=True, stackable=True)
+
+    @property
+    def traits(self) -> Traits:  # type: ignore[override]
+        bonus = 0 if self.min_score == KEEP_ALL else self.benefit_of_doubt
+        return Traits(needs_features=True, stackable=True, bonus=bonus)
 
     def memory(self, graph: Graph, targeted: bool) -> float:
         return 1.3 * embedding_memory(graph) + 400 * graph.num_edges
-
-    def merit(self, val_accuracy: float) -> float:
-        return val_accuracy + self.benefit_of_doubt * (self.min_score != KEEP_ALL)
 
     def _cut(self) -> float:
         return -np.inf if self.min_score == KEEP_ALL else float(self.min_score)

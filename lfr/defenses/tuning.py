@@ -10,7 +10,7 @@ from lfr.runtime.progress import bar
 from lfr.training import Fit, Task, replay
 
 D = TypeVar("D", bound=Defense)
-#: The merit of a candidate that the backbone cannot use.
+#: The score of a candidate that the backbone cannot use.
 UNUSABLE = -1.0
 
 
@@ -54,7 +54,7 @@ def tune(defense: D, task: Task) -> tuple[D, Fit]:
     for candidate in bar(options[len(scores) :], "tuning"):
         try:
             fit = fitted(candidate, task)
-            score = candidate.merit(fit.val_accuracy[0])
+            score = fit.val_accuracy[0] + candidate.traits.bonus
         except Unsupported:
             score = UNUSABLE
         if score > max(scores, default=UNUSABLE):

@@ -217,6 +217,8 @@ class Cell:
         }
         if "attack" in self.names:
             spec["flips"] = self.attack_identity
+        if "protocol" in self.names and self.attack.groups_targets:
+            spec["grouped"] = True
         if "defense" in self.names:
             spec |= {"defense": self.defense, "seed": self.options.seed}
         if "protocol" in self.names:

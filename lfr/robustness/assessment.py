@@ -108,7 +108,9 @@ def score_flips(
     notes, started = _shortfalls(attack, victim, attacked), time.perf_counter()
     metric, outcomes = victim.problem.metric, list[TargetOutcome]()
     if attacked.targets:
-        outcomes, chosen = victim.on_targets(attacked.targets, attacked.flips, evasion=evasion)
+        outcomes, chosen = victim.on_targets(
+            attacked.targets, attacked.flips, evasion=evasion, grouped=attack.groups_targets
+        )
         logits = torch.tensor([outcome["logits"] for outcome in outcomes])
         labels = victim.graph.labels[attacked.targets]
         check_classes(metric, labels, "targets'")

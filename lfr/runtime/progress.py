@@ -47,12 +47,13 @@ class Checkpoint:
     """
 
     def __init__(self, interval: float = float("inf")) -> None:
-        self._interval = interval
+        self._interval, self._saving = interval, 0.0  # the seconds that the last save took
         self._last_due = time.monotonic()
 
     def due(self) -> bool:
-        """True once in every `interval` seconds."""
-        if time.monotonic() - self._last_due < self._interval:
+        """True once in every `interval` seconds, or so seldom that saving takes a twentieth."""
+        wait = max(self._interval, 20 * self._saving) if self._interval else 0
+        if time.monotonic() - self._last_due < wait:
             return False
         self._last_due = time.monotonic()
         return True

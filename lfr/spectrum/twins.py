@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 
-from lfr.numerics.eigh import eigh
+from lfr.numerics.eigh import eigh_of_lowest
 from lfr.runtime.resources import CPU
 from lfr.spectrum.basis import Basis
 
@@ -38,7 +38,8 @@ def lowest_by_merging(operator: sp.csr_array, count: int, device: torch.device =
     weights = np.bincount(groups)[groups] ** -0.5
     spread = sp.csr_array((weights, (np.arange(len(groups)), groups)))  # [N, groups], orthonormal
     merged = (spread.T @ operator @ spread).astype(np.float32)
-    basis = Basis(*eigh(torch.as_tensor(merged.toarray()).to(device))).to(CPU)
+    values, vectors = eigh_of_lowest(torch.as_tensor(merged.toarray()).to(device), lambda _: count)
+    basis = Basis(values[:count], vectors).to(CPU)
 
     below = basis.take(slice(min(count, int((basis.values < 1).sum()))))
     ones = _contrasts(groups)[:, : count - len(below.values)].astype(np.float32)

@@ -8,6 +8,7 @@ import logging
 import math
 import os
 import shutil
+import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -198,8 +199,10 @@ class StoredCheckpoint(Checkpoint):
         return state
 
     def save(self, state: dict[str, Any]) -> None:
+        started = time.monotonic()
         with atomic(self._store.root / "progress" / self._key / f"{self._name}.pt") as file:
             torch.save(_stamped(self._key, state), file)
+        self._saving = time.monotonic() - started
 
     def discard(self) -> None:
         for folder in names(self._key):
