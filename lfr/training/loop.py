@@ -86,7 +86,7 @@ class Trainer:
 
     def forward(self, channel: Channel) -> Tensor:
         """[N, C], of all rows and with dropout."""
-        return channel(self.x, self.drop).view(self._task.only_graph.num_nodes, -1)
+        return channel(self.x, self.drop).reshape(self._task.only_graph.num_nodes, -1)
 
     def _plain_loss(self, logits: Tensor) -> Tensor:
         objective = self.objective
