@@ -8,7 +8,7 @@ import torch
 
 from lfr.defenses.memory import fitting
 from lfr.experiment.cell import Cell
-from lfr.experiment.exports import export_global, export_targets
+from lfr.experiment.exports import export
 from lfr.experiment.poisoning import assessed
 from lfr.experiment.victims import victim_of
 from lfr.runtime.resources import require_memory
@@ -56,11 +56,10 @@ def evaluate(cell: Cell, store: Store, device: torch.device, workers: int = 1) -
         "chosen": result.chosen,
         **_edge_summary(result.edge_counts),
     }
+    export(cell, result)
     if cell.targeted:
-        export_targets(cell, attacked.targets, attacked.flips, result.logits)
         row["targets"] = [{k: one[k] for k in _OF_A_TARGET if k in one} for one in result.outcomes]
     else:
-        export_global(cell, attacked.flips[0], result.logits)
         row["tested"] = len(cell.instance.labels())
     training = max(0.0, result.seconds - spectrum)
     return row | {

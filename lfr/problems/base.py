@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
+import pandas as pd
 import torch
 from pydantic import Field
 from torch import Tensor
@@ -17,6 +18,7 @@ from lfr.models.base import Backbone
 from lfr.training import Task
 
 Part = Literal["train", "val", "test"]
+PARTS: tuple[Part, ...] = ("train", "val", "test")
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +70,19 @@ class ProblemInstance(ABC):
     @abstractmethod
     def nodes(self, chosen: np.ndarray) -> np.ndarray:
         """Those of the test items in the mask `chosen`."""
+
+    @abstractmethod
+    def predictions(self, outputs: Tensor) -> pd.DataFrame:
+        """A row for each item, in the user's own names."""
+
+    def _classified(self, labels: np.ndarray, logits: Tensor) -> dict[str, np.ndarray]:
+        names = np.append(self.graph.class_names, "")  # the last is for no label
+        confidence, predicted = (part.numpy() for part in logits.double().softmax(1).max(1))
+        return {
+            "label": names[labels],
+            "prediction": names[predicted],
+            "confidence": confidence.round(4),
+        }
 
     def score(self, outputs: Tensor, part: Part = "test") -> float:
         """The problem's metric."""

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 import torch
 from pydantic import model_validator
@@ -20,7 +21,7 @@ from lfr.data.splits import stratified_split
 from lfr.models.base import Backbone
 from lfr.numerics.rows import Rows
 from lfr.numerics.sparse import SparseMatrix
-from lfr.problems.base import Part, Problem, ProblemInstance
+from lfr.problems.base import PARTS, Part, Problem, ProblemInstance
 from lfr.runtime.resources import CPU
 from lfr.training import Task
 from lfr.training.objective import Classification, Stage
@@ -78,7 +79,7 @@ class GraphInstance(ProblemInstance):
     def poolings(self) -> dict[str, Pooling]:
         return {
             part: Pooling(self.graph, getattr(self.split, part), self.split.train, CPU)
-            for part in ("train", "val", "test")
+            for part in PARTS
         }
 
     def task(self, backbone: Backbone, **options: Any) -> Task:
@@ -94,6 +95,15 @@ class GraphInstance(ProblemInstance):
 
     def nodes(self, chosen: np.ndarray) -> np.ndarray:
         return np.flatnonzero(np.isin(_batch(self.graph), self.poolings["test"].graphs[chosen]))
+
+    def predictions(self, outputs: Tensor) -> pd.DataFrame:
+        return pd.concat(
+            pd.DataFrame(
+                {"graph": self.poolings[part].graphs + 1, "split": part}
+                | self._classified(self.labels(part), self.logits(outputs, part))
+            )
+            for part in PARTS
+        )
 
 
 class GraphProblem(Problem):

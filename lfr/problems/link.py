@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import torch
 from pydantic import model_validator
 from torch import Tensor
@@ -18,7 +19,7 @@ from lfr.core.settings import Count
 from lfr.data.base import Share
 from lfr.models.base import Backbone
 from lfr.numerics.rows import Rows
-from lfr.problems.base import Part, Problem, ProblemInstance
+from lfr.problems.base import PARTS, Part, Problem, ProblemInstance
 from lfr.runtime.randomness import generator
 from lfr.training import Task
 from lfr.training.objective import Objective, Stage
@@ -101,6 +102,15 @@ class LinkInstance(ProblemInstance):
 
     def nodes(self, chosen: np.ndarray) -> np.ndarray:
         return np.unique(self.split.test[chosen])
+
+    def predictions(self, outputs: Tensor) -> pd.DataFrame:
+        tables = []
+        for part in PARTS[1:]:
+            pairs = getattr(self.split, part)
+            table = pd.DataFrame(self.graph.node_ids[pairs], columns=["source", "target"])
+            scores = products(outputs, pairs).double().numpy()
+            tables.append(table.assign(split=part, label=self.labels(part), score=scores))
+        return pd.concat(tables)
 
     def score(self, outputs: Tensor, part: Part = "test") -> float:
         return float(roc_auc(products(outputs, getattr(self.split, part))))

@@ -4,12 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from torch import Tensor
 
 from lfr.core.graph import Graph, Split
 from lfr.core.metrics import chosen_metric
 from lfr.models.base import Backbone
-from lfr.problems.base import Part, Problem, ProblemInstance
+from lfr.problems.base import PARTS, Part, Problem, ProblemInstance
 from lfr.training import Task
 
 
@@ -29,6 +30,13 @@ class NodeInstance(ProblemInstance):
 
     def nodes(self, chosen: np.ndarray) -> np.ndarray:
         return self.split.test[chosen]
+
+    def predictions(self, outputs: Tensor) -> pd.DataFrame:
+        graph, parts = self.graph, np.full(self.graph.num_nodes, "", object)
+        for part in PARTS:
+            parts[getattr(self.split, part)] = part
+        classified = self._classified(graph.labels, outputs)
+        return pd.DataFrame({"id": graph.node_ids, "split": parts} | classified)
 
 
 class NodeProblem(Problem):
