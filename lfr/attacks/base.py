@@ -163,8 +163,8 @@ class Attack(Adversary, ABC):
 class SurrogateAttack(Attack, ABC):
     """What Nettack and Mettack have in common."""
 
-    engine: Engine = "native"
-    evade: Evade = "none"
+    engine: Engine = "native"  # this project's fast form, or DeepRobust's
+    evade: Evade = "none"  # insert only edges that this candidate of the defense would keep
 
     def filter_to_evade(self) -> Evade:
         return self.evade
@@ -221,7 +221,7 @@ class RatedAttack(GlobalAttack, ABC):
 class TargetedAttack(Attack, ABC):
     """One set of flips for each target, scored on that node alone."""
 
-    targets: Count = 40
+    targets: Count = 40  # how many test nodes
     #: Under poisoning, train once for targets whose flips share no node. It is an approximation.
     grouped: bool = False
 

@@ -17,9 +17,9 @@ class GRBCD(WhiteBoxAttack):
     The gradient is always taken on a real graph, so nothing is lost in rounding.
     """
 
-    block_size: Count = 20_000
-    epochs: Count = 100
-    loss: Loss = "tanh_margin"
+    block_size: Count = 20_000  # the pairs that are candidates for insertion at one time
+    epochs: Count = 100  # each makes an equal part of the flips
+    loss: Loss = "tanh_margin"  # the smooth stand-in for a wrong prediction
 
     problems = EVERY_PROBLEM
 

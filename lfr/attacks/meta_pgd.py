@@ -17,11 +17,11 @@ class MetaPGD(RatedAttack):
     """A poisoning attack that knows the test labels. It keeps `steps` of training in memory."""
 
     adaptive: bool = True  # false attacks the undefended backbone, and transfers the flips
-    block_size: Count = 10_000
-    epochs: Count = 50
+    block_size: Count = 10_000  # the pairs that are candidates for insertion at one time
+    epochs: Count = 50  # steps of ascent
     steps: Count = 6  # of Adam, for each epoch
-    step_size: Positive = 0.6
-    loss: Loss = "tanh_margin"
+    step_size: Positive = 0.6  # of the candidates' shares
+    loss: Loss = "tanh_margin"  # the smooth stand-in for a wrong prediction
 
     @property
     def victim(self) -> Literal["defended", "undefended"]:

@@ -21,7 +21,7 @@ class Mettack(SurrogateAttack, RatedAttack):
 
     steps: Count = 100
     lr: Positive = 0.01
-    degree_test: bool = False
+    degree_test: bool = False  # whether the degrees must still fit the same power law
 
     growth = 2
     exact: ClassVar[bool] = False

@@ -125,7 +125,7 @@ class Nettack(SurrogateAttack, TargetedAttack):
     """`budget` is a number of flips for each target, or `degree` for max(1, its degree)."""
 
     budget: Count | Literal["degree"] = 1
-    degree_test: bool = True
+    degree_test: bool = True  # whether the degrees must still fit the same power law
     features: bool = False  # a flip may also switch one of the target's features
 
     @property

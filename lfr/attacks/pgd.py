@@ -70,10 +70,10 @@ class PGD(WhiteBoxAttack):
     It holds all edges and `block_size` other pairs, so its memory is linear in the graph.
     """
 
-    block_size: Count = 20_000
-    epochs: Count = 100
-    step_size: Positive = 0.3
-    loss: Loss = "tanh_margin"
+    block_size: Count = 20_000  # the pairs that are candidates for insertion at one time
+    epochs: Count = 100  # steps of ascent
+    step_size: Positive = 0.3  # of the candidates' shares
+    loss: Loss = "tanh_margin"  # the smooth stand-in for a wrong prediction
     #: Whether gradients pass through the weights that a model gives the edges by its own state.
     through_reweighting: bool = True
 

@@ -31,9 +31,10 @@ def _within_rules(context: AttackContext, victim: RelaxedModel) -> RelaxedModel:
 class PRBCD(WhiteBoxAttack):
     """Gradient ascent on the test nodes' loss, over a changing random block of pairs."""
 
-    block_size: Count = 50_000
-    epochs: Count = 100
-    step_size: Positive = 1000.0
+    block_size: Count = 50_000  # the pairs that are candidates for insertion at one time
+    epochs: Count = 100  # steps of ascent
+    step_size: Positive = 1000.0  # PyG's `lr`
+    #: The smooth stand-in for a wrong prediction.
     loss: Literal["tanh_margin", "prob_margin", "margin", "masked"] = "tanh_margin"
 
     def _loss(self, metric: Metric) -> str | Callable[[Tensor, Tensor, Tensor], Tensor]:

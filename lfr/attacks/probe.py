@@ -148,7 +148,7 @@ class Probe(WhiteBoxAttack):
     """
 
     mode: Mode = "evasion"
-    stages: Count = 12
+    stages: Count = 12  # each makes an equal part of the flips
     queries: Count = 25  # calls of the model in each stage
 
     needs_gradient = False

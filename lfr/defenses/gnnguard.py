@@ -205,8 +205,8 @@ class PaperGuard(_Guard):
 class GNNGuard(Defense):
     """Before each propagation, weigh edges by the cosine of their ends' layer inputs."""
 
-    variant: Literal["released", "paper"] = "released"
-    cut: Fraction | Auto = "auto"
+    variant: Literal["released", "paper"] = "released"  # its authors' code, or their paper
+    cut: Fraction | Auto = "auto"  # as released, an edge with a lower cosine is dropped
     weight_decay: NonNegative = 0.0  # replaces the backbone's
 
     grid: ClassVar[dict[str, Any]] = {"cut": (0.025, 0.05, 0.1, 0.15, 0.2)}

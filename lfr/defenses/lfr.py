@@ -82,10 +82,10 @@ class LFR(Defense):
 
     d: Percent | Auto = "auto"
     alpha: Fraction = 0.5  # the chance that an epoch trains the low-frequency channel
-    training: Literal["alternating", "joint"] = "alternating"
+    training: Literal["alternating", "joint"] = "alternating"  # one channel an epoch, or both
     share: bool = True  # false is NoShare: the channels have only their biases in common
-    band: Literal["low", "high", "random", "all"] = "low"
-    filter: Literal["learned", "fixed"] = "learned"
+    band: Literal["low", "high", "random", "all"] = "low"  # which frequencies
+    filter: Literal["learned", "fixed"] = "learned"  # a gain for each of them, or 1
     #: The channel that predicts. `main` is the paper's, and `both` the mean of their probabilities.
     predict: Literal["main", "low", "both"] = "main"
     #: `polynomial` is this project's approximation of the band, for graphs too large to decompose.

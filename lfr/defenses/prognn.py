@@ -132,10 +132,10 @@ class ProGNN(Defense):
     task_weight: NonNegative = 1.0  # γ
     smoothness: NonNegative = 0.0  # λ
     structure_lr: Positive = 0.01  # η
-    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
+    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9  # of the structure's steps
     backbone_lr: Positive = 0.01  # replaces the backbone's
     epochs: Count = 400  # replaces the backbone's
-    inner: Count = 2
+    inner: Count = 2  # steps of the backbone in each epoch
     #: One step of the structure stands for so many epochs. Above 1, it is an approximation.
     stride: Count = 1
 

@@ -58,7 +58,7 @@ class APPNP(Backbone):
 
     hidden: Count = 64
     steps: Count = 10
-    teleport: Fraction = 0.1
+    teleport: Fraction = 0.1  # the share of the MLP's output that each step adds
 
     stackable = False
 

@@ -42,8 +42,8 @@ class GCNIINetwork(Network):
 class GCNII(Backbone):
     """H′ = ReLU[((1 − α) Â H + α H₀)((1 − β_l) I + β_l W)] with β_l = ln(1 + θ/l)."""
 
-    alpha: Fraction = 0.1
-    theta: Positive = 0.5
+    alpha: Fraction = 0.1  # the share of the first layer that each layer adds
+    theta: Positive = 0.5  # β_l = ln(1 + theta / l)
 
     def build(self, features: int, classes: int, init: Initializer) -> Network:
         return GCNIINetwork(self, features, classes, init)

@@ -67,7 +67,7 @@ class GRAND(Backbone):
     steps: Count = 8  # K
     samples: Count = 4  # S
     consistency: NonNegative = 1.0  # λ
-    temperature: Positive = 0.5
+    temperature: Positive = 0.5  # sharpens the mean that the samples must agree with
     input_dropout: bool = True
 
     stackable = False

@@ -147,6 +147,7 @@ class GraphUNet(Backbone):
     """`depth` top-k poolings down and as many unpoolings up. The two full-size layers propagate."""
 
     depth: Count = 1
+    #: The share of the nodes that a pooling keeps.
     pool_ratio: Annotated[float, Field(gt=0, le=1)] = 0.5
 
     self_loops: ClassVar[float] = SELF_LOOPS

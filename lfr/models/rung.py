@@ -65,9 +65,9 @@ class RUNG(AggregatingBackbone):
     hidden: Count = 64
     lr: Positive = 0.05
     epochs: Count = 300
-    steps: Count = 10
+    steps: Count = 10  # of smoothing
     anchor: Positive = 1 / 9  # λ
-    gamma: Positive = 6.0
+    gamma: Positive = 6.0  # an edge whose ends differ by more has no weight
     under_root: Literal["distance", "square"] = "distance"
 
     reweighs = True

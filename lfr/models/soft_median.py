@@ -117,9 +117,9 @@ class SoftMedian(AggregatingBackbone):
 
     hidden: Count = 64
     weight_decay: NonNegative = 1e-3
-    teleport: Annotated[float, Field(gt=0, le=1)] = 0.15
+    teleport: Annotated[float, Field(gt=0, le=1)] = 0.15  # of PageRank
     neighbours: Count = 64
-    temperature: Positive = 0.5
+    temperature: Positive = 0.5  # near 0 it is a median, and when large a mean
 
     reweighs = True
     growth = 3
