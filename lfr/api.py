@@ -18,9 +18,11 @@ changed one, before your model reads it.
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor, nn
 
@@ -45,6 +47,7 @@ from lfr.defenses.memory import fitting
 from lfr.models import GCN, Backbone
 from lfr.problems import Problem
 from lfr.problems.node import NodeInstance
+from lfr.report.frame import typed_frame
 from lfr.robustness import Assessment, DefendedVictim, Victim, assess
 from lfr.robustness.assessment import find_flips
 from lfr.robustness.audit import Audit, audit
@@ -62,6 +65,7 @@ __all__ = [
     "defend",
     "evaluate",
     "load",
+    "results",
     "score",
 ]
 
@@ -418,3 +422,12 @@ def co_train(
     if not given.is_simple:
         notes.append(f"For its low frequencies only, the graph was changed: {given.changed}.")
     return _result(given, victim, model, adapter.tried(adapter.sample), classes, notes)
+
+
+def results(folder: str | Path) -> pd.DataFrame:
+    """The current rows of a sweep, one for each cell, from the store under its `paths.out`.
+
+    It has the columns of `results.csv` and every setting, each of one type. Rows with the same
+    `variant` differ only in their seeds, so that is the column to group by.
+    """
+    return typed_frame(Path(folder).expanduser())

@@ -1,5 +1,7 @@
 """The `lfr` command. Torch is imported only once Hydra has accepted the overrides."""
 
+import atexit
+import gc
 import os
 import sys
 
@@ -28,6 +30,9 @@ def _without_our_sweeper(config: DictConfig) -> None:
 
 def main() -> None:
     os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # it overrules torch, and the workers inherit it
+    # Imports make millions of lasting objects, and searching them for garbage takes a second.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     register_schema()
     sys.argv[1:] = prepared(sys.argv[1:])
     # A single cell is a sweep of one, so that it too is resumed, launched and reported.

@@ -4,23 +4,25 @@ Each stands between `<!-- reference: NAME -->` and `<!-- end -->`.
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from lfr.report import paper
-from lfr.report.doubts import MARK
+from lfr.report.choices import Display
+from lfr.report.paper import layouts
+from lfr.report.rows import APPROXIMATE, DOUBTFUL
 from lfr.runtime.files import write_text
 
 ROOT = Path(__file__).resolve().parents[1]
 REFERENCE = ROOT / "outputs/reference"
+SMALL = ("cora", "citeseer")
 BLOCK = re.compile(r"(<!-- reference: (\w+) -->\n).*?(<!-- end -->)", re.S)
 
 
 def _csv(name: str) -> pd.DataFrame:
-    words = ("settings", "reason", "left_out", "population", "doubts")
+    words = ("settings", "reason", "doubts", "approximations")
     table = pd.read_csv(REFERENCE / f"tables/{name}.csv", dtype=dict.fromkeys(words, str))
     return table.fillna({word: "" for word in words if word in table})
 
@@ -30,18 +32,26 @@ def _markdown(header: Sequence[str], lines: Iterable[Sequence[object]]) -> str:
     return "".join(f"| {' | '.join(map(str, row))} |\n" for row in rows)
 
 
+def _title(group: str, name: str) -> str:
+    return Display().title(group, name)
+
+
+def _signs(row: dict[Any, Any]) -> str:
+    return (DOUBTFUL if row["doubts"] else "") + (APPROXIMATE if row["approximations"] else "")
+
+
 def _points(value: float) -> str:
     return f"{100 * value:+.1f}".replace("-", "−")
 
 
 def headline() -> str:
-    """VanillaGCN, undefended / with LFR, over the splits and seeds that both have."""
+    """VanillaGCN, undefended / with LFR, over the exact splits that both have."""
     rows = pd.concat(_csv(f"table_{n:02}") for n in (1, 2, 3, 4)).query("runs > 0")
     rows = rows.query("backbone == 'gcn' and protocol == 'paper'")
     rows["split"] = rows.settings.str.extract(r"split_seed=(\d+)")[0].fillna("0").to_numpy()
 
     def cell(dataset: str, attack: str) -> str:
-        wanted = "" if dataset in paper.DATASETS[:2] else "(defense.d=5)?"
+        wanted = "" if dataset in SMALL else "(defense.d=5)?"
         here = rows[(rows.dataset == dataset) & (rows.attack == attack)]
         here = here[here.settings.str.fullmatch(rf"{wanted} ?(split_seed=\d+)?")]
         here = here[(here.defense == "none") | (here.settings.str.contains("d=5") == bool(wanted))]
@@ -50,51 +60,42 @@ def headline() -> str:
         splits = f" ({len(both)})" if len(both) != 3 else ""
         return "{:.3f} / {:.3f}".format(*both.mean()) + splits if len(both) else "not run"
 
-    attacks = ("none", *paper.ATTACKS)
-    lines = [[paper.title(d), *(cell(d, attack) for attack in attacks)] for d in paper.DATASETS]
-    return _markdown(["", *(paper.title(attack, "No attack") for attack in attacks)], lines)
+    attacks = ("none", "nettack_one", "nettack_multi", "mettack")
+    lines = [[_title("dataset", d), *(cell(d, a) for a in attacks)] for d in layouts()["datasets"]]
+    return _markdown(["", *(_title("attack", attack) for attack in attacks)], lines)
 
 
-def _verdict_lines() -> Iterator[list[str]]:
-    for row in _csv("verdicts").to_dict("records"):
-        interval = f" ({_points(row['low'])} to {_points(row['high'])})" * pd.notna(row["low"])
-        scope = f"{row['scope']}. It speaks of {row['population']}." * bool(row["population"])
-        scope += f" Left out, as {row['left_out']}." * bool(row["left_out"])
-        gain = _points(row["gain"]) + interval if pd.notna(row["gain"]) else "no comparison counts"
-        yield [row["claim"], row["verdict"], gain, scope]
+def _interval(mean: float, low: float, high: float, signs: str = "") -> str:
+    return (
+        _points(mean) + signs + (f" ({_points(low)} to {_points(high)})" if pd.notna(low) else "")
+    )
 
 
 def verdicts() -> str:
+    lines, rows = [], _csv("verdicts").to_dict("records")
+    for row in rows:
+        gain = "–"
+        if pd.notna(row["gain"]):
+            gain = _interval(row["gain"], row["low"], row["high"], _signs(row))
+        if pd.notna(row["clean_gain"]):
+            clean = _interval(row["clean_gain"], row["clean_low"], row["clean_high"])
+            gain += f"; with no attack {clean}"
+        lines.append([row["claim"], row["verdict"], gain])
     header = ["The paper's claim", "Verdict", "LFR's gain in points, with its 95 % interval"]
-    return _markdown(header, (line[:3] for line in _verdict_lines()))
-
-
-def verdict_scopes() -> str:
-    return _markdown(["Claim", "Rests on"], (line[::3] for line in _verdict_lines()))
+    table = _markdown(header, lines)
+    if reasons := sorted({row["approximations"] for row in rows} - {""}):
+        table += f"\n{APPROXIMATE} On some splits, {'; '.join(reasons)}.\n"
+    return table
 
 
 def controls() -> str:
     rows = _csv("controls").query("column == 'Nettack-Multi'").set_index(["dataset", "model"])
     models = ["GCN, warm start", "GCN on raw A, warm start", "LFR on raw A, warm start"]
     lines = [
-        [paper.title(dataset), *(f"{rows['mean'][dataset, model]:.2f}" for model in models)]
-        for dataset in paper.DATASETS[:2]
+        [_title("dataset", dataset), *(f"{rows['mean'][dataset, model]:.2f}" for model in models)]
+        for dataset in SMALL
     ]
     return _markdown(["Nettack-Multi", *(model.partition(",")[0] for model in models)], lines)
-
-
-def coverage() -> str:
-    """How many of each table's cells have a figure, leaving Pro-GNN aside."""
-
-    def filled(number: int, dataset: str) -> str:
-        rows = _csv(f"table_{number:02}").query("protocol == 'paper' and defense != 'prognn'")
-        cells = rows[rows.dataset == dataset].groupby(["backbone", "column"]).runs.max()
-        return f"{(cells > 0).sum()} of {len(cells)}"
-
-    lines = [
-        [paper.title(d), *(filled(number, d) for number in (1, 2, 3, 4))] for d in paper.DATASETS
-    ]
-    return _markdown(["", *(f"Table {number}" for number in (1, 2, 3, 4))], lines)
 
 
 #: At 10 % on Cora, under evasion and under poisoning.
@@ -117,7 +118,7 @@ def _leaderboard(dataset: str, published: dict[tuple[str, str], str]) -> str:
     def cell(row: dict[Any, Any]) -> str:
         if row["status"] != "ok":
             return str(row["status"])
-        figure = f"{row['mean']:.3f}{MARK if row['doubts'] else ''}"
+        figure = f"{row['mean']:.3f}{_signs(row)}"
         return figure if row["splits"] == 3 else f"{figure} ({row['splits']})"
 
     lines = [
@@ -167,7 +168,8 @@ def appendix_g() -> str:
 
 
 def polynomial() -> str:
-    rows = _csv("polynomial").assign(dataset=lambda rows: rows.dataset.map(paper.title))
+    rows = _csv("polynomial")
+    rows["dataset"] = [_title("dataset", name) for name in rows.dataset]
     attacks = {"none": "No attack", "mettack": "Mettack"}
     return _side_by_side(rows, ["Eigenvectors", "Polynomial"], attacks)
 
@@ -177,9 +179,7 @@ TABLES: dict[str, Callable[[], str]] = {
     for table in (
         headline,
         verdicts,
-        verdict_scopes,
         controls,
-        coverage,
         leaderboard,
         leaderboard_citeseer,
         appendix_g,

@@ -20,7 +20,8 @@ from lfr.experiment.exports import export_folder
 from lfr.experiment.inputs import data_doubts, note_inputs
 from lfr.experiment.runner import log_path
 from lfr.experiment.status import describe_size, describe_status
-from lfr.report import summary, write_report
+from lfr.report import write_report
+from lfr.report.frame import summary
 from lfr.store import Store
 
 log = logging.getLogger(__name__)

@@ -3,25 +3,24 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import PurePath
 from typing import Any
 
 from lfr.experiment.schema import GROUPS
-from lfr.report.statistics import OWN
-from lfr.report.table import ABSENT
-from lfr.report.variants import MODE, Results, Variant, spelled
+from lfr.report.paper import layouts
+from lfr.report.rows import MODE
+from lfr.report.typesetting import DASH
+from lfr.report.variants import OWN, Results, Variant, spelled
 
 #: Hashes, by the factor that they belong to. One is shown only where nothing else differs.
 HASHES = {"data": "dataset", "split": "dataset", "flips": "attack"}
 
 
+@cache
 def _factor(key: str) -> str:
     group = HASHES.get(key, key.partition(".")[0])
     return "defense" if key.startswith(OWN) else "dataset" if group == "problem" else group
-
-
-def _is_hash(key: str) -> bool:
-    return key in HASHES or key.endswith(".code")
 
 
 def short_paths(values: Iterable[Any]) -> dict[str, str]:
@@ -35,32 +34,23 @@ def short_paths(values: Iterable[Any]) -> dict[str, str]:
     return {value: "/".join(parts[-depth:]).lstrip("/") for value, parts in paths.items()}
 
 
+def _telling(variant: Variant, key: str) -> Any:
+    """A shipped value tells nothing: it follows from the names. Nor does a hash with no twin."""
+    known = key in variant.defaults or key in HASHES or key.endswith(".code")
+    return variant.label.get(key) if known else variant.settings[key]
+
+
 def _varying(variants: Sequence[Variant]) -> dict[Variant, dict[str, Any]]:
     """For each, the settings in which some variant with the same name of that factor differs."""
-    shown: dict[Variant, dict[str, Any]] = {variant: {} for variant in variants}
-    for factor in GROUPS:
-        # A defense's shipped settings depend on the dataset and the protocol.
-        kin = (factor, "dataset", "protocol") if factor == "defense" else (factor,)
-        families = defaultdict(list)
-        for variant in variants:
-            own = {k: v for k, v in variant.settings.items() if _factor(k) == factor}
-            families[tuple(map(variant.name, kin))].append((variant, own))
-        differing: dict[str, set[str]] = defaultdict(set)
-        for (name, *_), family in families.items():
-            kinds = list({repr(own): own for _, own in family}.values())
-            for key in {key for own in kinds for key in own}:
-                # Only a targeted cell has all of the protocol's switches.
-                values = {repr(own.get(key)) for own in kinds if key in own or factor != "protocol"}
-                differing[name] |= {key} if len(values) > 1 else set()
-        for (name, *_), family in families.items():
-            plain = sorted(key for key in differing[name] if not _is_hash(key))
-            hashes = sorted(differing[name].difference(plain))
-            contents = defaultdict(set)
-            for _, own in family:
-                contents[repr([*map(own.get, plain)])].add(tuple(map(own.get, hashes)))
-            keys = plain + hashes * any(len(found) > 1 for found in contents.values())
-            for variant, own in family:
-                shown[variant] |= {key: own[key] for key in keys if key in own}
+    values = defaultdict(set)
+    for variant in variants:
+        for key in variant.settings:
+            values[variant.name(_factor(key)), key].add(repr(_telling(variant, key)))
+    differing = {place for place, found in values.items() if len(found) > 1}
+    shown = {
+        v: {k: v.settings[k] for k in sorted(v.settings) if (v.name(_factor(k)), k) in differing}
+        for v in variants
+    }
     if any(variant.mode == "poisoning" for variant in variants):  # whatever the attack's name
         for variant in variants:
             shown[variant] |= {MODE: "evasion"} if variant.mode == "evasion" else {}
@@ -72,12 +62,9 @@ def _varying(variants: Sequence[Variant]) -> dict[Variant, dict[str, Any]]:
 
 
 def _order(value: Any) -> tuple[int, float, str]:
-    is_number = isinstance(value, int | float)
-    return (
-        (0 if value in (None, "none") else 1 if is_number else 2),
-        value if is_number else 0,
-        str(value),
-    )
+    if isinstance(value, int | float):
+        return 1, value, ""
+    return (0 if value in (None, "none") else 2), 0, str(value)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +74,7 @@ class Compared:
     variant: Variant
     shown: dict[str, Any]
     results: Results
+    undefended: str  # the name for no defense, if not its own
 
     def settings(self, factor: str, apart: Iterable[str] = ()) -> dict[str, Any]:
         return {k: v for k, v in self.shown.items() if _factor(k) == factor and k not in apart}
@@ -96,15 +84,20 @@ class Compared:
         if factor not in GROUPS:
             value = self.shown.get(factor, self.variant.settings.get(factor))
             value = (self.variant.mode or None) if factor == MODE else value
-            return ABSENT if value is None else spelled({factor.partition(".")[2]: value})
+            return DASH if value is None else spelled({factor.partition(".")[2]: value})
         title = self.results.display.title(factor, self.variant.name(factor))
+        if factor == "defense" and self.variant.name(factor) == "none":
+            title = self.undefended or title
         return f"{title} {self.words(factor, apart)}".strip()
 
     def words(self, factor: str, apart: Iterable[str]) -> str:
         own = self.settings(factor, apart)
         if len(own) > 2:  # a long label keeps only what departs from the shipped settings
-            own = {k: v for k, v in own.items() if k == MODE or not self.variant.is_as_shipped(k)}
+            own = {k: v for k, v in own.items() if k == MODE or not self.is_as_shipped(k)}
         return spelled({key.removeprefix(f"{factor}."): value for key, value in own.items()})
+
+    def is_as_shipped(self, key: str) -> bool:
+        return key in self.variant.shipped and key not in self.variant.overrides
 
     def rank(self, factors: Sequence[str]) -> list[Any]:
         return [
@@ -116,6 +109,8 @@ class Compared:
 
 
 def compared(results: Results) -> list[Compared]:
-    return [
-        Compared(variant, shown, results) for variant, shown in _varying(results.find()).items()
-    ]
+    variants = results.select()
+    # A backbone that is not one of the paper's may be robust by design.
+    plain = {variant.name("backbone") for variant in variants} <= {*layouts()["backbones"]}
+    undefended = "" if plain else "Backbone alone"
+    return [Compared(v, shown, results, undefended) for v, shown in _varying(variants).items()]

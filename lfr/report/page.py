@@ -1,42 +1,59 @@
-"""The report as one self-contained HTML page."""
+"""The report as one self-contained HTML page. It answers first, and its details fold away."""
 
 import base64
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader
 
-from lfr.report.table import NOT_RUN, Table
-from lfr.report.verdicts import Verdict
-from lfr.store import Row
+from lfr.report.chart import Chart
+from lfr.report.paper.verdicts import Verdict
+from lfr.report.rows import Marks
+from lfr.report.statistics import gain_of
+from lfr.report.table import Table
+from lfr.report.typesetting import without_folders
+from lfr.report.variants import Results
 
 
-@dataclass(frozen=True)
-class Picture:
-    name: str
-    caption: str
-    png: bytes
-    pdf: bytes = b""
-
-
-def _has_rows(table: Table) -> bool:
-    return any(entry.status not in (NOT_RUN, "baseline") for entry in table.entries)
+def _tally(results: Results, baseline: str) -> dict[str, tuple[Counter[str], Marks]]:
+    """For each defense, how many of its gains under attack lie above 0, below it, or neither."""
+    found: dict[str, tuple[Counter[str], Marks]] = {}
+    for variant in (v for kind in results.kinds() for v in kind.select() if v.mode):
+        if variant.name("defense") != baseline and (gain := gain_of(results, variant, baseline)):
+            title = results.display.title("defense", variant.name("defense"))
+            (low, high), (counts, marks) = gain.interval, found.get(title, (Counter(), Marks()))
+            counts["better" if (low or 0) > 0 else "worse" if (high or 0) < 0 else "unclear"] += 1
+            found[title] = counts, Marks.of([marks, gain.marks])
+    return dict(sorted(found.items()))
 
 
 def page(
-    rows: Sequence[Row],
+    results: Results,
     verdicts: Sequence[Verdict],
     tables: Sequence[Table],
-    pictures: Sequence[Picture],
+    pictures: Mapping[str, tuple[Chart, bytes]],
+    remark: str = "",
+    baseline: str = "none",
 ) -> str:
+    """The first of `pictures` stands on the first screen."""
     environment = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True)
     environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
+    environment.filters["short"] = without_folders
+    ran = {
+        group: [results.display.title(group, name) for name, _ in names.most_common()]
+        for group in ("dataset", "backbone", "attack", "defense")
+        if (names := Counter(r[group] for r in results.rows if r.get(group, "none") != "none"))
+    }
     return environment.get_template("page.html").render(
-        counts=Counter(row["status"] for row in rows),
-        verdicts=[verdict.record() for verdict in verdicts if verdict.gain],
-        tables=[table for table in tables if _has_rows(table)],
-        empty=[table.name for table in tables if not _has_rows(table)],
+        counts=Counter(row["status"] for row in results.rows),
+        ran=ran,
+        remark=remark,
+        verdicts=verdicts if any(verdict.gain for verdict in verdicts) else [],
+        marks=Marks.of(verdict.marks for verdict in verdicts),
+        tally=_tally(results, baseline),
+        baseline="" if baseline == "none" else results.display.title("defense", baseline),
+        tables=[table for table in tables if table.has_rows],
+        empty=[table.name for table in tables if not table.has_rows],
         pictures=pictures,
     )

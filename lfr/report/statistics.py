@@ -10,12 +10,11 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from statistics import fmean
 
-from scipy.special import stdtrit
+from scipy.special import stdtr, stdtrit
 
-from lfr.report.variants import Results, Variant, preferred, spelled, substance
+from lfr.report.rows import UNMARKED, Marks
+from lfr.report.variants import Results, Variant
 
-#: Settings that may differ between a defense and the baseline it is paired with.
-OWN = ("defense.", "protocol.adjacency", "protocol.lfr_")
 #: Runs that agree exactly are taken to have this standard deviation: a few test nodes.
 LEAST_SPREAD = 0.001
 #: If n test items all agree, 3/n of their like may still differ: this, as n standard errors.
@@ -48,7 +47,7 @@ class Estimate:
     unit: str = field(default="", compare=False)  # what the interval takes as independent
     tested: int = field(default=0, compare=False)  # its targets or test items, over all splits
     draws: int = field(default=0, compare=False)  # its attacks: more than its splits, if fixed
-    doubts: tuple[str, ...] = field(default=(), compare=False)
+    marks: Marks = field(default=UNMARKED, compare=False)
 
     @classmethod
     def of(cls, values: Sequence[float]) -> "Estimate":
@@ -114,7 +113,7 @@ def combined(estimates: Iterable[Estimate]) -> Estimate | None:
     return Estimate(fmean(term.mean for term in terms), len(terms), error, freedom, unit="split")
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=1024)
 def _outcomes(variant: Variant) -> _Outcomes:
     found = {}
     for row in variant.finished:
@@ -124,7 +123,7 @@ def _outcomes(variant: Variant) -> _Outcomes:
     return found
 
 
-def _by_unit(variant: Variant, values: _Outcomes, doubts: Iterable[str]) -> Estimate | None:
+def _by_unit(variant: Variant, values: _Outcomes, marks: Marks) -> Estimate | None:
     """Over splits. On one, over its attacks, or else its seeds or targets; it then speaks of that
     split alone.
     """
@@ -160,71 +159,50 @@ def _by_unit(variant: Variant, values: _Outcomes, doubts: Iterable[str]) -> Esti
         unit=kind,
         tested=len(targets) or sum(sizes[split] for split in splits),
         draws=len(draws),
-        doubts=tuple(dict.fromkeys(doubts)),
+        marks=marks,
     )
     return estimate.at_least(_least_error([estimate]))
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=1024)
 def pooled(variant: Variant) -> Estimate | None:
-    return _by_unit(variant, _outcomes(variant), variant.doubts)
+    return _by_unit(variant, _outcomes(variant), variant.marks)
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1024)
 def paired(variant: Variant, baseline: Variant) -> Estimate | None:
     """Over the splits, seeds and targets that both have."""
     ours, theirs = _outcomes(variant), _outcomes(baseline)
     differences = {key: ours[key] - theirs[key] for key in ours if key in theirs}
-    return _by_unit(variant, differences, [*variant.doubts, *baseline.doubts])
+    return _by_unit(variant, differences, Marks.of([variant.marks, baseline.marks]))
 
 
-@lru_cache(maxsize=4096)
-def context(variant: Variant, without: tuple[str, ...] = ()) -> str:
-    """All of a variant but its defense: two variants are comparable if this is equal."""
-    settings = substance(variant.settings)
-    return spelled({k: v for k, v in settings.items() if not k.startswith((*OWN, *without))})
+def gain_of(results: Results, variant: Variant, defense: str = "none") -> Estimate | None:
+    baseline = results.baseline(variant, defense)
+    return paired(variant, baseline) if baseline and baseline is not variant else None
 
 
-class Baselines:
-    """For any variant, the comparable one with another defense."""
+def is_hurt(results: Results, variant: Variant) -> bool | None:
+    """Whether its attack costs the backbone more than noise. None if no rows can tell."""
+    attacked = results.baseline(variant)
+    if not attacked or variant.name("attack") == "none" or not (left := pooled(attacked)):
+        return None
+    if left.targets:  # each of them was right before the attack
+        return 1 - left.mean > TARGET_NOISE
+    place = attacked.names("problem", "metric", "data", "backbone", "protocol", "defense")
+    context = attacked.apart_from("attack.", "flips", "defense.")
+    for clean in results.select(place, attack="none"):
+        if clean.apart_from("attack.", "defense.") == context:
+            harm = paired(clean, attacked)
+            return harm.mean > max(NEGLIGIBLE, 2 * (harm.error or 0)) if harm else None
+    return None
 
-    def __init__(self, results: Results, defense: str = "none") -> None:
-        self._index: dict[tuple[str, ...], Variant] = {}
-        self._clean: dict[tuple[str, ...], Variant] = {}
-        for variant in preferred(results.find(defense=defense)):
-            if variant.matches({"protocol.adjacency": "normalized"}):
-                for named in (True, False):
-                    self._index.setdefault(self._place(variant, named), variant)
-                if variant.name("attack") == "none":
-                    self._clean.setdefault(self._unattacked(variant), variant)
 
-    @staticmethod
-    def _place(variant: Variant, named: bool) -> tuple[str, ...]:
-        """The data goes by its content. Of several names for it, the variant's own comes first."""
-        groups = ("backbone", "attack", "protocol", *(["dataset"] if named else []))
-        return *map(variant.name, groups), context(variant)
-
-    @staticmethod
-    def _unattacked(variant: Variant) -> tuple[str, ...]:
-        names = map(variant.name, ("backbone", "protocol"))
-        return *names, context(variant, ("attack.", "flips"))
-
-    def of(self, variant: Variant) -> Variant | None:
-        return self._index.get(self._place(variant, True)) or self._index.get(
-            self._place(variant, False)
-        )
-
-    def gain(self, variant: Variant) -> Estimate | None:
-        baseline = self.of(variant)
-        return paired(variant, baseline) if baseline and baseline is not variant else None
-
-    def is_hurt(self, variant: Variant) -> bool | None:
-        """Whether its attack costs the baseline more than noise. None if no rows can tell."""
-        attacked = self.of(variant)
-        if not attacked or variant.name("attack") == "none" or not (left := pooled(attacked)):
-            return None
-        if left.targets:  # each of them was right before the attack
-            return 1 - left.mean > TARGET_NOISE
-        clean = self._clean.get(self._unattacked(attacked))
-        harm = clean and paired(clean, attacked)
-        return harm.mean > max(NEGLIGIBLE, 2 * (harm.error or 0)) if harm else None
+def p_value(first: Sequence[float], second: Sequence[float]) -> float:
+    """Of Student's two-sided test. Importing scipy.stats for it would take half a second."""
+    freedom, gap = len(first) + len(second) - 2, abs(fmean(first) - fmean(second))
+    variance = sum((len(runs) - 1) * spread(runs) ** 2 for runs in (first, second)) / freedom
+    if len({*first}) == len({*second}) == 1:
+        return float(first[0] == second[0])
+    error = math.sqrt(variance * (1 / len(first) + 1 / len(second)))
+    return float(2 * stdtr(freedom, -gap / error))

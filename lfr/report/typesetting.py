@@ -1,84 +1,218 @@
-"""A laid-out table as Markdown or LaTeX. Users' text stays text in both."""
+"""A laid-out table as Markdown, LaTeX or a wide CSV. Users' text stays text in each."""
 
 import re
-from dataclasses import dataclass, field
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from string import ascii_lowercase
+from typing import NamedTuple
 
-#: A longer table is cut, so that each piece fits a page.
-LINES_PER_PAGE = 36
+import pandas as pd
+
+from lfr.report.chart import sentences
+from lfr.report.rows import UNMARKED, Marks
+
+DASH = "–"
+#: In points: the text width of LaTeX's `article`, and on each side of a column the least margin
+#: and the room for bold type or a footnote's letter.
+PAGE, LEAST_MARGIN, SLACK = 345, 2, 0.7
+LINES_PER_PAGE = 56
+#: Ever narrower: the letters in a line of a label, a header and a figure, and whether to stack.
+WRAPPINGS = ((99, 99, 99, False), (30, 12, 30, False), (18, 9, 16, True), (18, 9, 9, True))
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
     | {character: f"${character}$" for character in "<>|"}
     | {character: f"{{{character}}}" for character in "[]*"}  # which \\ would take as its argument
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"±": r"$\pm$", "α": r"$\alpha$", "Â": r"\^A", "–": "--", "…": r"\ldots{}"}
-    | {"†": r"\dag{}"}
+    | {"†": r"$\dagger$", "≈": r"$\approx$"}
 )
+
+
+class Cell(NamedTuple):
+    text: str
+    note: str = ""
+    marks: Marks = UNMARKED
+    rank: int = 0  # 1 is bold, and 2 underlined
+
+    @property
+    def footnote(self) -> str:
+        note = f"{self.note.rstrip('.')}." if self.note else ""
+        return sentences([note, self.marks.doubt_note()]) if self.marks.doubts else note
+
+
+@cache
+def without_folders(text: str) -> str:
+    """Of each absolute path, only the file and the folder that it is in."""
+    return re.sub(r"(?<![^\s='\"])/(?! )(?:[^/=]+/)*([^/=]+/)", r"…/\1", text)
+
+
+def _letters(number: int) -> str:
+    return (_letters(number // 26 - 1) if number >= 26 else "") + ascii_lowercase[number % 26]
 
 
 @dataclass(frozen=True)
 class Grid:
-    """A table laid out for reading: each cell is its text and the number of its footnote, or 0."""
+    name: str
+    caption: str
+    side: list[str]  # the headers of the columns that say what a line is about
+    columns: list[str]
+    lines: list[list[Cell]]
+    note: str = ""
+    number: int = 0  # in the paper
 
-    header: list[str]
-    lines: list[list[tuple[str, int]]]
-    footnotes: list[str]
-    ranks: dict[tuple[int, int], int] = field(default_factory=dict)  # by line and column: 1 or 2
+    @property
+    def title(self) -> str:
+        return f"Table {self.number}: {self.caption}" if self.number else self.caption
 
+    @property
+    def header(self) -> list[str]:
+        return [*self.side, *self.columns]
 
-def without_folders(text: str) -> str:
-    """Of each absolute path, only the file and the folder that it is in."""
-    return re.sub(r"(?<![^\s='\"])/(?:[^/=]+/)*([^/=]+/)", r"…/\1", text)
+    @property
+    def headings(self) -> int:
+        """How many of a line's labels LaTeX sets above it, to leave their columns to figures."""
+        return max(0, min(2, len(self.side) - 1))
 
+    @cached_property
+    def footnotes(self) -> dict[str, str]:
+        """The letter of each."""
+        texts = dict.fromkeys(c.footnote for line in self.lines for c in line)
+        return {text: _letters(n) for n, text in enumerate(filter(None, texts))}
 
-def markdown(grid: Grid, caption: str, note: str) -> str:
-    def plain(text: str) -> str:
-        return re.sub(r"([\\`*_|<>\[\]&])", r"\\\1", " ".join(text.split()))
+    @property
+    def full_note(self) -> str:
+        marks = Marks.of(cell.marks for line in self.lines for cell in line)
+        return sentences([self.note, marks.approximation_note()])
 
-    def cell(text: str, footnote: int, rank: int) -> str:
-        styled = ("{}", "**{}**", "<ins>{}</ins>")[rank].format(plain(text))
-        return styled + (f"<sup>{footnote}</sup>" if footnote else "")
-
-    rows = [list(map(plain, grid.header)), ["---"] * len(grid.header)]
-    rows += [
-        [cell(*content, grid.ranks.get((i, j), 0)) for j, content in enumerate(line)]
-        for i, line in enumerate(grid.lines)
-    ]
-    body = "\n".join(f"| {' | '.join(row)} |" for row in rows) if grid.lines else "No rows yet."
-    notes = [f"<sup>{n}</sup> {plain(text)}" for n, text in enumerate(grid.footnotes, 1)]
-    return "\n\n".join(filter(None, [f"**{plain(caption)}**", body, plain(note), *notes])) + "\n"
-
-
-def latex(grid: Grid, caption: str, note: str, name: str) -> str:
-    def plain(text: str) -> str:
-        return re.sub(r"(?<![\w=-])-(?=\d)", "$-$", " ".join(text.split()).translate(_LATEX))
-
-    def cell(text: str, footnote: int, rank: int) -> str:
-        styled = ("%s", r"\textbf{%s}", r"\underline{%s}")[rank] % plain(text)
-        return styled + (f"$^{{{footnote}}}$" if footnote else "")
-
-    caption = re.sub(r"^Table \d+: (?!t-)(.)|^Table \d+: ", lambda m: (m[1] or "").upper(), caption)
-    pieces = []
-    for first in range(0, len(grid.lines) or 1, LINES_PER_PAGE):
-        lines = grid.lines[first : first + LINES_PER_PAGE]
-        rows = [
-            " & ".join(cell(*content, grid.ranks.get((i, j), 0)) for j, content in enumerate(line))
-            for i, line in enumerate(lines, first)
+    def frame(self) -> pd.DataFrame:
+        """A CSV has no footnotes, so each stands in its cell."""
+        lines = [
+            [f"{cell.text} ({cell.note})" if cell.note else cell.text for cell in line]
+            for line in self.lines
         ]
-        marks = sorted({footnote for line in lines for _, footnote in line} - {0})
-        notes = [plain(note), *(f"$^{{{n}}}${plain(grid.footnotes[n - 1])}." for n in marks)]
-        pieces += [
+        return pd.DataFrame(lines, columns=self.header)
+
+
+@cache
+def _as_markdown(text: str) -> str:
+    return re.sub(r"([\\`*_|<>\[\]&])", r"\\\1", " ".join(without_folders(text).split()))
+
+
+def markdown(grid: Grid) -> str:
+    def shown(cell: Cell) -> str:
+        text = ("{}", "**{}**", "<ins>{}</ins>")[cell.rank].format(_as_markdown(cell.text))
+        letter = grid.footnotes.get(cell.footnote)
+        return f"{text}<sup>{letter}</sup>" if letter else text
+
+    rows = [list(map(_as_markdown, grid.header)), ["---" for _ in grid.header]]
+    rows += [list(map(shown, line)) for line in grid.lines]
+    body = "\n".join(f"| {' | '.join(row)} |" for row in rows) if grid.lines else "No rows yet."
+    notes = [f"<sup>{n}</sup> {_as_markdown(text)}" for text, n in grid.footnotes.items()]
+    parts = [f"**{_as_markdown(grid.title)}**", body, _as_markdown(grid.full_note), *notes]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+@cache
+def _as_latex(text: str) -> str:
+    escaped = " ".join(without_folders(text).split()).translate(_LATEX)
+    return re.sub(r"(?<![\w=-])-(?=\d)", "$-$", escaped).replace(r"$\pm$ 0", r"$\pm$\,0")
+
+
+@cache
+def _wrapped(text: str, limit: int, *, stack: bool = False) -> list[str]:
+    """With `stack`, a figure stands above its ± or its interval."""
+    text = " ".join(without_folders(text).split())
+    if stack and (figure := re.match(r"(-?\d\S*) (.*)", text)):
+        return [figure[1], *_wrapped(figure[2], limit)]
+    words = re.findall(r"\S{1,18}(?!\S)|\S{0,17}[=/._]|\S{18}", text)  # none is longer than 18
+    if len(text) > limit:
+        return textwrap.wrap(" ".join(words), limit, break_long_words=False)
+    return [text]
+
+
+@cache
+def _width(text: str) -> float:
+    """Roughly, in 7-point type."""
+    widths = (2.6 if c in " .,:ijlt" else 6.1 if c.isupper() or c in "±≈=mw" else 4.1 for c in text)
+    return sum(widths)
+
+
+def _fitted(grid: Grid) -> tuple[list[list[list[str]]], float]:
+    """The header's and each line's cells, wrapped no more than needed, and the margin left."""
+    side = len(grid.side)
+    for label, title, figure, stack in WRAPPINGS:
+        rows = [[_wrapped(text, title) for text in grid.header]]
+        for line in grid.lines:
+            rows.append([_wrapped(cell.text, label) for cell in line[:side]])
+            rows[-1] += [_wrapped(cell.text, figure, stack=stack) for cell in line[side:]]
+        columns = list(zip(*rows, strict=True))[grid.headings :]
+        width = sum(max(_width(text) for cell in column for text in cell) for column in columns)
+        if (margin := (PAGE - width) / (2 * len(columns) or 1) - SLACK) >= LEAST_MARGIN:
+            break
+    return rows, margin
+
+
+def _pieces(grid: Grid) -> Iterator[Grid]:
+    """Type is never shrunk. What does not wrap on to a page is cut, by columns and by lines."""
+    (rows, margin), side, half = _fitted(grid), len(grid.side), len(grid.columns) // 2
+    if margin < LEAST_MARGIN and half:
+        for part in (slice(half), slice(half, None)):
+            lines = [line[:side] + line[side:][part] for line in grid.lines]
+            lines = [line for line in lines if any(cell.text != DASH for cell in line[side:])]
+            yield from _pieces(replace(grid, columns=grid.columns[part], lines=lines))
+        return
+    first, used, notes = 0, 0, {grid.full_note}
+    for index, line in enumerate(grid.lines):
+        if index > first and used + sum(map(_width, notes)) / PAGE > LINES_PER_PAGE:
+            yield replace(grid, lines=grid.lines[first:index])
+            first, used, notes = index, 0, {grid.full_note}
+        used += max(map(len, rows[index + 1][grid.headings :]))
+        used += 2 if line[: grid.headings] != grid.lines[index - 1][: grid.headings] else 0
+        notes |= {cell.footnote for cell in line}
+    yield replace(grid, lines=grid.lines[first:])
+
+
+def _tabular(grid: Grid) -> Iterator[str]:
+    def shown(cell: Cell, texts: list[str]) -> str:
+        first, *rest = map(_as_latex, texts)
+        if cell.rank:
+            first = re.sub(r"^\S+", rf"\\{('textbf', 'underline')[cell.rank - 1]}{{\g<0>}}", first)
+        if letter := grid.footnotes.get(cell.footnote):
+            first += rf"\raisebox{{.4ex}}{{\textit{{{letter}}}}}"
+        text = r"\\".join([first, *rest])
+        return rf"\begin{{tabular}}[t]{{@{{}}l@{{}}}}{text}\end{{tabular}}" if rest else text
+
+    (rows, margin), skip = _fitted(grid), grid.headings
+    count, above = max(1, len(grid.header) - skip), None
+    yield rf"\setlength{{\tabcolsep}}{{{min(6, max(LEAST_MARGIN, margin)):.1f}pt}}"
+    yield rf"\begin{{tabular}}{{{'l' * count}}}\toprule"
+    yield " & ".join(map(shown, map(Cell, grid.header), rows[0][skip:])) + r" \\"
+    for line, row in zip(grid.lines, rows[1:], strict=True):
+        if (heading := ", ".join(cell.text for cell in line[:skip])) != above:
+            yield r"\midrule"
+            for text in _wrapped(heading, 70) if heading else ():
+                yield rf"\multicolumn{{{count}}}{{l}}{{\textit{{{_as_latex(text)}}}}} \\"
+        yield " & ".join(map(shown, line[skip:], row[skip:])) + r" \\"
+        above = heading
+    yield r"\bottomrule\end{tabular}"
+
+
+def latex(grid: Grid) -> str:
+    """It needs the booktabs package. No type is under 7 points, so a footnote's is full size."""
+    out = []
+    for number, piece in enumerate([grid] if grid.number else _pieces(grid), 1):
+        notes = [rf"(\textit{{{n}}})~{_as_latex(text)}" for text, n in piece.footnotes.items()]
+        out += [
             r"\begin{table}",
-            r"\centering\small",
-            rf"\caption{{{plain(caption)}{' (continued)' if first else ''}.}}",
-            rf"\label{{tab:{name}{f'_{first // LINES_PER_PAGE + 1}' if first else ''}}}",
-            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            rf"\begin{{tabular}}{{{'l' * max(1, len(grid.header))}}}",
-            r"\toprule",
-            " & ".join(map(plain, grid.header or ["No rows yet"])) + r" \\ \midrule",
-            *(row + r" \\" for row in rows),
-            r"\bottomrule",
-            r"\end{tabular}}",
-            rf"\par\smallskip{{\footnotesize\raggedright {' '.join(filter(None, notes))}\par}}",
+            rf"\caption{{{_as_latex(grid.caption)}{' (continued)' if number > 1 else ''}.}}",
+            rf"\label{{tab:{grid.name}{f'_part_{number}' if number > 1 else ''}}}",
+            r"\centering\fontsize{7}{7.6}\selectfont\smallskip",
+            *_tabular(piece),
+            r"\par\smallskip\raggedright " + sentences([_as_latex(piece.full_note), *notes]),
             r"\end{table}",
         ]
-    return "\n".join(pieces) + "\n"
+        if number % 10 == 0:  # LaTeX holds back only so many floats
+            out.append(r"\clearpage")
+    return "\n".join(out) + "\n"

@@ -158,8 +158,10 @@ class PlugIn:
         shutil.copytree(ROOT / "docs/examples/plugin", self.folder)
         monkeypatch.setattr(sys, "path", [str(self.folder), *sys.path])
         monkeypatch.setattr(sys, "dont_write_bytecode", True)
-        self.edit("my_defense.py", ">= self.min_shared", ">= __import__('helper').LEAST")
-        self.edit("my_defense.py", "        kept =", "        import helper\n\n        kept =")
+        self.edit("my_defense.py", ">= self.min_shared", ">= helper.LEAST")
+        self.edit(
+            "my_defense.py", "        def stays", "        import helper\n\n        def stays"
+        )
         (self.folder / "helper.py").write_text("LEAST = 1\n")
 
     def edit(self, name, old, new):

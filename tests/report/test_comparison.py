@@ -7,11 +7,16 @@ import pandas as pd
 import pytest
 
 from lfr.experiment.schema import Layout
-from lfr.report.comparison import comparison
-from lfr.report.display import Display
-from lfr.report.variants import Results
+from lfr.report.choices import Display
 from tests.helpers import ROOT, TINY, run
-from tests.report.test_tables import rows
+from tests.report.made_up import (
+    as_latex,
+    as_markdown,
+    curves,
+    rows,
+    suite,
+    table,
+)
 from tests.test_api import blocks
 
 PLUG_IN = f"--config-dir={ROOT / 'docs/examples/plugin'}"
@@ -40,7 +45,7 @@ def test_its_means_are_those_of_the_rows_and_nothing_reads_not_run(swept):
     assert "not run" not in markdown.read_text()
     assert all(f"{mean:.3f}" in markdown.read_text() for mean in table["mean"])
     page = (swept.out / "report.html").read_text()
-    assert re.search("<h2.*?>(.*?)<", page)[1] == "Accuracy"
+    assert page.index("<td>Triangles<td>") < page.index("<img") < page.index("<details")
     assert ("Triangles: this example" in page, page.count("data:image/png")) == (True, 1)
     assert b"/FontFile2" in (swept.out / "figures/comparison.pdf").read_bytes()
 
@@ -51,12 +56,12 @@ def test_the_latex_compiles_and_fits_the_page(swept, tmp_path):
         [0.5]
     )
     (tmp_path / "hostile.tex").write_text(
-        comparison(Results(hostile)).latex().replace("tab:", "x:")
+        as_latex(table("comparison", hostile)).replace("tab:", "x:")
     )
     files = [swept.out / "tables/comparison.tex", tmp_path / "hostile.tex"]
     files += sorted((ROOT / "outputs/reference/tables").glob("[!c]*.tex"))
     body = "".join(rf"\input{{{file}}}\clearpage " for file in files)
-    preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}"
+    preamble = r"\documentclass{article}\usepackage{booktabs}"
     (tmp_path / "paper.tex").write_text(rf"{preamble}\begin{{document}}{body}\end{{document}}")
     command = ["pdflatex", "-halt-on-error", "-no-shell-escape", "paper.tex"]
     log = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
@@ -71,18 +76,17 @@ def scored(**means):
 
 
 def test_the_best_is_bold_and_the_second_underlined_whichever_way_it_is_turned():
-    results = Results(scored(none=0.5, svd=0.7, mine=0.6) + rows([0.9], "none"))
+    found = scored(none=0.5, svd=0.7, mine=0.6) + rows([0.9], "none")
     for layout in (Layout(), Layout(columns=["attack"]), Layout(columns=[])):
-        text = comparison(results, layout).latex()
+        text = as_latex(table("comparison", found, layout=layout))
         assert re.findall(r"\\(textbf|underline)\{([\d.]+)", text) == [
             ("underline", "0.600"),
             ("textbf", "0.700"),
         ]
-    assert (
-        "| Defense | No attack | Mettack |"
-        in comparison(results, Layout(columns="attack")).markdown()
+    assert "| Defense | No attack | Mettack |" in as_markdown(
+        table("comparison", found, layout=Layout(columns="attack"))
     )
-    gains = comparison(results, Layout(baseline="svd")).frame().gain.dropna()
+    gains = table("comparison", found, layout=Layout(baseline="svd")).frame.gain.dropna()
     assert gains.tolist() == pytest.approx([-0.2, -0.1])
 
 
@@ -95,9 +99,9 @@ def test_every_variant_has_a_cell_and_uneven_counts_are_marked():
         )
     ]
     found += rows([0.91], backbone="sgc") + rows([0.92], backbone="sgc", data="other")
-    text = comparison(
-        Results(found + rows([0], defense="lfr", status="failed", reason="boom"))
-    ).markdown()
+    text = as_markdown(
+        table("comparison", found, rows([0], defense="lfr", status="failed", reason="boom"))
+    )
     assert all(f"{row['accuracy']:.3f}" in text for row in found)
     assert all(words in text for words in ("rank=13", "1 run on 1 split", "failed", "boom"))
 
@@ -112,11 +116,13 @@ def test_a_wide_table_keeps_rivals_on_one_line():
     found = [row for rank in range(14) for row in svd(rank, rank / 20)]
     found += undefended("raw", 0.3) + undefended("normalized", 0.4)
     found += svd(7, 0.81, backbone="sgc") + undefended("normalized", 0.72, backbone="sgc")
-    grid = comparison(Results(found)).grid()
+    grid = table("comparison", found).grids[0]
     (line,) = [line for line in grid.lines if line[0][0] == "SGC"]
     cells = dict(zip(grid.header, line, strict=True))
-    assert (cells["Undefended"], cells["SVD"][0]) == (("0.720", 0), "0.810")
-    assert grid.footnotes[cells["SVD"][1] - 1] == "defense.rank=7"
+    assert (cells["Undefended"][:2], cells["SVD"][:2]) == (
+        ("0.720", ""),
+        ("0.810", "defense.rank=7"),
+    )
     assert len(grid.lines) == 14 + 2 + 1
 
 
@@ -143,7 +149,38 @@ def test_a_copied_card_does_not_pass_for_its_original():
         "mine",
         "Yours",
     ]
-    assert len({*display.colours("defense", ["lfr", "mine", "yours"])}) == 3
+
+
+def test_a_robust_backbone_is_not_called_undefended():
+    found = [
+        row
+        for rate in (0.1, 0.2)
+        for row in suite(0.5, rate=rate, backbone="rung") + suite(0.4, "jaccard", rate)
+    ]
+    for name in ("comparison", "leaderboard"):
+        shown = table(name, found)
+        assert ("RUNG" in as_markdown(shown), "Undefended" in as_markdown(shown)) == (True, False)
+        assert [{*lines} for lines in curves(shown).values()] == [{"RUNG", "Jaccard"}]
+
+
+def test_plug_ins_of_every_kind_appear():
+    found = [
+        row
+        for rate in (0.1, 0.2)
+        for defense in ("none", "shield")
+        for row in rows([0.5, 0.6], "poke", defense, {"attack.rate": rate}, backbone="net")
+    ]
+    for name in ("comparison", "gains"):
+        shown = table(name, found)
+        for text in (as_markdown(shown), as_latex(shown), repr(curves(shown))):
+            assert all(word in text for word in ("poke", "shield", "net"))
+
+
+def test_a_default_setting_may_be_stated_or_left_out():
+    stated = {"attack.mode": "poisoning", "defense.basis": "eigen", "attack.grouped": False}
+    found = rows([0.6], defense="lfr") + rows([0.8], defense="lfr", settings=stated, seed=1)
+    frame = table("comparison", found, rows([0.5, 0.5])).frame.set_index("defense")
+    assert frame.loc["lfr", ["runs", "gain"]].tolist() == pytest.approx([2, 0.2])
 
 
 def test_the_tutorials_commands(tmp_path, monkeypatch):

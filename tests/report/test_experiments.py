@@ -12,7 +12,8 @@ REFERENCE = ROOT / "outputs/reference"
 
 def test_every_experiment_runs_on_the_demo_and_fills_its_table(tmp_path):
     names = sorted(path.stem for path in (CONF / "experiment").glob("*.yaml"))
-    names.remove("reference")  # its cells are the others', on more splits
+    for name in ("reference", "nettack_splits", "grouped"):  # the others' cells, more often
+        names.remove(name)
     names.remove("appendix_g")  # tests/problems has its table
     names.remove("leaderboard")  # it has a test of its own
     command = [*TINY, "dataset=demo", "backbone.epochs=2", "attack.targets=2"]
@@ -21,7 +22,16 @@ def test_every_experiment_runs_on_the_demo_and_fills_its_table(tmp_path):
     outcome = run(tmp_path / "out", f"experiment={','.join(names)}", *command, "backbone=gcn")
     assert outcome.status == 0, outcome.text
     tables = [f"table_{number:02}" for number in range(1, 12)]
-    for name in [*tables, "gains", "controls", "theory", "adaptive", "lfr_screen", "polynomial"]:
+    for name in [
+        *tables,
+        "gains",
+        "controls",
+        "theory",
+        "adaptive",
+        "lfr_screen",
+        "polynomial",
+        "channels",
+    ]:
         frame = pd.read_csv(outcome.out / f"tables/{name}.csv")
         own = frame[frame.dataset == "demo"]
         if name in ("table_01", "table_02"):  # the controls add a line that is partly filled
@@ -31,6 +41,7 @@ def test_every_experiment_runs_on_the_demo_and_fills_its_table(tmp_path):
         assert set(frame[frame.dataset != "demo"].status) <= {"not run", "baseline"}
     figures = list((outcome.out / "figures").iterdir())
     assert len(figures) == 10
+    assert len(list(outcome.out.glob("tables/wide/table_??.csv"))) == 11
     # A figure that says "not run" is far smaller.
     assert all(path.stat().st_size > 10_000 for path in figures if path.suffix == ".png")
     assert all(b"/FontFile2" in path.read_bytes() for path in figures if path.suffix == ".pdf")
@@ -48,10 +59,12 @@ def test_the_reference_run_is_found_by_todays_keys(tmp_path, mirror):
 def test_the_reference_tables_follow_from_its_rows(tmp_path):
     shutil.copytree(REFERENCE / "store", tmp_path / "store")
     write_report(tmp_path, pages=False)
-    tables = list(REFERENCE.glob("tables/*.md"))
-    assert len(tables) >= 11
+    tables = [*REFERENCE.glob("tables/*.md"), *REFERENCE.glob("tables/wide/*.csv")]
+    assert len(tables) >= 22
     for table in tables:
-        assert (tmp_path / "tables" / table.name).read_bytes() == table.read_bytes(), table.name
+        assert (tmp_path / table.relative_to(REFERENCE)).read_bytes() == table.read_bytes(), (
+            table.name
+        )
 
 
 def test_the_docs_tables_are_the_references():

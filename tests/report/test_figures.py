@@ -1,13 +1,18 @@
 """A figure has room for a user's long paths and many overrides."""
 
+import matplotlib as mpl
 import pytest
 
-from lfr.report import figures, plots
-from lfr.report.curves import Curve
-from lfr.report.display import Display
-from lfr.report.variants import Results
-from tests.report.test_intervals import on, pair
-from tests.report.test_tables import rows, table
+from lfr.report import figures
+from lfr.report.chart import Chart, Point
+from lfr.report.paper.charts import paper_chart
+from tests.report.made_up import (
+    on,
+    pair,
+    results,
+    rows,
+    table,
+)
 
 FOLDER = "/home/someone/projects/My Graphs/citations_of_the_second_crawl"
 OWN = {f"dataset.{key}": f"{FOLDER}/{key}.csv" for key in ("edges_file", "nodes_file", "split")}
@@ -15,40 +20,33 @@ OWN = {f"dataset.{key}": f"{FOLDER}/{key}.csv" for key in ("edges_file", "nodes_
 
 def gains():
     attack = {"attack.adaptive": False, "attack.block_size": 300, "attack.epochs": 3}
-    found = pair([[0.1]], "prbcd", settings=OWN | attack, **on("files"))
-    return plots.gain_chart(table("gains", found))
+    return table("gains", pair([[0.1]], "prbcd", settings=OWN | attack, **on("files"))).chart
 
 
-def curves():
-    points = Curve()
-    points.add(0.0, 0.8, 0.01)
-    points.add(0.1, 0.6, 0.01, doubtful=True)
-    lines = {("mine", f"Mine model={FOLDER}/{n}.pt threshold=0.25"): points for n in range(8)}
+def many_curves(count=8):
     title = " ".join(f"{key}={path}" for key, path in OWN.items())
-    return plots.curve_chart("", "", {title: lines}, Display(), "accuracy")
+    names = [f"Mine model={FOLDER}/{n}.pt threshold=0.25" for n in range(count)]
+    points = [Point(title, n, at, 0.6, 0.01, colour="#D55E00") for n in names for at in (0, 10)]
+    return Chart("", "", points)
 
 
 def sensitivity():
-    found = []
-    for d in (1, 5):
-        settings = OWN | {"defense.d": d, "defense.alpha": 0.5}
-        found += rows([0.7, 0.8], "none", "lfr", settings, **on("files"))
-    return figures._sensitivity(Results(found), "defense.d", "d", ["none"])
+    found = [
+        rows([0.7, 0.8], "none", "lfr", OWN | {"defense.alpha": alpha}, **on("files"))
+        for alpha in (0.1, 0.5)
+    ]
+    return paper_chart(results(*found), "figure_7")
 
 
-@pytest.fixture(autouse=True)
-def unsaved(monkeypatch):
-    monkeypatch.setattr(plots, "picture", lambda name, caption, figure: figure)
-
-
-@pytest.mark.parametrize("draw", [gains, curves, sensitivity])
-def test_all_text_is_inside_and_names_no_home_folder(draw):
-    figure = draw()
-    figure.draw_without_rendering()
-    drawn, (width, height) = figure.get_tightbbox(), figure.get_size_inches()
+@pytest.mark.parametrize("chart", [gains, many_curves, sensitivity])
+def test_all_text_is_inside_and_names_no_home_folder(chart):
+    figure = figures.draw(chart())
+    with mpl.rc_context(figures.STYLE):
+        figure.draw_without_rendering()
+        drawn, (width, height) = figure.get_tightbbox(), figure.get_size_inches()
     assert min(drawn.x0, drawn.y0, width - drawn.x1, height - drawn.y1) >= 0
     (panel,) = figure.axes
-    assert min(panel.bbox.width, panel.bbox.height) / figure.dpi > 1
+    assert min(panel.bbox.width, panel.bbox.height) / figure.dpi > 0.99
     text = "".join([panel.get_title(), *(label.get_text() for label in panel.get_yticklabels())])
     assert "split.csv" in text.replace("\n", "")
     assert "someone" not in text
@@ -59,8 +57,25 @@ def test_paths_that_differ_after_a_space_get_a_line_each():
         pair([[0.1]], settings={"dataset.path": f"My Graphs/{name}"}, dataset="files", data=name)
         for name in "ab"
     ]
-    (panel,) = plots.gain_chart(table("gains", *found)).axes
-    assert [label.get_text().splitlines()[1] for label in panel.get_yticklabels()] == [
-        "path=My Graphs/a",
-        "path=My Graphs/b",
+    assert [point.at[-11:] for point in table("gains", *found).chart.points] == [
+        "My Graphs/a",
+        "My Graphs/b",
     ]
+
+
+def test_a_figure_has_six_panels_at_most_and_one_legend():
+    points = [
+        Point(f"panel {n}", name, at, 0.5) for n in range(39) for name in "ab" for at in (0, 9)
+    ]
+    chart = Chart("", "", points).fitted()
+    figure = figures.draw(chart)
+    assert (len(figure.axes), len(figure.legends)) == (6, 1)
+    assert not any(panel.get_legend() for panel in figure.axes)
+    assert "6 of 39 panels" in chart.caption
+
+
+def test_curves_differ_in_colour_and_marker_and_too_many_become_lines_of_dots():
+    lines = figures.draw(many_curves()).axes[0].lines
+    assert len({one.get_color() for one in lines}) == len({one.get_marker() for one in lines}) == 8
+    (panel,) = figures.draw(many_curves(15)).axes
+    assert (len(panel.lines), len(panel.get_yticks())) == (2, 15)

@@ -4,13 +4,15 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from lfr.report.statistics import Baselines
+from lfr.report.statistics import gain_of
 from lfr.report.variants import Results
-from lfr.report.verdicts import verdicts
 from tests.helpers import TINY, random_graph, run
-from tests.report.test_doubts import suite
-from tests.report.test_intervals import METTACK, pair
-from tests.report.test_tables import table
+from tests.report.made_up import (
+    pair,
+    suite,
+    table,
+    verdict,
+)
 
 
 def test_a_sweep_over_split_seeds_says_one_split(tmp_path):
@@ -32,12 +34,13 @@ def test_a_sweep_over_split_seeds_says_one_split(tmp_path):
 
 
 def test_the_interval_is_over_the_attacks_and_gives_no_verdict_on_new_splits():
-    results = Results(pair([[0.1, 0.12], [0.2, 0.22], [0.15, 0.17]], split_given=True))
-    gain = Baselines(results).gain(*results.find(defense="lfr"))
+    stored = pair([[0.1, 0.12], [0.2, 0.22], [0.15, 0.17]], split_given=True)
+    found = Results(stored)
+    gain = gain_of(found, *found.select(defense="lfr"))
     assert gain.interval == pytest.approx(
         stats.ttest_1samp([0.11, 0.21, 0.16], 0).confidence_interval()
     )
-    assert verdicts(results)[METTACK].word == "inconclusive"
+    assert verdict("under Mettack", stored).word == "inconclusive"
 
 
 @pytest.mark.parametrize(("contents", "splits"), [("aaa", 1), ("abc", 3)])
@@ -46,5 +49,5 @@ def test_the_leaderboard_counts_a_files_splits_by_their_content(contents, splits
         suite(0.5, split_seed=seed, split=split, split_given=True)
         for seed, split in enumerate(contents)
     ]
-    ran = table("leaderboard", *found).frame().query("status == 'ok'")
+    ran = table("leaderboard", *found).frame.query("status == 'ok'")
     assert ran[["splits", "draws"]].to_numpy().tolist() == [[splits, 3]]

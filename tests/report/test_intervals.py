@@ -4,27 +4,19 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from lfr.report import plots
-from lfr.report.statistics import Baselines
+from lfr.report.paper.verdicts import verdicts
+from lfr.report.statistics import gain_of, is_hurt
 from lfr.report.variants import Results
-from lfr.report.verdicts import verdicts
-from tests.report.test_tables import finished, rows, table
+from tests.report.made_up import (
+    curves,
+    finished,
+    on,
+    pair,
+    rows,
+    table,
+)
 
 METTACK, HETEROPHILY = 2, 5
-
-
-def pair(gains, attack="mettack", plain=0.7, **names):
-    """Undefended and LFR rows for `gains` [splits, seeds]."""
-    return [
-        row
-        for split, by_seed in enumerate(gains)
-        for defense, added in (("none", 0 * np.array(by_seed)), ("lfr", np.array(by_seed)))
-        for row in rows((plain + added).tolist(), attack, defense, split_seed=split, **names)
-    ]
-
-
-def on(dataset, backbone="gcn"):
-    return {"dataset": dataset, "data": dataset, "backbone": backbone}
 
 
 @pytest.mark.parametrize(
@@ -62,10 +54,10 @@ def test_a_verdict_is_welchs_interval_over_the_splits_and_names_them():
     found = pair([[0.3]], **on("pubmed")) + pair([[0.3]], **on("cora", "gcnii"))
     for dataset, gains in (("cora", cora), ("citeseer", citeseer)):
         found += pair(gains[0], **on(dataset)) + pair(gains[1], **on(dataset, "sgc"))
-    verdict = verdicts(Results(found))[METTACK]
+    judged = verdicts(Results(found))[METTACK]
     welch = stats.ttest_ind(cora.mean((0, 2)), -citeseer.mean((0, 2)), equal_var=False)
-    assert verdict.gain.interval == pytest.approx(np.array(welch.confidence_interval()) / 2)
-    record = verdict.record()
+    assert judged.gain.interval == pytest.approx(np.array(welch.confidence_interval()) / 2)
+    record = judged.record()
     assert record["scope"].startswith("Cora (VanillaGCN, SGC) on split 0, 1, 2; Citeseer")
     assert record["left_out"] == "they have too few splits: Cora (GCNII); Pubmed (VanillaGCN)"
     assert "new splits of these graphs" in record["population"]
@@ -84,7 +76,7 @@ def test_a_verdict_is_welchs_interval_over_the_splits_and_names_them():
 def test_verdicts(gains, beats, costs_nothing):
     by_split = [[gain] * 5 for gain in gains]
     words = [v.word for v in verdicts(Results(pair(by_split) + pair(by_split, "none", 0.8)))]
-    assert words == ["inconclusive"] * 2 + [beats, costs_nothing] + ["inconclusive"] * 2
+    assert words == ["not run"] * 2 + [beats, costs_nothing] + ["not run"] * 4
 
 
 def test_equal_differences_leave_doubt():
@@ -100,7 +92,7 @@ def test_coverage_where_few_items_are_tested():
     rng, trials, covered = np.random.default_rng(0), 300, 0
     for _ in range(trials):
         found = Results(pair(rng.binomial(20, 0.02, (3, 1)) / 20, tested=20))
-        low, high = Baselines(found).gain(found.find(defense="lfr")[0]).interval
+        low, high = gain_of(found, *found.select(defense="lfr")).interval
         covered += low <= 0.02 <= high
     assert covered / trials >= 0.93
 
@@ -126,15 +118,13 @@ def test_an_attack_that_does_not_hurt_is_marked_and_proves_nothing(clean, hurts)
     found = pair([[0.1]] * 3, **on("wisconsin")) + pair(
         [[0.0]] * 3, "none", clean, **on("wisconsin")
     )
-    results = Results(found)
-    assert Baselines(results).is_hurt(results.find(attack="mettack", defense="lfr")[0]) == hurts
+    both = Results(found)
+    assert is_hurt(both, *both.select(attack="mettack", defense="lfr")) == hurts
     assert ("no more than noise" in finished("gains", found).reason.iloc[1]) != hurts
-    assert verdicts(results)[HETEROPHILY].gain.mean == pytest.approx(0.05 * hurts)
+    assert verdicts(both)[HETEROPHILY].gain.mean == pytest.approx(0.05 * hurts)
 
 
-def test_the_chart_keeps_evasion_and_poisoning_apart(monkeypatch):
+def test_the_chart_keeps_evasion_and_poisoning_apart():
     evaded = pair([[0.1]], "pgd", settings={"attack.mode": "evasion"})
     poisoned = pair([[0.2]], "pgd", settings={"attack.mode": "poisoning"}, **on("citeseer"))
-    monkeypatch.setattr(plots, "picture", lambda name, caption, figure: figure)
-    figure = plots.gain_chart(table("gains", evaded, poisoned))
-    assert {panel.get_title() for panel in figure.axes} == {"PGD\nevasion", "PGD\npoisoning"}
+    assert {*curves(table("gains", evaded, poisoned))} == {"PGD\nevasion", "PGD\npoisoning"}

@@ -2,10 +2,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from lfr.report.leaderboard import leaderboard_curves
 from lfr.store import Store
 from tests.helpers import ROOT, TINY, run
-from tests.report import test_tables
+from tests.report.made_up import (
+    curves,
+    rows,
+    table,
+)
 
 QUICK = [*(o for o in TINY if not o.startswith("attack.")), "attack.effort=0.04", "dataset=demo"]
 QUICK += ["experiment=leaderboard", "attack.mode=evasion", "split_seed=0,1"]
@@ -14,7 +17,7 @@ QUICK += ["experiment=leaderboard", "attack.mode=evasion", "split_seed=0,1"]
 def test_the_leaderboard_is_the_envelope_of_its_rows_and_a_plug_in_joins_it(tmp_path):
     out = tmp_path / "out"
     assert run(out, *QUICK, "backbone=gcn,mlp", "defense=none").status == 0
-    table = (
+    board = (
         pd.read_csv(out / "tables/leaderboard.csv")
         .set_index(["backbone", "defense", "mode", "rate"])
         .sort_index()
@@ -28,7 +31,7 @@ def test_the_leaderboard_is_the_envelope_of_its_rows_and_a_plug_in_joins_it(tmp_
 
     for rate in (0.05, 0.1, 0.2):
         line, values = (
-            table.loc["gcn", "none", "evasion", rate],
+            board.loc["gcn", "none", "evasion", rate],
             [envelope("gcn", s, rate) for s in (0, 1)],
         )
         assert (line["mean"], line["std"], line.splits) == pytest.approx(
@@ -43,11 +46,11 @@ def test_the_leaderboard_is_the_envelope_of_its_rows_and_a_plug_in_joins_it(tmp_
             np.linspace(0, 0.15, 9999), rates, [envelope("gcn", seed, r) for r in rates]
         )
         areas.append((curve - floor).clip(min=0).mean() / (1 - floor))
-    assert table.rauc["gcn", "none", "evasion", 0.1] == pytest.approx(np.mean(areas), abs=1e-3)
+    assert board.rauc["gcn", "none", "evasion", 0.1] == pytest.approx(np.mean(areas), abs=1e-3)
     assert np.mean(areas) > 0
     assert (
-        table.status["gcn", "svd", "evasion", 0.1]
-        == table.status["gcn", "none", "poisoning", 0.1]
+        board.status["gcn", "svd", "evasion", 0.1]
+        == board.status["gcn", "none", "poisoning", 0.1]
         == "not run"
     )
     assert "on 2 splits" in (out / "tables/leaderboard.md").read_text()
@@ -60,31 +63,31 @@ def test_the_leaderboard_is_the_envelope_of_its_rows_and_a_plug_in_joins_it(tmp_
     assert (
         len(set(out.glob("store/attacks/*")) - stored) == 1
     )  # only the attack that needs no gradient
-    table = pd.read_csv(out / "tables/leaderboard.csv").query(
+    board = pd.read_csv(out / "tables/leaderboard.csv").query(
         "defense == 'triangles' and splits > 0"
     )
-    assert table["mode"].tolist() == ["clean", "evasion"]
+    assert board["mode"].tolist() == ["clean", "evasion"]
 
 
 def test_a_curve_starts_from_the_splits_that_were_attacked():
     suite = {"attack.mode": "poisoning", "attack.rate": 0.1, "attack.effort": 1.0}
-    table = test_tables.table(
+    found = table(
         "leaderboard",
-        test_tables.rows([0.8], "none"),
-        test_tables.rows([0.6], "none", split_seed=1),
-        test_tables.rows([0.75], "suite", settings=suite),
+        rows([0.8], "none"),
+        rows([0.6], "none", split_seed=1),
+        rows([0.75], "suite", settings=suite),
     )
-    (curve,) = leaderboard_curves(table)["Cora, poisoning"].values()
-    assert curve == {0: (0.8, 0), 0.1: (0.75, 0)}
+    (curve,) = curves(found)["Cora, poisoning"].values()
+    assert curve == {0: 0.8, 10: 0.75}
 
 
 def test_a_curve_leaves_out_a_rate_that_lacks_a_split():
-    def suite(accuracy, rate, split):
+    def poisoned(accuracy, rate, split):
         settings = {"attack.mode": "poisoning", "attack.rate": rate, "attack.effort": 1.0}
-        return test_tables.rows([accuracy], "suite", settings=settings, split_seed=split)
+        return rows([accuracy], "suite", settings=settings, split_seed=split)
 
-    table = test_tables.table(
-        "leaderboard", suite(0.7, 0.1, 0), suite(0.3, 0.1, 1), suite(0.6, 0.2, 0)
+    found = table(
+        "leaderboard", poisoned(0.7, 0.1, 0), poisoned(0.3, 0.1, 1), poisoned(0.6, 0.2, 0)
     )
-    (curve,) = leaderboard_curves(table)["Cora, poisoning"].values()
-    assert {rate: mean for rate, (mean, _) in curve.items()} == pytest.approx({0.1: 0.5})
+    (curve,) = curves(found)["Cora, poisoning"].values()
+    assert curve == pytest.approx({10: 0.5})

@@ -2,46 +2,27 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from lfr.report import all_tables
-from lfr.report.curves import worst_curves
-from lfr.report.page import page
 from lfr.report.statistics import Estimate, combined
-from lfr.report.variants import Results
-
-
-def rows(accuracies, attack="mettack", defense="none", settings=None, **fields):
-    """One row per seed. A list in place of an accuracy is the outcomes of targets."""
-    made = []
-    for seed, accuracy in enumerate(accuracies):
-        row = {
-            "measure": "accuracy", "dataset": "cora", "backbone": "gcn", "attack": attack,
-            "defense": defense, "protocol": "paper", "seed": seed, "split_seed": 0, "split": "s",
-            "data": "d", "settings": settings or {}, "method_versions": {"pipeline": 1},
-            "status": "ok", "reason": "", "accuracy": np.mean(accuracy), "timings": {"training": 2},
-        }  # fmt: skip
-        if isinstance(accuracy, list):
-            row["targets"] = [{"node": n, "correct": bool(c)} for n, c in enumerate(accuracy)]
-        made.append(row | fields)
-    return made
-
-
-def table(name, *groups):
-    return all_tables(Results([row for group in groups for row in group]))[name]
-
-
-def finished(name, *groups):
-    frame = table(name, *groups).frame()
-    return frame[frame.status != "not run"]
+from tests.report.made_up import (
+    as_latex,
+    as_markdown,
+    as_page,
+    curves,
+    finished,
+    rows,
+    table,
+    wide,
+)
 
 
 def test_mean_deviation_count_and_the_papers_value():
     found = table("table_09", rows([0.7, 0.8, 0.9]))
-    entry = found.frame().iloc[0]
+    entry = found.frame.iloc[0]
     assert entry[["mean", "std", "runs", "paper"]].tolist() == pytest.approx([0.8, 0.1, 3, 0.771])
     assert entry.difference == pytest.approx(0.029)
-    assert "| 0.800 ± 0.100 (paper 0.771 ± 0.010, +0.029, agrees) | not run" in found.markdown()
-    assert "+0.029, differs" in table("table_09", rows([0.79, 0.8, 0.81])).markdown()
-    assert r"Cora & VanillaGCN & 0.800 $\pm$ 0.100" in found.latex()
+    assert "| ours | 0.800 ± 0.100 | – | – |" in as_markdown(found)
+    assert "| paper | 0.771 ± 0.010 |" in as_markdown(found)
+    assert r"ours & 0.800 $\pm$\,0.100" in as_latex(found)
 
 
 def test_missing_failed_and_skipped_cells_say_so():
@@ -51,7 +32,7 @@ def test_missing_failed_and_skipped_cells_say_so():
         rows([0], defense="prognn", status="skipped", reason="needs 30 GB"),
         rows([0.5], defense="lfr"),
         rows([0], defense="lfr", status="failed", reason="boom", seed=1),
-    ).frame()
+    ).frame
     assert len(frame) == 5 * 5 * 7
     line = frame[:7].set_index("column")
     assert line.status[["Jaccard", "SVD", "Pro-GNN", "LFR"]].tolist() == [
@@ -64,7 +45,7 @@ def test_missing_failed_and_skipped_cells_say_so():
     assert line["mean"].dropna().to_dict() == {"LFR": 0.5}
 
 
-def test_nothing_but_seeds_is_ever_averaged():
+def test_the_long_form_averages_nothing_but_seeds():
     def lfr(accuracy, d="auto", **fields):
         return rows([accuracy], defense="lfr", settings={"defense.d": d}, **fields)
 
@@ -76,9 +57,9 @@ def test_nothing_but_seeds_is_ever_averaged():
         ("paper", "defense.d=10", 0.9),
         ("released", "", 0.2),
     ]
-    assert "0.900" not in table("table_03", *groups).markdown()  # never the flattering variant
-    assert "1 more variant(s) in the CSV" in table("table_03", *groups).markdown()
-    assert "0.900<sup>1</sup>" in table("table_03", groups[0]).markdown()
+    # The splits are pooled. The flattering variant is never chosen, nor another protocol.
+    assert wide("table_03", *groups).LFR.drop_duplicates().tolist() == ["–", "0.200 ± 0.141"]
+    assert "0.900<sup>a</sup>" in as_markdown(table("table_03", groups[0]))
     assert set(finished("table_03", lfr(0.1), lfr(0.2, data="e")).settings) == {"data=d", "data=e"}
 
 
@@ -132,18 +113,16 @@ def test_combining_two_estimates_is_welchs_interval():
     )
 
 
-def test_other_splits_and_budgets_are_listed_below_the_papers_table():
-    groups = [rows([0.71], settings={"attack.rate": 0.1}, split_seed=split) for split in (0, 2)]
-    found = table("table_03", *groups, rows([0.66], settings={"attack.rate": 0.05}))
-    for text in (found.markdown(), found.latex()):
-        assert all(word in text for word in ("seed=2", "attack.rate=0.05", "0.660", "below"))
-
-
-def test_a_cell_of_prognn_that_did_not_run_gives_its_cost():
+def test_a_cell_that_did_not_run_is_a_dash_and_one_note_gives_its_price():
     timed = rows([0], defense="prognn", settings={"defense.epochs": 1000}, epoch_seconds=5.4)
-    text = table("table_01", [timed[0] | {"measure": "epoch_time"}]).markdown()
-    assert text.count("not run (about 2 days)") == 5  # 40 targets of 1.5 hours, for each backbone
-    assert "experiment=table1 defense=prognn dataset=cora backbone=gcn" in text
+    priced = rows([0], "nettack_one", "svd", status="skipped", reason="it would take 9 h")
+    found = table("table_01", [timed[0] | {"measure": "epoch_time"}], priced)
+    assert {cell.text for line in found.grids[0].lines for cell in line[2:]} == {"–"}
+    assert as_markdown(found).count("about 2 days on Cora") == 1  # 40 targets of 1.5 hours
+    assert found.frame.reason.value_counts()[["about 2 days", "it would take 9 h"]].tolist() == [
+        5,
+        1,
+    ]
 
 
 def test_the_adaptive_table_takes_the_worst_attack_of_each_budget():
@@ -180,20 +159,20 @@ def test_a_worst_case_over_fewer_attacks_than_its_rivals_is_marked_and_not_drawn
         met("none", 0.75, "dice"),
         rows([0.65], "none", backbone="mlp", data="another part of the graph"),
     )
-    cells = found.frame().query("status == 'ok'").set_index("defense")
+    cells = found.frame.query("status == 'ok'").set_index("defense")
     missed = {"none": 0, "jaccard": 0, "gnnguard": 1, "prognn": 1, "mine": 0}
     assert cells.attacks_missed.to_dict() == missed
     assert cells.doubts["gnnguard"].endswith("has not met mettack attack.evade=strictest")
-    assert "may be too high, as it has not met prbcd" in found.markdown()
-    assert {name for name, _ in worst_curves(found)["Cora"]} == {"none", "jaccard", "mine"}
+    assert "may be too high, as it has not met prbcd" in as_markdown(found)
+    assert {*curves(found)["Cora"]} == {"Undefended", "Jaccard", "mine"}
 
 
 def test_users_text_stays_text():
     hostile = rows([0], dataset="<script>a|b_%", status="failed", reason=r"\input{x} <img src=x>")
-    found = table("table_03", hostile)
-    assert r"\<script\>a\|b\_%" in found.markdown()
-    assert r"\textbackslash{}input\{x\}" in found.latex()
-    html = page(hostile, [], [found], [])
+    found = table("comparison", hostile)
+    assert r"\<script\>a\|b\_%" in as_markdown(found)
+    assert r"\textbackslash{}input\{x\}" in as_latex(found)
+    html = as_page(found, hostile)
     assert "&lt;script&gt;" in html
     assert "<script" not in html
     assert "<img" not in html

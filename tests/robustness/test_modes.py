@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 
@@ -16,12 +15,16 @@ from lfr.experiment.poisoning import poisoning
 from lfr.experiment.schema import CONF, component
 from lfr.experiment.victims import clean_task
 from lfr.models.layers import Features
-from lfr.report import all_tables
-from lfr.report.comparison import MIXED_MODES, ONLY_EVASION, comparison
-from lfr.report.variants import Results, _yaml
+from lfr.report.choices import built_in
+from lfr.report.comparison import MIXED_MODES, ONLY_EVASION
+from lfr.report.variants import Results
 from lfr.runtime.resources import CPU
 from lfr.store import Store
 from tests.helpers import TINY, run
+from tests.report.made_up import (
+    finished,
+    table,
+)
 
 ATTACKS = ["random", "mettack", "nettack_multi"]
 
@@ -46,7 +49,7 @@ def row_of(store, attack, mode):
 @pytest.mark.parametrize("name", sorted(p.stem for p in CONF.glob("attack/*.yaml")))
 @pytest.mark.parametrize("mode", ["evasion", "poisoning"])
 def test_every_built_in_attack_follows_it(name, mode):
-    attack = component("attack", _yaml("attack", name) | {"mode": mode, "path": "flips.csv"})
+    attack = component("attack", built_in("attack", name) | {"mode": mode, "path": "flips.csv"})
     assert attack.evasion == (mode == "evasion" and name != "none")
 
 
@@ -81,29 +84,28 @@ def test_no_attack_has_one_row(store):
 
 def test_the_comparison_marks_evasion_beside_another_attacks_poisoning(store):
     evading = row_of(store, "random", "evasion")
-    mixed = comparison(Results([evading, row_of(store, "mettack", "poisoning")]))
-    assert [entry.line["attack"] for entry in mixed.entries] == ["Mettack", "Random mode=evasion"]
+    mixed = table("comparison", [evading, row_of(store, "mettack", "poisoning")]).grids[0]
+    assert [line[0].text for line in mixed.lines] == ["Mettack", "Random mode=evasion"]
     assert MIXED_MODES in mixed.note
     assert "attack.mode" not in mixed.note
     assert "attack.steps=4 backbone" in mixed.note  # which only Mettack has
     assert "each where it applies" in mixed.note
-    assert ONLY_EVASION in comparison(Results([evading])).note
+    assert ONLY_EVASION in table("comparison", [evading]).grids[0].note
 
 
 def test_the_papers_tables_take_no_evasion(store):
-    def figures(mode):
-        table = all_tables(Results([row_of(store, "mettack", mode)]))["table_03"]
-        return pd.Series([entry.mean for entry in table.entries], dtype=float).dropna().tolist()
+    def means(mode):
+        return finished("table_03", [row_of(store, "mettack", mode)])["mean"].tolist()
 
-    assert figures("poisoning") == [row_of(store, "mettack", "poisoning")["accuracy"]]
-    assert figures("evasion") == []
+    assert means("poisoning") == [row_of(store, "mettack", "poisoning")["accuracy"]]
+    assert means("evasion") == []
 
 
 def test_a_row_whose_release_ignored_the_mode_stays_one_of_poisoning(store):
     row = row_of(store, "nettack_multi", "poisoning")
     row["config"]["attack"]["mode"] = "evasion"
     assert not outdated_rows([row])
-    assert Results([row]).find()[0].mode == "poisoning"
+    assert Results([row]).select()[0].mode == "poisoning"
 
 
 def test_a_plug_ins_own_mode_stays_in_its_key():
@@ -153,5 +155,5 @@ def test_a_plug_in_that_overrides_evasion_is_reported_as_it_ran(tmp_path, kind, 
     assert run(tmp_path / "out", f"--config-dir={tmp_path}", *tiny, "attack=mine").status == 0
     (row,) = Store(tmp_path / "out").rows()
     assert {k: v for k, v in row["settings"].items() if k.startswith("attack.")} == recorded
-    note = comparison(Results([row])).note
+    note = table("comparison", [row]).grids[0].note
     assert (ONLY_EVASION in note) == (recorded["attack.mode"] == "evasion")

@@ -89,5 +89,5 @@ def test_the_two_forms_are_never_pooled(tmp_path):
     assert "Settings: backbone" in (text := (outcome.out / "tables/comparison.md").read_text())
     assert text.count("basis=polynomial") == 1
     table = pd.read_csv(outcome.out / "tables/polynomial.csv").set_index("column")["mean"]
-    by_basis = outcome.results.set_index(outcome.results["defense.basis"].notna()).accuracy
-    assert table["Difference"] == pytest.approx(by_basis[True] - by_basis[False])
+    by_basis = outcome.results.set_index("defense.basis").accuracy
+    assert table["Difference"] == pytest.approx(by_basis["polynomial"] - by_basis["eigen"])

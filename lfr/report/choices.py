@@ -1,0 +1,86 @@
+"""What a dataset's or a method's YAML file says: its title, colour, citation and settings."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+from omegaconf import OmegaConf
+from pydantic_core import to_jsonable_python
+
+from lfr.experiment.schema import CHOICES, CONF, class_named
+
+Card = Mapping[str, Any]
+_METRICS = {"balanced_accuracy": "balanced accuracy", "f1": "F1", "roc_auc": "ROC-AUC"}
+
+
+def in_words(metric: str) -> str:
+    return _METRICS.get(metric, metric)
+
+
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+@functools.cache
+def built_in(group: str, name: str) -> dict[str, Any]:
+    """The file of a built-in choice, over the one that it extends. A plug-in's is empty."""
+    path = CONF / group / f"{name}.yaml"
+    node: Any = OmegaConf.to_container(OmegaConf.load(path)) if path.is_file() else {}
+    parent = node.get("defaults", ["_self_"])[0]
+    return node if parent == "_self_" else built_in(group, parent) | node
+
+
+def class_of(group: str, name: str) -> Any:
+    """None for a plug-in: a report runs none of a user's code."""
+    target = built_in(group, name).get("_target_")
+    return class_named(group, target) if target else None
+
+
+@functools.cache
+def _stated(group: str, name: str) -> dict[str, Any]:
+    if not (kind := class_of(group, name)):
+        return {}
+    fields = {key: field for key, field in kind.model_fields.items() if not field.is_required()}
+    defaults = {key: field.get_default(call_default_factory=True) for key, field in fields.items()}
+    values = to_jsonable_python(defaults) | built_in(group, name) | {"version": kind.version}
+    return {f"{group}.{key}": value for key, value in values.items()}
+
+
+@functools.cache
+def shipped(**names: str) -> dict[str, Any]:
+    """The value that each setting of these choices has with no override."""
+    values = {k: v for group, name in names.items() for k, v in _stated(group, name).items()}
+    tuned = built_in("tuned", f"{names.get('defense')}_{names.get('dataset')}")
+    values |= {f"defense.{key}": value for key, value in tuned.get("defense", {}).items()}
+    links = {k: v[2:-1] for k, v in values.items() if isinstance(v, str) and v.startswith("${")}
+    plain = {key: value for key, value in values.items() if key not in links}
+    return plain | {key: plain[source] for key, source in links.items() if source in plain}
+
+
+@functools.cache
+def _titles(group: str) -> dict[str, str]:
+    files = (CONF / group).glob("*.yaml")
+    return {built_in(group, path.stem).get("title", ""): path.stem for path in files}
+
+
+class Display:
+    def __init__(self, noted: Mapping[str, Card] | None = None) -> None:
+        """`noted` is what commands have recorded, by "group name"."""
+        self._noted = noted or {}
+
+    def card(self, group: str, name: str) -> Card:
+        card = self._noted.get(f"{group} {name}", {})
+        if not card.get("title"):
+            return built_in(group, name) or card
+        # A renamed choice, or one that extends another, would pass for that other.
+        return card if _titles(group).get(card["title"], name) == name else built_in(group, name)
+
+    def title(self, group: str, name: str) -> str:
+        return str(self.card(group, name).get("title") or name) if group in CHOICES else name
+
+    def model(self, backbone: str, defense: str, *, alone: bool) -> str:
+        """A backbone with no defense goes by its own name. `alone`: no other one is defended."""
+        if defense == "none":
+            return self.title("backbone", backbone)
+        title = self.title("defense", defense)
+        return title if alone else f"{title} on {self.title('backbone', backbone)}"

@@ -1,0 +1,322 @@
+"""The paper's tables. The long form has every variant and split, and the wide form one cell."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, product
+from statistics import fmean, mode
+from typing import Any
+
+from lfr.report.chart import sentences
+from lfr.report.choices import shipped
+from lfr.report.paper import Spec, layouts
+from lfr.report.rows import APPROXIMATIONS, Marks
+from lfr.report.statistics import Estimate, gain_of, is_hurt, p_value
+from lfr.report.table import HARMLESS, Entry, Table, estimated, long_frame, ranks, summarise
+from lfr.report.typesetting import DASH, Cell, Grid
+from lfr.report.variants import OWN, Results, Variant, Where, spelled
+
+Line = dict[str, str]
+OPTIONS = ("value", "digits", "tuned", "control", "over")
+SIGNIFICANT = 0.05
+#: What our gain's interval says of the paper's gain.
+OUTCOMES = {
+    "reproduced": "it is above 0, and reaches the paper's gain",
+    "smaller": "it is above 0, and below the paper's gain",
+    "not found": "it holds 0, and is below the paper's gain",
+    "reversed": "it is below 0",
+    "no claim": "the paper has a loss there",
+    "unclear": "it holds both 0 and the paper's gain, or one run gave none",
+}
+
+
+def outcome(gain: Estimate, printed: float) -> str:
+    low, high = gain.interval
+    if printed <= 0:
+        return "no claim"
+    if low is None or high is None:
+        return "unclear"
+    if high < printed:
+        return "reversed" if high < 0 else "smaller" if low > 0 else "not found"
+    return "reproduced" if low > 0 else "unclear"
+
+
+def _own(spec: Spec, title: str) -> dict[str, Any]:
+    column = {key: value for key, value in spec["columns"][title].items() if key not in OPTIONS}
+    return dict(spec.get("where", {})) | column
+
+
+def _select(results: Results, spec: Spec, title: str, line: Where) -> list[Variant]:
+    own = _own(spec, title)
+    return results.select(own if "measure" in own else layouts()["published"] | own, **line)
+
+
+def _lines(results: Results, spec: Spec) -> tuple[list[Line], list[Line]]:
+    """The paper's lines, and those of other datasets, backbones or protocols that have rows."""
+    groups, own = list(spec["lines"]), list(product(*spec["lines"].values()))
+    titles = [title for title, column in spec["columns"].items() if not column.get("control")]
+    found = {tuple(map(v.name, groups)) for t in titles for v in _select(results, spec, t, {})}
+    elsewhere = {*chain(*layouts()["placed"])} - {*chain(*own)} if "backbone" in groups else set()
+    others = sorted(names for names in found - {*own} if elsewhere.isdisjoint(names))
+    lines = [dict(zip(groups, names, strict=True)) for names in [*own, *others]]
+    return lines[: len(own)], lines[len(own) :]
+
+
+def _printed(spec: Spec, line: Line, title: str) -> tuple[Any, Any]:
+    """The paper's figure and its ±."""
+    figures = spec.get("printed", {}).get(" ".join(v for k, v in line.items() if k != "protocol"))
+    figure = figures[list(spec["columns"]).index(title)] if figures else None
+    return (figure[0], figure[1]) if isinstance(figure, list) else (figure, None)
+
+
+def _beside_paper(spec: Spec, entry: Entry, gain: Estimate | None = None) -> Entry:
+    """With the paper's figure, and whether ours bears out what the paper says with it."""
+    if "printed" not in spec:
+        return entry
+    (paper, std), mean = _printed(spec, entry.line, entry.column), entry.mean
+    extra = {"paper": paper, "paper_std": std, "agrees": None}
+    if paper is not None and mean is not None:
+        extra["difference"] = mean - paper
+        if spec.get("agreement") == "digits":
+            extra["agrees"] = round(mean, entry.digits) == paper
+        elif spec.get("agreement") == "test":
+            extra["agrees"] = (mean < SIGNIFICANT) == (paper < SIGNIFICANT)
+    if paper is not None and (over := spec["columns"][entry.column].get("over")):
+        extra["paper_gain"] = round(paper - _printed(spec, entry.line, over)[0], 3)
+        if gain:
+            word = outcome(gain, extra["paper_gain"])
+            extra |= {"gain": gain.mean, "outcome": word}
+            extra["agrees"] = None if word in ("unclear", "no claim") else word == "reproduced"
+    return replace(entry, extra=extra | entry.extra)
+
+
+def _entry(spec: Spec, line: Line, title: str, variant: Variant | None, **fields: Any) -> Entry:
+    column, own = spec["columns"][title], _own(spec, title)
+    found = summarise(variant, column.get("value", "accuracy"))
+    if "measure" not in own:
+        found["extra"] = {"attack": own["attack"], "defense": own["defense"]}
+        found["contest"] = "" if "value" in column else own["attack"]
+    return Entry(line, title, digits=column.get("digits", 3), **found | fields)
+
+
+def _price(results: Results, dataset: str, own: Where) -> str:
+    """Of one seed of a cell, if an epoch of its defense has been timed on its graph."""
+    timed = results.select(measure="epoch_time", dataset=dataset, defense=own.get("defense", ""))
+    for row in (row for variant in timed for row in variant.finished):
+        trainings = shipped(attack=own["attack"]).get("attack.targets", 1)
+        hours = row["epoch_seconds"] * row["settings"]["defense.epochs"] * trainings / 3600
+        return f"about {hours:.1f} h" if hours < 48 else f"about {hours / 24:.0f} days"
+    return ""
+
+
+def _long(results: Results, spec: Spec, lines: Iterable[Line]) -> Iterator[Entry]:
+    for line, title in product(lines, spec["columns"]):
+        own, variants = _own(spec, title), _select(results, spec, title, line)
+        if not variants:
+            price = _price(results, line["dataset"], own)
+            yield _beside_paper(spec, _entry(spec, line, title, None, reason=price))
+        for variant in variants:
+            gain = gain_of(results, variant) if "over" in spec["columns"][title] else None
+            for split, part in ({0: variant} if "measure" in own else variant.by_split()).items():
+                words = [spelled(variant.label, own), f"split_seed={split}" if split else ""]
+                entry = _entry(spec, line, title, part, settings=sentences(words))
+                yield _beside_paper(spec, entry, gain)
+
+
+def _alike(one: Variant, other: Variant) -> bool:
+    """Whether they may share a line: they differ in their methods alone."""
+    free = [*OWN, *APPROXIMATIONS]
+    if one.name("attack") != other.name("attack"):
+        free += ["attack.", "flips", "protocol.warm_start", "protocol.target_pool"]
+    return one.apart_from(*free) == other.apart_from(*free)
+
+
+def _shown(results: Results, spec: Spec, line: Line) -> dict[str, Variant]:
+    """For each column the variant that is closest to the experiment's, and exact if one is."""
+
+    def distance(found: tuple[str, Variant]) -> tuple[int, ...]:
+        changed = found[1].overrides.keys() - APPROXIMATIONS - _own(spec, found[0]).keys()
+        foreign = sum(not key.startswith(OWN) for key in changed)
+        return not found[1].finished, foreign, len(changed), len(found[1].marks.approximations)
+
+    chosen: dict[str, Variant] = {}
+    candidates = [(t, v) for t in spec["columns"] for v in _select(results, spec, t, line)]
+    for title, variant in sorted(candidates, key=distance):
+        if title not in chosen and all(_alike(variant, other) for other in chosen.values()):
+            chosen[title] = variant
+    return chosen
+
+
+def _span(counts: Sequence[int]) -> str:
+    return " to ".join(map(str, sorted({min(counts), max(counts)})))
+
+
+def _cells(spec: Spec, line: Line, shown: dict[str, Variant]) -> list[Cell]:
+    """Pooled over all splits. The best is bold only if it also is on the splits that all share."""
+    entries = [_entry(spec, line, title, shown.get(title)) for title in spec["columns"]]
+    seeds = defaultdict(list)
+    for entry in entries:
+        if entry.runs:
+            seeds[entry.contest].append({*shown[entry.column].split_numbers})
+    fair = [
+        _entry(spec, line, e.column, shown[e.column].on(set.intersection(*seeds[e.contest])))
+        if e.runs
+        else e
+        for e in entries
+    ]
+    cells = []
+    for entry, *places in zip(entries, ranks(entries), ranks(fair), strict=True):
+        if entry.status in ("not run", "skipped"):
+            cells.append(Cell(DASH))
+            continue
+        variant, implied = shown[entry.column], [*_own(spec, entry.column), *APPROXIMATIONS]
+        cell = replace(entry, note=spelled(variant.label, implied)).cell(int(places == [1, 1]))
+        key = f"chosen.{spec['columns'][entry.column].get('tuned')}"
+        if chosen := [row[key] for row in variant.finished if key in row]:
+            cell = cell._replace(text=f"{cell.text} ({mode(chosen):g})")
+        cells.append(cell)
+    return cells
+
+
+def _comparisons(
+    results: Results, spec: Spec, line: Line, shown: dict[str, Variant]
+) -> dict[str, list[Cell]]:
+    """The paper's figures on a line of their own, then both gains and what ours says of its."""
+    rows = {name: dict[str, Cell]() for name in ("paper", "our gain", "paper's gain", "outcome")}
+    for title, column in spec["columns"].items():
+        paper, std = _printed(spec, line, title)
+        if paper is None:
+            return {}
+        rows["paper"][title] = Entry(
+            line, title, "ok", paper, std, digits=column.get("digits", 3)
+        ).cell()
+        if over := column.get("over"):
+            printed = paper - _printed(spec, line, over)[0]
+            rows["paper's gain"][title] = Cell(f"{printed:.3f}")
+            rows["our gain"][title] = rows["outcome"][title] = Cell(DASH)
+            if title in shown and (gain := gain_of(results, shown[title])):
+                reason = HARMLESS if is_hurt(results, shown[title]) is False else ""
+                rows["our gain"][title] = Entry(
+                    line, title, reason=reason, **estimated(gain)
+                ).cell()
+                rows["outcome"][title] = Cell(outcome(gain, round(printed, 3)))
+    return {
+        name: [cells.get(title, Cell("")) for title in spec["columns"]]
+        for name, cells in rows.items()
+        if cells
+    }
+
+
+def _counts(shown: Sequence[dict[str, Variant]], spec: Spec) -> str:
+    titles, several = defaultdict(list), False
+    for title in spec["columns"]:
+        if ran := [line[title] for line in shown if title in line and line[title].finished]:
+            runs, splits = _span([len(v.finished) for v in ran]), _span([v.splits for v in ran])
+            titles[f"{runs} on {splits} split{'' if splits == '1' else 's'}"].append(title)
+            several = several or runs != "1"
+    if not several:
+        return "Each figure is from one run." if titles else ""
+    usual, *others = sorted(titles, key=lambda count: -len(titles[count]))
+    counts = [usual, *(f"for {' and '.join(titles[count])}, {count}" for count in others)]
+    return f"Mean ± standard deviation of n runs, over splits and seeds: n is {'; '.join(counts)}."
+
+
+def _notes(results: Results, spec: Spec, name: str, grid: Grid, missing: list[Entry]) -> list[str]:
+    cells, notes = [cell for line in grid.lines for cell in line], []
+    if any(cell.rank for cell in cells):
+        notes.append("The best is bold, if it is also best on the splits that all share.")
+    for title, column in spec["columns"].items():
+        if "tuned" in column:
+            notes.append(f"In brackets, the {column['tuned']} most often chosen for {title}.")
+    if words := [f"{w.capitalize()}: {why}." for w, why in OUTCOMES.items() if Cell(w) in cells]:
+        notes += ["Our gain is paired, by split, and judged by its 95 % interval.", *words]
+    if missing:
+        notes.append(f"A dash did not run; {name}.csv has its reason or price, if one is known.")
+    for title in dict.fromkeys(entry.column for entry in missing):
+        datasets = dict.fromkeys(e.line["dataset"] for e in missing if e.column == title)
+        prices = [
+            f"{price} on {results.display.title('dataset', dataset)}"
+            for dataset in datasets
+            if (price := _price(results, dataset, _own(spec, title)))
+        ]
+        if prices:
+            notes.append(f"On one core, a seed of {title} would take {', '.join(prices)}.")
+    return notes
+
+
+def _tests(results: Results, spec: Spec) -> list[Entry]:
+    """The t-test between the two columns of another table, averaged over its backbones."""
+    source, found = layouts()["tables"][spec["tests"]], dict[tuple[str, str], Any]()
+    for line in chain(*_lines(results, source)):
+        tests = found.setdefault((line["dataset"], line["protocol"]), defaultdict(dict))
+        both = [_select(results, source, title, line)[:1] for title in source["columns"]]
+        if all(both) and both[0][0].context == both[1][0].context:
+            parts = [variant.on([min(both[0][0].by_split())]) for (variant,) in both]
+            runs = [[row["accuracy"] for row in part.finished] for part in parts]
+            if min(map(len, runs)) > 1:
+                tests[spelled(parts[1].label)][line["backbone"]] = p_value(*runs), parts
+    entries, (title,) = [], spec["columns"]
+    for (dataset, protocol), tests in found.items():
+        blank = Entry({"dataset": dataset, "protocol": protocol}, title)
+        for settings, own in sorted(tests.items()):
+            mean, whole = (
+                fmean(p for p, _ in own.values()),
+                {*own} == {*source["lines"]["backbone"]},
+            )
+            fields = {"settings": settings, "note": settings, "runs": len(own)}
+            fields["reason"] = "" if whole else f"over {', '.join(own)} only"
+            fields["marks"] = Marks.of(part.marks for _, parts in own.values() for part in parts)
+            entries.append(replace(blank, status="ok", mean=mean, **fields))
+        entries += [] if tests else [blank]
+    return [_beside_paper(spec, entry) for entry in entries]
+
+
+def _conclusions(entry: Entry) -> dict[str, list[Cell]]:
+    words = {True: "same", False: "opposite", None: DASH}
+    return {"conclusion": [Cell(words[entry.extra["agrees"]])]}
+
+
+def paper_table(results: Results, name: str) -> Table:
+    spec, display = layouts()["tables"][name], results.display
+    if "tests" in spec:
+        entries = _tests(results, spec)
+        own = [{"dataset": dataset, "protocol": "paper"} for dataset in spec["lines"]["dataset"]]
+        others = [*{repr(e.line): e.line for e in entries if e.line not in own}.values()]
+    else:
+        own, others = _lines(results, spec)
+        entries = list(_long(results, spec, [*own, *others]))
+    # Where the experiment ran only on other graphs or backbones, those take the paper's place.
+    ran = [e.line for e in entries if e.runs and not spec["columns"][e.column].get("control")]
+    lines = own if not others or any(line in own for line in ran) else others
+    side = [key for key in own[0] if key != "protocol" or any(n[key] != "paper" for n in lines)]
+    shown = [{} if "tests" in spec else _shown(results, spec, line) for line in lines]
+    body, missing = [], []
+    for line, variants in zip(lines, shown, strict=True):
+        if "tests" in spec:
+            test = next(entry for entry in entries if entry.line == line)
+            rows = (
+                {"ours": [test.cell()]} | _comparisons(results, spec, line, {}) | _conclusions(test)
+            )
+        else:
+            rows = {"ours": _cells(spec, line, variants)}
+            rows |= _comparisons(results, spec, line, variants)
+        ours = zip(spec["columns"], rows["ours"], strict=True)
+        missing += [Entry(line, title) for title, cell in ours if cell.text == DASH]
+        labels = [Cell(display.title(key, line[key])) for key in side]
+        for source, cells in rows.items():
+            body.append([*labels, *([Cell(source)] if "printed" in spec else []), *cells])
+    headers = [key.capitalize() for key in side] + (["Source"] if "printed" in spec else [])
+    grid = Grid(name, spec["caption"], headers, [*spec["columns"]], body, "", spec.get("number", 0))
+    notes = [_counts(shown, spec), *_notes(results, spec, name, grid, missing), spec.get("note")]
+    grid = replace(_across(grid) if len(grid.columns) == 1 else grid, note=sentences(notes))
+    return Table(long_frame(entries), [grid])
+
+
+def _across(grid: Grid) -> Grid:
+    """A table of one column, turned as the paper prints it: the datasets go across."""
+    rows: dict[Cell, dict[str, Cell]] = defaultdict(dict)
+    for *labels, source, cell in grid.lines:
+        rows[source][", ".join(label.text for label in labels)] = cell
+    columns = list(rows[grid.lines[0][-2]])
+    lines = [[name, *(row.get(c, Cell(DASH)) for c in columns)] for name, row in rows.items()]
+    return replace(grid, side=grid.side[-1:], columns=columns, lines=lines)

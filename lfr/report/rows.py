@@ -1,0 +1,139 @@
+"""The store's rows, made tidy: each states its problem, metric and mode, and carries its marks."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from lfr.experiment.inputs import file_flips, sorted_rows
+from lfr.experiment.outdated import outdated_rows
+from lfr.robustness.suite import NO_GRADIENT, NOISE, RISES, SIGNS, lacks_gradient
+from lfr.store import Row, Store
+
+MODE, RATE = "attack.mode", "attack.rate"
+#: What a row that lacks one of these settings ran with.
+IMPLIED: dict[str, Any] = {
+    MODE: "poisoning",
+    "attack.grouped": False,
+    "defense.basis": "eigen",
+    "defense.predict": "main",
+    "defense.stride": 1,
+}
+#: At any but its implied value, each of these settings makes an approximation.
+APPROXIMATIONS = {
+    "attack.grouped": "targets share trainings",
+    "defense.basis": "a polynomial stands in for the eigenvectors",
+    "defense.stride": "one step stands in for several epochs",
+}
+DOUBTFUL, APPROXIMATE = "†", "≈"
+
+
+class Marks(NamedTuple):
+    """What a reader must know about a figure. They follow it into every mean and gain."""
+
+    doubts: tuple[str, ...] = ()  # why it may mislead
+    approximations: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, parts: Iterable["Marks"]) -> "Marks":
+        distinct = dict.fromkeys(parts)
+        return cls(
+            tuple(dict.fromkeys(text for part in distinct for text in part.doubts)),
+            tuple(dict.fromkeys(text for part in distinct for text in part.approximations)),
+        )
+
+    @property
+    def signs(self) -> str:
+        return (DOUBTFUL if self.doubts else "") + (APPROXIMATE if self.approximations else "")
+
+    def doubt_note(self) -> str:
+        return f"{DOUBTFUL} Doubtful: {'; '.join(self.doubts)}." if self.doubts else ""
+
+    def approximation_note(self) -> str:
+        reasons = "; ".join(self.approximations)
+        return f"{APPROXIMATE} Approximate: {reasons}." if reasons else ""
+
+    def columns(self) -> dict[str, str]:
+        return {"doubts": "; ".join(self.doubts), "approximations": "; ".join(self.approximations)}
+
+
+UNMARKED = Marks()
+
+
+def _marks(row: Row, rises: bool) -> Marks:
+    if row["status"] != "ok":
+        return UNMARKED
+    doubts = [*row.get("doubts", ()), *([RISES] if rises else [])]
+    doubts += [sign for sign in SIGNS if sign in row["reason"]]
+    ran = [member for member in row.get("members", ()) if member["accuracy"] is not None]
+    if lacks_gradient([member["attack"] for member in ran if member["kind"] == "adaptive"]):
+        doubts.append(NO_GRADIENT)
+    if "candidates" in row:
+        doubts.append("it was tuned over only the candidates that fitted in memory")
+    if "unhashed" in row:
+        doubts.append("it may be from before an edit of its plug-in; rerun=cells makes sure")
+    approximations = [
+        words
+        for key, words in APPROXIMATIONS.items()
+        if row["settings"].get(key, IMPLIED[key]) != IMPLIED[key]
+    ]
+    return Marks(tuple(dict.fromkeys(doubt.rstrip(".") for doubt in doubts)), tuple(approximations))
+
+
+def _rises(rows: Sequence[Row]) -> set[int]:
+    """The worst cases that lie above one at a smaller budget, by their place in `rows`."""
+    series = defaultdict(list)
+    for place, row in enumerate(rows):
+        if "members" in row and row["status"] == "ok":
+            names = ("backbone", "defense", "problem", "metric", "data", "split", "split_seed")
+            others = sorted((k, repr(v)) for k, v in row["settings"].items() if k != RATE)
+            point = place, row["settings"][RATE], row["accuracy"]
+            series[*map(row.get, names), row["seed"], *others].append(point)
+    return {
+        place
+        for points in series.values()
+        for place, rate, accuracy in points
+        if any(smaller < rate and accuracy > left + NOISE for _, smaller, left in points)
+    }
+
+
+def _content(row: Row) -> dict[str, str]:
+    """The hashes of what its settings name only by a path or a class."""
+    content = {f"{group}.code": code for group, code in row.get("sources", {}).items()}
+    if row["settings"].get("dataset.split"):
+        content["split"] = row["split"]
+    if flips := file_flips(row):
+        content["flips"] = flips
+    return content | {"data": row["data"]}
+
+
+def tidy(stored: Iterable[Row]) -> list[Row]:
+    rows: list[Row] = [{"problem": "node", "metric": "accuracy"} | row for row in stored]
+    rises = _rises(rows)
+    for place, row in enumerate(rows):
+        versions = {f"{group}.version": v for group, v in row["method_versions"].items()}
+        row["settings"] = row["settings"] | versions
+        if row.get("attack", "none") != "none":
+            row["settings"].setdefault(MODE, IMPLIED[MODE])
+        row |= {f"chosen.{key}": value for key, value in row.get("chosen", {}).items()}
+        row |= {f"{stage}_seconds": value for stage, value in row.get("timings", {}).items()}
+        row |= {"content": _content(row), "marks": _marks(row, place in rises)}
+    return rows
+
+
+@dataclass(frozen=True)
+class Stored:
+    current: list[Row]
+    older: list[Row]  # their inputs have changed
+    outdated: list[Row]  # their method was corrected
+    display: dict[str, dict[str, str | None]]
+    touched: list[str]  # files that were written after their rows ran
+
+
+def read(out: Path) -> Stored:
+    found = sorted_rows(Store(out))
+    outdated = outdated_rows(found.current)
+    left_out = {row["key"] for row in outdated}
+    current = [row for row in found.current if row["key"] not in left_out]
+    return Stored(current, found.older, outdated, found.display, found.touched)

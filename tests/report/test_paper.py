@@ -1,0 +1,92 @@
+"""The paper's tables hold their own cells, and say only what the rows bear out."""
+
+import re
+
+import numpy as np
+import pytest
+
+from lfr.report.paper import layouts
+from tests.helpers import ROOT
+from tests.report.made_up import as_latex, as_markdown, as_page, on, pair, rows, table, wide
+
+CORA = "Cora", "VanillaGCN"
+
+
+@pytest.mark.parametrize(
+    ("gains", "outcome", "agrees"),
+    [
+        ([0.019, 0.021, 0.023], "reproduced", {True}),
+        ([0.005, 0.006, 0.007], "smaller", {False}),
+        ([-0.002, 0.0, 0.002], "not found", {False}),
+        ([-0.019, -0.021, -0.023], "reversed", {False}),
+        ([-0.1, -0.02, 0.06], "unclear", {None}),
+        ([-0.02], "unclear", {None}),
+    ],
+)
+def test_only_the_papers_sign_and_size_reproduce_its_gain(gains, outcome, agrees):
+    """Around 0.79, each of our figures lies within the paper's own ±."""
+    found = pair([[gain] for gain in gains], plain=0.79)
+    shown = table("table_09", found)
+    assert wide("table_09", found).LFR[*CORA, "outcome"] == outcome
+    assert {*shown.frame.query("column == 'LFR' and runs > 0").agrees} == agrees
+    for text in (as_markdown(shown), as_latex(shown), as_page(shown, found)):
+        assert ("reproduced" in text.lower()) == (outcome == "reproduced")
+
+
+def test_with_every_gain_reversed_table_11_reproduces_nothing():
+    found = [
+        row
+        for dataset in ("wisconsin", "chameleon")
+        for attack, plain in (("none", 0.52), ("mettack", 0.48))
+        for defense, loss in (("none", 0), ("gnnguard", 0.03), ("lfr", 0.03))
+        for row in rows(plain - loss + np.arange(3) / 1000, attack, defense, **on(dataset))
+    ]
+    text = as_markdown(table("table_11", found))
+    assert (text.count("| reversed"), "reproduced" in text.lower()) == (7, False)
+
+
+def test_table_8_compares_conclusions_and_table_10_nothing():
+    same = pair([[0.01, -0.01, 0.0]], "none", **on("cora"))
+    differing = pair([[0.1, 0.11, 0.12]], "none", **on("citeseer"))
+    conclusions = wide("table_08", same, differing).loc["conclusion"]
+    assert conclusions.tolist() == ["same", "opposite", "–", "–", "–"]
+    timed = rows([0], measure="spectrum_time", spectrum_seconds=2.351, timings={})
+    assert wide("table_10", timed).Cora.to_dict() == {"ours": "2.351", "paper": "2.351"}
+    assert table("table_10", timed).frame.agrees.isna().all()
+
+
+def test_a_table_holds_its_experiments_cells_and_nothing_else():
+    own = rows([0.7]) + rows([0.6], defense="lfr")
+    strays = [
+        rows([0.11], protocol="released"),
+        rows([0.12], settings={"attack.rate": 0.2}),
+        rows([0.13], defense="svd", settings={"attack.rate": 0.2}),
+        rows([0.14], defense="lfr", settings={"defense.predict": "low"}),
+        rows([0.15], defense="mine"),
+        rows([0.16], **on("files")),
+        rows([0.17], defense="jaccard", data="another graph"),
+    ]
+    assert wide("table_03", own, *strays).equals(wide("table_03", own))
+    assert wide("table_03", own).shape == (25, 7)
+    assert wide("table_03", strays[5]).Undefended.to_dict() == {("files", "VanillaGCN"): "0.160"}
+
+
+def test_the_best_is_not_bold_for_having_met_an_easier_split():
+    plain = rows([0.5]) + rows([0.9], split_seed=1)
+    for rival, bold in ((0.6, []), (0.4, ["0.700"])):
+        text = as_markdown(table("table_03", plain, rows([rival], defense="svd")))
+        assert re.findall(r"\*\*(0\.\d+)", text) == bold
+    assert "n is 2 on 2 splits; for SVD, 1 on 1 split" in text
+
+
+def test_a_tuned_threshold_stands_beside_its_figure():
+    found = rows([[1, 0]], "nettack_multi", "jaccard", chosen={"threshold": 0.03})
+    assert wide("table_02", found).Jaccard[CORA] == "0.500 (0.03)"
+
+
+def test_only_the_layouts_name_a_method_or_a_dataset():
+    names = {path.stem for group in ("dataset", "backbone", "attack", "defense")
+             for path in (ROOT / "conf" / group).glob("*.yaml")} - {"none"}  # fmt: skip
+    assert {*layouts()["datasets"], *layouts()["backbones"]} < names
+    for path in (ROOT / "lfr/report").rglob("*.py"):
+        assert not names & {*re.findall(r'"(\w+)"', path.read_text("utf-8"))}, path
