@@ -20,6 +20,7 @@ measure: accuracy  # or statistics, spectrum_time, spectrum_shift, epoch_time; s
 
 task: run      # run, status, report, clear or check
 rerun: failed  # what runs again besides missing cells: failed, skipped, cells or all
+max_hours: 24  # a cell whose estimated time is longer is skipped; null for no limit
 clear: [spectra]  # what task=clear deletes: any of spectra, attacks and progress
 
 device: auto   # auto, cpu, cuda or cuda:N
@@ -41,7 +42,9 @@ table:         # tables/comparison; a factor is a group, or a setting such as at
 
 packing:       # for joblib and SLURM
   max_jobs: 1000  # at most the cluster's job-array cap
-  cells_per_job: 1
+  cells_per_job: 1      # at least
+  seconds_per_job: 120  # SLURM: short cells share a job, up to this estimated time
+  cpu_partition: null   # SLURM: where jobs that need no GPU go, if not with the others
 
 paths:
   out: outputs

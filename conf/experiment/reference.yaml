@@ -1,5 +1,4 @@
-# Tables 1-4, 9 and 11 and the verdicts, as the reference run holds them. Cells run in the order of
-# these grids: the cheapest and most telling first.
+# Tables 1-4, 9 and 11 and the verdicts, as the reference run holds them.
 name: reference
 grids:
   # One seed of Tables 3 and 4 on the small graphs, and three splits for the verdicts.

@@ -23,7 +23,6 @@ class Mettack(SurrogateAttack, RatedAttack):
     lr: Positive = 0.01
     degree_test: bool = False  # whether the degrees must still fit the same power law
 
-    growth = 2
     exact: ClassVar[bool] = False
 
     def memory_needed(self, context: AttackContext, model: float) -> float:

@@ -4,6 +4,7 @@ import platform
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from filelock import FileLock, Timeout
@@ -13,13 +14,17 @@ from omegaconf import DictConfig
 
 from lfr.command import slurm
 from lfr.command.launching import SLURM, job_overrides, launcher_name, sweep_folder
+from lfr.command.machine import local_name, nodes_name, probed, remember
 from lfr.command.planning import make_importable, plugin_folders
+from lfr.command.worker import granted_threads
 from lfr.core.errors import InputError
+from lfr.experiment.plan import LEAST_GIGABYTES
 from lfr.experiment.runner import versions
 from lfr.experiment.schema import Options
 from lfr.experiment.selfcheck import Finding, findings
 from lfr.runtime.files import write_text
 from lfr.runtime.resources import CPU, gpu_memory, memory_of, require_usable, select_device
+from lfr.store import Store
 
 
 @dataclass(frozen=True)
@@ -46,7 +51,7 @@ class CheckJob:
             Finding("locks", error="" if locks else "paths.out needs a file system with flock"),
         ]
 
-    def __call__(self, job: DictConfig) -> tuple[list[str], list[Finding]]:
+    def __call__(self, job: DictConfig) -> tuple[list[str], list[Finding], dict[str, Any]]:
         make_importable(self.plug_ins)
         device = select_device(self.device)
         require_usable(device)
@@ -62,7 +67,8 @@ class CheckJob:
                 f"{gpu_memory(device) / 2**30:.1f} GB, CUDA {torch.version.cuda}. "
                 "Checking it against the CPU."
             )
-        return header, [*self._folder(), *findings(device, self.plug_ins)]
+        probe = probed(device, granted_threads())
+        return header, [*self._folder(), *findings(device, self.plug_ins)], probe
 
 
 def check(context: HydraContext, config: DictConfig, options: Options) -> bool:
@@ -77,14 +83,19 @@ def check(context: HydraContext, config: DictConfig, options: Options) -> bool:
         if launcher_name(config) == SLURM:
             slurm.require_slurm()
             queue = slurm.Queue()
-            queue.submit(launcher, jobs, 0)
+            settings = slurm.with_memory(slurm.settings_of(config), LEAST_GIGABYTES)
+            queue.submit(launcher, settings, {0: jobs[0]})
             (ending,) = next(queue.endings())
             if ending.value is None:
                 shared = "The compute nodes must see this Python and paths.out."
                 raise InputError(ending.refusal or f"The job died: {ending.error}. {shared}")
-            header, found = ending.value
+            header, found, probe = ending.value
+            name = nodes_name(config)
         else:
-            header, found = launcher.launch(jobs, 0)[0].return_value
+            header, found, probe = launcher.launch(jobs, 0)[0].return_value
+            name = f"{local_name(probe['device'])} {probe['threads']}"
+    remember(Store(options.paths.out), name, probe)
+    header.insert(2, f"Its speed is recorded for the prices of sweeps in {options.paths.out}.")
     failed = sum(not finding.passed for finding in found)
     verdict = (
         f"{failed} of {len(found)} checks FAILED." if failed else f"All {len(found)} checks agree."

@@ -1,36 +1,72 @@
-"""Hand unfinished cells to Hydra's launcher, in packs, and outlive workers that die."""
+"""Hand each step of a plan to a job once what it needs is there, and outlive jobs that die."""
 
 import logging
+import math
+import sys
 import tempfile
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-import joblib
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.core.plugins import Plugins
 from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf, read_write
 
 from lfr.command.planning import plugin_folders
-from lfr.command.worker import DEFAULT_THREADS, Worker
+from lfr.command.worker import Worker
 from lfr.core.errors import InputError
 from lfr.experiment.cell import Cell
-from lfr.experiment.runner import failure, is_settled
-from lfr.experiment.schema import Packing
-from lfr.runtime.resources import require_usable, select_device
+from lfr.experiment.plan import Plan, Step
+from lfr.experiment.runner import failure, is_settled, too_long
 from lfr.store import Row
 
 log = logging.getLogger(__name__)
 
-SLURM = "SlurmLauncher"
+BASIC, JOBLIB, SLURM = "BasicLauncher", "JoblibLauncher", "SlurmLauncher"
 DIED = "its worker died twice: it was out of memory or out of time"
 
+Pack = list[Step]
 
-def packs(cells: Sequence[Cell], packing: Packing) -> list[Sequence[Cell]]:
-    """Neighbours stay together, as they tend to share an attack."""
-    size = max(packing.cells_per_job, -(-len(cells) // packing.max_jobs))
-    return [cells[start : start + size] for start in range(0, len(cells), size)]
+
+@dataclass(frozen=True)
+class Ending:
+    job: str
+    state: str  # in SLURM's words
+    value: Any = None  # what the job returned
+    error: str = ""  # why it returned nothing
+    refusal: str = ""  # or why it would not go on, which another try cannot change
+
+    @classmethod
+    def of(cls, job: str, result: Callable[[], Any]) -> "Ending":
+        try:
+            return cls(job, "COMPLETED", result())
+        except InputError as error:
+            return cls(job, "FAILED", refusal=str(error))
+        except Exception as error:
+            return cls(job, "FAILED", error=str(error).strip().partition("\n")[0] or repr(error))
+
+
+def packs(steps: Iterable[Step], least: int, seconds: float) -> Iterator[Pack]:
+    """Cells that ask for the same resources: `least` of them, and more while they take `seconds`.
+
+    Work that other steps wait for goes alone, and a guessed price is not trusted to be short.
+    """
+    filling: dict[object, Pack] = {}
+    for step in steps:
+        if step.part != "cell":
+            yield [step]
+            continue
+        pack = filling.setdefault((step.cpu_only, step.gigabytes), [])
+        if len(pack) >= least and sum(s.at_most for s in (*pack, step)) > seconds:
+            yield pack.copy()
+            pack.clear()
+        pack.append(step)
+    yield from filling.values()
 
 
 def sweep_folder(config: DictConfig) -> Path:
@@ -55,26 +91,34 @@ def job_overrides(folder: Path, number: int) -> list[str]:
 
 
 class Launch:
-    """One command's work. `rows` has the outcome of every cell that has one."""
+    """One command's work. `rows` has the outcome of every cell that has one.
+
+    This class waits for Hydra's launcher to end a round of jobs. Its subclasses follow each job.
+    """
 
     def __init__(self, context: HydraContext, config: DictConfig, cells: Sequence[Cell]) -> None:
         self._context, self._config, self._cells = context, config, cells
-        self._launcher, self.folder = launcher_name(config), sweep_folder(config)
+        self._packing, self.folder = cells[0].options.packing, sweep_folder(config)
         self._since = self.folder.stat().st_mtime  # the file server's clock, which stamps the store
-        self._packs_written = 0
+        self._worker = Worker(self.folder, self._since, plugin_folders(config), None)
+        self._packs_written, self._least = 0, self._packing.cells_per_job
+        self._todo: dict[Step, None] = {}  # a set that keeps the plan's order
+        self._held: dict[str, Pack] = {}  # by job
+        self._over: set[Step] = set()  # with whatever outcome
+        self._deaths: Counter[Step] = Counter()
         self.rows: dict[Cell, Row] = {}
         #: For each cell that was given up without an outcome, the reason.
         self.stopped: dict[Cell, str] = {}
-        self.collect()
+        self.collect(cells)
 
     @property
     def waiting(self) -> list[Cell]:
         return [cell for cell in self._cells if cell not in self.rows]
 
-    def collect(self, cells: Sequence[Cell] | None = None, returned: Sequence[Row] = ()) -> None:
+    def collect(self, cells: Iterable[Cell], returned: Sequence[Row] = ()) -> None:
         """From the store, and from the rows that jobs have `returned`."""
         by_key = {row["key"]: row for row in returned}
-        for cell in self.waiting if cells is None else cells:
+        for cell in cells:
             store = cell.store(self._since)
             row = store.row(cell.kind, cell.key)
             if cell.key in by_key:
@@ -82,66 +126,116 @@ class Launch:
             elif row and (is_settled(cell, row) or store.is_newer(cell.kind, f"{cell.key}.json")):
                 self.rows[cell] = row
 
-    def _worker(self, jobs: int = 1) -> Worker:
-        shared, workers = None, 1
-        if self._launcher == "JoblibLauncher":
-            workers = min(jobs, joblib.effective_n_jobs(self._config.hydra.launcher.n_jobs))
-            shared = max(1, DEFAULT_THREADS // workers)
-        return Worker(self.folder, self._since, plugin_folders(self._config), shared, workers)
+    def _record(self, cell: Cell, row: Row) -> None:
+        self.rows[cell] = row
+        cell.store(self._since).write_row(cell.kind, row)
 
-    def _prepared(self, parts: Sequence[Sequence[Cell]]) -> tuple[Any, list[list[str]], int]:
-        """A launcher, the overrides of one job for each part, and the number of the first."""
-        worker, first = self._worker(len(parts)), self._packs_written
-        self._packs_written += len(parts)
-        for number, part in enumerate(parts, first):
-            worker.write_pack(number, part)
-        jobs = [job_overrides(self.folder, number) for number in range(first, self._packs_written)]
-        launcher = Plugins.instance().instantiate_launcher(self._context, worker, self._config)
-        return launcher, jobs, first
-
-    def _give_up(self, cell: Cell) -> None:
-        self.rows[cell] = failure(cell, DIED)
-        cell.store(self._since).write_row(cell.kind, self.rows[cell])
-
-    def run(self) -> None:
+    def run(self, plan: Plan) -> None:
         OmegaConf.save(self._config, self.folder / "multirun.yaml")
-        if self.waiting:
+        for cell, seconds in plan.too_long.items():
+            self._record(cell, too_long(cell, seconds))
+        self._todo = dict.fromkeys(plan.steps(apart=launcher_name(self._config) != BASIC))
+        self._least = max(self._least, math.ceil(len(self._todo) / self._packing.max_jobs))
+        if self._todo:
             self._work()
 
-    def _launch(self, cells: Sequence[Cell]) -> Exception | None:
-        whole = self._launcher == "BasicLauncher"
-        launcher, jobs, first = self._prepared(
-            [cells] if whole else packs(cells, cells[0].options.packing)
-        )
-        returned = []
-        try:
-            returned = [row for job in launcher.launch(jobs, first) for row in job.return_value]
-        except Exception as error:  # Launchers give up on all jobs when one of them dies.
-            log.warning("A job ended without a result: %s", str(error).strip().partition("\n")[0])
-            return error
-        finally:
-            self.collect(cells, returned)
-        return None
-
-    def _retry_alone(self, cell: Cell) -> None:
-        """Its worker died, maybe for a neighbour's fault, or is still at it under the lock."""
-        with cell.store(self._since).lock(cell.kind, cell.key):
-            self.collect([cell])
-        if cell not in self.rows:
-            self._launch([cell])
-        if cell not in self.rows:
-            self._give_up(cell)
-
     def _work(self) -> None:
-        for device in {cell.options.device for cell in self.waiting}:
-            require_usable(select_device(device))
-        while waiting := self.waiting:
-            error = self._launch(waiting)
-            for cell in self.waiting:
-                if self._worker().marker(cell).exists():
-                    self._retry_alone(cell)
-            if len(self.waiting) == len(waiting):
-                raise InputError(
-                    f"The launcher ran none of the cells: {error}\n"
-                    f"Check the hydra.launcher settings, and the logs in {self.folder}."
-                )
+        if launcher_name(self._config) == BASIC:
+            whole, self._todo = list(self._todo), {}
+            self._round([whole])
+        while taken := self._take(sys.maxsize, self._packing.seconds_per_job):
+            self._round(taken)
+
+    def _round(self, taken: Sequence[Pack]) -> None:
+        numbers = [self._write(pack) for pack in taken]
+        self._held = dict(zip(map(str, numbers), taken, strict=True))
+        jobs, launcher = [job_overrides(self.folder, n) for n in numbers], self._launcher()
+        launched = Ending.of("", lambda: launcher.launch(jobs, numbers[0]))
+        for index, (job, pack) in enumerate(list(self._held.items())):
+            if launched.value:
+                result = partial(getattr, launched.value[index], "return_value")  # it may raise
+                self._settle(Ending.of(job, result))
+                continue
+            # Launchers give up on all jobs when one of them dies, though the others may go on.
+            for step in pack:
+                with step.cell.store(self._since).lock(step.cell.kind, step.key):
+                    pass
+            self._settle(replace(launched, job=job))
+
+    def _launcher(self) -> Any:
+        return Plugins.instance().instantiate_launcher(self._context, self._worker, self._config)
+
+    def _write(self, pack: Pack) -> int:
+        """Returns the pack's number."""
+        self._worker.write_pack(self._packs_written, pack)
+        self._packs_written += 1
+        return self._packs_written - 1
+
+    def _take(self, most: int, seconds: float) -> list[Pack]:
+        """The next packs of steps that need nothing more."""
+        ready = (step for step in self._todo if self._over.issuperset(step.needs))
+        # A step whose worker has died goes alone: the fault may have been a neighbour's.
+        again = [[step] for step in self._deaths if step in self._todo]
+        fresh = packs((step for step in ready if step not in self._deaths), self._least, seconds)
+        taken = list(islice(chain(again, fresh), max(0, most)))
+        for step in chain(*taken):
+            del self._todo[step]
+        return taken
+
+    def _is_requeue(self, ending: Ending, step: Step) -> bool:
+        """Whether a step that was cut off should go on, with nothing held against it."""
+        return False
+
+    def _unfinished(self, pack: Pack, ending: Ending) -> Pack:
+        self.collect([step.cell for step in pack if step.part == "cell"], ending.value or ())
+        completed = ending.state == "COMPLETED" and not ending.error
+        left = [s for s in pack if (s.cell not in self.rows if s.part == "cell" else not completed)]
+        self._over |= {*pack} - {*left}
+        return left
+
+    def _settle(self, ending: Ending) -> None:
+        """Take in what a job has done, and put back what is worth another try."""
+        pack, marker = self._held.pop(ending.job), self._worker.marker
+        left = self._unfinished(pack, ending)
+        if pack[0].part != "cell" and ending.value:
+            self._fail(pack[0], ending.value[0]["reason"])
+        started = [step for step in left if marker(step.key).exists()]
+        requeued = any(self._is_requeue(ending, step) for step in started)
+        for step in started:
+            marker(step.key).unlink()
+        error = ending.error or f"it ended as {ending.state} and left cells without a row"
+        if ending.state == "CANCELLED" or ending.refusal:
+            self._stop(left, ending.refusal or "their job was cancelled")
+        elif left and not requeued:
+            log.warning("Job %s died: %s", ending.job, error)
+            self._deaths.update(started or left[:1])
+            if not started and self._deaths[left[0]] > 1:
+                self._stop(left, f"their job died before it began: {error}")
+            for step in started:
+                if self._deaths[step] > 1:
+                    self._fail(step, DIED)
+        self._todo |= dict.fromkeys(step for step in left if step not in self._over)
+
+    def _abandon(self, steps: Sequence[Step]) -> list[Cell]:
+        """Drop these steps, and all that need their results. Returns the cells among them."""
+        dropped = list(steps)
+        results = {step for step in steps if step.part != "cell"}
+        for step in list(self._todo) if results else ():  # each comes after what it needs
+            if not results.isdisjoint(step.needs):
+                del self._todo[step]
+                dropped.append(step)
+                if step.part != "cell":
+                    results.add(step)
+        self._over.update(dropped)
+        return [step.cell for step in dropped if step.part == "cell"]
+
+    def _fail(self, step: Step, reason: str) -> None:
+        if step.part != "cell":
+            reason = f"its {step.part} failed: {reason}"
+        for cell in self._abandon([step]):
+            self._record(cell, failure(cell, reason))
+
+    def _stop(self, steps: Sequence[Step], reason: str) -> None:
+        if steps and reason not in self.stopped.values():
+            log.warning("Some cells stay unfinished: %s", reason)
+        self.stopped |= dict.fromkeys(self._abandon(steps), reason)

@@ -5,17 +5,21 @@ The launcher's own `launch` raises at the first dead job, and takes a suspended 
 
 import getpass
 import logging
+import math
+import os
+import re
 import shutil
 import subprocess
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, cast
 
 import submitit
 from hydra.core.singleton import Singleton
+from omegaconf import DictConfig, OmegaConf
 from submitit.core.utils import FailedJobError, pickle_load
 
+from lfr.command.launching import Ending
 from lfr.core.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -28,7 +32,11 @@ MAY_RETURN = {"NODE_FAIL", "PREEMPTED"}
 #: The settings that submitit takes without the prefix `slurm_`.
 GENERIC = {"timeout_min", "cpus_per_task", "gpus_per_node", "tasks_per_node", "mem_gb", "nodes"}
 GENERIC |= {"name", "stderr_to_stdout"}
+OTHER_MEMORY = ("mem", "mem_per_cpu", "mem_per_gpu")
 LONGEST_WAIT = 30.0
+
+#: Those of `hydra.launcher`.
+Settings = dict[str, Any]
 
 
 def require_slurm() -> None:
@@ -39,51 +47,94 @@ def require_slurm() -> None:
         )
 
 
-def parameters(settings: dict[str, Any]) -> dict[str, Any]:
-    """For submitit's executor. SLURM refuses --mem beside --mem-per-cpu or --mem-per-gpu."""
-    unsent = {"submitit_folder", "max_num_timeout"}
-    if settings.get("mem_per_cpu") or settings.get("mem_per_gpu"):
-        unsent.add("mem_gb")
-    return {k if k in GENERIC else f"slurm_{k}": v for k, v in settings.items() if k not in unsent}
+def settings_of(config: DictConfig) -> Settings:
+    settings = cast("Settings", OmegaConf.to_container(config.hydra.launcher, resolve=True))
+    return {key: value for key, value in settings.items() if key != "_target_"}
 
 
-def states() -> dict[str, str] | None:
+def _names_gpu(key: str, value: Any) -> bool:
+    return bool(value) and ("gpu" in key or (key == "gres" and "gpu" in str(value)))
+
+
+def asks_for_gpu(settings: Settings) -> bool:
+    given = settings | settings["additional_parameters"]
+    return any(_names_gpu(key, value) for key, value in given.items())
+
+
+def without_gpu(settings: Settings, partition: str | None) -> Settings:
+    own, more = (
+        {key: value for key, value in part.items() if not _names_gpu(key, value)}
+        for part in (settings, settings["additional_parameters"])
+    )
+    moved = {"partition": partition, "constraint": None} if partition else {}
+    return own | {"additional_parameters": more} | moved
+
+
+def with_memory(settings: Settings, gigabytes: float) -> Settings:
+    """Unless the user has named an amount. SLURM refuses --mem beside its other two forms."""
+    given = settings | settings["additional_parameters"]
+    if any(given.get(key) or given.get(key.replace("_", "-")) for key in OTHER_MEMORY):
+        return {key: value for key, value in settings.items() if key != "mem_gb"}
+    return settings | {"mem_gb": settings["mem_gb"] or int(gigabytes)}
+
+
+def clusters_of(settings: Settings) -> str:
+    """What sbatch will take as -M. Empty for the local cluster."""
+    more = settings["additional_parameters"]
+    named = (more.get("clusters"), more.get("cluster"), os.getenv("SBATCH_CLUSTERS"))
+    return str(next(filter(None, named), ""))
+
+
+def _ask(command: list[str], clusters: str) -> list[list[str]] | None:
+    """The words of each line of the answer, which no filter in the environment may narrow."""
+    env = {k: v for k, v in os.environ.items() if not k.startswith(("SQUEUE_", "SINFO_"))}
+    if clusters:
+        command = [*command, "-M", clusters]
+    answer = subprocess.run(command, capture_output=True, text=True, check=False, env=env)
+    if answer.returncode:
+        log.warning("%s failed: %s", command[0], answer.stderr.strip())
+        return None
+    lines = answer.stdout.splitlines()
+    return [line.split() for line in lines if re.match(r"\d", line)]  # not "CLUSTER: name"
+
+
+def largest_node(settings: Settings) -> float:
+    """Its memory in GB, among the nodes that these jobs may get. Infinite if SLURM does not say."""
+    if not shutil.which("sinfo"):
+        return math.inf
+    command = ["sinfo", "-h", "-e", "-o", "%m %P"]
+    if partition := settings["partition"] or os.getenv("SBATCH_PARTITION"):
+        command += ["-p", partition]
+    lines = _ask(command, clusters_of(settings)) or []
+    sizes = [int(size) // 1024 for size, name in lines if partition or name.endswith("*")]
+    return max(sizes, default=0) or math.inf
+
+
+def states(clusters: str = "") -> dict[str, str] | None:
     """This user's jobs, by id, with those that ended minutes ago. None if SLURM does not answer."""
     command = ["squeue", "-a", "-h", "-r", "-t", "all", "-o", "%i %T", "-u", getpass.getuser()]
-    answer = subprocess.run(command, capture_output=True, text=True, check=False)
-    if answer.returncode:
-        log.warning("squeue failed, and will be asked again: %s", answer.stderr.strip())
-        return None
-    return dict(line.split()[:2] for line in answer.stdout.splitlines())
-
-
-@dataclass(frozen=True)
-class Ending:
-    job: str
-    state: str
-    value: Any = None  # what the job returned
-    error: str = ""  # why it returned nothing
-    refusal: str = ""  # or why it would not go on, which another try cannot change
+    lines = _ask(command, clusters)
+    return None if lines is None else {job: state for job, state, *_ in lines}
 
 
 class Queue:
     def __init__(self) -> None:
         self._jobs: dict[str, submitit.Job | None] = {}
+        self._clusters: dict[str, str] = {}  # by job
         self._seen: dict[str, str] = {}
 
-    def __bool__(self) -> bool:
-        return bool(self._jobs)
-
-    def submit(self, launcher: Any, jobs: Sequence[Sequence[str]], first: int) -> list[str]:
-        """One job for each list of overrides, as one array. Returns their ids."""
-        settings = launcher.params
+    def submit(self, launcher: Any, settings: Settings, jobs: dict[int, list[str]]) -> list[str]:
+        """One job for each number and its overrides, as one array. Returns their ids."""
+        sent = {key if key in GENERIC else f"slurm_{key}": value for key, value in settings.items()}
         executor = submitit.AutoExecutor(
-            settings["submitit_folder"], "slurm", slurm_max_num_timeout=settings["max_num_timeout"]
+            sent.pop("slurm_submitit_folder"),
+            "slurm",
+            slurm_max_num_timeout=sent.pop("slurm_max_num_timeout"),
         )
-        executor.update_parameters(**parameters(settings))
+        executor.update_parameters(**sent)
         calls = [
-            (list(overrides), "hydra.sweep.dir", number, str(number), Singleton.get_state())
-            for number, overrides in enumerate(jobs, first)
+            (overrides, "hydra.sweep.dir", number, str(number), Singleton.get_state())
+            for number, overrides in jobs.items()
         ]
         try:
             submitted = executor.map_array(launcher, *zip(*calls, strict=True))
@@ -91,17 +142,26 @@ class Queue:
             raise InputError(
                 f"SLURM refused the jobs: {str(error).strip()}\nCheck the hydra.launcher settings."
             ) from error
-        self._jobs |= {job.job_id: job for job in submitted}
+        for job in submitted:
+            self._jobs[job.job_id], self._clusters[job.job_id] = job, clusters_of(settings)
         log.info("Submitted %d job(s) as %s", len(jobs), submitted[0].job_id.partition("_")[0])
         return [job.job_id for job in submitted]
 
-    def adopt(self, job: str) -> None:
+    def adopt(self, job: str, clusters: str = "") -> None:
         """Follow a job that another command submitted."""
-        self._jobs[job] = None
+        self._jobs[job], self._clusters[job] = None, clusters
+
+    def _states(self) -> dict[str, str] | None:
+        """Of the jobs that SLURM still lists. Two clusters may both have a job of one number."""
+        answers = {clusters: states(clusters) for clusters in {*self._clusters.values()}}
+        if None in answers.values():
+            return None
+        found = {job: (answers[on] or {}).get(job) for job, on in self._clusters.items()}
+        return {job: state for job, state in found.items() if state}
 
     def _ending(self, name: str, state: str | None) -> Ending:
-        job = self._jobs.pop(name)
-        if state is None and job and shutil.which("sacct"):
+        job, elsewhere = self._jobs.pop(name), self._clusters.pop(name)
+        if state is None and job and not elsewhere and shutil.which("sacct"):
             state = job.get_info("standard").get("State")
         # A task that is cancelled while it waits may leave no record at all.
         state = (state or "CANCELLED").split()[0]
@@ -111,21 +171,16 @@ class Queue:
         if not job.paths.result_pickle.exists():
             return Ending(name, state, error=f"it ended as {state}; see {job.paths.stderr}")
         outcome, result = pickle_load(job.paths.result_pickle)
-        try:
-            if outcome == "success":
-                return Ending(name, "COMPLETED", result.return_value)
-            return Ending(name, state, error=result.strip().splitlines()[-1])
-        except InputError as error:
-            return Ending(name, "FAILED", refusal=str(error))
-        except Exception as error:  # Hydra keeps what the job raised, and raises it here.
-            return Ending(name, "FAILED", error=str(error))
+        if outcome == "success":  # Hydra keeps what the job raised, and raises it when asked.
+            return Ending.of(name, lambda: result.return_value)
+        return Ending(name, state, error=result.strip().splitlines()[-1])
 
     def endings(self) -> Iterator[list[Ending]]:
         """The jobs that have ended since the last look, until none is left."""
         started = time.monotonic()
         while self._jobs:
             time.sleep(min(LONGEST_WAIT, 0.5 + (time.monotonic() - started) / 30))
-            if (now := states()) is None:
+            if (now := self._states()) is None:
                 continue
             ended = [
                 name

@@ -12,19 +12,24 @@ from omegaconf import DictConfig
 from lfr.command.checking import check
 from lfr.command.cluster import ClusterLaunch
 from lfr.command.exits import FAILED, ending_on_sigterm, plain_errors
-from lfr.command.launching import SLURM, Launch, launcher_name
+from lfr.command.launching import JOBLIB, SLURM, Launch, launcher_name
+from lfr.command.machine import machine_of
 from lfr.command.planning import Planner, distinct, make_importable, plugin_folders
+from lfr.command.pool import PoolLaunch
 from lfr.command.worker import show_log
 from lfr.experiment.cell import Cell
 from lfr.experiment.exports import export_folder
 from lfr.experiment.inputs import data_doubts, note_inputs
+from lfr.experiment.plan import Plan
 from lfr.experiment.runner import log_path
-from lfr.experiment.status import describe_size, describe_status
+from lfr.experiment.status import describe_plan, describe_size, progress, write_plan
 from lfr.report import write_report
 from lfr.report.frame import summary
 from lfr.store import Store
 
 log = logging.getLogger(__name__)
+
+LAUNCHES: dict[str, type[Launch]] = {JOBLIB: PoolLaunch, SLURM: ClusterLaunch}
 
 
 def _by_store(cells: Sequence[Cell]) -> dict[Path, list[Cell]]:
@@ -43,14 +48,30 @@ def _report(cells: Sequence[Cell], *, pages: bool) -> None:
         print("\n".join(f"Wrote {path}" for path in written))
 
 
+def _planned(config: DictConfig, cells: Sequence[Cell], left: Sequence[Cell]) -> Plan:
+    plan = Plan(left, machine_of(config, cells[0].options, len(left)))
+    write_plan(plan, cells)
+    return plan
+
+
+def _status(config: DictConfig, cells: Sequence[Cell]) -> None:
+    counts, left = progress(cells)
+    plan, out = _planned(config, cells, left), cells[0].options.paths.out
+    print(counts, describe_plan(plan), describe_size(Store(out)), sep="\n")
+    print(f"Each cell's price: {out / 'plan.csv'}")
+
+
 def _run(context: HydraContext, config: DictConfig, named: Sequence[Cell]) -> None:
     cells = distinct(named)
     for sharing in _by_store(named).values():
         note_inputs(sharing)
-    launch = (ClusterLaunch if launcher_name(config) == SLURM else Launch)(context, config, cells)
+    launch = LAUNCHES.get(launcher_name(config), Launch)(context, config, cells)
     log.info("%d cells: %d stored, %d to run", len(cells), len(launch.rows), len(launch.waiting))
     try:
-        launch.run()
+        plan = _planned(config, cells, launch.waiting)
+        if launch.waiting:
+            log.info("%s", describe_plan(plan))
+        launch.run(plan)
     except KeyboardInterrupt:
         _report(named, pages=False)
         raise
@@ -60,7 +81,8 @@ def _run(context: HydraContext, config: DictConfig, named: Sequence[Cell]) -> No
         print("demo is a synthetic graph: its numbers say nothing about real data.")
     failed = {cell: row for cell, row in launch.rows.items() if row["status"] == "failed"}
     for cell, row in failed.items():
-        print(f"Failed: {cell}: {row['reason']} (log: {log_path(cell)})", file=sys.stderr)
+        where = f" (log: {log_path(cell)})" if log_path(cell).exists() else ""
+        print(f"Failed: {cell}: {row['reason']}{where}", file=sys.stderr)
     _report(named, pages=True)
     if exports := {
         folder.parent for folder in map(export_folder, cells) if folder and folder.exists()
@@ -92,7 +114,7 @@ def sweep(context: HydraContext, config: DictConfig, arguments: Sequence[str]) -
         if options.task == "run":
             _run(context, config, cells)
         elif options.task == "status":
-            print(describe_status(distinct(cells)))
+            _status(config, distinct(cells))
         elif options.task == "check":
             if not check(context, config, options):
                 sys.exit(FAILED)

@@ -1,6 +1,5 @@
-"""What a launched job does: run one pack of cells."""
+"""What a launched job does: run one pack of steps."""
 
-import itertools
 import json
 import logging
 import os
@@ -13,13 +12,13 @@ from pathlib import Path
 from types import FrameType
 
 import torch
-from filelock import FileLock, Timeout
 from omegaconf import DictConfig
 from tqdm import tqdm
 
 from lfr.command.planning import make_importable
 from lfr.core.errors import InputError
 from lfr.experiment.cell import Cell
+from lfr.experiment.plan import Step
 from lfr.experiment.runner import Runner
 from lfr.runtime.files import write_text
 from lfr.runtime.progress import bar
@@ -28,6 +27,10 @@ from lfr.store import Row
 
 #: Torch's own choice, which follows OMP_NUM_THREADS, before any cell changes it.
 DEFAULT_THREADS = torch.get_num_threads()
+
+
+def granted_threads() -> int:
+    return min(int(os.getenv("SLURM_CPUS_PER_TASK", DEFAULT_THREADS)), DEFAULT_THREADS)
 
 
 class _Console(logging.Handler):
@@ -85,48 +88,47 @@ class Worker:
     shared_threads: int | None  # set when the jobs share this machine
     workers: int = 1  # how many do
 
-    def write_pack(self, number: int, cells: Sequence[Cell]) -> None:
-        paths = [cell.options.paths.model_dump(mode="json") for cell in cells]
-        configs = [{**cell.config, "paths": p} for cell, p in zip(cells, paths, strict=True)]
-        write_text(self.folder / "packs" / f"{number}.json", json.dumps(configs))
+    def write_pack(self, number: int, steps: Sequence[Step]) -> None:
+        entries = []
+        for step in steps:
+            paths = step.cell.options.paths.model_dump(mode="json")
+            order = {"key": step.key, "part": step.part, "details": step.details}
+            entries.append({**step.cell.config, "paths": paths, "step": order})
+            if step.cpu_only:
+                entries[-1]["device"] = "cpu"  # its job may have been given no GPU
+        write_text(self.folder / "packs" / f"{number}.json", json.dumps(entries))
 
-    def marker(self, cell: Cell) -> Path:
-        """It exists from when a cell starts until it has an outcome."""
-        return self.folder / "running" / cell.key
+    def marker(self, key: str) -> Path:
+        """It exists from when a step starts until it has an outcome."""
+        return self.folder / "running" / key
 
-    def _mark(self, cell: Cell) -> None:
-        self.marker(cell).parent.mkdir(exist_ok=True)
-        self.marker(cell).touch()
+    def _mark(self, key: str) -> None:
+        self.marker(key).parent.mkdir(exist_ok=True)
+        self.marker(key).touch()
 
-    @contextmanager
-    def _seat(self) -> Iterator[int]:
-        """The lowest number that no other worker on this machine holds; it picks the GPU."""
-        if self.shared_threads is None:
-            yield 0
-            return
-        for number in itertools.count():
-            try:
-                held = FileLock(self.folder / f"seat-{number}.lock").acquire(blocking=False)
-            except Timeout:
-                continue
-            with held:
-                yield number
-            return
+    def run(self, pack: int, seat: int = 0) -> list[Row]:
+        """Returns the rows that the store does not show: failures, and those tuned in part.
 
-    def __call__(self, job: DictConfig) -> list[Row]:
-        """Returns the rows that the store does not show: failures, and those tuned in part."""
+        `seat` is this worker's number on its machine, and picks the GPU.
+        """
         show_log()
         make_importable(self.plugin_folders)
-        configs = json.loads((self.folder / "packs" / f"{job.pack}.json").read_bytes())
-        granted = int(os.getenv("SLURM_CPUS_PER_TASK", DEFAULT_THREADS))
-        failures = []
-        with self._seat() as seat, _ending_when_out_of_time():
+        configs = json.loads((self.folder / "packs" / f"{pack}.json").read_bytes())
+        orders = [config.pop("step", {"part": "cell", "details": {}}) for config in configs]
+        threads = self.shared_threads or granted_threads()
+        runner, failures = Runner(self.since, threads, seat, self._mark, self.workers), []
+        with _ending_when_out_of_time():
             cells = list(map(Cell.of, configs))
             for device in {cell.options.device for cell in cells}:
                 require_usable(select_device(device, seat))
-            threads = self.shared_threads or min(granted, DEFAULT_THREADS)
-            rows = Runner(self.since, threads, seat, self._mark, self.workers).run(cells)
-            for row in bar(rows, "cells", total=len(configs)) if len(configs) > 1 else rows:
-                (self.folder / "running" / row["key"]).unlink(missing_ok=True)
+            if orders[0]["part"] == "cell":
+                rows = runner.run({c: o["details"] for c, o in zip(cells, orders, strict=True)})
+            else:
+                rows = iter([runner.share(cells[0], **orders[0])])
+            for row in bar(rows, "cells", total=len(cells)) if len(cells) > 1 else rows:
+                self.marker(row["key"]).unlink(missing_ok=True)
                 failures += [row] if row["status"] == "failed" or "candidates" in row else []
         return failures
+
+    def __call__(self, job: DictConfig) -> list[Row]:
+        return self.run(job.pack)

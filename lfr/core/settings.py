@@ -44,8 +44,6 @@ class Settings(BaseModel):
 
     #: Its revision. Raise it when a result is corrected or a default changes; stored ones lapse.
     version: ClassVar[int] = 1
-    #: A method's time grows roughly as the number of nodes to this power.
-    growth: ClassVar[float] = 1
     #: The problems on which a method has a meaning. On any other its cells are skipped.
     problems: ClassVar[tuple[str, ...]] = ("node",)
 

@@ -29,7 +29,7 @@ from lfr.numerics.rows import Rows
 from lfr.runtime.randomness import generator
 from lfr.spectrum.basis import Basis, component_count
 from lfr.spectrum.solve import lowest_eigenpairs, solver_memory
-from lfr.spectrum.source import spectrum_memory
+from lfr.spectrum.source import UPDATE_MARGIN, spectrum_memory, tier
 from lfr.training import Channel, Fit, Task, replay, train
 
 Percent = Annotated[float, Field(gt=0, le=100)]
@@ -94,7 +94,6 @@ class LFR(Defense):
 
     grid: ClassVar[dict[str, Any]] = {"d": tuple(map(float, range(5, 51, 5)))}
     problems = EVERY_PROBLEM
-    growth = 2
 
     @property
     def traits(self) -> Traits:  # type: ignore[override]
@@ -195,3 +194,9 @@ class LFR(Defense):
         rows = objective.rows["val"].take(logits.to(task.device))
         scores = objective.metric(objective.readout(rows, "val"))
         return replace(fit, logits=logits, val_accuracy=scores.tolist())
+
+
+def stored_count(defense: LFR, nodes: int, *, near: bool) -> int:
+    """The eigenpairs that are computed for it. `near`: other graphs' will be updated from them."""
+    count = component_count(nodes, float(defense.d) if defense.band == "low" else 100)
+    return tier(nodes, UPDATE_MARGIN * count if near else count)

@@ -142,7 +142,6 @@ class ProGNN(Defense):
     traits = Traits(
         no_transfer="Pro-GNN predicts on the graph that it learned, so evasion does not apply"
     )
-    growth = 3
 
     def memory(self, graph: Graph, targeted: bool) -> float:
         return DENSE_MATRICES * 4 * graph.num_nodes**2

@@ -27,22 +27,22 @@ EMPTY_ROW = 1e-6
 SMALL_GRAPH, LOW_RANK = 1000, 40
 
 
-def _factors(graph: Graph, rank: int, spectra: Spectra) -> Factors:
-    """On a large graph they are stored, or updated from those of the graph before the attack."""
-
-    def stored(graph: Graph, rank: int) -> Factors:
-        arrays = spectra.kept(
-            {"graph": graph.structure_digest, "dominant": rank},
-            lambda: dict(zip(("values", "vectors"), truncate(graph.adjacency, rank), strict=True)),
-        )
-        return arrays["values"], arrays["vectors"]
-
+def stored_rank(graph: Graph, rank: int, *, near: bool) -> int:
+    """That of the truncation which is kept, or 0. `near`: others will be updated from it."""
     longer = rank + rank // 2 + 10
     if graph.num_nodes < max(SMALL_GRAPH, 5 * longer) or rank < LOW_RANK:
+        return 0
+    return longer if near else rank
+
+
+def _factors(graph: Graph, rank: int, spectra: Spectra) -> Factors:
+    """On a large graph they are stored, or updated from those of the graph before the attack."""
+    near = spectra.near
+    if not (stored := stored_rank(graph, rank, near=near is not None)):
         return truncate(graph.adjacency, rank)
-    if not (near := spectra.near):
-        return stored(graph, rank)
-    found = updated(stored(near, longer), near.adjacency, graph.adjacency, rank)
+    if not near:
+        return spectra.dominant(graph, stored)
+    found = updated(spectra.dominant(near, stored), near.adjacency, graph.adjacency, rank)
     return found or truncate(graph.adjacency, rank)
 
 

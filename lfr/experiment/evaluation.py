@@ -39,7 +39,7 @@ def evaluate(cell: Cell, store: Store, device: torch.device, workers: int = 1) -
     if (smaller := fitted(cell, device)) is not cell:
         row, count = evaluate(smaller, store, device, workers), smaller.defense.first_candidates
         store.drop_progress(smaller.key)
-        note = f"tuned over the first {count} candidate(s) only: the others need more memory"
+        note = f"tuned over the first {count} candidate(s) only: the others do not fit this machine"
         if cheaper := cell.defense.traits.cheaper:
             note += f" ({cheaper})"
         row["reason"] = "; ".join(filter(None, [note, row["reason"]]))

@@ -15,6 +15,7 @@ from lfr.robustness import Assessment, DefendedVictim
 from lfr.robustness.assessment import find_flips, score_flips
 from lfr.robustness.suite import Findings, Member, Suite, worst
 from lfr.store import Row, Store, key_of
+from lfr.store.files import read_arrays
 from lfr.threats import Attacked, Mode
 
 
@@ -32,20 +33,31 @@ def poisoning(
     )
 
 
+def stored_flips(cell: Cell) -> Attacked | None:
+    arrays = cell.store(0.0).read("attacks", key_of(cell.attack_identity), ".npz", read_arrays)
+    return Attacked.from_arrays(arrays) if arrays else None
+
+
+def member_cell(cell: Cell, member: Member) -> Cell:
+    """A member's flips are stored as those of this cell would be."""
+    own = replace(cell, attack=member.attack)
+    if not member.source:
+        return own
+    return replace(own, backbone=member.backbone, defense=member.source, protocol=Protocol())
+
+
 def _worst_member(
     cell: Cell, suite: Suite, victim: DefendedVictim, store: Store
 ) -> tuple[Assessment, Row]:
-    """Each member's flips are stored as those of its own cell would be."""
     checkpoint, device = victim.task.checkpoint, victim.device
 
     def flips_of(member: Member) -> Attacked:
         # One training's progress must not be taken for that of the next member.
         victim.keep_progress_in(checkpoint.child(member.name))
-        own = replace(cell, attack=member.attack)
+        own = member_cell(cell, member)
         if not member.source:
             return poisoning(own, store, device, victim)
-        source = fitting(member.source, cell.graph, device)
-        own = replace(own, backbone=member.backbone, defense=source, protocol=Protocol())
+        fitting(member.source, cell.graph, device)
         return poisoning(own, store, device)
 
     mode: Mode = "evasion" if suite.evasion else "poisoning"

@@ -5,7 +5,7 @@ import importlib.metadata
 import logging
 import platform
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -15,15 +15,18 @@ import torch
 from filelock import Timeout
 
 import lfr
-from lfr.core.errors import InputError, Skipped
+from lfr.core.errors import InputError, Skipped, first_line
 from lfr.defenses.tuning import candidates
 from lfr.experiment import measurements
+from lfr.experiment.bill import Spectrum, members_of
 from lfr.experiment.cell import Cell
 from lfr.experiment.evaluation import evaluate, fitted
 from lfr.experiment.exports import is_exported
 from lfr.experiment.inputs import data_doubts
+from lfr.experiment.poisoning import member_cell, poisoning
 from lfr.runtime.files import content_digest
 from lfr.runtime.resources import full_precision, select_device
+from lfr.spectrum.source import Spectra
 from lfr.store import Row, Store
 
 log = logging.getLogger(__name__)
@@ -53,7 +56,7 @@ def versions() -> dict[str, str]:
 def is_settled(cell: Cell, row: Row | None) -> bool:
     """Whether this stored row makes running the cell unnecessary."""
     settled = ("ok",) if cell.options.rerun == "skipped" else ("ok", "skipped")
-    if row is None or row["status"] not in settled or "candidates" in row:
+    if row is None or row["status"] not in settled or row.keys() & {"candidates", "priced_at"}:
         return False
     return is_exported(cell, row)
 
@@ -64,6 +67,20 @@ def log_path(cell: Cell) -> Path:
 
 def failure(cell: Cell, reason: str) -> Row:
     return cell.header() | {"status": "failed", "reason": reason, "seconds": 0.0}
+
+
+def too_long(cell: Cell, seconds: float) -> Row:
+    """Each command prices such a cell anew, so a faster machine runs it."""
+    hours = seconds / 3600
+    reason = (
+        f"its estimated time, {hours:.3g} hours, is above max_hours={cell.options.max_hours:g}. "
+        "To run it, add max_hours=null"
+    )
+    return failure(cell, reason) | {"status": "skipped", "priced_at": seconds}
+
+
+def _reason(error: Exception) -> str:
+    return str(error).partition("\n")[0] if isinstance(error, InputError) else first_line(error)
 
 
 class _LogFile(logging.FileHandler):
@@ -93,18 +110,28 @@ def _log_outcome(cell: Cell, row: Row) -> None:
     log.info("Finished %s: %s in %.1f s%s", cell, outcome, row["seconds"], notes)
 
 
+def _store_spectrum(cell: Cell, store: Store, device: torch.device, spectrum: Spectrum) -> None:
+    graph, spectra = cell.graph, Spectra(device, store.arrays)
+    if spectrum.poisoned:
+        graph = graph.flip(poisoning(cell, store, device).flips[0])
+    (spectra.lowest if spectrum.kind == "count" else spectra.dominant)(graph, spectrum.size)
+
+
 @dataclass(frozen=True)
 class Runner:
     since: float  # when the command began, by the clock of the file system
     threads: int  # this worker's share of the cores
     worker: int = 0
-    on_start: Callable[[Cell], None] = lambda cell: None
+    on_start: Callable[[str], None] = lambda key: None
     workers: int = 1  # on this machine
+
+    def _set_threads(self, cell: Cell) -> None:
+        automatic = 1 if cell.graph.num_nodes < SMALL_GRAPH else self.threads
+        torch.set_num_threads(automatic if cell.options.threads == "auto" else cell.options.threads)
 
     def _attempt(self, cell: Cell, store: Store) -> Row:
         options, started = cell.options, time.perf_counter()
-        automatic = 1 if cell.graph.num_nodes < SMALL_GRAPH else self.threads
-        torch.set_num_threads(automatic if options.threads == "auto" else options.threads)
+        self._set_threads(cell)
         row = cell.header() | {"versions": versions(), "threads": torch.get_num_threads()}
         if doubts := data_doubts(cell):
             row["doubts"] = doubts
@@ -123,8 +150,7 @@ class Runner:
             row |= {"status": "skipped", "reason": str(error)}
         except Exception as error:
             log.debug("%s raised", cell, exc_info=True)
-            kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
-            row |= {"status": "failed", "reason": kind + str(error).partition("\n")[0]}
+            row |= {"status": "failed", "reason": _reason(error)}
         return row | {"seconds": time.perf_counter() - started}
 
     def _can_do_no_better(self, cell: Cell, row: Row) -> bool:
@@ -137,27 +163,49 @@ class Runner:
             return True
         return bool(len(candidates(here.defense)) <= row["candidates"])
 
-    def _run(self, cell: Cell, *, wait: bool) -> Row:
+    def _run(self, cell: Cell, details: Row, *, wait: bool) -> Row:
         store = cell.store(self.since)
         with store.lock(cell.kind, cell.key).acquire(blocking=wait):
             row = store.row(cell.kind, cell.key)
             if row and (is_settled(cell, row) or self._can_do_no_better(cell, row)):
                 return row
-            self.on_start(cell)
+            self.on_start(cell.key)
             with _logging_to(log_path(cell)):
-                row = self._attempt(cell, store)
+                row = self._attempt(cell, store) | details
                 store.write_row(cell.kind, row)
                 if row["status"] == "ok":
                     store.drop_progress(cell.key)
                 _log_outcome(cell, row)
         return row
 
-    def run(self, cells: Sequence[Cell]) -> Iterator[Row]:
-        """Cells that another process is working on are left until last."""
+    def share(self, cell: Cell, key: str, part: str, details: Row) -> Row:
+        """Store the cell's attack, or one of its spectra, for the cells that wait for it."""
+        store, started = cell.store(self.since), time.perf_counter()
+        self.on_start(key)
+        self._set_threads(cell)
+        with _logging_to(log_path(cell)), full_precision():
+            try:
+                device = select_device(cell.options.device, self.worker)
+                if part == "attack":
+                    own = [m for m in members_of(cell) if m.name == details.get("member")]
+                    poisoning(member_cell(cell, own[0]) if own else cell, store, device)
+                else:
+                    _store_spectrum(cell, store, device, Spectrum(**details))
+                log.info("Stored the %s of %s in %.1f s", part, cell, time.perf_counter() - started)
+            except Skipped as error:  # each cell will find that, and say so in its row
+                log.debug("No %s for %s: %s", part, cell, error)
+            except Exception as error:
+                log.debug("The %s of %s raised", part, cell, exc_info=True)
+                reason = f"{_reason(error)} (see logs/cells/{log_path(cell).name})"
+                return {"key": key, "status": "failed", "reason": reason}
+        return {"key": key, "status": "ok"}
+
+    def run(self, cells: Mapping[Cell, Row]) -> Iterator[Row]:
+        """Each cell with what to add to its row. Those that another process holds go last."""
         queue = [(cell, False) for cell in cells]
         for cell, wait in queue:
             try:
-                yield self._run(cell, wait=wait)
+                yield self._run(cell, cells[cell], wait=wait)
             except Timeout:
                 queue.append((cell, True))
             except OSError as error:  # The store cannot be written, so not even this row is kept.

@@ -22,7 +22,16 @@ from lfr.attacks.base import Adversary
 from lfr.core.configs import CONF, unknown_key
 from lfr.core.errors import InputError
 from lfr.core.protocol import Protocol
-from lfr.core.settings import Auto, Count, NonNegative, Seed, Settings, is_built_in, stable_name
+from lfr.core.settings import (
+    Auto,
+    Count,
+    NonNegative,
+    Positive,
+    Seed,
+    Settings,
+    is_built_in,
+    stable_name,
+)
 from lfr.data import Dataset
 from lfr.defenses import Defense
 from lfr.models import Backbone
@@ -66,6 +75,8 @@ class Paths(Settings):
 class Packing(Settings):
     max_jobs: Count
     cells_per_job: Count
+    seconds_per_job: NonNegative = 0
+    cpu_partition: str | None = None
 
 
 class Experiment(Settings):
@@ -111,6 +122,7 @@ class Options(Settings):
     rerun: Literal["failed", "skipped", "cells", "all"]
     clear: list[Literal["attacks", "spectra", "progress"]]
     checkpoint_seconds: NonNegative
+    max_hours: Positive | None = None
     paths: Paths
     packing: Packing
     experiment: Experiment | None = None

@@ -122,7 +122,6 @@ class SoftMedian(AggregatingBackbone):
     temperature: Positive = 0.5  # near 0 it is a median, and when large a mean
 
     reweighs = True
-    growth = 3
 
     def memory_needed(self, graph: Graph) -> float:
         return super().memory_needed(graph) + DENSE_MATRICES * 4 * graph.num_nodes**2

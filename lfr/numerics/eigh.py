@@ -9,15 +9,25 @@ from scipy.linalg import eigh_tridiagonal, lapack
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
+from lfr.core.errors import Skipped
 from lfr.runtime.resources import require_memory
 
 #: Bytes for each entry of the matrix at the peak: float64's vectors and work space, in a retry.
 BYTES_PER_ENTRY = 37
 LARGE, FEW_THREADS = 500, 4
+#: The largest matrix whose work space LAPACK can count in 32 bits, and about that of cuSOLVER.
+MOST_ROWS = {"cpu": 32_766, "cuda": 25_000}
+
+
+def require_decomposable(rows: int, device: torch.device, what: str, advice: str = "") -> None:
+    if rows > (most := MOST_ROWS[device.type]):
+        reason = f"{what} needs a dense decomposition of {rows} rows; {device} takes up to {most}"
+        raise Skipped(f"{reason}. {advice}" if advice else reason)
 
 
 def eigh(matrix: Tensor) -> tuple[Tensor, Tensor]:
     """Ascending values, and vectors. Where float32 fails to converge, float64 takes over."""
+    require_decomposable(len(matrix), matrix.device, "This graph")
     try:
         values, vectors = torch.linalg.eigh(matrix)
     except torch.linalg.LinAlgError:

@@ -17,19 +17,19 @@ ALWAYS_DENSE = 4000
 FILTERED_SHARE = 0.15
 
 
-def _is_filtered(size: int, count: int) -> bool:
+def is_filtered(size: int, count: int) -> bool:
     return size > ALWAYS_DENSE and count < FILTERED_SHARE * size
 
 
 def solver_memory(size: int, count: int) -> int:
     """Bytes for the `count` lowest eigenpairs of a component of `size` nodes."""
-    return 7 * 4 * size * count if _is_filtered(size, count) else BYTES_PER_ENTRY * size**2
+    return 7 * 4 * size * count if is_filtered(size, count) else BYTES_PER_ENTRY * size**2
 
 
 def _solve_component(operator: sp.csr_array, count: int, device: torch.device) -> Basis:
     size = operator.shape[0]
     what = f"The spectrum of a component of {size} nodes"
-    if _is_filtered(size, count):
+    if is_filtered(size, count):
         require_memory(solver_memory(size, count), device, what)
         if basis := lowest_by_filtering(operator, count, device):
             return basis

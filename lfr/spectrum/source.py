@@ -1,7 +1,7 @@
 """Hands out spectra, decomposing each graph once."""
 
+import functools
 import time
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,10 @@ from scipy.sparse.csgraph import connected_components
 from lfr.core.graph import Graph
 from lfr.runtime.cache import Arrays, Cache, no_cache
 from lfr.runtime.resources import CPU
-from lfr.spectrum.basis import Basis, component_count
-from lfr.spectrum.solve import ALWAYS_DENSE, lowest_eigenpairs, solver_memory
+from lfr.spectrum.basis import Basis, component_count, laplacian
+from lfr.spectrum.dominant import Factors, truncate
+from lfr.spectrum.solve import ALWAYS_DENSE, is_filtered, lowest_eigenpairs, solver_memory
+from lfr.spectrum.twins import twin_groups
 from lfr.spectrum.update import updated_eigenpairs
 
 VERSION = 1
@@ -24,17 +26,39 @@ TIERS = (5, 8, 13, 65, 100)
 UPDATE_MARGIN = 1.25
 
 
-def _tier(num_nodes: int, count: float) -> int:
+def tier(num_nodes: int, count: float) -> int:
     sizes = [component_count(num_nodes, percent) for percent in TIERS]
     covering = [size for size in sizes if size >= count and num_nodes > ALWAYS_DENSE]
     return min(covering, default=num_nodes)
 
 
+@functools.lru_cache(maxsize=8)
+def _largest_component(graph: Graph) -> int:
+    return int(np.bincount(connected_components(graph.adjacency, directed=False)[1]).max())
+
+
+@functools.lru_cache(maxsize=8)
+def _without_twins(graph: Graph) -> int:
+    return int(twin_groups(laplacian(graph.adjacency)).max()) + 1
+
+
+def dense_rows(graph: Graph, count: int) -> int:
+    """About those of the largest matrix that is decomposed whole. 0 if filtering does without."""
+    size = _largest_component(graph)
+    if size <= ALWAYS_DENSE:
+        return size
+    return 0 if is_filtered(size, count) else min(size, _without_twins(graph))
+
+
+def spectrum_spec(graph: Graph, kind: str, size: int) -> dict[str, Any]:
+    """`kind` is `count` for the lowest eigenpairs of L, or `dominant` for a truncation of A."""
+    return {"graph": graph.structure_digest, kind: size, "v": VERSION}
+
+
 def spectrum_memory(graph: Graph, count: int, *, updated: bool = False) -> int:
     """Bytes that `Spectra.lowest` needs at its peak. `updated`: for a `Spectra` with `near`."""
-    count = _tier(graph.num_nodes, UPDATE_MARGIN * count if updated else count)
-    largest = int(np.bincount(connected_components(graph.adjacency, directed=False)[1]).max())
-    return max(solver_memory(largest, count), 4 * 4 * graph.num_nodes * count)
+    count = tier(graph.num_nodes, UPDATE_MARGIN * count if updated else count)
+    return max(solver_memory(_largest_component(graph), count), 4 * 4 * graph.num_nodes * count)
 
 
 class Spectra:
@@ -58,12 +82,17 @@ class Spectra:
         self.seconds += time.perf_counter() - started
         return basis.to(self._device)
 
-    def kept(self, identity: dict[str, Any], compute: Callable[[], Arrays]) -> Arrays:
-        """Any decomposition, computed once."""
-        return self._cache("spectra", identity | {"v": VERSION}, compute)
+    def dominant(self, graph: Graph, rank: int) -> Factors:
+        """`truncate`, computed once."""
+        arrays = self._cache(
+            "spectra",
+            spectrum_spec(graph, "dominant", rank),
+            lambda: dict(zip(("values", "vectors"), truncate(graph.adjacency, rank), strict=True)),
+        )
+        return arrays["values"], arrays["vectors"]
 
     def _decomposition(self, graph: Graph, needed: float) -> Basis:
-        count = _tier(graph.num_nodes, needed)
+        count = tier(graph.num_nodes, needed)
 
         def compute() -> Arrays:
             basis = lowest_eigenpairs(graph.adjacency, count, self._device)
@@ -72,7 +101,7 @@ class Spectra:
         key = (graph.structure_digest, count)
         if not self._latest or self._latest[0] != key:
             self._latest = None
-            arrays = self.kept({"graph": key[0], "count": count}, compute)
+            arrays = self._cache("spectra", spectrum_spec(graph, "count", count), compute)
             basis = Basis(torch.as_tensor(arrays["values"]), torch.as_tensor(arrays["vectors"]))
             self._latest = key, basis.to(self._device)
         return self._latest[1]

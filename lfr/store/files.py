@@ -47,7 +47,7 @@ def _read_json(path: Path) -> Row:
     return from_json(path.read_bytes())  # in a third of the time of json.loads
 
 
-def _read_arrays(path: Path) -> Arrays:
+def read_arrays(path: Path) -> Arrays:
     with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
         return dict(archive)
 
@@ -152,7 +152,7 @@ class Store:
         """The stored arrays; of all the jobs that want missing ones, one computes them."""
         key = key_of(spec)
         with self.lock(kind, key):
-            if (arrays := self.read(kind, key, ".npz", _read_arrays)) is not None:
+            if (arrays := self.read(kind, key, ".npz", read_arrays)) is not None:
                 return arrays
             log.debug("Computing %s/%s", kind, key)
             arrays = compute()

@@ -14,7 +14,7 @@ from lfr.defenses import LFR
 from lfr.experiment import selfcheck
 from lfr.models import GCN
 from lfr.numerics import dense, fused, jit, neighbours
-from lfr.numerics.eigh import eigh
+from lfr.numerics.eigh import MOST_ROWS, eigh
 from lfr.runtime import resources
 from lfr.runtime.resources import CPU, full_precision, memory_of
 from lfr.spectrum import solve, source
@@ -69,9 +69,41 @@ def test_the_memory_of_a_job(tmp_path, monkeypatch, own, files, env, megabytes):
     assert memory_of(CPU) == megabytes * 2**20
 
 
-def test_memory_per_cpu_replaces_memory_per_node():
-    assert slurm.parameters({"mem_gb": 3, "mem_per_cpu": "2G"}) == {"slurm_mem_per_cpu": "2G"}
-    assert slurm.parameters({"mem_gb": 3, "mem_per_cpu": None})["mem_gb"] == 3
+def test_a_job_asks_for_the_plans_memory_unless_the_user_has_named_an_amount():
+    unset = {"mem_gb": None, "mem_per_cpu": None, "additional_parameters": {}}
+    assert slurm.with_memory(unset, 12)["mem_gb"] == 12
+    assert slurm.with_memory(unset | {"mem_gb": 5}, 12)["mem_gb"] == 5
+    assert "mem_gb" not in slurm.with_memory(unset | {"mem_per_cpu": "2G"}, 12)
+
+
+def test_a_job_without_a_gpu_keeps_no_word_of_one():
+    more = {"gpus-per-task": 1, "gres": "tmp:10G"}
+    settings = {"gres": "gpu:1", "mem_per_gpu": "8G", "qos": "low", "additional_parameters": more}
+    plain = slurm.without_gpu(settings, "cpu")
+    assert (slurm.asks_for_gpu(settings), slurm.asks_for_gpu(plain)) == (True, False)
+    assert (plain["partition"], plain["qos"]) == ("cpu", "low")
+    assert plain["additional_parameters"] == {"gres": "tmp:10G"}
+
+
+def test_jobs_on_another_cluster_are_followed_there(tmp_path, monkeypatch):
+    answer = "case $* in *-M?far) echo CLUSTER: far; echo 7 RUNNING;; *) echo 7 FAILED;; esac"
+    (tmp_path / "squeue").write_text(f"#!/bin/sh\n{answer}\n")
+    (tmp_path / "squeue").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    far = slurm.clusters_of({"additional_parameters": {"clusters": "far"}})
+    assert (slurm.states(far), slurm.states()) == ({"7": "RUNNING"}, {"7": "FAILED"})
+
+
+def test_auto_leaves_out_what_the_solver_cannot_take(tmp_path, monkeypatch):
+    for module in (solve, source):
+        monkeypatch.setattr(module, "ALWAYS_DENSE", 100)
+    monkeypatch.setitem(MOST_ROWS, "cpu", 200)
+    outcome = run(tmp_path / "out", *TINY, "dataset.nodes=400", "defense=lfr,prognn")
+    lfr, prognn = outcome.results.itertuples()
+    assert (lfr.status, "first 2 candidate(s) only" in lfr.reason) == ("ok", True)
+    assert (prognn.status, "400 rows; cpu takes up to 200" in prognn.reason) == ("skipped", True)
+    with pytest.raises(Skipped, match="201 rows"):
+        eigh(torch.eye(201))
 
 
 def test_a_job_is_followed_through_every_state_in_which_it_is_alive(monkeypatch):
@@ -79,7 +111,7 @@ def test_a_job_is_followed_through_every_state_in_which_it_is_alive(monkeypatch)
     answers = iter(
         [None, *({"1": state} for state in seen), {}, {"1": "RUNNING"}, {"1": "TIMEOUT"}]
     )
-    monkeypatch.setattr(slurm, "states", lambda: next(answers))
+    monkeypatch.setattr(slurm, "states", lambda clusters: next(answers))
     monkeypatch.setattr("time.sleep", lambda seconds: None)
     queue = slurm.Queue()
     queue.adopt("1")
@@ -99,7 +131,7 @@ def test_auto_tunes_over_what_fits_and_a_larger_machine_does_the_rest(tmp_path, 
     assert (again.status, "Finished" in again.text) == (0, False)
     assert "Finished" in run(tmp_path / "out", *command).text
     (full,) = Store(again.out).rows()
-    assert (full["reason"], "defense.first_candidates" in full["settings"]) == ("", False)
+    assert (full["reason"], full["settings"]["defense.first_candidates"]) == ("", None)
 
 
 def test_a_spectrum_that_cannot_fit_is_skipped_before_the_attack(tmp_path, monkeypatch):

@@ -170,18 +170,6 @@ def test_a_failure_stops_nothing_and_is_retried(tmp_path, monkeypatch):
     assert set(forced.results.status) == {"ok"}  # the finished result is still there
 
 
-def test_the_time_left_counts_each_missing_attack_once(tmp_path):
-    command = [*TINY, "attack=random"]
-    outcome = run(tmp_path / "out", *command)
-    slow = {"seconds": 3660, "timings": {"attack": 3600, "spectrum": 10, "training": 50}}
-    Store(outcome.out).write_row("rows", stored(outcome)[0] | slow)
-    status = [*command, "seed=0,1,2", "task=status"]
-    assert "about 0:02:00" in run(outcome.out, *status).text
-    assert "about 1:05:00" in run(outcome.out, *status, "split_seed=0,1").text
-    assert "about 0:30:00" in run(outcome.out, *status, "dataset.nodes=1200", "attack=none").text
-    assert "unknown for 3 cell(s)" in run(outcome.out, *status, "dataset.nodes=12000").text
-
-
 def test_a_cell_too_large_is_skipped_before_its_attack(tmp_path, monkeypatch):
     command = [*TINY, "attack=mettack", "defense=prognn"]
     with monkeypatch.context() as patch:

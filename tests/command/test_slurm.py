@@ -8,8 +8,8 @@ import tempfile
 import psutil
 import pytest
 
-from lfr.command.launching import packs
-from lfr.experiment.schema import Packing
+from lfr.command import slurm
+from lfr.store import Store
 from tests.command.test_survival import cell_logs, outcomes, wait_for
 from tests.helpers import ROOT, TINY, finish, run, start
 
@@ -41,14 +41,15 @@ def test_slurm_gives_the_basic_launchers_rows_and_a_requeued_job_resumes(tmp_pat
         "attack.targets=16",
         "backbone.epochs=150",
     ]
-    process = start(out, *command, *SLURM, "packing.max_jobs=2", prefix=inside)
+    process = start(out, *command, *SLURM, prefix=inside)
     wait_for(process, lambda: any(out.glob("store/progress/*/state.pt")))
-    queue = subprocess.check_output(
-        [*inside, "squeue", "-h", "-r", "-t", "all", "-o", "%i"], text=True
-    )
-    assert len(queue.split()) == 2
+    records = [json.loads(path.read_text())["jobs"] for path in out.glob("store/queued/*")]
+    jobs = {job: keys for record in records for job, keys in record.items()}
+    assert sorted(map(len, jobs.values())) == [1, 2, 2]  # the attack, and the short cells in packs
+    (key,) = (path.parent.name for path in out.glob("store/progress/*/state.pt"))
+    (job,) = (job for job, keys in jobs.items() if key in keys)
     # The signal that SLURM sends shortly before a job's time is up.
-    subprocess.run([*inside, "scancel", "--signal=USR2", min(queue.split())], check=True)
+    subprocess.run([*inside, "scancel", "--signal=USR2", job], check=True)
     outcome = finish(process, out)
     assert outcome.status == 0, outcome.text
     assert "Requeued job" in "".join(path.read_text() for path in out.rglob("*_log.out"))
@@ -72,6 +73,7 @@ class Cluster:
     def start(self, *overrides):
         gated = "defense._target_=tests.command.plugins.Gated"
         env = {"GATE": str(self.gate), "PYTHONPATH": str(ROOT)}
+        env |= {"SQUEUE_PARTITION": "other", "SQUEUE_ACCOUNT": "other"}  # they hide every job
         return start(self.out, *TINY, *SLURM, gated, *overrides, prefix=self._inside, env=env)
 
     def __call__(self, *command):
@@ -137,8 +139,44 @@ def test_without_sbatch_the_error_is_plain(tmp_path, monkeypatch):
     assert "needs SLURM's sbatch" in run(tmp_path / "out", *TINY, *SLURM).text
 
 
-@pytest.mark.parametrize("cells", [1, 999, 1000, 1001, 25_000])
-def test_packs_stay_under_the_array_cap(cells):
-    parts = packs(range(cells), Packing(max_jobs=1000, cells_per_job=1))
-    assert len(parts) <= 1000
-    assert [cell for part in parts for cell in part] == list(range(cells))
+def test_cells_wait_outside_the_queue_for_an_attack_that_is_killed_or_cancelled(tmp_path, inside):
+    cluster = Cluster(tmp_path, inside)
+    gated = ["attack=random", "attack._target_=tests.command.plugins.GatedAttack"]
+    (cluster.gate / "open").touch()
+    process = cluster.start(*gated, "split_seed=0,1", "seed=0,1", "packing.cells_per_job=2")
+    (killed, _), (_, cancelled) = (cluster.at_work(process, f"attack{seed}") for seed in (0, 1))
+    assert cluster("squeue", "-h", "-r", "-o", "%m").split() == ["3G", "3G"]
+    cluster("scancel", cancelled)
+    os.kill(int(killed), signal.SIGKILL)
+    (cluster.gate / "open0").touch()
+    outcome = finish(process, cluster.out)
+    assert "2 cell(s) are unfinished: their job was cancelled" in outcome.text
+    assert outcome.results[["split_seed", "status"]].to_numpy().tolist() == [[0, "ok"]] * 2
+    begun = sorted(path.name.split("-")[0] for path in cluster.gate.glob("*-*"))
+    assert begun == ["0", "1", "attack0", "attack0", "attack1"]
+
+
+@pytest.mark.parametrize(("saves", "status"), [(True, "ok"), (False, "failed")])
+def test_a_time_out_after_saved_progress_is_no_death(tmp_path, monkeypatch, saves, status):
+    jobs = []
+
+    def submit(queue, launcher, settings, overrides):
+        """The first three jobs begin their cell and are cut off."""
+        worker, ((number, _),) = launcher.task_function, overrides.items()
+        jobs.append(str(number))
+        queue.adopt(jobs[-1])
+        key = json.loads((worker.folder / f"packs/{number}.json").read_text())[0]["step"]["key"]
+        worker._mark(key)
+        if saves:
+            Store(tmp_path / "out").checkpoint(key, 0).child("any").save({})
+        if len(jobs) > 3:
+            worker.run(number)
+        return jobs[-1:]
+
+    monkeypatch.setattr(slurm, "require_slurm", lambda: None)
+    monkeypatch.setattr(slurm, "largest_node", lambda settings: 8)
+    monkeypatch.setattr(slurm, "states", lambda clusters: dict.fromkeys(jobs, "TIMEOUT"))
+    monkeypatch.setattr(slurm.Queue, "submit", submit)
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+    assert run(tmp_path / "out", *TINY, *SLURM).results.status.tolist() == [status]
+    assert len(jobs) == (4 if saves else 2)

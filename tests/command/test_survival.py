@@ -98,7 +98,7 @@ def test_two_sweeps_at_once_lose_no_row_and_attack_once(tmp_path):
 
 def test_ctrl_c_stops_and_keeps_what_was_done(tmp_path):
     out = tmp_path / "out"
-    process = start(out, *TINY, "backbone.epochs=1,100000000")
+    process = start(out, *TINY, "backbone.epochs=1,100000000", "max_hours=null")
     wait_for(process, lambda: len(list(out.glob("logs/cells/*"))) == 2)
     os.killpg(process.pid, signal.SIGINT)
     outcome = finish(process, out)
@@ -147,3 +147,21 @@ def test_joblib_gives_the_same_rows_and_outlives_a_dead_worker(tmp_path):
     }
     for row in Store(outcome.out).rows():
         assert row["seed"] == 1 or row["targets"] == basic[row["seed"]]
+
+
+def test_joblib_runs_each_attack_as_one_job_and_its_cells_after_it(tmp_path):
+    command = [*TINY, "attack=random", "attack._target_=tests.command.plugins.GatedAttack"]
+    command += ["split_seed=0,1", "seed=0,1", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]
+    out, env = tmp_path / "out", {"GATE": str(tmp_path), "PYTHONPATH": str(ROOT)}
+    process = start(out, *command, env=env)
+    wait_for(process, lambda: len(list(tmp_path.glob("attack?-*"))) == 2)
+    os.kill(int(next(tmp_path.glob("attack0-*")).name.split("-")[1]), signal.SIGKILL)
+    (tmp_path / "open0").touch()
+    wait_for(process, lambda: len(list(out.glob("store/rows/*.json"))) == 2)  # beside attack 1
+    for name in ("raise", "open1"):
+        (tmp_path / name).touch()
+    results = finish(process, out).results.sort_values("split_seed")
+    assert results.status.tolist() == ["ok", "ok", "failed", "failed"]
+    assert "its attack failed: ValueError: no flips today" in results.reason.iloc[-1]
+    begun = sorted(path.name.split("-")[0] for path in tmp_path.glob("attack?-*"))
+    assert (begun, "".join(cell_logs(out)).count("Finished")) == (["attack0"] * 2 + ["attack1"], 2)

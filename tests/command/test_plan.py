@@ -1,0 +1,185 @@
+"""Prices, and the steps that a sweep is cut into. No test here reads a clock."""
+
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+
+from lfr.command import launching, machine, sweep
+from lfr.command.launching import packs
+from lfr.core.configs import CONF
+from lfr.experiment.plan import Plan
+from lfr.robustness.suite import SOURCES
+from lfr.store import Store
+from tests.command.test_survival import cell_logs, outcomes
+from tests.helpers import ROOT, TINY, run
+
+
+@pytest.fixture(autouse=True)
+def at_reference_speed_and_without_tables(monkeypatch):
+    monkeypatch.setattr(sweep, "_report", lambda *_, **__: None)
+    monkeypatch.setattr(machine, "slowness", lambda device, threads: (1.0, 1.0, 1.0))
+
+
+def priced(out, *overrides):
+    outcome = run(out, "task=status", *overrides)
+    assert outcome.status == 0, outcome.text
+    return pd.read_csv(out / "plan.csv")
+
+
+@pytest.fixture
+def planned(tmp_path, monkeypatch):
+    def steps(*overrides, device="cpu"):
+        plans = []
+        monkeypatch.setattr(sweep, "write_plan", lambda plan, cells: plans.append(plan))
+        run(tmp_path / "out", "task=status", *overrides)
+        on = replace(plans[0].machine, device=device, memory=2**40)
+        return Plan(list(plans[0].prices), on).steps(apart=True)
+
+    return steps
+
+
+@pytest.mark.parametrize("group", ["backbone", "attack", "defense"])
+def test_every_method_has_a_price_that_grows_with_the_graph(tmp_path, group):
+    names = {path.stem for path in (CONF / group).glob("*.yaml")} - {"precomputed"}
+    small, large = (
+        priced(tmp_path / "out", f"{group}={','.join(names)}", f"dataset.nodes={nodes}")
+        .set_index(group)
+        .estimated_seconds
+        for nodes in (200, 5000)
+    )
+    assert set(small.index) == names
+    assert (small > 0).all()
+    assert (large[small.index] > small).sum() >= len(names) - 1  # the first also loads kernels
+
+
+@pytest.mark.parametrize(
+    ("cell", "cheaper"),
+    [
+        ("attack=nettack_one", "attack.grouped=true"),
+        ("attack=nettack_one", "attack.targets=10"),
+        ("attack=mettack", "attack.rate=0.02"),
+        ("defense=prognn", "defense.stride=10"),
+        ("defense=lfr", "defense.d=10"),
+        ("backbone=gat", "backbone.epochs=40"),
+    ],
+)
+def test_a_cheaper_setting_has_a_lower_price(tmp_path, cell, cheaper):
+    usual, less = (
+        priced(tmp_path / "out", "dataset.nodes=3000", cell, *more).estimated_seconds[0]
+        for more in ([], [cheaper])
+    )
+    assert less < usual / 2
+
+
+def test_a_plug_in_is_priced_as_a_plain_training(tmp_path):
+    plan = priced(
+        tmp_path / "out",
+        f"--config-dir={ROOT}/docs/examples/plugin",
+        "defense=none,triangles",
+        "seed=0,1",
+    )
+    assert plan[plan.seed == 1].estimated_seconds.nunique() == 1
+
+
+def test_rows_correct_the_prices_and_a_missing_attack_counts_once(tmp_path):
+    command, out = [*TINY, "attack=random"], tmp_path / "out"
+    (row,) = Store(run(out, *command).out).rows()
+    slow = {"seconds": 3660, "timings": {"attack": 3600, "spectrum": 10, "training": 50}}
+    Store(out).write_row("rows", row | slow)
+    plan = priced(out, *command, "seed=0,1,2", "split_seed=0,1")
+    assert plan.training_seconds.tolist() == pytest.approx([60] * 5, abs=1)
+    assert plan.attack_seconds.tolist() == pytest.approx([0, 0, 3600, 0, 0], abs=1)
+    assert "about 1:05:0" in run(out, *command, "seed=0,1,2", "split_seed=0,1", "task=status").text
+    Store(out).write_row("rows", row | slow | {"work": row["work"] | {"machine": "another"}})
+    assert priced(out, *command, "seed=1").estimated_seconds[0] < 1
+
+
+def test_a_stored_spectrum_costs_nothing(tmp_path):
+    command = [*TINY, "dataset.nodes=900", "attack=random", "defense=lfr", "defense.d=5"]
+    assert priced(tmp_path / "out", *command).spectrum_seconds[0] > 0
+    run(tmp_path / "out", *command)
+    assert priced(tmp_path / "out", *command, "seed=1").spectrum_seconds[0] == 0
+
+
+def test_cheap_cells_run_first_and_a_dear_one_waits_for_a_faster_machine(tmp_path, monkeypatch):
+    command, out = [*TINY, "backbone.epochs=300,20,2", "max_hours=0.00005"], tmp_path / "out"
+    outcome = run(out, *command)
+    plan = pd.read_csv(out / "plan.csv")
+    assert plan["backbone.epochs"].tolist() == [2, 20, 300]
+    assert [row["key"] for row in Store(out).rows_by_age("rows")][1:] == plan.key[:2].tolist()
+    skipped = Store(out).row("rows", plan.key[2])
+    assert (outcome.status, skipped["status"]) == (0, "skipped")
+    assert "hours, is above max_hours=5e-05. To run it, add max_hours=null" in skipped["reason"]
+    monkeypatch.setattr(machine, "local_name", lambda device: "faster")
+    monkeypatch.setattr(machine, "slowness", lambda device, threads: (0.1, 0.1, 0.1))
+    assert [row["status"] for row in Store(run(out, *command).out).rows()] == ["ok"] * 3
+
+
+def test_the_probe_is_kept_and_a_check_replaces_it(tmp_path, monkeypatch):
+    out = tmp_path / "out"
+    before = priced(out).estimated_seconds[0]
+    monkeypatch.setattr(machine, "slowness", lambda device, threads: (10.0, 10.0, 10.0))
+    assert priced(out).estimated_seconds[0] == before
+    monkeypatch.setattr("lfr.command.checking.findings", lambda *_: [])
+    run(out, "task=check")
+    assert priced(out).estimated_seconds[0] == pytest.approx(10 * before, rel=0.02)
+
+
+def test_shared_work_comes_once_and_before_its_cells(planned):
+    command = ["dataset.nodes=3000", "attack=mettack,random", "defense=none,lfr", "seed=0,1"]
+    steps = planned(*command)
+    needs = {
+        (step.part, *map(step.cell.names.get, ("attack", "defense"))): [n.part for n in step.needs]
+        for step in steps
+    }
+    assert needs == {
+        ("cell", "random", "none"): [],
+        ("spectrum", "random", "lfr"): [],
+        ("cell", "random", "lfr"): ["spectrum"],
+        ("attack", "mettack", "none"): [],
+        ("cell", "mettack", "none"): ["attack"],
+        ("spectrum", "mettack", "lfr"): ["attack"],
+        ("cell", "mettack", "lfr"): ["attack", "spectrum"],
+    }
+    assert len(steps) == 8 + 3
+    assert all(steps.index(need) < steps.index(step) for step in steps for need in step.needs)
+
+
+def test_shared_steps_store_just_what_their_cells_read(tmp_path, monkeypatch):
+    monkeypatch.setattr("lfr.experiment.plan.WORTH_A_JOB", 0)
+    monkeypatch.setattr("lfr.defenses.svd.SMALL_GRAPH", 0)
+    monkeypatch.setattr("lfr.defenses.svd.LOW_RANK", 1)
+    command = [*TINY, "attack=dice,nettack_one", "attack.targets=2", "seed=0,1"]
+    command += ["defense=lfr,svd", "defense.d=10", "defense.rank=4", "packing.cells_per_job=8"]
+    plain = run(tmp_path / "plain", *command).out
+    monkeypatch.setattr(launching, "BASIC", "")  # so that its rounds run in this process
+    apart = run(tmp_path / "apart", *command).out
+    assert outcomes(apart) == outcomes(plain)
+    assert {p.name for p in apart.rglob("*.npz")} == {p.name for p in plain.rglob("*.npz")}
+    assert "".join(cell_logs(apart)).count("Stored the") == 5
+    assert not any("Computing" in log.partition("Starting")[2] for log in cell_logs(apart))
+
+
+def test_suites_share_their_transferred_members(planned):
+    steps = planned("attack=suite", "defense=jaccard,svd")
+    shared = {step.details["member"] for step in steps if step.part == "attack"}
+    assert shared == {f"pgd_from_{source}" for source in SOURCES}
+
+
+def test_a_job_asks_for_no_more_than_its_steps_need(planned):
+    attack, cell = planned("attack=nettack_one", device="cuda")
+    assert [(step.part, step.cpu_only) for step in (attack, cell)] == [
+        ("attack", True),
+        ("cell", False),
+    ]
+    assert len(planned("attack=nettack_one")) == 1
+    small, large = planned("dataset.nodes=20000", "defense=none,prognn", "max_hours=null")
+    assert (small.gigabytes, large.gigabytes) == (3, 24)  # ten matrices of 1.6 GB
+
+
+def test_short_cells_share_a_job_and_guessed_ones_do_not(planned):
+    steps = [replace(step, seconds=50) for step in planned("seed=range(5)")]
+    assert list(map(len, packs(steps, 1, 120))) == [2, 2, 1]
+    assert list(map(len, packs(steps, 3, 120))) == [3, 2]
+    assert list(map(len, packs([replace(s, guessed=True) for s in steps], 1, 120))) == [1] * 5
