@@ -12,9 +12,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from lfr.core.settings import Settings, is_built_in, path_of
+from lfr.core.settings import Settings, is_built_in, path_of, stable_name
 from lfr.store.keys import METHODS, Row, Spec, choice_of, described, key_of, settings_of
-from lfr.store.sources import source_hash
 
 log = logging.getLogger(__name__)
 
@@ -70,13 +69,17 @@ LARGE = 50_000
 
 
 def _is(method: Settings, *names: str) -> bool:
-    return any(k.__name__ in names and is_built_in(path_of(k)) for k in type(method).__mro__)
+    """`isinstance`, by the names of built-in classes."""
+    return any(stable_name(path_of(kind)) in names for kind in type(method).__mro__)
 
 
 def _plug_ins_hooks(defense: Settings, *hooks: str) -> dict[str, Any]:
     """Those of the last plug-in class that defines any of them."""
-    own = [vars(kind) for kind in type(defense).__mro__ if not is_built_in(path_of(kind))]
-    return next(filter(None, ({h: names[h] for h in hooks if h in names} for names in own)), {})
+    for kind in type(defense).__mro__:
+        defined = {name: hook for name, hook in vars(kind).items() if name in hooks}
+        if defined and not is_built_in(path_of(kind)):
+            return defined
+    return {}
 
 
 def _own_aggregation(backbone: Any) -> bool:
@@ -88,14 +91,11 @@ def _own_aggregation(backbone: Any) -> bool:
 
 def _corrections_of_flips(backbone: Settings, attack: Any, victim: Any) -> list[str]:
     own = _plug_ins_hooks(victim, "relaxation", "edge_filter", "propagation", "fit", "transfer")
-    relaxed = "relaxation" in own or "edge_filter" in own if own else _is(victim, *_RELAXED)
+    relaxed = own.keys() & {"relaxation", "edge_filter"} if own else _is(victim, *_RELAXED)
     inexact = _is(victim, "LFRScreen") or (_is(victim, "SVD") and _is(backbone, "GraphUNet"))
-    defended = attack.victim == "defended"
+    defended, tuned = attack.victim == "defended", victim.grid and not _is(victim, "LFR")
     due = {
-        "all candidates": defended
-        and _is(attack, "MetaPGD")
-        and victim.grid
-        and not _is(victim, "LFR"),
+        "all candidates": defended and tuned and _is(attack, "MetaPGD"),
         "own aggregation": attack.victim and _own_aggregation(backbone),
         "exact relaxation": defended and (inexact or not relaxed),
     }
@@ -108,7 +108,7 @@ def _corrections_of_size(method: Settings, nodes: int) -> list[str]:
 
 
 def _corrections(backbone: Any, attack: Any, defense: Any, weights: str, nodes: int) -> list[str]:
-    """Each entered the keys of just the results that it changed. `weights`: `adjacency`."""
+    """Each one's name entered the keys of just the results that it changed."""
     plain = described(defense)["method"] in ("NoDefense", "Jaccard") and weights == "normalized"
     own = _plug_ins_hooks(defense, "fit", "predicts_by_propagation")
     refits = not own.get("predicts_by_propagation") if own else _is(defense, "ProGNN")
@@ -145,21 +145,22 @@ def _method(method: Settings, nodes: int, hashes_code: bool = True) -> Spec:
     old = {"class": path, "version": method.version} | settings | spec["settings"]
     if _is(method, "Collapse", "GRBCD", "PGD", "PRBCD", "Probe"):
         old["mode"] = None
-    if hashes_code and (code := source_hash(type(method))):
-        old["code"] = code
+    if hashes_code and "code" in spec:
+        old["code"] = spec["code"]
     if corrected := _corrections_of_size(method, nodes):
         old["corrected"] = corrected
     return old
 
 
 def _switches(protocol: Settings, defense: Settings, targeted: bool) -> dict[str, Any]:
-    read = {
-        "scored decayed": True,
-        "adjacency": _is(defense, "NoDefense"),
-        "lfr_adjacency lfr_init": _is(defense, "LFR"),
-        "warm_start target_pool": targeted,
-    }
-    old = {name: getattr(protocol, name) for name in " ".join(filter(read.get, read)).split()}
+    read = ["scored", "decayed"]
+    if _is(defense, "NoDefense"):
+        read += ["adjacency"]
+    if _is(defense, "LFR"):
+        read += ["lfr_adjacency", "lfr_init"]
+    if targeted:
+        read += ["warm_start", "target_pool"]
+    old = {name: getattr(protocol, name) for name in read}
     if protocol.version > 1:
         old["version"] = protocol.version
     return old | protocol.identity()
@@ -188,24 +189,23 @@ def _hashed(spec: Spec, hashes_code: bool) -> Any:
         del posed["problem"]
     if spec["metric"] == "accuracy":
         del posed["metric"]
+    corrected = []
     if "tuning" in spec:
         old["tuning"] = [*converted(spec["tuning"]).values(), *posed.values()]
         old["data"] = [old.pop("graph"), old.pop("split")]
-        return old
-    corrected = []
-    if "measure" in spec:
-        if not old["evasion"]:
-            del old["evasion"]
-        if flips := old.pop("flips", None):
-            old["attack"] = _hashed(flips, hashes_code)
-        if "protocol" in spec:
-            methods = spec["backbone"], spec["flips"]["attack"], spec["defense"]
-            corrected = _corrections(*methods, spec["protocol"].adjacency, nodes)
-    else:
+    elif "attack" in spec:
         old |= posed
         if victim := spec.get("victim"):
             old["victim"] = [*converted(victim).values(), *posed.values()]
             corrected = _corrections_of_flips(victim["backbone"], spec["attack"], victim["defense"])
+    else:
+        if not old["evasion"]:
+            del old["evasion"]
+        if "flips" in spec:
+            old["attack"] = _hashed(old.pop("flips"), hashes_code)
+        if "protocol" in spec:
+            methods = spec["backbone"], spec["flips"]["attack"], spec["defense"]
+            corrected = _corrections(*methods, spec["protocol"].adjacency, nodes)
     return old | {"corrected": corrected} if corrected else old
 
 
@@ -274,19 +274,20 @@ def _find(cell: Any, store: Any, notes: dict[str, Any]) -> Row | None:
 
 
 def _note(cell: Any, notes: dict[str, Any]) -> None:
+    """Its old hashes, and the corrections that are due to it."""
     header, nodes = cell.header(), cell.graph.num_nodes
     methods = {group: getattr(cell, group) for group in METHODS if group in header}
     renamed = notes["renamed"]
-    renamed[key(cell.key.spec)], renamed[key(cell.attack_identity)] = cell.key, header["attack_key"]
+    renamed[key(cell.key.spec)] = cell.key
+    renamed[key(cell.attack_identity)] = header["attack_key"]
     for group, method in methods.items():
         renamed[key_of(_method(method, nodes))] = header["identity"][group]
     if "protocol" in header:
-        settings = {
-            name: value
-            for name, value in header["settings"].items()
-            for group, _, own in [name.partition(".")]
-            if group not in methods or own in _settings(methods[group])
-        }
+        settings = settings_of(header, "protocol")
+        for group, method in methods.items():
+            settings |= {f"{group}.{name}": value for name, value in _settings(method).items()}
+        if "attack.evade" in settings:
+            settings["attack.evade"] = header["settings"]["attack.evade"]
         due = _corrections(cell.backbone, cell.attack, cell.defense, cell.protocol.adjacency, nodes)
         notes["slots"][_pairing(header | {"settings": settings})] = {"{}": " ".join(due)}
 
@@ -316,7 +317,8 @@ def move_rows(rows: dict[Any, Row], store: Any) -> None:
             moved["settings"] |= settings_of(row, "defense")
         moved.pop("corrected", None)
         if moved.pop("former_key", None):
-            moved["unhashed"], unhashed = True, unhashed + 1
+            moved["unhashed"] = True
+            unhashed += 1
         written = path.stat().st_mtime_ns  # `rerun` and the reports go by it
         store.write_row(cell.kind, moved)
         os.utime(store.find(cell.kind, cell.key, ".json"), ns=(written, written))

@@ -1,18 +1,20 @@
 """Rows as format 1 held them, for the cases that no pinned store has."""
 
+from pathlib import Path
+
 from lfr.experiment.cell import Cell
+from lfr.experiment.schema import usual_values
 from lfr.store import Store, format1
 
-#: Some of the settings that it left out at these values.
-UNSHOWN = [("attack.mode", "poisoning"), ("attack.features", False), ("attack.holds", "auto")]
-UNSHOWN += [("defense.first_candidates", None), ("defense.basis", "eigen")]
-UNSHOWN += [("dataset.random_split", False), ("dataset.fill_empty", "none")]
+#: The first release's settings. Format 1 left any other out of a row while it had its default.
+SHOWN = {key for row in Store(Path(__file__).parent / "5ac5e1d").rows() for key in row["settings"]}
 
 
 def uncorrected(row, key="0" * 20):
     """As it was stored before any correction."""
     old = {name: value for name, value in row.items() if name != "spec"}
-    settings = dict(item for item in row["settings"].items() if item not in UNSHOWN)
+    later = {k: v for k, v in usual_values().items() if k not in SHOWN or k == "attack.mode"}
+    settings = dict(item for item in row["settings"].items() if item not in later.items())
     return old | {"key": key, "settings": settings}
 
 

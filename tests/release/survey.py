@@ -16,6 +16,7 @@ import yaml
 
 import lfr
 from lfr.command.worker import Worker
+from lfr.experiment.schema import CHOICES, class_named
 from lfr.store.files import Store, StoredCheckpoint
 from tests.helpers import TINY, run
 
@@ -53,6 +54,24 @@ def config_keys():
         )
         for path in sorted(conf.rglob("*.yaml"))
     }
+
+
+def defaults():
+    """By class: its revision, and the defaults that its keys leave out."""
+    conf, found = Path(lfr.__file__).parents[1] / "conf", {}
+    for group in CHOICES:
+        for path in sorted(conf.glob(f"{group}/*.yaml")):
+            if target := yaml.safe_load(path.read_bytes()).get("_target_"):
+                kind = class_named(group, target)
+                fields = kind.model_fields.items()
+                values = {name: field.default for name, field in fields if not field.is_required()}
+                found[kind.__name__] = [kind.version, json.loads(json.dumps(values))]
+    return found
+
+
+def pin_defaults():
+    lines = (f" {json.dumps(name)}: {json.dumps(pin)}" for name, pin in defaults().items())
+    Path(__file__).with_name("defaults.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 def columns(out):
@@ -114,3 +133,4 @@ def pin(folder):
 
 if __name__ == "__main__":
     pin(Path(sys.argv[1]))
+    pin_defaults()
