@@ -216,7 +216,7 @@ def reading_at(rows: int, bench: Bench) -> Case:
     with tempfile.TemporaryDirectory() as folder:
         with Path(folder, "nodes.csv").open("w") as file:
             file.write("id,label,age\n")
-            file.writelines(f"n{node},{node % 5},{node % 90}\n" for node in range(nodes))
+            file.writelines(f"n{node},{node % 5},{node % 89}\n" for node in range(nodes))
         with Path(folder, "edges.csv").open("w") as file:
             file.write("source,target\n")
             for _ in range(rows // piece):
