@@ -1,5 +1,7 @@
 """Stored rows, as today's built-in methods see them. A report runs none of a user's code."""
 
+import functools
+import json
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
@@ -18,6 +20,11 @@ _GROUPS = ("dataset", "problem", *METHODS)
 _loaded: dict[str, dict[str, Settings]] = {}
 
 
+@functools.cache
+def _component(group: str, node: str) -> Settings:
+    return component(group, json.loads(node))
+
+
 def _built_in(row: Row) -> dict[str, Settings]:
     """By group. The settings are what ran: the config also holds keys that its release ignored."""
     targets = {group: target_of(row, group) for group in _GROUPS if group in row}
@@ -27,7 +34,7 @@ def _built_in(row: Row) -> dict[str, Settings]:
             node = {key.partition(".")[2]: value for key, value in settings_of(row, group).items()}
             with suppress(InputError):  # a method or a setting of a later release
                 node |= {"name": row[group], "_target_": targets[group]}
-                _loaded[kind][group] = component(group, node)
+                _loaded[kind][group] = _component(group, json.dumps(node))
     return _loaded[kind]
 
 

@@ -158,6 +158,6 @@ def draw(chart: Chart) -> Figure:
 def files(chart: Chart) -> dict[str, bytes]:
     """By suffix."""
     figure, png, pdf = draw(chart), io.BytesIO(), io.BytesIO()
-    figure.savefig(png, format="png", metadata={"Software": None})
-    figure.savefig(pdf, format="pdf", dpi=300, metadata={"CreationDate": None, "Producer": None})
+    figure.savefig(png, format="png", metadata={"Software": None}, pil_kwargs={"compress_level": 4})
+    figure.savefig(pdf, format="pdf", dpi=200, metadata={"CreationDate": None, "Producer": None})
     return {"png": png.getvalue(), "pdf": pdf.getvalue()}

@@ -16,10 +16,10 @@ from lfr.report.rows import UNMARKED, Marks
 DASH = "–"
 #: In points: the text width of LaTeX's `article`, and on each side of a column the least margin
 #: and the room for bold type or a footnote's letter.
-PAGE, LEAST_MARGIN, SLACK = 345, 2, 0.7
+PAGE, LEAST_MARGIN, SLACK = 345, 1.5, 0.7
 LINES_PER_PAGE = 56
 #: Ever narrower: the letters in a line of a label, a header and a figure, and whether to stack.
-WRAPPINGS = ((99, 99, 99, False), (30, 12, 30, False), (18, 9, 16, True), (18, 9, 9, True))
+WRAPPINGS = ((99, 99, 99, False), (30, 12, 30, False), (18, 7, 16, True), (18, 7, 9, True))
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
     | {character: f"${character}$" for character in "<>|"}
@@ -124,8 +124,8 @@ def _as_latex(text: str) -> str:
 def _wrapped(text: str, limit: int, *, stack: bool = False) -> list[str]:
     """With `stack`, a figure stands above its ± or its interval."""
     text = " ".join(without_folders(text).split())
-    if stack and (figure := re.match(r"(-?\d\S*) (.*)", text)):
-        return [figure[1], *_wrapped(figure[2], limit)]
+    if stack and (figure := re.match(r"(-?\d\S*) (± \S+|\[.*\])(.*)", text)):
+        return [figure[1] + figure[3], *_wrapped(figure[2], limit)]
     words = re.findall(r"\S{1,18}(?!\S)|\S{0,17}[=/._]|\S{18}", text)  # none is longer than 18
     if len(text) > limit:
         return textwrap.wrap(" ".join(words), limit, break_long_words=False)

@@ -73,11 +73,8 @@ def _worst(blank: Entry, own: Sequence[Variant], rivals: Sequence[Variant]) -> l
             marks.append(Marks((f"may be too high, as it has not met {', '.join(missed)}",)))
         extra = {"worst_attack": worst, "attacks": len(finished), "attacks_missed": len(missed)}
         settings = spelled(attacks[worst].overrides, [*STYLES, RATE, "attack.budget"])
-        fields: dict[str, Any] = found[worst] | {
-            "marks": Marks.of(marks),
-            "extra": blank.extra | extra,
-        }
-        entries.append(replace(blank, settings=settings, note=settings, **fields))
+        found[worst].update(marks=Marks.of(marks), extra=blank.extra | extra)
+        entries.append(replace(blank, settings=settings, note=settings, **found[worst]))
     return entries or [replace(blank, extra={})]
 
 
@@ -95,12 +92,10 @@ def adaptive(results: Results) -> Table:
 
     def first_split(dataset: str, **names: str) -> list[Variant]:
         where = layouts()["published"] | {MODE: None, "protocol": "paper"}
-        found = (variant.on([0]) for variant in results.select(where, dataset=dataset, **names))
-        # Another experiment may have used another part of this graph.
-        alike = [
-            v for v in found if v.rows and v.name("data") in (graphs[dataset] or {v.name("data")})
-        ]
-        return sorted(alike, key=Variant.rank)
+        found = results.select(where, dataset=dataset, **names)
+        if graphs[dataset]:  # another experiment may have used another part of this graph
+            found = [variant for variant in found if variant.name("data") in graphs[dataset]]
+        return sorted((first for v in found if (first := v.on([0])).rows), key=Variant.rank)
 
     entries, edgeless = [], f"{display.title('backbone', floor['backbone'][0])} (no edges)"
     for dataset in sorted(graphs):
@@ -239,9 +234,9 @@ def _models(results: Results, owed: Sequence[float]) -> list[list[dict[str, Any]
                 draws[seed].add(part)
             for seed, split in Variant([r for v in variants for r in v.rows]).split_numbers.items():
                 draws[seed].split = split
-            overrides = variants[0].overrides
-            implied = [key for key in overrides if key.startswith(("attack.", "dataset.largest"))]
-            settings = spelled(overrides, implied)
+            label = variants[0].label
+            implied = [key for key in label if key.startswith(("attack.", "dataset.largest"))]
+            settings = spelled(label, implied)
             if {*variants} & {*suites} or (setup[:2] in entrants and not settings):
                 entered[setup] = settings, draws
         floors = next((draws for setup, (_, draws) in entered.items() if setup[:2] == floor), {})
@@ -250,7 +245,7 @@ def _models(results: Results, owed: Sequence[float]) -> list[list[dict[str, Any]
         for setup in sorted(entered, key=lambda setup: [*entrants, setup[:2]].index(setup[:2])):
             settings, draws = entered[setup]
             names = {"dataset": dataset, "backbone": setup[0], "defense": setup[1]}
-            names |= {"settings": settings}
+            names["settings"] = settings
             rauc = {
                 name: _mean([d.rauc(name, owed, floors.get(seed)) for seed, d in draws.items()])
                 for name in MODES
@@ -265,16 +260,17 @@ def _models(results: Results, owed: Sequence[float]) -> list[list[dict[str, Any]
 def leaderboard(results: Results) -> Table:
     grid, display = _grids("leaderboard")[-1], results.display
     models, entries, points = _models(results, [*map(float, grid[RATE])]), [], []
-    alone = len({clean["backbone"] for clean, *_ in models if clean["defense"] != "none"}) == 1
+    defended = {clean["backbone"] for clean, *_ in models if clean["defense"] != "none"}
+    alone = len(defended) == 1
     for clean, *attacked in models:
         model = display.model(clean["backbone"], clean["defense"], alone=alone)
         line = {"dataset": clean["dataset"], "model": sentences([model, clean["settings"]])}
         for name in (CLEAN[0], *MODES):
             own = [record for record in (clean, *attacked) if record["mode"] == name]
             for record in own:
-                column = name.capitalize() + (
-                    f" {100 * record['rate']:g} %" if record["rate"] else ""
-                )
+                column = name.capitalize()
+                if record["rate"]:
+                    column += f" {100 * record['rate']:g} %"
                 fields = {key: record[key] for key in ("status", "mean", "std", "marks")}
                 fields |= {"reason": record["refused"], "contest": f"{clean['dataset']} {column}"}
                 if 0 < record["splits"] < len(grid["split_seed"]):
@@ -302,7 +298,7 @@ def leaderboard(results: Results) -> Table:
         f"names each cell's worst attack, and gives the clean {metric} on its splits."
     )
     if alone:
-        note += f" Defenses are on {display.title('backbone', models[0][0]['backbone'])}."
+        note += f" Defenses are on {display.title('backbone', min(defended))}."
     records = [record for model in models for record in model]
     caption = "Each model's worst case under the suite. Bars are one standard deviation."
     return Table(

@@ -57,15 +57,13 @@ def test_the_leaderboard_is_the_envelope_of_its_rows_and_a_plug_in_joins_it(tmp_
     assert (out / "figures/leaderboard.pdf").exists()
 
     stored = set(out.glob("store/attacks/*"))
-    plug_in = [f"--config-dir={ROOT}/docs/examples/plugin", "defense=triangles", "backbone=gcn"]
+    plug_in = [f"--config-dir={ROOT}/tests/release/inputs", "defense=no_hubs", "backbone=gcn"]
     joined = run(out, *QUICK, *plug_in, "attack.rate=0.1", "split_seed=0")
     assert "2 cells: 0 stored, 2 to run" in joined.text
     assert (
         len(set(out.glob("store/attacks/*")) - stored) == 1
     )  # only the attack that needs no gradient
-    board = pd.read_csv(out / "tables/leaderboard.csv").query(
-        "defense == 'triangles' and splits > 0"
-    )
+    board = pd.read_csv(out / "tables/leaderboard.csv").query("defense == 'no_hubs' and splits > 0")
     assert board["mode"].tolist() == ["clean", "evasion"]
 
 

@@ -1,6 +1,9 @@
 """The paper's tables hold their own cells, and say only what the rows bear out."""
 
 import re
+import shutil
+import subprocess
+from itertools import product
 
 import numpy as np
 import pytest
@@ -90,3 +93,24 @@ def test_only_the_layouts_name_a_method_or_a_dataset():
     assert {*layouts()["datasets"], *layouts()["backbones"]} < names
     for path in (ROOT / "lfr/report").rglob("*.py"):
         assert not names & {*re.findall(r'"(\w+)"', path.read_text("utf-8"))}, path
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_the_largest_table_is_one_float_that_fits_its_page_when_every_cell_has_run(tmp_path):
+    spec = layouts()["tables"]["table_02"]
+    found = [
+        rows(
+            [0.5, 0.6], column.get("attack", "nettack_multi"), column["defense"], settings, **fields
+        )
+        for dataset, backbone in product(spec["lines"]["dataset"], spec["lines"]["backbone"])
+        for column in spec["columns"].values()
+        for settings in [{"attack.grouped": column["defense"] == "prognn"}]
+        for fields in [on(dataset, backbone) | {"chosen": {"threshold": 0.03}}]
+    ]
+    text = as_latex(table("table_02", *found))
+    assert (text.count(r"\begin{table}"), text.count("0.550"), "resize" in text) == (1, 175, False)
+    preamble = r"\documentclass{article}\usepackage{booktabs}"
+    (tmp_path / "paper.tex").write_text(rf"{preamble}\begin{{document}}{text}\end{{document}}")
+    command = ["pdflatex", "-halt-on-error", "paper.tex"]
+    log = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
+    assert (log.returncode, re.findall("Overfull.*|Float too large.*", log.stdout)) == (0, [])

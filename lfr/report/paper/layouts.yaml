@@ -111,7 +111,7 @@ tables:
     caption: p-value of a t-test on clean accuracy, with and without LFR
     note: >-
       Student's two-sided test between the seeds of the first split, averaged over the backbones.
-      Below 0.05 the test finds a difference.
+      Below 0.05 the test finds a difference. Our conclusion is the same as the paper's, or opposite.
     lines: {dataset: *datasets, protocol: [paper]}
     tests: table_04
     agreement: test

@@ -20,19 +20,20 @@ def on_runs_of(variant: Variant, other: Variant) -> Variant:
 def _entries(results: Results, spec: Spec) -> Iterator[Entry]:
     for variant in sorted(results.select(spec["where"]), key=lambda v: v.order(*GROUPS)):
         line = ({"task": results.title} if "kinds" in spec else {}) | variant.names(*GROUPS)
-        settings, columns = spelled(variant.label, spec["where"]), {}
+        label, columns = spelled(variant.label, spec["where"]), {}
+        place: Spec = {"settings": label, "context": label}
         for title, changes in spec["columns"].items():
             if "defense" in changes:
                 other = results.baseline(variant, changes["defense"])
             else:
                 other = results.changed(variant, changes)
             columns[title] = on_runs_of(other, variant) if other and "same_runs" in spec else other
-            yield Entry(line, title, settings=settings, note=settings, **summarise(columns[title]))
+            yield Entry(line, title, **place, **summarise(columns[title]))
         for title, names in spec["gains"].items():
             first, second = (columns[name] for name in names)
             if first and second and (gain := paired(first, second)):
                 reason = caveats(gain, is_hurt(results, variant))
-                yield Entry(line, title, settings=settings, reason=reason, **estimated(gain))
+                yield Entry(line, title, reason=reason, **place, **estimated(gain))
 
 
 def paired_table(results: Results, name: str) -> Table:

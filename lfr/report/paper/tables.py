@@ -1,7 +1,7 @@
 """The paper's tables. The long form has every variant and split, and the wide form one cell."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, product
 from statistics import fmean, mode
@@ -17,8 +17,10 @@ from lfr.report.typesetting import DASH, Cell, Grid
 from lfr.report.variants import OWN, Results, Variant, Where, spelled
 
 Line = dict[str, str]
+Block = tuple[Line, dict[str, list[Cell]]]
 OPTIONS = ("value", "digits", "tuned", "control", "over")
 SIGNIFICANT = 0.05
+CONCLUSIONS = {True: "same", False: "opposite", None: DASH}
 #: What our gain's interval says of the paper's gain.
 OUTCOMES = {
     "reproduced": "it is above 0, and reaches the paper's gain",
@@ -51,15 +53,14 @@ def _select(results: Results, spec: Spec, title: str, line: Where) -> list[Varia
     return results.select(own if "measure" in own else layouts()["published"] | own, **line)
 
 
-def _lines(results: Results, spec: Spec) -> tuple[list[Line], list[Line]]:
+def _lines(results: Results, spec: Spec) -> list[Line]:
     """The paper's lines, and those of other datasets, backbones or protocols that have rows."""
     groups, own = list(spec["lines"]), list(product(*spec["lines"].values()))
     titles = [title for title, column in spec["columns"].items() if not column.get("control")]
     found = {tuple(map(v.name, groups)) for t in titles for v in _select(results, spec, t, {})}
     elsewhere = {*chain(*layouts()["placed"])} - {*chain(*own)} if "backbone" in groups else set()
     others = sorted(names for names in found - {*own} if elsewhere.isdisjoint(names))
-    lines = [dict(zip(groups, names, strict=True)) for names in [*own, *others]]
-    return lines[: len(own)], lines[len(own) :]
+    return [dict(zip(groups, names, strict=True)) for names in [*own, *others]]
 
 
 def _printed(spec: Spec, line: Line, title: str) -> tuple[Any, Any]:
@@ -109,8 +110,8 @@ def _price(results: Results, dataset: str, own: Where) -> str:
     return ""
 
 
-def _long(results: Results, spec: Spec, lines: Iterable[Line]) -> Iterator[Entry]:
-    for line, title in product(lines, spec["columns"]):
+def _long(results: Results, spec: Spec) -> Iterator[Entry]:
+    for line, title in product(_lines(results, spec), spec["columns"]):
         own, variants = _own(spec, title), _select(results, spec, title, line)
         if not variants:
             price = _price(results, line["dataset"], own)
@@ -221,7 +222,7 @@ def _counts(shown: Sequence[dict[str, Variant]], spec: Spec) -> str:
     return f"Mean ± standard deviation of n runs, over splits and seeds: n is {'; '.join(counts)}."
 
 
-def _notes(results: Results, spec: Spec, name: str, grid: Grid, missing: list[Entry]) -> list[str]:
+def _notes(results: Results, spec: Spec, grid: Grid, missing: list[Entry]) -> list[str]:
     cells, notes = [cell for line in grid.lines for cell in line], []
     if any(cell.rank for cell in cells):
         notes.append("The best is bold, if it is also best on the splits that all share.")
@@ -231,7 +232,7 @@ def _notes(results: Results, spec: Spec, name: str, grid: Grid, missing: list[En
     if words := [f"{w.capitalize()}: {why}." for w, why in OUTCOMES.items() if Cell(w) in cells]:
         notes += ["Our gain is paired, by split, and judged by its 95 % interval.", *words]
     if missing:
-        notes.append(f"A dash did not run; {name}.csv has its reason or price, if one is known.")
+        notes.append(f"A dash did not run; {grid.name}.csv has any reason or price.")
     for title in dict.fromkeys(entry.column for entry in missing):
         datasets = dict.fromkeys(e.line["dataset"] for e in missing if e.column == title)
         prices = [
@@ -244,72 +245,20 @@ def _notes(results: Results, spec: Spec, name: str, grid: Grid, missing: list[En
     return notes
 
 
-def _tests(results: Results, spec: Spec) -> list[Entry]:
-    """The t-test between the two columns of another table, averaged over its backbones."""
-    source, found = layouts()["tables"][spec["tests"]], dict[tuple[str, str], Any]()
-    for line in chain(*_lines(results, source)):
-        tests = found.setdefault((line["dataset"], line["protocol"]), defaultdict(dict))
-        both = [_select(results, source, title, line)[:1] for title in source["columns"]]
-        if all(both) and both[0][0].context == both[1][0].context:
-            parts = [variant.on([min(both[0][0].by_split())]) for (variant,) in both]
-            runs = [[row["accuracy"] for row in part.finished] for part in parts]
-            if min(map(len, runs)) > 1:
-                tests[spelled(parts[1].label)][line["backbone"]] = p_value(*runs), parts
-    entries, (title,) = [], spec["columns"]
-    for (dataset, protocol), tests in found.items():
-        blank = Entry({"dataset": dataset, "protocol": protocol}, title)
-        for settings, own in sorted(tests.items()):
-            mean, whole = (
-                fmean(p for p, _ in own.values()),
-                {*own} == {*source["lines"]["backbone"]},
-            )
-            fields = {"settings": settings, "note": settings, "runs": len(own)}
-            fields["reason"] = "" if whole else f"over {', '.join(own)} only"
-            fields["marks"] = Marks.of(part.marks for _, parts in own.values() for part in parts)
-            entries.append(replace(blank, status="ok", mean=mean, **fields))
-        entries += [] if tests else [blank]
-    return [_beside_paper(spec, entry) for entry in entries]
-
-
-def _conclusions(entry: Entry) -> dict[str, list[Cell]]:
-    words = {True: "same", False: "opposite", None: DASH}
-    return {"conclusion": [Cell(words[entry.extra["agrees"]])]}
-
-
-def paper_table(results: Results, name: str) -> Table:
-    spec, display = layouts()["tables"][name], results.display
-    if "tests" in spec:
-        entries = _tests(results, spec)
-        own = [{"dataset": dataset, "protocol": "paper"} for dataset in spec["lines"]["dataset"]]
-        others = [*{repr(e.line): e.line for e in entries if e.line not in own}.values()]
-    else:
-        own, others = _lines(results, spec)
-        entries = list(_long(results, spec, [*own, *others]))
-    # Where the experiment ran only on other graphs or backbones, those take the paper's place.
-    ran = [e.line for e in entries if e.runs and not spec["columns"][e.column].get("control")]
-    lines = own if not others or any(line in own for line in ran) else others
-    side = [key for key in own[0] if key != "protocol" or any(n[key] != "paper" for n in lines)]
-    shown = [{} if "tests" in spec else _shown(results, spec, line) for line in lines]
-    body, missing = [], []
-    for line, variants in zip(lines, shown, strict=True):
-        if "tests" in spec:
-            test = next(entry for entry in entries if entry.line == line)
-            rows = (
-                {"ours": [test.cell()]} | _comparisons(results, spec, line, {}) | _conclusions(test)
-            )
-        else:
-            rows = {"ours": _cells(spec, line, variants)}
-            rows |= _comparisons(results, spec, line, variants)
+def _laid_out(results: Results, name: str, blocks: Sequence[Block], counts: str = "") -> Grid:
+    """Each line's block is our figures, and below them what is set beside ours."""
+    spec, body, missing = layouts()["tables"][name], [], []
+    side = [key for key in spec["lines"] if {line[key] for line, _ in blocks} != {"paper"}]
+    for line, rows in blocks:
         ours = zip(spec["columns"], rows["ours"], strict=True)
         missing += [Entry(line, title) for title, cell in ours if cell.text == DASH]
-        labels = [Cell(display.title(key, line[key])) for key in side]
+        labels = [Cell(results.display.title(key, line[key])) for key in side]
         for source, cells in rows.items():
             body.append([*labels, *([Cell(source)] if "printed" in spec else []), *cells])
     headers = [key.capitalize() for key in side] + (["Source"] if "printed" in spec else [])
     grid = Grid(name, spec["caption"], headers, [*spec["columns"]], body, "", spec.get("number", 0))
-    notes = [_counts(shown, spec), *_notes(results, spec, name, grid, missing), spec.get("note")]
-    grid = replace(_across(grid) if len(grid.columns) == 1 else grid, note=sentences(notes))
-    return Table(long_frame(entries), [grid])
+    note = sentences([counts, *_notes(results, spec, grid, missing), spec.get("note")])
+    return replace(_across(grid) if len(grid.columns) == 1 else grid, note=note)
 
 
 def _across(grid: Grid) -> Grid:
@@ -320,3 +269,55 @@ def _across(grid: Grid) -> Grid:
     columns = list(rows[grid.lines[0][-2]])
     lines = [[name, *(row.get(c, Cell(DASH)) for c in columns)] for name, row in rows.items()]
     return replace(grid, side=grid.side[-1:], columns=columns, lines=lines)
+
+
+def _printable(spec: Spec, entries: Sequence[Entry]) -> list[Line]:
+    """The paper's lines. If the experiment ran only on others, those take their place."""
+    lines = {tuple(entry.line.values()): entry.line for entry in entries}
+    own = {names: lines[names] for names in product(*spec["lines"].values())}
+    ran = [e.line for e in entries if e.runs and not spec["columns"][e.column].get("control")]
+    if len(lines) == len(own) or any(line in own.values() for line in ran):
+        return list(own.values())
+    return [line for names, line in lines.items() if names not in own]
+
+
+def _t_tests(results: Results, name: str, spec: Spec) -> Table:
+    """Between the two columns of another table, averaged over its backbones."""
+    source, found = layouts()["tables"][spec["tests"]], dict[tuple[str, str], Any]()
+    for line in _lines(results, source):
+        tests = found.setdefault((line["dataset"], line["protocol"]), defaultdict(dict))
+        both = [v for title in source["columns"] for v in _select(results, source, title, line)[:1]]
+        if len(both) == 2 and both[0].context == both[1].context:
+            parts = [variant.on([min(both[0].by_split())]) for variant in both]
+            runs = [[row["accuracy"] for row in part.finished] for part in parts]
+            if min(map(len, runs)) > 1:
+                tests[spelled(parts[1].label)][line["backbone"]] = p_value(*runs), parts
+    entries, (title,), blocks = [], spec["columns"], []
+    for (dataset, protocol), tests in found.items():
+        line = {"dataset": dataset, "protocol": protocol}
+        for settings, own in sorted(tests.items()):
+            partly = f"over {', '.join(own)} only" if {*own} != {*layouts()["backbones"]} else ""
+            marks = Marks.of(part.marks for _, parts in own.values() for part in parts)
+            figures = fmean(p for p, _ in own.values()), None, len(own)
+            entries.append(
+                Entry(line, title, "ok", *figures, settings, partly, marks, note=settings)
+            )
+        if not tests:
+            entries.append(Entry(line, title))
+    entries = [_beside_paper(spec, entry) for entry in entries]
+    for line in _printable(spec, entries):
+        test = next(entry for entry in entries if entry.line == line)
+        rows = {"ours": [test.cell()]} | _comparisons(results, spec, line, {})
+        blocks.append((line, rows | {"conclusion": [Cell(CONCLUSIONS[test.extra["agrees"]])]}))
+    return Table(long_frame(entries), [_laid_out(results, name, blocks)])
+
+
+def paper_table(results: Results, name: str) -> Table:
+    if "tests" in (spec := layouts()["tables"][name]):
+        return _t_tests(results, name, spec)
+    entries, blocks, shown = list(_long(results, spec)), [], []
+    for line in _printable(spec, entries):
+        shown.append(variants := _shown(results, spec, line))
+        ours = {"ours": _cells(spec, line, variants)}
+        blocks.append((line, ours | _comparisons(results, spec, line, variants)))
+    return Table(long_frame(entries), [_laid_out(results, name, blocks, _counts(shown, spec))])
