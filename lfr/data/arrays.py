@@ -1,5 +1,6 @@
 """A graph's parts among named arrays."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -7,11 +8,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from lfr.core.errors import InputError
-from lfr.data.cleaning import Found
-from lfr.data.columns import SIGNS
+from lfr.data.found import Found, Use
 from lfr.data.limits import MAX_NODES, check_size
 from lfr.data.named import Named
-from lfr.data.options import NO_LABELS, TableOptions, Unsettled, listed
+from lfr.data.options import NO_LABELS, TableOptions, Unsettled, left_unused, listed
 from lfr.data.splits import PART_NAME, splits_among
 
 ADJACENCIES = (
@@ -21,6 +21,8 @@ ADJACENCIES = (
 EDGE_LISTS = ("edge_index", "edges", "edge_list", "edgelist", "edge")
 END_PAIRS = (("source", "target"), ("sources", "targets"), ("src", "dst"), ("row", "col"))
 WEIGHTS = ("edge_weight", "edge_weights", "weight", "weights")
+#: Not weights, but a negative one says that the two ends are opposed.
+SIGNS = re.compile(r"(edge_)?(sign|polarity|rating|score|trust|vote|sentiment|value|corr\w*|w)s?")
 FEATURES = (
     *("x", "features", "node_features", "feature", "feat", "feats", "node_feat", "node_feats"),
     *("attr_matrix", "attr", "attrs", "attributes", "node_attr", "node_attributes"),
@@ -57,6 +59,7 @@ def _positions(
 
 
 def _weights(arrays: Named, count: int) -> tuple[np.ndarray, str]:
+    """Of `count` edges, and where they are from."""
     if name := arrays.find(WEIGHTS, "edge weights"):
         if (weights := arrays.numbers(name)).shape in ((count,), (count, 1)):
             return arrays.dense(name).ravel(), f" with the weights '{name}'"
@@ -72,37 +75,9 @@ def _weights(arrays: Named, count: int) -> tuple[np.ndarray, str]:
             fits = signs is not None and signs.shape in ((count,), (count, 1))
             # Other attributes of edges are negative because they were standardized.
             if fits and (signs < 0).any() and (name != "edge_attr" or not (signs % 1).any()):
-                return np.where(
-                    arrays.dense(name).ravel() < 0, -1.0, 1
-                ), f" with the signs '{name}'"
+                is_negative = arrays.dense(name).ravel() < 0
+                return np.where(is_negative, -1.0, 1), f" with the signs '{name}'"
     return np.ones(count, np.float32), ""
-
-
-def entries_of(
-    arrays: Named, name: str, size: int, ids: np.ndarray | None = None
-) -> tuple[sp.coo_array, str]:
-    """An adjacency or an edge list as a matrix, and where it is from. `size` is for a list."""
-    value = arrays[name]
-    value = value[0] if value.ndim == 3 and len(value) == 1 else value  # a batch of one graph
-    square = value.ndim == 2 and value.shape[0] == value.shape[1]
-    if sp.issparse(value) or (square and len(value) > 2):
-        entries = sp.coo_array(arrays.numbers(name) if value.dtype.kind in "US" else value)
-        return entries.T if name == "adj_t" else entries, f"'{name}'"
-    if value.ndim != 2 or 2 not in value.shape:
-        raise InputError(
-            f"{arrays.source}: `{name}` has the shape {value.shape}. Edges are [2, E], [E, 2] or "
-            "a square adjacency; save any weights apart, as `edge_weight`."
-        )
-    by_column = len(value) == 2 and (not square or name == "edge_index")
-    return _listed_entries(arrays, value if by_column else value.T, name, size, ids)
-
-
-def _listed_entries(
-    arrays: Named, ends: np.ndarray, name: str, size: int, ids: np.ndarray | None
-) -> tuple[sp.coo_array, str]:
-    ends = _positions(ends, name, arrays.source, size, ids)
-    weights, weighted = _weights(arrays, ends.shape[1])
-    return sp.coo_array((weights, tuple(ends)), (size, size)), f"'{name}'{weighted}"
 
 
 def _find(arrays: Named, usual: Sequence[str], what: str) -> str | None:
@@ -110,20 +85,37 @@ def _find(arrays: Named, usual: Sequence[str], what: str) -> str | None:
 
 
 def edges_among(
-    arrays: Named, size: int, ids: np.ndarray | None = None
+    arrays: Named, size: int, ids: np.ndarray | None = None, name: str | None = None
 ) -> tuple[sp.coo_array, str]:
-    usual = (*EDGE_LISTS, *ADJACENCIES)
-    if name := arrays.find(usual, "edges") if _end_pair(arrays) else _find(arrays, usual, "edges"):
-        return entries_of(arrays, name, size, ids)
-    if pair := _end_pair(arrays):
+    """An adjacency or an edge list as a matrix, and where it is from. `size` is for a list."""
+    pair, usual = _end_pair(arrays), (*EDGE_LISTS, *ADJACENCIES)
+    name = name or arrays.only or arrays.find(usual, "edges")
+    if name := name or (None if pair else arrays.find(RARER["edges"], "edges")):
+        value = arrays[name]
+        value = value[0] if value.ndim == 3 and len(value) == 1 else value  # a batch of one graph
+        square = value.ndim == 2 and value.shape[0] == value.shape[1]
+        if sp.issparse(value) or (square and len(value) > 2):
+            entries = sp.coo_array(arrays.numbers(name) if value.dtype.kind == "U" else value)
+            return entries.T if name == "adj_t" else entries, f"'{name}'"
+        if value.ndim != 2 or 2 not in value.shape:
+            raise InputError(
+                f"{arrays.source}: `{name}` has the shape {value.shape}. Edges are [2, E], [E, 2] "
+                "or a square adjacency; save any weights apart, as `edge_weight`."
+            )
+        ends = value if len(value) == 2 and (not square or name == "edge_index") else value.T
+    elif pair:
         first, second = map(arrays.dense, pair)
         if first.ndim != 1 or first.shape != second.shape:
             raise InputError(f"{arrays.source}: {listed(pair)} must be two lists of one length.")
-        return _listed_entries(arrays, np.stack([first, second]), " and ".join(pair), size, ids)
-    raise InputError(
-        f"{arrays.source} has no `edge_index`, `edges` or `adj`; it has {listed(arrays.names)}. "
-        "Save the edges under one of those names."
-    )
+        ends, name = np.stack([first, second]), " and ".join(pair)
+    else:
+        raise InputError(
+            f"{arrays.source} has no `edge_index`, `edges` or `adj`; it has "
+            f"{listed(arrays.names)}. Save the edges under one of those names."
+        )
+    ends = _positions(ends, name, arrays.source, size, ids)
+    weights, weighted = _weights(arrays, ends.shape[1])
+    return sp.coo_array((weights, tuple(ends)), (size, size)), f"'{name}'{weighted}"
 
 
 def _end_pair(arrays: Named) -> tuple[str, ...]:
@@ -131,8 +123,8 @@ def _end_pair(arrays: Named) -> tuple[str, ...]:
 
 
 def _label_name(arrays: Named, options: TableOptions) -> str:
-    if options.label_column in arrays.names:
-        return str(options.label_column)
+    if options.label_column:
+        return arrays.chosen(options.label_column, "dataset.label_column")
     if name := _find(arrays, [n for n in LABELS if n not in _end_pair(arrays)], "labels"):
         return name
     cause = f"{arrays.source} lacks labels: it has no `y` or `labels`, only {listed(arrays.names)}."
@@ -148,19 +140,21 @@ def _label_name(arrays: Named, options: TableOptions) -> str:
 
 
 def has_labels(arrays: Named, options: TableOptions) -> bool:
+    if options.label_column:
+        return options.label_column in arrays.names
     names = {name.lower() for name in arrays.names} - {*_end_pair(arrays)}
-    return options.label_column in arrays.names or not names.isdisjoint((*LABELS, *RARER["labels"]))
+    return not names.isdisjoint((*LABELS, *RARER["labels"]))
 
 
-def rows_for(
-    ids: Sequence[str], count: int, path: Path, options: TableOptions, *, ordered: bool = True
-) -> np.ndarray:
-    """Each node's row in an array of `count` rows. `ordered`: a file lists the nodes as `ids`."""
-    in_order = np.arange(count) if ordered and count == len(ids) else None
+def rows_for(found: Found, count: int, path: Path | str) -> np.ndarray:
+    """Each node's row in an array of `count` rows, which has no ids."""
+    ids, options = found.ids.tolist(), found.options
+    in_order = np.arange(count) if found.in_file_order and count == len(ids) else None
     by_id = None
     if all(node.isdecimal() and len(node) < 10 for node in ids):
         numbers = np.array(list(map(int, ids)))
-        numbers -= numbers.min() > 0 and numbers.max() == count  # they count from 1
+        if numbers.min() > 0 and numbers.max() == count:  # they count from 1
+            numbers -= 1
         by_id = numbers if numbers.max() < count and len({*numbers}) == len(ids) else None
     if by_id is None and in_order is None:
         raise InputError(
@@ -178,28 +172,13 @@ def rows_for(
     return by_id
 
 
-def _feature_name(arrays: Named, options: TableOptions) -> str | None:
-    if not options.feature_array:
-        return _find(arrays, FEATURES, "features")
-    if options.feature_array not in arrays.names:
-        raise InputError(
-            f"{arrays.source} has only {listed(arrays.names)}. Correct dataset.feature_array."
-        )
-    return options.feature_array
-
-
-def _unnamed_features(arrays: Named, size: int) -> list[tuple[Unsettled, str]]:
+def _spare_array(arrays: Named, size: int) -> str | None:
+    """An unused array with the shape of features."""
     for name in arrays.unused:
         value = None if name == "pos" or PART_NAME.fullmatch(name) else arrays.peek(name)
         if value is not None and value.ndim == 2 and value.shape[0] == size != value.shape[1] > 1:
-            question = Unsettled(
-                f"{arrays.source} has no `x` or `features`. They could be read from '{name}'.",
-                otherwise="To do without, list it in dataset.ignore_columns.",
-                python="Call it x, or delete it.",
-                feature_array=name,
-            )
-            return [(question, f"The graph has no features, though '{name}' may hold them.")]
-    return []
+            return name
+    return None
 
 
 def _names(arrays: Named, usual: tuple[str, ...], fewest: int, most: float) -> np.ndarray | None:
@@ -208,7 +187,7 @@ def _names(arrays: Named, usual: tuple[str, ...], fewest: int, most: float) -> n
         try:
             names = arrays.dense(name)
             if names.ndim == 1 and fewest <= len(np.unique(names)) == len(names) <= most:
-                return np.char.decode(names, errors="replace") if names.dtype.kind == "S" else names
+                return names
         except InputError:
             pass
         arrays.leave(name)
@@ -216,42 +195,47 @@ def _names(arrays: Named, usual: tuple[str, ...], fewest: int, most: float) -> n
 
 
 def _size(arrays: Named) -> int:
-    """The number of nodes, where no labels give it."""
-    arrays = arrays.afresh()
-    if name := arrays.find(FEATURES, "features") or arrays.find(IDS, "ids"):
-        return int(arrays[name].shape[0])
-    entries = edges_among(arrays, MAX_NODES)[0]
-    is_a_list = entries.shape[0] == MAX_NODES
-    return int(np.max(entries.coords, initial=0) + 1 if is_a_list else entries.shape[0])
-
-
-def found_among(arrays: Named, options: TableOptions) -> Found:
-    source, used = arrays.source, []
-    if options.labelled:
-        label_name = _label_name(arrays, options)
-        labels = np.atleast_1d(arrays.dense(label_name).squeeze())
-        used.append(f"labels from '{label_name}'")
+    """The number of nodes, where no labels give it. Every array stays unused."""
+    if not arrays.only and (name := arrays.find(FEATURES, "features") or arrays.find(IDS, "ids")):
+        size = arrays[name].shape[0]
     else:
-        check_size(Path(source), nodes=(count := _size(arrays)))
-        labels = np.full(count, np.nan)
+        entries = edges_among(arrays, MAX_NODES)[0]
+        is_a_list = entries.shape[0] == MAX_NODES
+        size = np.max(entries.coords, initial=0) + 1 if is_a_list else entries.shape[0]
+    arrays.leave(*arrays.names)
+    check_size(arrays.source, nodes=size)
+    return int(size)
+
+
+def found_among(
+    arrays: Named, options: TableOptions, use: Use = "training", labels: np.ndarray | None = None
+) -> Found:
+    """`labels` are given if they came in another file."""
+    source, used = arrays.source, []
+    if not options.labelled:
+        labels = np.full(_size(arrays), np.nan)
+    elif labels is None:
+        labels = arrays.dense(name := _label_name(arrays, options))
+        used.append(f"labels from '{name}'")
+    labels = np.atleast_1d(labels.squeeze())
     size = len(labels)
     if not arrays.in_memory:
-        check_size(Path(source), nodes=size)
+        check_size(source, nodes=size)
     ids = _names(arrays, IDS, size, size)
     entries, edge_source = edges_among(arrays, size, ids)
-    features, used = None, [f"edges from {edge_source}", *used]
-    if feature_name := _feature_name(arrays, options):
+    found = Found(source, options, entries, None, labels, ids, use)
+    given = options.feature_array and arrays.chosen(options.feature_array, "dataset.feature_array")
+    if feature_name := given or _find(arrays, FEATURES, "features"):
         features = arrays.numbers(feature_name)
-        features = features.reshape(-1, 1) if features.ndim == 1 else features
+        found.features = features.reshape(-1, 1) if features.ndim == 1 else features
         used.append(f"features from '{feature_name}'")
-    found = Found(source, entries, features, labels, ids)
-    if labels.dtype.kind == "i" and labels.ndim == 1 and options.unlabelled != ():
+    are_numbered = labels.dtype.kind == "i" and labels.ndim == 1 and options.unlabelled != ()
+    if are_numbered and not options.label_bins:
         found.class_names = _names(arrays, ("class_names",), labels.max(initial=0) + 1, np.inf)
-    if not options.random_split and entries.shape[0] == size:
+    if not options.random_split and found.size == size:
         found.splits = splits_among(arrays, size)
-    unused = [name for name in arrays.unused if name != "num_nodes"]
-    left = f"; left unused: {listed(unused, 30)}" if unused else ""
-    found.notes.append(f"{source}: {', '.join(used)}{left}")
-    if features is None:
-        found.questions = _unnamed_features(arrays, size)
+    if found.features is None:
+        found.spare_array = _spare_array(arrays, size)
+    unused = left_unused([name for name in arrays.unused if name != "num_nodes"])
+    found.notes.append(f"{source}: {', '.join([f'edges from {edge_source}', *used])}{unused}")
     return found

@@ -6,7 +6,7 @@ import logging
 import shutil
 import tempfile
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,11 +14,13 @@ from filelock import FileLock
 
 from lfr.core.errors import InputError
 from lfr.core.graph import Graph
+from lfr.data.arrays import found_among
 from lfr.data.base import Dataset
-from lfr.data.matrices import read_graph, write_graph
+from lfr.data.cleaning import checked
+from lfr.data.matrices import read_arrays, write_graph
 from lfr.data.options import TableOptions
 from lfr.data.tensors import from_pyg
-from lfr.data.tu import read_tu
+from lfr.data.tu import found_in_tu
 from lfr.runtime.files import atomic, content_digest
 
 log = logging.getLogger(__name__)
@@ -102,17 +104,7 @@ def _through_pyg(source: Source, origin: Path | None, cache: Path) -> Any:
 
 
 class Catalogued(Dataset):
-    source: Literal[
-        "cora",
-        "citeseer",
-        "pubmed",
-        "coauthor_cs",
-        "amazon_photo",
-        "wisconsin",
-        "chameleon",
-        "mutag",
-        "proteins",
-    ]
+    source: Literal[tuple(SOURCES)]  # type: ignore[valid-type]
 
     def read(self, cache: Path, mirror: Path | None) -> Graph:
         source = SOURCES[self.source]
@@ -131,10 +123,11 @@ class Catalogued(Dataset):
                     log.info("Downloading %s", source.name)
                     _through_pyg(source, None, cache)
                 raw = (origin or cache) / source.folder
-                return read_tu(raw, TableOptions(), published=True).reported()
+                return checked(found_in_tu(raw, TableOptions(), "published")).reported()
             if origin and (path := cleaned(origin)).exists():
                 try:
-                    return read_graph(path, source.name)
+                    found = found_among(read_arrays(path), TableOptions(), "published")
+                    return checked(replace(found, source=source.name, notes=[])).reported()
                 except InputError:
                     log.warning("%s is damaged and will be made again", path)
             if not origin:

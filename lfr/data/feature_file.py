@@ -12,15 +12,16 @@ import pandas as pd
 import scipy.sparse as sp
 
 from lfr.core.errors import InputError
-from lfr.data import columns
 from lfr.data.arrays import FEATURES, rows_for
-from lfr.data.cleaning import Found
-from lfr.data.limits import check_size
-from lfr.data.matrices import one_array
+from lfr.data.features import column_names
+from lfr.data.found import Found
+from lfr.data.header import names_nodes
+from lfr.data.limits import check_size, reading
+from lfr.data.matrices import read_arrays, the_array
+from lfr.data.node_table import read_nodes
 from lfr.data.numerals import number
-from lfr.data.options import TableOptions, short
+from lfr.data.options import short
 from lfr.data.sheet import Sheet, tidy
-from lfr.data.tables import read_nodes
 from lfr.data.text import is_table, suffix, utf8
 
 _WITHOUT = "To do without this file, set dataset.features_file=none"
@@ -43,16 +44,15 @@ def _words(lists: list[list]) -> sp.csr_array | None:
         ascending = all(row == sorted(set(row)) for row in lists)
         if not (ascending and len(lists[0]) > 1 and 2 * len(set(words)) > max(words)):
             return None
-    check_size(Path("The list of words"), nodes=max(words))
+    check_size("The list of words", nodes=max(words))
     rows = np.repeat(np.arange(len(lists)), list(map(len, lists)))
     counts = sp.csr_array((np.ones(len(words)), (rows, words)), (len(lists), max(words) + 1))
     return sp.csr_array(counts > 0)
 
 
-def _from_json(path: Path, options: TableOptions) -> _Features:
-    text = utf8(path, options.encoding)
-    try:
-        content = json.loads(text)
+def _from_json(path: Path, encoding: str) -> _Features:
+    with reading(f"features from {path}", f"It must give each id a list of numbers. {_WITHOUT}"):
+        content = json.loads(utf8(path, encoding))
         ids = list(map(tidy, content)) if isinstance(content, dict) else None
         rows = list(content.values() if ids else content)
         if all(isinstance(row, dict) for row in rows) and ids:
@@ -61,51 +61,50 @@ def _from_json(path: Path, options: TableOptions) -> _Features:
         if (words := _words(rows)) is not None:
             return _Features(words, ids, are_words=True)
         return _Features(np.array(rows, float), ids)
-    except (ValueError, TypeError, RecursionError, OverflowError) as error:
-        raise InputError(
-            f"Cannot read features from {path}: {short(error, 120)}. It must give each id a list "
-            f"of numbers. {_WITHOUT}."
-        ) from error
 
 
-def _from_table(path: Path, ids: Sequence[str], options: TableOptions) -> _Features:
-    known = set(ids)
+def _from_table(found: Found, path: Path) -> _Features:
+    known = set(found.ids.tolist())
 
     def is_header(cells: list[str]) -> bool:
         counted = [cell for cell in cells if cell] == list(map(str, range(len(cells) - 1)))
         worded = any(cell not in known and np.isnan(number(cell or "0")) for cell in cells[1:])
-        return worded or (counted and not cells[0]) or columns.names_nodes(cells[:1])
+        return worded or (counted and not cells[0]) or names_nodes(cells[:1])
 
-    sheet = Sheet(path, options, is_header, (), bare=True)
-    id_at = columns.column_of_ids(sheet, known)
-    if id_at is None and all(np.isnan(number(cell)) for cell in sheet.sample[0]):
-        raise sheet.error(sheet.header_line, f"no column holds the graph's ids. {_WITHOUT}")
-    nodes = read_nodes(sheet, id_at, None, [])
+    sheet = Sheet(path, found.options, is_header, bare=True)
+    sheet.check_id_spaces(found.id_spaces)
+    first = sheet.columns[0]  # without a header, only this one can hold the ids
+    possible = [*(column for column in sheet.wanted if column.is_like_an_id), first]
+    fitting = [column for column in possible if column.is_unique and column.holds(known)]
+    ids = next(iter(fitting or sheet.usual("id_column")), None)
+    if not ids and all(np.isnan(number(cell)) for cell in first.sample):
+        raise sheet.error(f"no column holds the graph's ids. {_WITHOUT}")
+    nodes = read_nodes(sheet, ids)
     if nodes.features is None:
-        raise sheet.error(sheet.header_line, f"it has no feature. {_WITHOUT}")
-    names = [sheet.header[column] for column in nodes.feature_columns]
-    return _Features(nodes.features, None if id_at is None else list(nodes.lines), names)
+        raise sheet.error(f"it has no feature. {_WITHOUT}")
+    names = [column.name for column in nodes.feature_columns]
+    return _Features(nodes.features, list(nodes.lines) if ids else None, names)
 
 
-def add_features(found: Found, path: Path, options: TableOptions) -> None:
+def add_features(found: Found, path: Path) -> None:
     """They follow any features that `found` has. A node that the file lacks gets empty ones."""
-    size = found.entries.shape[0]
-    ids = (np.arange(size) if found.node_ids is None else found.node_ids).astype(str).tolist()
+    ids = found.ids.tolist()
     if is_table(path):
-        read = _from_table(path, ids, options)
+        read = _from_table(found, path)
     elif suffix(path) == ".json":
-        read = _from_json(path, options)
+        read = _from_json(path, found.options.encoding)
     else:
-        read = _Features(one_array(path, FEATURES, "features"))
+        arrays = read_arrays(path, "features")
+        read = _Features(arrays[the_array(arrays, FEATURES, "features")])
     if read.matrix.ndim > 2 or read.matrix.dtype.kind in "US":
         raise InputError(f"{path} must hold a row of numbers for each node. Save it as [N, F].")
     x = sp.csr_array(read.matrix.reshape(-1, 1) if read.matrix.ndim == 1 else read.matrix)
     if read.ids is None:
-        rows = rows_for(ids, x.shape[0], path, options, ordered=found.in_file_order)
+        rows = rows_for(found, x.shape[0], path)
     else:
         position = {node: row for row, node in enumerate(read.ids)}
         rows = np.array([position.get(node, -1) for node in ids])
-        if 2 * (rows < 0).sum() > size:
+        if 2 * (rows < 0).sum() > len(ids):
             raise InputError(
                 f"{path} lacks most of the graph's ids, such as '{short(ids[rows.argmin()])}'. Use "
                 f"the same ids. {_WITHOUT}."
@@ -113,9 +112,9 @@ def add_features(found: Found, path: Path, options: TableOptions) -> None:
         check_size(path, unpacked_bytes=12 * int((rows < 0).sum()) * x.shape[1])
         x = sp.vstack([x, sp.csr_array(np.full((1, x.shape[1]), np.nan))], "csr")
     found.notes.append(f"{path}: {x.shape[1]} features")
-    own = [] if found.features is None else [sp.csr_array(found.features)]
     if read.names:
-        numbered = (f"feature_{index}" for index in range(own[0].shape[1] if own else 0))
-        found.feature_names = [*(found.feature_names or numbered), *read.names]
-    found.features, found.questions = sp.hstack([*own, x[rows]], "csr"), []
-    found.are_words, found.feature_file = read.are_words and not own, None if own else str(path)
+        found.feature_names = [*column_names(found), *read.names]
+    if found.features is None:
+        found.features, found.are_words, found.feature_file = x[rows], read.are_words, str(path)
+    else:
+        found.features = sp.hstack([sp.csr_array(found.features), x[rows]], "csr")

@@ -1,32 +1,19 @@
 """Feature columns as a model needs them: filled, on a scale that trains, and not the label."""
 
-from collections.abc import Sequence
-from pathlib import Path
-
 import numpy as np
 import scipy.sparse as sp
 
-from lfr.core.graph import UNLABELLED, row_indices
+from lfr.core.errors import InputError
+from lfr.core.graph import row_indices
+from lfr.data.found import Found
+from lfr.data.leaks import are_well_separated, leaking
 from lfr.data.limits import check_size
-from lfr.data.options import Fill, Scale
+from lfr.data.options import Scale, Unsettled, listed, override
 
 #: A column's size is its root mean square. These are multiples of the other columns' joint size:
 #: the first lets it decide every cosine, and from the second on it costs a GCN accuracy.
 OUTSIZED, RUINOUS = 10, 100
 HUGE, TINY = 1e3, 0.01
-#: A column gives a class away if it errs on at most this share of it. Fewer nodes agree by chance.
-SLIPS, FEWEST_NODES = 0.05, 5
-_SAMPLE_OF_A_CLASS = 200
-
-
-def filled(x: sp.csr_array, fill: Fill) -> sp.csr_array:
-    """With each NaN replaced by its column's mean, or by 0."""
-    empty, x = np.isnan(x.data), x.astype(np.float64)
-    x.data[empty] = 0
-    if fill == "mean":
-        known = x.shape[0] - np.bincount(x.indices[empty], minlength=x.shape[1])
-        x.data[empty] = (x.sum(axis=0) / known.clip(min=1))[x.indices[empty]]
-    return x
 
 
 def sizes(x: sp.csr_array) -> np.ndarray:
@@ -46,10 +33,6 @@ def dwarfing(x: sp.csr_array, times: float) -> np.ndarray:
     return np.flatnonzero(found >= times * max(float(np.linalg.norm(ordinary)), 1))
 
 
-def outsized(x: sp.csr_array) -> np.ndarray:
-    return np.union1d(dwarfing(x, OUTSIZED), np.flatnonzero(sizes(x) >= HUGE))
-
-
 def scaled(x: sp.csr_array, scale: Scale, source: str) -> sp.csr_array:
     if scale == "none":
         return x
@@ -58,8 +41,10 @@ def scaled(x: sp.csr_array, scale: Scale, source: str) -> sp.csr_array:
         sums = abs(x).sum(axis=1)
         x.data /= np.where(sums > 0, sums, 1)[row_indices(x)]
         return x
-    chosen = outsized(x) if scale == "outsized" else np.arange(x.shape[1])
-    check_size(Path(source), unpacked_bytes=8 * x.shape[0] * len(chosen))
+    chosen = np.arange(x.shape[1])
+    if scale == "outsized":
+        chosen = np.union1d(dwarfing(x, OUTSIZED), np.flatnonzero(sizes(x) >= HUGE))
+    check_size(source, unpacked_bytes=8 * x.shape[0] * len(chosen))
     dense = x[:, chosen].toarray()
     if scale == "outsized":
         dense -= dense.min(0)
@@ -73,45 +58,138 @@ def scaled(x: sp.csr_array, scale: Scale, source: str) -> sp.csr_array:
     return sp.csr_array(both[:, np.argsort(np.concatenate([others, chosen]))])
 
 
-def _gives_away(column: np.ndarray, labels: np.ndarray) -> bool:
-    """`labels` count from 0, with no gap."""
-    size, counts = len(labels), np.bincount(labels)
-    values, groups = np.unique(column, return_inverse=True)
-    if 4 * len(values) > size:
-        # A score that the label was cut from: in its order, each class comes in one run.
-        runs = np.count_nonzero(np.diff(labels[np.argsort(groups)])) + 1
-        ties = len(np.unique(groups * len(counts) + labels)) - len(values)
-        return runs == len(counts) and not ties and size >= 2 * FEWEST_NODES * len(counts)
-    table = np.bincount(groups * len(counts) + labels, minlength=len(values) * len(counts))
-    table = table.reshape(len(values), -1)
-    held = table.sum(1, keepdims=True)
-    # The values tell one class from the rest, as a code or a one-hot column does.
-    errors = np.where(held > 1, np.minimum(table, held - table), table).sum(0)
-    smaller = np.minimum(counts, size - counts)
-    if ((smaller >= FEWEST_NODES) & (errors <= SLIPS * smaller)).any():
-        return True
-    # Or the class tells the value, as with a coarser label.
-    varying, errors = size - held.max(), size - table.max(0)[counts > 1].sum()
-    return bool(varying >= 2 * FEWEST_NODES and errors <= SLIPS * varying)
+def _filled(found: Found, x: sp.csr_array, names: np.ndarray) -> sp.csr_array:
+    """With each NaN replaced by its column's mean, or by 0."""
+    if np.isinf(x.data).any():
+        raise InputError(f"{found.source} has infinite features. Replace them with numbers.")
+    if not (empty := np.isnan(x.data)).any():
+        return x
+    fill, columns = found.options.fill_empty, x.indices[empty]
+    if fill == "none":
+        node, file = int(row_indices(x)[empty][0]), found.feature_file
+        where = f"{file}, node {found.ids[node]}" if file else found.where(node)
+        raise Unsettled(
+            f"{where}: column {listed(names[columns[:1]])} is empty or NaN. {len(columns)} "
+            "cell(s) like it could each get their column's mean.",
+            otherwise="For 0, set dataset.fill_empty=zero.",
+            python="Fill them, as with x = torch.where(x.isnan(), x.nanmean(0), x).",
+            fill_empty="mean",
+        )
+    found.notes.append(f"{found.source}: {len(columns)} empty feature cells filled: {fill}")
+    x = x.astype(np.float64)
+    x.data[empty] = 0
+    if fill == "mean":
+        known = x.shape[0] - np.bincount(columns, minlength=x.shape[1])
+        x.data[empty] = (x.sum(axis=0) / known.clip(min=1))[columns]
+    return x
 
 
-def leaking(x: sp.csr_array, labels: np.ndarray) -> list[int]:
-    """The columns that give the label away. A sample of each class rules most out quickly."""
-    known = np.flatnonzero(labels != UNLABELLED)
-    shuffled = np.random.default_rng(0).permutation(known)
-    by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
-    rank = np.arange(len(known)) - np.searchsorted(labels[by_class], labels[by_class])
-    suspects: Sequence[int] = range(x.shape[1])
-    for nodes in (by_class[rank < _SAMPLE_OF_A_CLASS], known):
-        part, classes = x[nodes][:, np.array(suspects, int)].tocsc(), labels[nodes]
-        kept = []
-        for index in np.flatnonzero(np.diff(part.indptr) >= FEWEST_NODES):
-            column, stored = (
-                np.zeros(len(nodes), part.dtype),
-                slice(*part.indptr[index : index + 2]),
+def _untrusted(found: Found, columns: np.ndarray, names: np.ndarray) -> list[int]:
+    return [int(column) for column in columns if names[column] not in found.options.trusted_columns]
+
+
+def _how_to_trust(found: Found, names: np.ndarray) -> tuple[str, str]:
+    """On the command line, and in Python."""
+    trusted = (*found.options.trusted_columns, *names)
+    return (
+        f"To use it as it is, set {override('dataset.trusted_columns', trusted)}.",
+        f"To use it as it is, set data.trusted_columns = {list(trusted)}.",
+    )
+
+
+def _check_leaks(found: Found, x: sp.csr_array, names: np.ndarray, labels: np.ndarray) -> None:
+    if found.batch is not None:  # a graph's nodes share its label, and count as one
+        firsts = np.unique(found.batch, return_index=True)[1]
+        x, labels = x[firsts], labels[firsts]
+    if not len(leaks := leaking(x, labels)):
+        return
+    doubt = f"The feature {listed(names[leaks], 4)} gives the label away."
+    asked = _untrusted(found, leaks, names)
+    # A word may well name a class, and a synthetic array may well separate them.
+    is_separable = not found.feature_names and are_well_separated(x, labels, leaks)
+    if found.are_words or is_separable or not asked:
+        found.doubts.append(doubt)
+        return
+    otherwise, in_python = _how_to_trust(found, names[asked])
+    question = Unsettled(
+        f"{found.source}: the feature {listed(names[asked])} gives the label away, so a model "
+        "would not need the graph. It could be left out.",
+        otherwise=otherwise,
+        python=f"Drop the columns {asked} of x. {in_python}",
+        ignore_columns=(*found.options.ignore_columns, *names[asked]),
+    )
+    found.ask(question, doubt)
+
+
+def _check_scale(found: Found, x: sp.csr_array, names: np.ndarray) -> None:
+    scale, largest = found.options.scale_features, abs(x.data.astype(float)).max(initial=0)
+    if not largest:
+        found.doubts.append("Every feature is 0.")
+    elif largest <= TINY and scale in ("none", "outsized"):
+        if not np.isclose(x.sum(axis=1).max(), 1):  # PyG's NormalizeFeatures makes it 1
+            raise Unsettled(
+                f"{found.source}: no feature exceeds {largest:.3g}, which is too little to train "
+                "on. The columns could be standardized.",
+                python="Do so, or use x = x / x.abs().max(), wherever the model is called.",
+                scale_features="standardize",
             )
-            column[part.indices[stored]] = part.data[stored]
-            if _gives_away(column, classes):
-                kept.append(suspects[int(index)])
-        suspects = kept
-    return list(suspects)
+        found.doubts.append(f"No feature exceeds {largest:.3g}, which may hinder training.")
+    if scale in ("standardize", "outsized"):
+        return
+    ruinous = dwarfing(x, RUINOUS)
+    if scale == "none":
+        ruinous = np.union1d(ruinous, np.flatnonzero(sizes(x) >= HUGE))
+    if asked := _untrusted(found, ruinous, names):
+        otherwise, in_python = _how_to_trust(found, names[asked])
+        raise Unsettled(
+            f"{found.source}: the feature {listed(names[asked])} reaches "
+            f"{abs(x[:, asked]).max():.3g}, which ruins training. It could be rescaled.",
+            otherwise=otherwise,
+            python=f"Standardize the columns {asked} of x, here and wherever the model is "
+            f"called, or drop them. {in_python}",
+            scale_features="standardize" if typical_size(x) > OUTSIZED else "outsized",
+        )
+    if len(large := np.union1d(ruinous, dwarfing(x, OUTSIZED))):
+        found.doubts.append(f"The feature {listed(names[large], 4)} dwarfs the others.")
+
+
+def column_names(found: Found) -> list[str]:
+    width = 0 if found.features is None else found.features.shape[1]
+    numbered = (f"feature_{index}" for index in range(len(found.feature_names), width))
+    return [*found.feature_names, *numbered]
+
+
+def checked_features(found: Found, labels: np.ndarray) -> sp.csr_array | None:
+    """In float32, without the ignored columns. None if no column is left."""
+    source, options = found.source, found.options
+    if found.features is None:
+        if name := found.spare_array:
+            question = Unsettled(
+                f"{source} has no `x` or `features`. They could be read from '{name}'.",
+                otherwise="To do without, list it in dataset.ignore_columns.",
+                python="Call it x, or delete it.",
+                feature_array=name,
+            )
+            found.ask(question, f"The graph has no features, though '{name}' may hold them.")
+        return None
+    if len(shape := found.features.shape) != 2 or shape[0] != found.size or not shape[1]:
+        raise InputError(
+            f"{source} has {found.size} nodes but features of shape {shape}. Give one row per node."
+        )
+    x, names = sp.csr_array(found.features), np.array(column_names(found), object)
+    if (ignored := np.isin(names, options.ignore_columns)).all():
+        return None
+    if ignored.any():
+        x, names = x[:, ~ignored], names[~ignored]
+    x = _filled(found, x, names)
+    if found.use != "published" and options.labelled:
+        _check_leaks(found, x, names, labels)
+    if found.use == "training":
+        _check_scale(found, x, names)
+    with np.errstate(over="ignore", invalid="ignore"):
+        x = scaled(x, options.scale_features, source).astype(np.float32)
+    if not np.isfinite(x.data).all():
+        raise InputError(f"{source} has features too large for float32. Rescale them.")
+    x.sum_duplicates()
+    x.eliminate_zeros()
+    return x

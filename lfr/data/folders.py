@@ -1,16 +1,17 @@
 """Which of a folder's files make up one graph. A file's name says what it holds, and whose."""
 
 import re
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
 
 from lfr.core.errors import InputError
-from lfr.data import columns
+from lfr.data.columns import has_labels
+from lfr.data.header import names_edges, names_nodes
 from lfr.data.matrices import is_arrays
+from lfr.data.node_table import node_sheet
 from lfr.data.options import TableOptions, Unsettled, listed
 from lfr.data.sheet import Sheet
-from lfr.data.tables import node_sheet
 from lfr.data.text import is_table, is_text, is_workbook, sheets, suffix
 
 #: The first that fits a name is what the file holds.
@@ -36,14 +37,14 @@ def _role(file: Path, options: TableOptions) -> str | None:
     if (role := _role_in(file.name)) or not is_workbook(book := file.parent):
         return role
     if len(sheets(book)) > 1 or not _role_in(book.name):
-        header = Sheet(file, options, _is_header, ()).header
+        header = Sheet(file, options, _is_header).header
         if _is_header(names := [name for name in header if not name.startswith("Unnamed")]):
-            return "edges" if columns.names_edges(names) else "nodes"
+            return "edges" if names_edges(names) else "nodes"
     return _role_in(book.name) if file == sheets(book)[0] else None
 
 
 def _is_header(cells: list[str]) -> bool:
-    return columns.names_edges(cells) or columns.names_nodes(cells)
+    return names_edges(cells) or names_nodes(cells)
 
 
 def _own_words(file: Path) -> set[str]:
@@ -56,17 +57,11 @@ def _shared(file: Path, other: Path | None) -> int:
     return len(_own_words(file) & _own_words(other)) if other else 0
 
 
-@dataclass
-class Chosen:
-    edges: Path | None = None
-    nodes: Path | None = None
-    features: Path | None = None
-    split: list[Path] = field(default_factory=list)
-    doubts: list[str] = field(default_factory=list)
-
-
 class Folder:
-    """`path` is a folder, one of its files, or a workbook, whose sheets count as files."""
+    """`path` is a folder, one of its files, or a workbook, whose sheets count as files.
+
+    The files that make up its graph are `edges`, `nodes`, `features` and `split`.
+    """
 
     def __init__(self, path: Path, options: TableOptions) -> None:
         self.path, self._options = path, options
@@ -88,6 +83,9 @@ class Folder:
             for file in self.files
             if is_table(file) or is_arrays(file) or suffix(file) == ".json"
         }
+        self.edges = self._edges()
+        self.nodes, self.features = self._nodes_and_features()
+        self.split = self._unclaimed(self._holding("split"), self.edges)
 
     def name(self, file: Path) -> str:
         return str(file.relative_to(self.folder))
@@ -107,6 +105,7 @@ class Folder:
         return Path(file)
 
     def _one(self, role: str, files: list[Path]) -> Path | None:
+        """The one of `files` for this role. If several would do, the user is asked."""
         if (usual := self.folder / f"{role}.csv") in files:
             return usual
         if role == "nodes":  # an array beside a table is likelier a copy, or an attack's targets
@@ -126,6 +125,7 @@ class Folder:
         return [f for f in files if all(_shared(f, anchor) >= _shared(f, r) for r in rivals)]
 
     def _partners(self, files: list[Path], anchor: Path | None) -> list[Path]:
+        """Those of `files` whose names are the most like `anchor`'s."""
         files = self._unclaimed(files, anchor)
         most = max((_shared(file, anchor) for file in files), default=0)
         return [file for file in files if _shared(file, anchor) == most]
@@ -147,13 +147,12 @@ class Folder:
     def _named_features(self) -> Path | None:
         return None if self._options.features_file == "none" else self._given("features")
 
-    def chosen(self) -> Chosen:
-        edges = self._edges()
+    def _nodes_and_features(self) -> tuple[Path | None, Path | None]:
         nodes, features = self._given("nodes"), self._named_features()
 
         def partners(role: str) -> list[Path]:
-            files = [f for f in self._holding(role) if f not in (edges, nodes, features)]
-            return self._partners(files, edges)
+            files = [f for f in self._holding(role) if f not in (self.edges, nodes, features)]
+            return self._partners(files, self.edges)
 
         if not nodes and self._roles.get(self.path) == "nodes":
             nodes = self.path
@@ -171,20 +170,23 @@ class Folder:
         nodes = nodes or self._one("nodes", candidates)
         if not self._options.features_file:
             features = self._one("features", [file for file in spare if file != nodes])
-        found = Chosen(edges, nodes, features, self._unclaimed(self._holding("split"), edges))
-        for role, file in (("nodes", nodes), ("features", features)):
-            if edges and file and not getattr(self._options, f"{role}_file"):
-                ours, theirs = _own_words(edges), _own_words(file)
-                if ours and theirs and ours.isdisjoint(theirs) and edges.parent == self.folder:
-                    found.doubts.append(
+        return nodes, features
+
+    def _labelled(self, table: Path) -> bool:
+        return not self._options.labelled or has_labels(node_sheet(table, self._options))
+
+    def doubts(self, edges: Path) -> Iterator[str]:
+        """About files that were taken unasked, though their names suggest another graph."""
+        ours = _own_words(edges) if edges.parent == self.folder else set()
+        for role, file in (("nodes", self.nodes), ("features", self.features)):
+            if file and not getattr(self._options, f"{role}_file"):
+                theirs = _own_words(file)
+                if ours and theirs and ours.isdisjoint(theirs):
+                    yield (
                         f"By its name, {file.name} may not belong to {edges.name}; if it does, "
                         f"name it in dataset.{role}_file."
                     )
-        return found
 
-    def _labelled(self, table: Path) -> bool:
-        return not self._options.labelled or columns.has_labels(node_sheet(table, self._options))
-
-    def unused(self, chosen: Chosen) -> list[str]:
-        used = {chosen.edges, chosen.nodes, chosen.features, *chosen.split}
+    def unused(self) -> list[str]:
+        used = {self.edges, self.nodes, self.features, *self.split}
         return [self.name(file) for file in self.files if file not in used]

@@ -2,14 +2,14 @@
 
 import re
 import unicodedata
-from collections.abc import Callable
 
 import numpy as np
 
 from lfr.core.errors import InputError
 from lfr.core.graph import UNLABELLED
-from lfr.data.numerals import number
-from lfr.data.options import Doubts, TableOptions, Unsettled, listed, short
+from lfr.data.found import Found
+from lfr.data.numerals import amount, number
+from lfr.data.options import Unsettled, listed, short
 
 #: Each may be a class or may mean none, so the user has to say which. It fits letters alone.
 _NO_LABEL = re.compile(
@@ -97,13 +97,13 @@ def _essence(label: str) -> object:
     return frozenset(re.sub(r"""[\s_.'"]|(?<=\w)-(?=\w)""", "", part) for part in parts) - {""}
 
 
-def _ask_if_none(
-    where: str, markers: list, others: int, options: TableOptions, doubts: Doubts
-) -> None:
+def _ask_if_none(found: Found, where: str, markers: list, others: int) -> None:
+    """`others` counts the classes besides the `markers`."""
     cause = f"{where}: the label {listed(markers)} may mean there is none."
-    if options.unlabelled is None and others < 2:
+    unlabelled = found.options.unlabelled
+    if unlabelled is None and others < 2:
         raise Unsettled(f"{cause} Two classes are needed, so it could be one.", unlabelled=())
-    if options.unlabelled is None:
+    if unlabelled is None:
         question = Unsettled(
             f"{cause} It could be read as unlabelled.",
             otherwise="For a class, set dataset.unlabelled to an empty list.",
@@ -111,18 +111,19 @@ def _ask_if_none(
             "ordinary name or number.",
             unlabelled=tuple(markers),
         )
-        doubts.ask(question, f"The label {listed(markers)} may mean none, but is a class.")
-    elif options.unlabelled:
-        doubts.add(f"The label {listed(markers)} is a class, as dataset.unlabelled lacks it.")
+        found.ask(question, f"The label {listed(markers)} may mean none, but is a class.")
+    elif unlabelled:
+        found.doubts.append(
+            f"The label {listed(markers)} is a class, as dataset.unlabelled lacks it."
+        )
 
 
-def _from_text(
-    labels: np.ndarray, options: TableOptions, place: Callable[[int], str], doubts: Doubts
-) -> np.ndarray:
+def _from_text(found: Found) -> np.ndarray:
     """The same labels with "" for none, and each class spelled one way."""
-    found, first, codes = np.unique(np.char.strip(labels), return_index=True, return_inverse=True)
+    labels, options = np.char.strip(found.labels), found.options
+    distinct, first, codes = np.unique(labels, return_index=True, return_inverse=True)
     missing = {_whole(str(marker)) for marker in options.unlabelled or ()}
-    names = ["" if _whole(name) in missing else name for name in found.tolist()]
+    names = ["" if _whole(name) in missing else name for name in distinct.tolist()]
     order = [index for index in np.argsort(first) if names[index]]
     sentinels = _sentinels(np.array([number(names[index]) for index in order]))
     doubtful = [
@@ -130,10 +131,10 @@ def _from_text(
     ]
     if doubtful:
         markers, others = [names[index] for index in doubtful], len(order) - len(doubtful)
-        _ask_if_none(place(first[doubtful[0]]), markers, others, options, doubts)
+        _ask_if_none(found, found.where(first[doubtful[0]]), markers, others)
     present = set(names)
     if twins := [name for name in names if name != _whole(name) and _whole(name) in present]:
-        doubts.notices.append(
+        found.warnings.append(
             f"The labels '{_whole(twins[0])}' and '{twins[0]}' are read as one class."
         )
         names = list(map(_whole, names))
@@ -143,8 +144,8 @@ def _from_text(
         if other != name and not options.spellings:
             how = "by case" if other.lower() == name.lower() else "in spelling or order"
             raise Unsettled(
-                f"{place(first[index])}: the label '{short(name)}' differs from '{short(other)}' "
-                f"only {how}. They could be one class.",
+                f"{found.where(first[index])}: the label '{short(name)}' differs from "
+                f"'{short(other)}' only {how}. They could be one class.",
                 otherwise="For two classes, set dataset.spellings=apart.",
                 python="Spell it one way, or number the classes.",
                 spellings="merge",
@@ -162,9 +163,9 @@ def _from_one_hot(labels: np.ndarray, source: str) -> np.ndarray:
     return np.where(labels.any(1), labels.argmax(1), UNLABELLED)
 
 
-def _known_numbers(
-    labels: np.ndarray, source: str, options: TableOptions, doubts: Doubts, names: np.ndarray | None
-) -> np.ndarray:
+def _known_numbers(found: Found, labels: np.ndarray) -> np.ndarray:
+    """Which nodes have a label."""
+    source, options = found.source, found.options
     markers = [number(str(marker)) for marker in options.unlabelled or ()]
     known = np.isfinite(labels) & ~np.isin(labels, markers)
     values = np.unique(labels[known])
@@ -178,35 +179,34 @@ def _known_numbers(
     if options.unlabelled != () and not (options.label_bins and (values < 0).sum() > 1):
         known, values = known & (labels >= 0), values[values >= 0]
     odd = _sentinels(values.astype(float))
-    if names is not None:
-        odd = np.array([may_mean_none(str(names[value])) for value in values], bool)
+    if found.class_names is not None:
+        odd = np.array([may_mean_none(str(found.class_names[value])) for value in values], bool)
     if odd.any():
-        _ask_if_none(source, values[odd].astype(int).tolist(), int((~odd).sum()), options, doubts)
+        _ask_if_none(found, source, values[odd].astype(int).tolist(), int((~odd).sum()))
     return np.asarray(known)
 
 
-def encode_labels(
-    labels: np.ndarray,
-    source: str,
-    options: TableOptions,
-    doubts: Doubts,
-    place: Callable[[int], str] | None = None,
-    names: np.ndarray | None = None,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Class numbers [N] and the classes [C], from text or numbers [N], or one-hot rows [N, C].
-
-    `place` says where a node's label stands in the file. `names` are the classes' own, by label.
-    """
-    are_classes = names is not None or labels.ndim == 2 or options.label_bins == 0
-    if labels.dtype.kind in "US":
-        labels = np.char.decode(labels, errors="replace") if labels.dtype.kind == "S" else labels
-        labels = _from_text(labels, options, place or (lambda i: f"{source}, node {i}"), doubts)
+def encode_labels(found: Found) -> tuple[np.ndarray, np.ndarray]:
+    """Each node's class number [N], and the classes [C]."""
+    labels, source, options = found.labels, found.source, found.options
+    is_text = labels.dtype.kind in "US"
+    if labels.shape[:1] != (found.size,) or labels.ndim > (1 if is_text else 2):
+        raise InputError(
+            f"{source} has {found.size} nodes but labels of shape {labels.shape}. Give one per "
+            "node."
+        )
+    encoded = np.full(found.size, UNLABELLED, np.int64)
+    if not options.labelled:
+        return encoded, np.zeros(0, np.int64)
+    are_classes = found.class_names is not None or labels.ndim == 2 or options.label_bins == 0
+    if is_text:
+        labels = _from_text(found)
         known = labels != ""
         classes, codes = np.unique(labels[known], return_inverse=True)
-        values = np.array([number(name.strip("$€£% ")) for name in classes.tolist()])[codes]
+        values = np.array([amount(name) for name in classes.tolist()])[codes]
     else:
         labels = _from_one_hot(labels, source) if labels.ndim == 2 else labels
-        known = _known_numbers(labels, source, options, doubts, names)
+        known = _known_numbers(found, labels)
         classes, codes = np.unique(values := labels[known], return_inverse=True)
     numeric = len(values) > 0 and np.isfinite(values).all()
     if options.label_bins:
@@ -224,9 +224,8 @@ def encode_labels(
             "list their names in data.class_names.",
             label_bins=_BINS,
         )
-        doubts.ask(question, f"The labels look like {kind}, not classes.")
+        found.ask(question, f"The labels look like {kind}, not classes.")
     if len(classes) < 2:
         raise InputError(f"{source} has fewer than two classes. Label nodes of at least two.")
-    encoded = np.full(len(labels), UNLABELLED, np.int64)
     encoded[known] = codes
     return encoded, classes

@@ -1,28 +1,30 @@
 """Which reader a path needs, and what to say about a layout that has none."""
 
 import re
-from collections import ChainMap
-from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from lfr.core.errors import InputError
 from lfr.core.graph import GivenSplits, Graph
-from lfr.data import columns
 from lfr.data.arrays import LABELS, found_among, has_labels
-from lfr.data.cleaning import Found
 from lfr.data.edge_table import edge_sheet, read_edges
 from lfr.data.feature_file import add_features
-from lfr.data.folders import Chosen, Folder
-from lfr.data.matrices import is_arrays, named, one_array, opened
+from lfr.data.folders import Folder
+from lfr.data.found import Found
+from lfr.data.header import USUAL_NAMES, key
+from lfr.data.matrices import is_arrays, read_arrays, the_array
 from lfr.data.named import Named
+from lfr.data.node_table import node_sheet
+from lfr.data.numerals import number
 from lfr.data.ogb import found_in_ogb, raw_folder
-from lfr.data.options import NO_LABELS, TableOptions, Unsettled, listed
-from lfr.data.splits import PART_NAME, SPLIT_KEYS, TARGETS, json_splits, splits_among
+from lfr.data.options import NO_LABELS, TableOptions, Unsettled, listed, short
+from lfr.data.sheet import Sheet
+from lfr.data.splits import SPLIT_KEYS, TARGETS, is_of_a_split, json_splits, splits_among
 from lfr.data.tables import found_beside_matrix, found_in_edges, found_in_tables
 from lfr.data.text import is_table, is_text, is_workbook, utf8
+from lfr.data.tu import INDICATOR
 
 _AS_NPZ = "numpy.savez('graph.npz', edges=..., features=..., labels=...)"
 #: A pattern for a file's name, what such a file is, and how to convert it.
@@ -69,109 +71,101 @@ def _unread(path: Path, files: list[Path]) -> InputError:
 def _lone_labels(file: Path, options: TableOptions) -> np.ndarray | None:
     """Labels by position: an array, or text with one to a line. None for a table."""
     if is_arrays(file):
-        return np.asarray(Named({"y": one_array(file, LABELS, "labels")}, str(file)).dense("y"))
+        arrays, given = read_arrays(file, "labels"), options.label_column
+        name = given and arrays.chosen(given, "dataset.label_column")
+        return arrays.dense(name or the_array(arrays, LABELS, "labels"))
     content = utf8(file, options.encoding).strip()
     if not is_text(file) or not content or re.search(rb"[,;|\t ]|^sep=", content):
         return None
-    lines = content.decode().splitlines()
-    if columns.key(lines[0]) in columns.USUAL_NAMES["id_column"]:
+    first, *rest = content.decode("utf-8-sig").splitlines()
+    if key(first) in USUAL_NAMES["id_column"]:
         return None
-    return np.array(lines[1:] if columns.key(lines[0]) in LABELS else lines)
+    if key(first) in LABELS or first == options.label_column:
+        return np.array(rest, str)
+    if first not in rest and np.isnan(number(first)):  # as a label, it would shift all the others
+        raise Unsettled(
+            f"{file}: no other row is '{short(first)}', as the first is. It could be a header.",
+            otherwise="If it is a label, add the first row 'label'.",
+            label_column=first,
+        )
+    return np.array([first, *rest])
 
 
-def _split_arrays(files: list[Path]) -> dict[str, Any]:
+def _split_arrays(files: list[Path]) -> dict[str, np.ndarray]:
     """A lone array goes by the end of its file's name, as in `cora_train_idx.npy`."""
-    arrays: dict[str, Any] = {}
+    parts: dict[str, np.ndarray] = {}
     for file in files:
-        with opened(file) as content:
-            words = re.split(r"[\W_]+", file.stem)
-            endings = ("_".join(words[start:]) for start in range(len(words)))
-            name = next(filter(PART_NAME.fullmatch, endings), file.stem)
-            if not isinstance(content, Mapping):
-                arrays[name] = content
-            else:
-                arrays |= {name: content[next(iter(content))]} if len(content) == 1 else content
-    return arrays
+        arrays, words = read_arrays(file, file.stem), re.split(r"[\W_]+", file.stem)
+        endings = ("_".join(words[start:]) for start in range(len(words)))
+        if only := arrays.only:
+            if name := next(filter(is_of_a_split, endings), None):
+                parts[name] = arrays.dense(only)
+        else:
+            parts |= {name: arrays.dense(name) for name in filter(is_of_a_split, arrays.names)}
+    return parts
 
 
-def _with_edges(content: Any) -> Mapping[str, Any]:
-    """The only array in a file of edges is the edges, whatever it is called."""
-    if not isinstance(content, Mapping):
-        return {"edges": content}
-    if len(content) == 1 and "edge_index" not in content:
-        return {"edges": content[next(iter(content))]}
-    return content
+def _with_edge_table(edges: Sheet, folder: Folder, options: TableOptions) -> Found:
+    if not (nodes := folder.nodes):
+        return found_in_edges(edges)
+    if (labels := _lone_labels(nodes, options)) is None:
+        table = node_sheet(nodes, options)
+        return found_in_tables(table, edges, features_apart=bool(folder.features))
+    positions = {str(row): row for row in range(len(labels))}
+    entries = read_edges(edges, positions, f"{nodes.name}, whose rows count from 0")
+    found = found_among(Named({"edges": entries}, edges.source), options, labels=labels)
+    return replace(found, notes=[edges.note(), f"{nodes}: the labels"])
 
 
-def _from_files(chosen: Chosen, edges: Path, options: TableOptions) -> Found:
-    """The edges and the labels."""
-    nodes, ignored = chosen.nodes, options.ignore_columns
-    labels = _lone_labels(nodes, options) if nodes else None
-    if is_table(edges):
-        if not nodes:
-            return found_in_edges(edges, options)
-        if labels is None:
-            return found_in_tables(nodes, edges, options, features_apart=bool(chosen.features))
-        sheet, positions = edge_sheet(edges, options), {str(i): i for i in range(len(labels))}
-        rows = f"{nodes.name}, whose rows count from 0"
-        entries = read_edges(sheet, columns.end_columns(sheet, [positions]), positions, rows)
-        return found_among(Named({"edges": entries, "labels": labels}, str(edges)), options)
-    with opened(edges) as content:
-        content = _with_edges(content)
-        if nodes and labels is None:
-            return found_beside_matrix(nodes, named(content, edges, ignored), options)
-        more = {} if labels is None else {"labels": labels}
-        found = found_among(named(ChainMap(more, content), edges, ignored), options)  # type: ignore[arg-type]
-    if nodes:
-        found.notes.append(f"{nodes}: the labels")
+def _with_edge_array(edges: Named, folder: Folder, options: TableOptions) -> Found:
+    if _is_whole(edges, options) or not (nodes := folder.nodes):
+        folder.nodes = None
+        return found_among(edges, options)
+    if (labels := _lone_labels(nodes, options)) is None:
+        return found_beside_matrix(node_sheet(nodes, options), edges)
+    found = found_among(edges, options, labels=labels)
+    found.notes.append(f"{nodes}: the labels")
     return found
 
 
-def _whole(file: Path, options: TableOptions) -> Found | None:
-    """The graph, if this file of arrays needs no other for its labels."""
-    with opened(file) as content:
-        if isinstance(content, Mapping):
-            arrays = named(content, file, options.ignore_columns)
-            if has_labels(arrays, options) and len(arrays.names) > 1:
-                return found_among(arrays, options)
-    return None
+def _is_whole(arrays: Named, options: TableOptions) -> bool:
+    """Whether this file needs no other for its labels."""
+    return has_labels(arrays, options) and len(arrays.names) > 1
 
 
 def _in_folder(path: Path, options: TableOptions) -> Found:
     folder = Folder(path, options)
-    if any(file.name.endswith("_graph_indicator.txt") for file in folder.files):
+    if not (edges := folder.edges) and not folder.nodes:
         raise _unread(path, folder.files)
-    chosen = folder.chosen()
-    if not (edges := chosen.edges) and not chosen.nodes:
-        raise _unread(path, folder.files)
-    if not edges or not (chosen.nodes or is_arrays(edges) or not options.labelled):
+    if not edges or not (folder.nodes or is_arrays(edges) or not options.labelled):
         missing = "nodes" if edges else "edges"
         raise InputError(
             f"{folder.folder / missing}.csv is missing. The folder needs nodes.csv and edges.csv, "
             f"or an edge list and its label file. Name another file with dataset.{missing}_file."
             + (f" {NO_LABELS}" if edges else "")
         )
-    if is_arrays(edges) and (found := _whole(edges, options)):
-        chosen.nodes = None
+    if is_table(edges):
+        found = _with_edge_table(edge_sheet(edges, options), folder, options)
     else:
-        found = _from_files(chosen, edges, options)
-    if chosen.features:
+        arrays = read_arrays(edges, ignored=options.ignore_columns)
+        found = _with_edge_array(arrays, folder, options)
+    if folder.features:
         try:
-            add_features(found, chosen.features, options)
+            add_features(found, folder.features)
         except InputError as error:
             if isinstance(error, Unsettled) or options.features_file or found.features is None:
                 raise
             # Beside nodes that have features, it is likelier a description of them.
             found.notes.append(str(error))
-            chosen.features = None
+            folder.features = None
     # Positions in a split's arrays mean nothing for nodes that go by their ids.
     by_position = found.node_ids is None and not (found.splits or options.random_split)
-    chosen.split = [file for file in chosen.split if by_position and is_arrays(file)]
-    if arrays := _split_arrays(chosen.split):
-        found.splits = splits_among(Named(arrays, str(folder.folder)), len(found.labels))
-        chosen.split = chosen.split if found.splits else []
-    found.doubts += chosen.doubts
-    if unused := folder.unused(chosen):
+    folder.split = [file for file in folder.split if by_position and is_arrays(file)]
+    if parts := _split_arrays(folder.split):
+        found.splits = splits_among(Named(parts, str(folder.folder)), len(found.labels))
+        folder.split = folder.split if found.splits else []
+    found.doubts += folder.doubts(edges)
+    if unused := folder.unused():
         found.warnings.append(f"{folder.folder}: the files {listed(unused, 100)} are left unused.")
     return found
 
@@ -180,15 +174,18 @@ def found_at(path: Path, options: TableOptions) -> Found:
     if not path.exists():
         raise InputError(f"dataset.path {path} does not exist. Check the path.")
     if is_arrays(path):
-        if found := _whole(path, options):
+        if _is_whole(arrays := read_arrays(path, ignored=options.ignore_columns), options):
+            found = found_among(arrays, options)
             if options.features_file not in (None, "none"):
-                add_features(found, path.parent / str(options.features_file), options)
+                add_features(found, path.parent / str(options.features_file))
             return found
     elif not (path.is_dir() or is_text(path) or is_workbook(path)):
         raise _unread(path, [path])
     folder = path if path.is_dir() else path.parent
     if not ((folder / "nodes.csv").exists() or is_arrays(path)) and (raw := raw_folder(folder)):
         return found_in_ogb(raw, options)
+    if collections := list(folder.glob(f"[!.]*{INDICATOR}")):
+        raise _unread(path, collections)
     return _in_folder(path, options)
 
 
@@ -197,9 +194,7 @@ def split_file(path: Path, graph: Graph) -> GivenSplits:
     if not is_arrays(path):
         return json_splits(path, graph)
     try:
-        with opened(path) as content:
-            arrays = named(content if isinstance(content, Mapping) else {}, path)
-            splits = splits_among(arrays, graph.num_nodes)
+        splits = splits_among(read_arrays(path), graph.num_nodes)
     except Unsettled as question:
         raise InputError(f"{question.cause} For that, leave out dataset.split.") from None
     if not splits:

@@ -1,16 +1,15 @@
 """Numbers as spreadsheets write them, with a decimal point or comma, and groups of thousands."""
 
+import functools
 import math
 import re
-from collections.abc import Collection
-
-from lfr.data.options import TableOptions
 
 #: What a cell shows of its table's decimal mark. `1.860` and `1,860` could each be read both ways.
 NOTHING, POINT, COMMA, EITHER_POINT, EITHER_COMMA = range(5)
+EITHER = {".": EITHER_POINT, ",": EITHER_COMMA}
 MISSING: tuple[str, ...] = ("", "na", "n/a", "#n/a", "<na>", "nan", "none", "null", "?", "-")
 MISSING += ("#div/0!", "#value!", "#num!", "#ref!")  # Excel's errors
-_EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _WRITTEN = re.compile(
     r"(?P<whole>[+-]?(?:\d*|[1-9]\d{0,2}(?P<gap>[.,\s'’])\d{3}(?:(?P=gap)\d{3})*))"
     r"(?:(?!(?P=gap))(?P<mark>[.,])(?P<rest>\d+(?:[eE][+-]?\d+)?))?"
@@ -19,8 +18,8 @@ _WRITTEN = re.compile(
 
 def parsed(cell: str) -> tuple[float, int]:
     """The value, or NaN, and what it shows. A mark that could be either counts as decimal."""
-    if cell[-4:-3] in (".", ",") and _EITHER.fullmatch(cell):
-        return float(cell.replace(",", ".")), EITHER_POINT if "." in cell else EITHER_COMMA
+    if cell[-4:-3] in EITHER and _AMBIGUOUS.fullmatch(cell):
+        return float(cell.replace(",", ".")), EITHER[cell[-4]]
     try:
         value, shows = float(cell), POINT if "." in cell else NOTHING
     except ValueError:
@@ -36,24 +35,12 @@ def parsed(cell: str) -> tuple[float, int]:
     return (value, shows) if math.isfinite(value) else (math.nan, NOTHING)
 
 
+@functools.lru_cache(maxsize=1024)  # weights and masks repeat a few cells
 def number(cell: str) -> float:
     """NaN unless the cell is a finite number, or true or false."""
     return parsed(cell)[0]
 
 
-def groups_thousands(
-    shows: int, column: Collection[int], table: Collection[int], options: TableOptions
-) -> bool | None:
-    """Whether the mark in `1.860` or `1,860` separates thousands; None if nothing decides it.
-
-    `column` and `table` are what the other cells show.
-    """
-    mark, decimal = (".", POINT) if shows == EITHER_POINT else (",", COMMA)
-    if options.thousands:
-        return options.thousands == mark
-    if options.decimal == ",":
-        return mark == "."
-    for shown in (column, table):
-        if len(marks := {POINT, COMMA} & {*shown}) == 1:
-            return decimal not in marks
-    return None
+def amount(cell: str) -> float:
+    """A number that may be a price or a percentage."""
+    return number(cell.strip("$€£% "))

@@ -9,9 +9,10 @@ import pandas as pd
 
 from lfr.core.errors import InputError
 from lfr.data.arrays import found_among
-from lfr.data.cleaning import Found
+from lfr.data.found import Found
+from lfr.data.limits import reading
 from lfr.data.named import Named
-from lfr.data.options import TableOptions, listed
+from lfr.data.options import TableOptions, left_unused, listed
 from lfr.data.text import utf8
 
 
@@ -28,20 +29,11 @@ def raw_folder(folder: Path) -> Path | None:
 
 def _numbers(path: Path, *, blanks: bool = False) -> np.ndarray:
     """With `blanks`, an empty row is a node's missing value, and must keep its place."""
-    try:
+    text, names = io.BytesIO(utf8(path)), [0] if blanks else None
+    with reading(path, "In OGB's layout it holds numbers, with no header"):
         table = pd.read_csv(
-            io.BytesIO(utf8(path)),
-            header=None,
-            dtype=float,
-            skip_blank_lines=not blanks,
-            names=[0] if blanks else None,
+            text, header=None, names=names, dtype=float, skip_blank_lines=not blanks
         )
-    except InputError:
-        raise
-    except ValueError as error:
-        raise InputError(
-            f"Cannot read {path}: {error}. In OGB's layout it holds numbers, with no header."
-        ) from error
     if not isinstance(table.index, pd.RangeIndex):  # pandas puts the surplus columns there
         raise InputError(f"{path} has several labels for each node. Keep one column of them.")
     return table.to_numpy()
@@ -56,8 +48,8 @@ def found_in_ogb(raw: Path, options: TableOptions) -> Found:
         )
     labels = _numbers(label_file, blanks=True)
     whole = np.nan_to_num(labels, nan=-1)
-    arrays = {"node-label": whole.astype(np.int64) if (whole % 1 == 0).all() else labels}
-    files = [label_file]
+    labels = whole.astype(np.int64) if (whole % 1 == 0).all() else labels
+    arrays, files = {}, [label_file]
     for name, stem in (("edges", "edge"), ("features", "node-feat")):
         if file := _file(raw, stem):
             arrays[name] = _numbers(file)
@@ -68,11 +60,10 @@ def found_in_ogb(raw: Path, options: TableOptions) -> Found:
             if not (file := _file(scheme, part)):
                 raise InputError(f"{scheme} lacks {part}.csv.gz. Add it, or remove the folder.")
             arrays[f"{part}_{number}"] = _numbers(file)
-    labelled = options.model_copy(update={"label_column": "node-label"})
-    found = found_among(Named(arrays, str(raw)), labelled)
+    found = found_among(Named(arrays, str(raw)), options, labels=labels)
     unused = sorted(f.name for f in raw.iterdir() if f not in files and "num-" not in f.name)
-    left = f"; left unused: {listed(unused, 100)}" if unused else ""
-    found.notes = [f"{raw}: OGB's layout, from {listed(file.name for file in files)}{left}"]
+    used = listed(file.name for file in files)
+    found.notes = [f"{raw}: OGB's layout, from {used}{left_unused(unused)}"]
     if found.splits:
         found.splits = replace(found.splits, source=listed(f"split/{s.name}" for s in schemes))
     return found

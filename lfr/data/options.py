@@ -2,8 +2,8 @@
 
 import re
 import shlex
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field
@@ -60,6 +60,11 @@ def listed(names: Iterable[object], limit: int = 8) -> str:
     return ", ".join(shown[:limit]) + rest
 
 
+def left_unused(names: Collection[str]) -> str:
+    """The end of a note on what was read."""
+    return f"; left unused: {listed(names, 100)}" if names else ""
+
+
 def override(key: str, value: Any) -> str:
     """As it is typed in a shell. Neither the shell nor Hydra finds anything to run in `value`."""
     text = f"{key}={hydra_value(value)}"
@@ -79,26 +84,18 @@ class Unsettled(InputError):  # noqa: N818
     """
 
     def __init__(self, cause: str, otherwise: str = "", python: str = "", **changes: Any) -> None:
-        self.cause, self.changes = cause, changes
-        self.question, self.in_python = f"{cause} {otherwise}".strip(), f"{cause} {python}".strip()
+        self.cause, self.python, self.changes = cause, python, changes
+        self.question = f"{cause} {otherwise}".strip()
         super().__init__(f"{self.question}\nIf that is right, add: {_typed(changes)}")
 
 
-@dataclass
-class Doubts:
-    """What may make figures on this data misleading. Unless it `stops`, nothing is asked."""
-
-    stops: bool = True
-    sentences: list[str] = field(default_factory=list)
-    notices: list[str] = field(default_factory=list)  # worth a warning, though no figure suffers
-
-    def add(self, sentence: str) -> None:
-        self.sentences.append(sentence)
-
-    def ask(self, question: Unsettled, sentence: str) -> None:
-        if self.stops:
-            raise question
-        self.add(sentence)
+@contextmanager
+def in_python() -> Iterator[None]:
+    """A caller has no overrides to type, so a refusal says what to change in the data."""
+    try:
+        yield
+    except Unsettled as question:
+        raise InputError(f"{question.cause} {question.python}".strip()) from None
 
 
 def asking_once(read: Callable[[TableOptions], _Read], options: TableOptions) -> _Read:

@@ -1,26 +1,24 @@
 """Someone else's attack on a graph, as the flips that it makes."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import logging
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import scipy.sparse as sp
 
 from lfr.core.errors import InputError
 from lfr.core.graph import Flips, Graph
-from lfr.data import columns
-from lfr.data.arrays import ADJACENCIES, EDGE_LISTS, edges_among, entries_of
-from lfr.data.cleaning import simple_adjacency
+from lfr.data.arrays import ADJACENCIES, EDGE_LISTS, edges_among
+from lfr.data.cleaning import simplified
 from lfr.data.edge_table import edge_sheet, read_edges
 from lfr.data.limits import MAX_NODES
-from lfr.data.matrices import opened
-from lfr.data.named import Named
-from lfr.data.options import TableOptions, Unsettled, listed, override, short
-from lfr.data.sheet import Sheet
+from lfr.data.matrices import read_arrays
+from lfr.data.options import TableOptions, Unsettled, override, short
 from lfr.data.text import is_text
 from lfr.runtime.files import inert
+
+log = logging.getLogger(__name__)
 
 Holds = Literal["auto", "graph", "flips"]
 _FLIPS = ("flips", "perturbations", "structure_perturbations", "flipped_edges")
@@ -29,88 +27,63 @@ _WAS_AN_EDGE = dict.fromkeys(("insert", "add", "added", "+", "1", "+1"), False)
 _WAS_AN_EDGE |= dict.fromkeys(("delete", "remove", "removed", "del", "-", "-1"), True)
 
 
-@dataclass(frozen=True)
-class _Pairs:
-    entries: sp.coo_array
-    are_flips: bool = False  # the file itself says so
-
-
 def _says_flips(name: str) -> bool:
     return any(word in name.lower() for word in _FLIPS)
 
 
-def _among(content: Any, path: Path, array: str | None) -> _Pairs:
-    """A list of pairs gives a matrix of `MAX_NODES` rows, as it does not say how many there are."""
-    content = content if isinstance(content, Mapping) else {"edges": content}
-    arrays = Named(content, str(path), ("edge_index", "adj"))
-    if array and array not in arrays.names:
-        raise InputError(f"{path} holds only {listed(arrays.names)}. Correct attack.array.")
+def _in_arrays(path: Path, graph: Graph, array: str | None) -> tuple[sp.coo_array, bool]:
+    """The pairs by the nodes' positions, and whether the file itself calls them flips."""
+    arrays = read_arrays(path, native=("edge_index", "adj"))
     name = (
-        array
+        (array and arrays.chosen(array, "attack.array"))
         or arrays.find((*EDGE_LISTS, *ADJACENCIES), "edges")
         or arrays.find(_FLIPS, "flips")
-        or (arrays.names[0] if len(arrays.names) == 1 else None)
+        or arrays.only
     )
     if not name and (likely := list(filter(_says_flips, arrays.names))):
-        raise _which_array(
-            f"{path} holds {len(likely)} attack(s): {', '.join(likely[:20])}.", likely
+        raise InputError(
+            f"{path} holds {len(likely)} attack(s): {', '.join(likely[:20])}. One of them is "
+            f"scored at a time.\nFor the first, add: {override('attack.array', likely[0])}"
         )
-    # A whole Data says how many nodes it has.
+    # A whole Data says how many nodes it has. A list of pairs does not.
     size = len(arrays.dense("y")) if "y" in arrays.names else MAX_NODES
-    if name:
-        return _Pairs(entries_of(arrays, name, size)[0], _says_flips(name))
     try:
-        return _Pairs(edges_among(arrays, size)[0])
+        entries = edges_among(arrays, size, name=name)[0]
     except InputError as error:
+        if name:
+            raise
         raise InputError(f"{error} Or name the attack's array with attack.array.") from None
+    if entries.shape[0] == MAX_NODES:
+        size = max(graph.num_nodes, np.max(entries.coords, initial=0) + 1)
+        entries.resize((size, size))
+    return entries, _says_flips(name or "")
 
 
-def _which_array(cause: str, names: Sequence[str]) -> InputError:
-    return InputError(
-        f"{cause} One of them is scored at a time.\nFor the first, add: "
-        f"{override('attack.array', names[0])}"
-    )
-
-
-def _check_changes(sheet: Sheet, column: int, were_edges: np.ndarray) -> None:
-    for (line, cells), was_an_edge in zip(sheet, were_edges, strict=True):
-        if _WAS_AN_EDGE.get(cells[column].lower()) != was_an_edge:
-            raise sheet.error(
-                line,
-                f"the change is '{short(cells[column])}', but the clean graph "
-                f"{'has' if was_an_edge else 'lacks'} this edge. Write insert or delete, and use "
-                "the graph that the flips were made for",
-            )
-
-
-def _listed(path: Path, graph: Graph) -> _Pairs:
-    """By the nodes' ids, as `flips.csv` has them."""
+def _in_table(path: Path, graph: Graph) -> tuple[sp.coo_array, bool]:
+    """The same by the nodes' ids, as `flips.csv` has them."""
     sheet, ids = edge_sheet(path, TableOptions()), graph.node_ids.tolist()
-    keys = list(map(columns.key, sheet.header))
-    if "attacked" in keys and len(set(sheet.sample[keys.index("attacked")])) > 1:
+    columns = {column.key: column for column in sheet.columns}
+    if "attacked" in columns and len(columns["attacked"].distinct) > 1:
         raise InputError(
             f"{path} holds a separate attack for each node under 'attacked'. Keep the rows of one, "
             "or remove that column to apply them all at once."
         )
     # Our own CSV files put an apostrophe before an id that reads like a formula.
     positions = {inert(node): i for i, node in enumerate(ids)} | {n: i for i, n in enumerate(ids)}
-    change_at = next((keys.index(name) for name in _CHANGES if name in keys), None)
-    entries = read_edges(sheet, columns.end_columns(sheet, [positions]), positions, "the dataset")
+    entries = read_edges(sheet, positions, "the dataset")
     entries.resize((len(ids), len(ids)))
-    if change_at is not None:
-        _check_changes(sheet, change_at, graph.has_edges(np.column_stack(entries.coords)))
-    return _Pairs(entries, change_at is not None)
-
-
-def _read(path: Path, graph: Graph, array: str | None) -> _Pairs:
-    try:
-        if is_text(path):
-            return _listed(path, graph)
-        with opened(path) as content:
-            return _among(content, path, array)
-    except Unsettled as question:  # its overrides are the dataset's, and would not reach this file
-        fix = "Edit the file" if is_text(path) else "Name the array with attack.array"
-        raise InputError(f"{question.cause} {fix} to leave no doubt.") from None
+    if not (changes := [columns[name] for name in _CHANGES if name in columns]):
+        return entries, False
+    were_edges = graph.has_edges(np.column_stack(entries.coords))
+    for (line, cells), was_an_edge in zip(sheet, were_edges, strict=True):
+        if _WAS_AN_EDGE.get((change := cells[changes[0].index]).lower()) != was_an_edge:
+            raise sheet.error(
+                f"the change is '{short(change)}', but the clean graph "
+                f"{'has' if was_an_edge else 'lacks'} this edge. Write insert or delete, and use "
+                "the graph that the flips were made for",
+                line,
+            )
+    return entries, True
 
 
 def _check_nodes(entries: sp.coo_array, path: Path, graph: Graph) -> None:
@@ -142,17 +115,22 @@ def read_flips(
     array: str | None = None,
 ) -> Flips:
     """`min_shared` is the least share of the clean edges that a poisoned graph must keep."""
-    pairs = _read(path, graph, array)
-    if pairs.entries.shape[0] == MAX_NODES:
-        size = max(graph.num_nodes, np.max(pairs.entries.coords, initial=0) + 1)
-        pairs.entries.resize((size, size))
-    _check_nodes(pairs.entries, path, graph)
-    adjacency = simple_adjacency(pairs.entries, str(path))
+    try:
+        if is_text(path):
+            entries, are_flips = _in_table(path, graph)
+        else:
+            entries, are_flips = _in_arrays(path, graph, array)
+    except Unsettled as question:  # its overrides are the dataset's, and would not reach this file
+        fix = "Edit the file" if is_text(path) else "Name the array with attack.array"
+        raise InputError(f"{question.cause} {fix} to leave no doubt.") from None
+    _check_nodes(entries, path, graph)
+    adjacency, changed = simplified(entries, str(path))
     count, kept = adjacency.nnz // 2, (adjacency * graph.adjacency).nnz // 2
-    if holds == "flips" or (holds == "auto" and pairs.are_flips):
+    log.info("%s: %d nodes, %d edges; %s", path, graph.num_nodes, count, changed)
+    if holds == "flips" or (holds == "auto" and are_flips):
         return Flips(np.column_stack(sp.triu(adjacency).nonzero()))
     if kept >= min_shared * graph.num_edges:
-        opposed = np.column_stack(pairs.entries.coords)[pairs.entries.data < 0]
+        opposed = np.column_stack(entries.coords)[entries.data < 0]
         if not graph.has_edges(opposed[opposed[:, 0] != opposed[:, 1]]).all():
             raise InputError(
                 f"attack.path {path} has edges of negative weight, which would count as inserted. "

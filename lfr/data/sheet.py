@@ -5,16 +5,16 @@ import io
 import math
 import re
 import unicodedata
-from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import accumulate, chain, islice
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 from statistics import median_low
 
 from lfr.core.errors import InputError
+from lfr.data.header import USUAL_NAMES, Column, id_spaces, key, names
 from lfr.data.numerals import number
-from lfr.data.options import TableOptions, Unsettled, listed, short
+from lfr.data.options import TableOptions, Unsettled, left_unused, listed, short
 from lfr.data.text import PLAIN_SUFFIXES, is_workbook, suffix, utf8
 
 SAMPLE_ROWS = 2000
@@ -22,15 +22,9 @@ _TOP_ROWS = 30
 #: The first of those that fit equally well is taken: the later ones also occur within cells.
 _SEPARATORS = "\t;|,"
 _COMMENTS = ("#", "%")
+_OPEN_QUOTE = "a quotation mark opens a cell and is not closed. Close it or remove it"
 
 Row = tuple[int, list[str]]
-#: Line numbers and their rows. Work on whole batches runs in C, and so several times as fast.
-Batch = tuple[Sequence[int], list[list[str]]]
-_BATCH = 256
-
-
-def _rows(batches: Iterable[Batch]) -> Iterator[Row]:
-    return chain.from_iterable(zip(*batch, strict=True) for batch in batches)
 
 
 def tidy(cell: str) -> str:
@@ -52,11 +46,12 @@ class Sheet:
         path: Path,
         options: TableOptions,
         is_header: Callable[[list[str]], bool],
-        unnamed: Sequence[str],
+        unnamed: Sequence[str] = (),
         *,
         bare: bool = False,
     ) -> None:
-        self.path, self.options = path, options
+        self.path, self.source, self.options = path, str(path), options
+        self.used: dict[str, Sequence[Column]] = {}  # by what they were used as
         self.plain = suffix(path) in PLAIN_SUFFIXES and not is_workbook(path.parent)
         self._content, self._comments = utf8(path, options.encoding), dict[int, str]()
         self.separator, self._width = self._separator(), 0
@@ -66,18 +61,13 @@ class Sheet:
         if (self.plain or bare) and not is_header(cells):
             self._first_line = self.header_line
             above = ["", *(text for n, text in self._comments.items() if n < self.header_line)]
-            names = re.split(rf"[\s{_SEPARATORS}]+", above[-1].strip("#% \t\r\n"))
-            self.headed = len(names) == len(cells) and is_header(names)
+            words = re.split(rf"[\s{_SEPARATORS}]+", above[-1].strip("#% \t\r\n"))
+            self.headed = len(words) == len(cells) and is_header(words)
             rest = (f"column {index + 1}" for index in range(len(unnamed), len(cells)))
-            cells = names if self.headed else [*unnamed, *rest]
+            cells = words if self.headed else [*unnamed, *rest]
         # This is what pandas calls a column without a name.
         self.header = [name or f"Unnamed: {index}" for index, name in enumerate(cells)]
-
-    def error(self, line: int, cause: str) -> InputError:
-        return InputError(self.cause(line, cause))
-
-    def cause(self, line: int, cause: str) -> str:
-        return f"{self.path}, row {line}: {cause}."
+        self.id_spaces = id_spaces(self.header)
 
     def _lines(self) -> Iterator[str]:
         lines = io.TextIOWrapper(io.BytesIO(self._content), "utf-8-sig", newline="")
@@ -103,12 +93,12 @@ class Sheet:
 
     def _top(self, is_header: Callable[[list[str]], bool]) -> tuple[int, list[str], str]:
         """The table's first row with its line, and any title above it."""
-        tidied = ((line, list(map(tidy, cells))) for line, cells in _rows(self._parsed()))
+        tidied = ((line, list(map(tidy, cells))) for line, cells in self._parsed())
         top = list(islice((row for row in tidied if any(row[1])), _TOP_ROWS))
         if not (rows := [row for row in top if _filled(row[1]) > 1]):
             raise self.error(
-                top[0][0] if top else 1,
                 "a table needs at least two columns, separated by commas, semicolons, tabs or bars",
+                top[0][0] if top else 1,
             )
         # A header may leave one column unnamed. A title is narrower, or a blank row sets it off.
         usual = median_low(_filled(cells) for _, cells in rows)
@@ -128,91 +118,125 @@ class Sheet:
         line, cells = (headers or (rows if self.plain else wide))[0]
         return line, cells, " ".join(cell for n, row in top if n < line for cell in row).strip()
 
-    def _parsed(self) -> Iterator[Batch]:
-        if self.separator != " ":
-            yield from self._quoted(self._lines(), self.separator)
-            return
-        rows, line = map(str.split, self._lines()), 1
-        while batch := list(islice(rows, _BATCH)):
-            yield range(line, line := line + len(batch)), batch
+    def _parsed(self) -> Iterator[Row]:
+        return enumerate(map(str.split, self._lines()), 1) if self.separator == " " else self._csv()
 
-    def _quoted(self, lines: Iterable[str], separator: str) -> Iterator[Batch]:
+    def _csv(self) -> Iterator[Row]:
         """A stray quote swallows the rows up to the next one, and `csv` sees no fault in that."""
         # The empty line at the end is the last row, unless an open quote swallows it too.
-        reader = csv.reader(chain(lines, ["\n"]), delimiter=separator, skipinitialspace=True)
-        broken = "a quotation mark opens a cell and is not closed. Close it or remove it"
-        line, last = 1, None
-        while True:
-            rows: list[list[str]] = []
-            fault = None
-            try:
-                rows.extend(islice(reader, _BATCH))
-            except csv.Error as error:
-                fault = f"{error}; perhaps {broken}"
-            starts: Sequence[int] = range(line, line + len(rows) + 1)
-            if reader.line_num >= starts[-1]:
-                spans = [re.split(r"\r\n?|\n", separator.join(cells)) for cells in rows]
-                starts = list(accumulate(map(len, spans), initial=line))
-                for start, span in zip(starts, spans, strict=False):
-                    like_rows = sum(text.count(separator) == self._width - 1 for text in span)
-                    if like_rows > max(1, len(list(filter(None, span))) / 2):
-                        raise self.error(start, broken)
-            if fault:
-                raise self.error(starts[-1], fault)
-            last = (starts[-2], rows[-1]) if rows else last
-            if len(rows) < _BATCH and last and last[1]:
-                raise self.error(last[0], broken)
-            if not rows:
-                return
-            yield starts[:-1], rows
-            line = starts[-1]
+        lines = chain(self._lines(), ["\n"])
+        reader, line = csv.reader(lines, delimiter=self.separator, skipinitialspace=True), 1
+        try:
+            for cells in reader:
+                if reader.line_num > line and self._are_several_rows(cells):
+                    raise self.error(_OPEN_QUOTE, line)
+                yield line, cells
+                last_line, line = line, reader.line_num + 1
+        except csv.Error as error:
+            raise self.error(f"{error}; perhaps {_OPEN_QUOTE}", line) from error
+        if cells:
+            raise self.error(_OPEN_QUOTE, last_line)
 
-    def _widened(self, line: int, cells: list[str]) -> list[str]:
+    def _are_several_rows(self, cells: list[str]) -> bool:
+        """Whether most lines of a row that spans several have as many cells as a whole row."""
+        lines = re.split(r"\r\n?|\n", self.separator.join(cells))
+        like_rows = sum(text.count(self.separator) == self._width - 1 for text in lines)
+        return like_rows > max(1, _filled(lines) / 2)
+
+    def rows(self) -> Iterator[Row]:
+        """Those below the header, as wide as it. They may be blank, and are not yet tidied."""
         width = len(self.header)
-        if any(map(str.strip, cells[width:])):
-            raise self.error(
-                line, f"it has more cells than the header's {width}. Quote cells with a separator"
-            )
-        return cells[:width] + [""] * (width - len(cells))
-
-    def batches(self) -> Iterator[Batch]:
-        """The rows below the header, as wide as it. They may be blank, and are not yet tidied."""
-        for lines, rows in self._parsed():
-            skipped = bisect_left(lines, self._first_line)
-            below, cells = lines[skipped:], rows[skipped:]
-            if set(map(len, cells)) != {len(self.header)}:
-                cells = list(map(self._widened, below, cells))
-            yield below, cells
+        for line, cells in dropwhile(lambda row: row[0] < self._first_line, self._parsed()):
+            if len(cells) != width:
+                if any(map(str.strip, cells[width:])):
+                    cause = f"it has more cells than the header's {width}"
+                    raise self.error(f"{cause}. Quote cells with a separator", line)
+                cells = cells[:width] + [""] * (width - len(cells))
+            yield line, cells
 
     def __iter__(self) -> Iterator[Row]:
-        for line, cells in _rows(self.batches()):
+        for line, cells in self.rows():
             if any(tidied := [cell if cell == "0" else tidy(cell) for cell in cells]):
                 yield line, tidied
 
     @cached_property
-    def sample(self) -> list[list[str]]:
-        """By column, the cells of the first rows."""
+    def columns(self) -> list[Column]:
         rows = [cells for _, cells in islice(self, SAMPLE_ROWS)]
-        return [[cells[index] for cells in rows] for index in range(len(self.header))]
+        return [Column(i, name, [row[i] for row in rows]) for i, name in enumerate(self.header)]
+
+    @cached_property
+    def wanted(self) -> list[Column]:
+        """The columns that are not ignored."""
+        ignored = set(map(tidy, self.options.ignore_columns))
+        return [column for column in self.columns if not {column.name, column.key} & ignored]
+
+    def usual(self, option: str) -> list[Column]:
+        """The columns with a usual name for what `option` names, the most usual first."""
+        return [c for name in USUAL_NAMES[option] for c in self.wanted if c.key == name]
+
+    def given(self, option: str) -> Column | None:
+        """The column that the user named in `option`."""
+        if not (name := getattr(self.options, option)):
+            return None
+        exact = [column for column in self.columns if column.name == tidy(name)]
+        if found := exact or [column for column in self.columns if column.key == key(name)]:
+            return found[0]
+        raise self.error(
+            f"no column is called {name}; it has {listed(self.header, 12)}. Name the right one "
+            f"with dataset.{option}"
+        )
+
+    def check_id_spaces(self, others: Iterable[str] = ()) -> None:
+        """Node 1 of one Neo4j space is not node 1 of another. `others` are another table's."""
+        if len(spaces := sorted({*self.id_spaces, *others})) > 1:
+            raise self.error(
+                f"the ids are from the spaces {listed(spaces)}, which may use the same ones. List "
+                "all the nodes in one table, put each id's space before it in every table, as in "
+                f"{spaces[0]}-1, and take the brackets out of the headers"
+            )
+
+    def note(self) -> str:
+        """Which columns were used, and which were not."""
+        taken = set(chain.from_iterable(self.used.values()))
+        used = [f"{what} from {names(some, 4)}" for what, some in self.used.items() if some]
+        unused = left_unused([column.name for column in self.columns if column not in taken])
+        title = f"; skipped the title '{short(self.title)}'" if self.title else ""
+        return f"{self.path}: {', '.join(used)}{unused}{title}"
+
+    def cause(self, cause: str, line: int | None = None) -> str:
+        """With its place: a `line`, or else the header."""
+        return f"{self.path}, row {line or self.header_line}: {cause}."
+
+    def error(self, cause: str, line: int | None = None) -> InputError:
+        return InputError(self.cause(cause, line))
+
+    def guess(self, cause: str, what: str, **columns: Column) -> Unsettled:
+        """A refusal that offers the likeliest column for each option."""
+        cause = self.cause(f"{cause}. The {what} could be read from {names(columns.values())}")
+        return Unsettled(cause, **{option: column.name for option, column in columns.items()})
+
+    def leaving_out(
+        self, columns: Iterable[Column], cause: str, line: int | None = None
+    ) -> Unsettled:
+        """A refusal that offers to ignore these columns."""
+        ignored = (*self.options.ignore_columns, *(column.name for column in columns))
+        return Unsettled(self.cause(cause, line), ignore_columns=ignored)
 
 
-def not_numbers(sheet: Sheet, faults: dict[int, tuple[int, str]]) -> InputError:
+def not_numbers(sheet: Sheet, faults: dict[Column, tuple[int, str]]) -> InputError:
     """`faults` has the line and the text of each column's first cell that is not a number."""
-    column, (line, cell) = next(iter(faults.items()))
-    for other, (other_line, text) in faults.items():
-        about = f"column '{short(sheet.header[other])}' holds '{short(text)}'"
-        items = re.split(r"[\s,;|]+", text.strip("[]() "))
+    for column, (line, cell) in faults.items():
+        items = re.split(r"[\s,;|]+", cell.strip("[]() "))
         if len(items) > 2 and not any(math.isnan(number(item)) for item in items):
             return sheet.error(
-                other_line,
-                f"{about}, a list of numbers. Each feature needs a column of its own: split this "
-                "one, as with pandas' str.split(expand=True)",
+                f"column '{short(column.name)}' holds '{short(cell)}', a list of numbers. Each "
+                "feature needs a column of its own: split this one, as with pandas' "
+                "str.split(expand=True)",
+                line,
             )
-    names = [sheet.header[column] for column in faults]
+    column, (line, cell) = next(iter(faults.items()))
     cause = (
-        f"column '{short(sheet.header[column])}' holds '{short(cell)}', which is not a number. Put "
-        f"a number there, or else {listed(names)} could be left out"
+        f"column '{short(column.name)}' holds '{short(cell)}', which is not a number. Put a number "
+        f"there, or else {names(faults)} could be left out"
     )
-    return Unsettled(
-        sheet.cause(line, cause), ignore_columns=(*sheet.options.ignore_columns, *names)
-    )
+    return sheet.leaving_out(faults, cause, line)

@@ -11,6 +11,7 @@ import numpy as np
 from lfr.core.errors import InputError
 from lfr.core.graph import UNLABELLED, GivenSplits, Graph, Split
 from lfr.data.labels import SPLITTABLE, are_not_classes
+from lfr.data.limits import reading
 from lfr.data.named import Named
 from lfr.data.options import Unsettled, listed, short
 from lfr.runtime.randomness import generator
@@ -28,6 +29,10 @@ PART_NAME = re.compile(
     rf"(?:(?:is|{_LIST})_)?(?P<part>{'|'.join(PART_OF)})(?:_?(?:{_LIST}))?(?:_?(?P<number>\d+))?",
     re.IGNORECASE,
 )
+
+
+def is_of_a_split(name: str) -> bool:
+    return name == TARGETS or bool(PART_NAME.fullmatch(name))
 
 
 def stratified_split(
@@ -150,11 +155,9 @@ def chosen_split(graph: Graph, given: GivenSplits, seed: int) -> Split:
 
 def json_splits(path: Path, graph: Graph) -> GivenSplits:
     """From a JSON object of lists of node positions."""
-    expected = f"It must be a JSON object with the lists {', '.join(SPLIT_KEYS)}."
-    try:
+    expected = f"It must be a JSON object with the lists {', '.join(SPLIT_KEYS)}"
+    with reading(f"dataset.split {path}", expected):
         content = json.loads(path.read_bytes())
-    except (OSError, ValueError, RecursionError) as error:
-        raise InputError(f"Cannot read dataset.split {path}: {error}. {expected}") from error
     content = content if isinstance(content, dict) else {}
     keys = dict(enumerate(SPLIT_KEYS))
     for key in content:
@@ -165,7 +168,7 @@ def json_splits(path: Path, graph: Graph) -> GivenSplits:
     counts = np.zeros((len(used), graph.num_nodes), int)
     for key, count in zip(used, counts, strict=True):
         if not isinstance(values := content.get(key), list) or not values:
-            raise InputError(f"{path} has no nodes under {key}. {expected}")
+            raise InputError(f"{path} has no nodes under {key}. {expected}.")
         for value in values:
             if type(value) not in (int, float) or value % 1 or not 0 <= value < graph.num_nodes:
                 raise InputError(

@@ -15,7 +15,7 @@ from lfr.data.arrays import found_among
 from lfr.data.cleaning import Reading, checked
 from lfr.data.limits import check_archive, check_size
 from lfr.data.named import Named
-from lfr.data.options import TableOptions, Unsettled, listed
+from lfr.data.options import TableOptions, in_python, listed
 
 #: PyG's own names.
 FIELDS = ("x", "edge_index", "edge_weight", "y")
@@ -111,7 +111,7 @@ def load_tensors(path: Path) -> torch.Tensor | dict[str, Any]:
 def read_data(
     data: Any, source: str, options: TableOptions | None = None, *, training: bool = True
 ) -> Reading:
-    """A `Data` in memory. Its owner has no overrides to type, so refusals say what to change.
+    """A `Data` in memory.
 
     Without `training`, a trained model is only audited: the features' scale does not matter, and
     what would stop a training becomes a doubt.
@@ -119,15 +119,12 @@ def read_data(
     held = attributes(data, source)
     trusted = tuple(held.pop("trusted_columns", ()))
     options = (options or TableOptions()).model_copy(update={"trusted_columns": trusted})
-    try:
-        arrays = Named(held, source, (*FIELDS, "adj_t", "adj"), in_memory=True)
-        return checked(found_among(arrays, options), options, "training" if training else "audit")
-    except Unsettled as question:
-        raise InputError(question.in_python) from None
+    arrays = Named(held, source, (*FIELDS, "adj_t", "adj"), in_memory=True)
+    with in_python():
+        return checked(found_among(arrays, options, "training" if training else "audit"))
 
 
 def from_pyg(data: Any, source: str = "The graph") -> Graph:
     """A published dataset, without its split."""
-    options = TableOptions(random_split=True)
-    found = found_among(Named(attributes(data, source), source, FIELDS), options)
-    return checked(found, options, "published").reported()
+    arrays = Named(attributes(data, source), source, FIELDS)
+    return checked(found_among(arrays, TableOptions(random_split=True), "published")).reported()

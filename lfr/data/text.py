@@ -3,14 +3,13 @@
 import functools
 import gzip
 import warnings
-import zlib
 from pathlib import Path
 
 import pandas as pd
 from charset_normalizer import from_bytes
 
 from lfr.core.errors import InputError
-from lfr.data.limits import MAX_BYTES, check_archive, check_size
+from lfr.data.limits import MAX_BYTES, check_archive, check_size, reading
 from lfr.data.numerals import EITHER_POINT, parsed
 from lfr.data.options import ANY_USUAL_ENCODING
 
@@ -45,16 +44,12 @@ def _as_text(value: object) -> str:
 
 @functools.lru_cache(maxsize=3)
 def _sheets(path: Path, _modified: int) -> dict[str, bytes]:
-    try:
+    # The warnings are about styles, which are not read.
+    with reading(path, "Save it again as .xlsx"), warnings.catch_warnings(action="ignore"):
         check_archive(path)
-        with warnings.catch_warnings(action="ignore"):  # about styles, which are not read
-            frames = pd.read_excel(
-                path, sheet_name=None, header=None, dtype=object, na_filter=False, engine="openpyxl"
-            )
-    except InputError:
-        raise
-    except Exception as error:  # damage has no one type
-        raise InputError(f"Cannot read {path}: {error}. Save it again as .xlsx.") from error
+        frames = pd.read_excel(
+            path, sheet_name=None, header=None, dtype=object, na_filter=False, engine="openpyxl"
+        )
     return {
         str(name): frame.map(_as_text).to_csv(sep=";", header=False, index=False).encode()
         for name, frame in sorted(frames.items(), key=lambda item: -item[1].size)
@@ -70,14 +65,11 @@ def sheets(path: Path) -> list[Path]:
 def utf8(path: Path, encoding: str = ANY_USUAL_ENCODING) -> bytes:
     if is_workbook(path.parent):
         return _sheets(path.parent, path.parent.stat().st_mtime_ns)[path.name]
-    try:
-        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
-            size = file.seek(MAX_BYTES + 1) if path.suffix.lower() == ".gz" else path.stat().st_size
-            check_size(path, unpacked_bytes=size)
-            file.seek(0)
-            content = file.read()
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"Cannot read {path}: {error}. Check the file.") from error
+    packed = path.suffix.lower() == ".gz"
+    with reading(path, "Check the file"), (gzip.open if packed else open)(path, "rb") as file:
+        check_size(path, unpacked_bytes=file.seek(MAX_BYTES + 1) if packed else path.stat().st_size)
+        file.seek(0)
+        content = file.read()
     allowed = _EXCELS_ENCODINGS if encoding == ANY_USUAL_ENCODING else [encoding]
     # A table is unlike prose, so how natural the text looks must not count: nearly any bytes are
     # valid Windows-1252, which therefore comes last.

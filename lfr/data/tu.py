@@ -1,17 +1,18 @@
 """A collection of graphs in the raw layout of the TU datasets: text files that count from 1."""
 
 import io
-from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
 from lfr.core.errors import InputError
-from lfr.data.cleaning import Found, Reading, Use, checked
-from lfr.data.limits import check_size
-from lfr.data.options import TableOptions, Unsettled, listed, short
+from lfr.data.cleaning import Reading, checked
+from lfr.data.found import Found, Use
+from lfr.data.limits import check_size, reading
+from lfr.data.options import TableOptions, in_python, left_unused, listed, short
 from lfr.data.text import utf8
 
 INDICATOR = "_graph_indicator.txt"
@@ -47,12 +48,8 @@ class _Files:
         if not (path := self.path(part)).is_file():
             raise InputError(f"{path} is missing. A collection in TU's layout needs it.")
         text = io.BytesIO(utf8(path, self._encoding))
-        try:
+        with reading(path, "Put commas between its values"):
             table = pd.read_csv(text, header=None, skipinitialspace=True, na_filter=False)
-        except ValueError as error:
-            raise InputError(
-                f"Cannot read {path}: {short(error, 120)}. Put commas between its values."
-            ) from error
         filled = table != ""
         if table.shape[1] > 1:  # a spreadsheet leaves empty rows and columns
             table = table.loc[filled.any(axis=1), filled.any()]
@@ -106,53 +103,33 @@ def _one_hot(column: pd.Series) -> sp.csr_array:
     return sp.csr_array((np.ones(len(codes)), (np.arange(len(codes)), codes)))
 
 
-def _checked_collection(
-    source: str,
-    edges: np.ndarray,
-    features: sp.csr_array | None,
-    batch: np.ndarray,
-    labels: np.ndarray,
-    options: TableOptions,
-    use: Use,
-) -> Reading:
-    """From `edges` [M, 2], each node's graph [N] and each graph's label [G]."""
+def _found(
+    source: str, edges: np.ndarray, x: Any, batch: np.ndarray, y: np.ndarray, options: TableOptions
+) -> Found:
+    """From `edges` [M, 2], any features [N, F], each node's graph [N] and each graph's label."""
     size, order = len(batch), np.argsort(batch, kind="stable")
     entries = sp.coo_array((np.ones(len(edges)), tuple(np.argsort(order)[edges].T)), (size, size))
-    # A constant, as degrees would carry the clean edges past an attack.
-    x = np.ones((size, 1)) if features is None else features[order]
-    found = Found(source, entries, x, labels[batch[order]], order + 1)
-    found.place = lambda node: f"{source}, graph {batch[order[node]] + 1}"
-    found.graph_starts = np.searchsorted(batch[order], np.arange(len(labels)))
-    found.notes.append(f"{source}: a collection of {len(labels)} graphs")
+    x, batch = None if x is None else x[order], batch[order]
     # Collections often have the classes -1 and 1.
     options = options.model_copy(update={"unlabelled": options.unlabelled or (), "labelled": True})
-    reading = checked(found, options, use)
-    graph = replace(reading.graph, batch=batch[order], has_features=features is not None)
-    return replace(reading, graph=graph)
+    found = Found(source, options, entries, x, y[batch], order + 1, batch=batch)
+    found.place = lambda node: f"{source}, graph {batch[node] + 1}"
+    found.notes.append(f"{source}: a collection of {len(y)} graphs")
+    return found
 
 
 def collection(
-    source: str,
-    edges: np.ndarray,
-    features: sp.csr_array | None,
-    batch: np.ndarray,
-    labels: np.ndarray,
-    options: TableOptions,
-    *,
-    training: bool = True,
+    source: str, edges: np.ndarray, x: Any, batch: np.ndarray, y: np.ndarray, options: TableOptions
 ) -> Reading:
     """A caller's graphs, under the rules of `read_data`."""
-    use: Use = "training" if training else "audit"
-    try:
-        return _checked_collection(source, edges, features, batch, labels, options, use)
-    except Unsettled as question:
-        raise InputError(question.in_python) from None
+    with in_python():
+        return checked(_found(source, edges, x, batch, y, options))
 
 
-def read_tu(path: Path, options: TableOptions, *, published: bool = False) -> Reading:
+def found_in_tu(path: Path, options: TableOptions, use: Use = "training") -> Found:
     """The features are the nodes' attributes, and then their labels, one-hot.
 
-    A `published` collection is read without attributes, as PyG reads it.
+    A published collection is read without attributes, as PyG reads it.
     """
     files = _Files(prefix := _prefix(path), options.encoding)
     indicator = files.cells("graph_indicator", width=1)
@@ -171,15 +148,14 @@ def read_tu(path: Path, options: TableOptions, *, published: bool = False) -> Re
             f"nodes through the whole collection, by their rows in {prefix.name}{INDICATOR}."
         )
     parts = []
-    if not published and files.path("node_attributes").exists():
+    if use != "published" and files.path("node_attributes").exists():
         table = files.cells("node_attributes", size)
         parts.append(sp.csr_array(files.numbers("node_attributes", table)))
     if files.path("node_labels").exists():
         parts += [_one_hot(column) for _, column in files.categories("node_labels", size).items()]
     features = sp.hstack(parts, format="csr") if parts else None
-    use: Use = "published" if published else "training"
-    reading = _checked_collection(str(prefix), edges, features, batch, labels, options, use)
-    others = [f for f in prefix.parent.iterdir() if f.name.startswith(f"{prefix.name}_")]
-    if unused := sorted(file.name for file in others if file not in files.used):
-        reading.notes.append(f"{prefix}: left unused: {listed(unused, 100)}")
-    return reading
+    found = _found(str(prefix), edges, features, batch, labels, options)
+    found.use = use
+    own = [file for file in prefix.parent.iterdir() if file.name.startswith(f"{prefix.name}_")]
+    found.notes[-1] += left_unused(sorted(file.name for file in own if file not in files.used))
+    return found

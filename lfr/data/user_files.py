@@ -5,10 +5,10 @@ from typing import Literal
 
 from lfr.core.graph import Graph
 from lfr.data.base import Dataset
-from lfr.data.cleaning import Reading, checked
+from lfr.data.cleaning import checked
 from lfr.data.layouts import found_at
 from lfr.data.options import TableOptions, asking_once
-from lfr.data.tu import read_tu
+from lfr.data.tu import found_in_tu
 
 
 class Files(Dataset, TableOptions):
@@ -16,10 +16,6 @@ class Files(Dataset, TableOptions):
     format: Literal["auto", "tu"] = "auto"
 
     def read(self, cache: Path, mirror: Path | None) -> Graph:
-        def reading(options: TableOptions) -> Reading:
-            if self.format == "tu":
-                return read_tu(self.path.expanduser(), options)
-            return checked(found_at(self.path.expanduser(), options), options)
-
+        path, find = self.path.expanduser(), found_in_tu if self.format == "tu" else found_at
         options = self.model_copy(update={"random_split": True}) if self.split else self
-        return asking_once(reading, options).reported()
+        return asking_once(lambda tried: checked(find(path, tried)), options).reported()

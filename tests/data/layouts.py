@@ -59,7 +59,8 @@ def as_tables(truth, folder, rng):
     ids = pick(rng, ids, np.char.add("n", ids.astype(str)))
     id_name = "thing:ID" if neo4j else pick(rng, "id", "Node ID", "paper_id", "key", "doc")
     label = ":LABEL" if neo4j else pick(rng, "label", "Class", "y", "target", "topic")
-    nodes = pd.DataFrame(truth.x, columns=[f"f{i}{':float' * neo4j}" for i in range(4)])
+    kind = ":float" if neo4j else ""
+    nodes = pd.DataFrame(truth.x, columns=[f"f{i}{kind}" for i in range(4)])
     nodes[id_name], nodes[label] = ids, pick(rng, truth.y, np.array([*"abc"])[truth.y])
     if label == "topic":
         nodes[label] = np.array([*"abc"])[truth.y]

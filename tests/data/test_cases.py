@@ -1,19 +1,22 @@
 """Made-up files in layouts that people publish. Most hold one graph of 60 trees."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse as sp
 
 from lfr.attacks import Precomputed
 from lfr.core.errors import InputError
 from lfr.data import Files
 from lfr.data.limits import MAX_NODES
+from lfr.data.poisoned import read_flips
 from tests.data.commands import advised, following_advice
-from tests.helpers import ROOT, run
+from tests.helpers import ROOT, run, star_flips
 
 CASES = Path(__file__).with_name("cases")
 
@@ -237,13 +240,26 @@ def test_matlab_matrix_market_and_one_file_per_array_hold_one_graph(tmp_path):
     assert links.results.status.tolist() == ["ok"]
 
 
-def test_injected_nodes_and_a_list_of_targets_are_named_as_such():
-    graph = load("injected_nodes/clean.npz")
-    with pytest.raises(InputError, match="5 nodes were added") as refusal:
-        Precomputed(path=CASES / "injected_nodes/poisoned.npz").check(graph)
+def test_an_attack_that_injects_nodes_is_scored_only_without_them(tmp_path):
+    graph, path = load("injected_nodes/clean.npz"), CASES / "injected_nodes/poisoned.npz"
+    with pytest.raises(InputError, match=r"5 nodes were added.*injects none") as refusal:
+        Precomputed(path=path).check(graph)
     assert "largest_component" not in str(refusal.value)
-    with pytest.raises(InputError, match=r"holds no split.*attacked_test_nodes"):
-        Files(path=CASES, split=CASES / "injected_nodes/targets.npy").divide(graph)
+    flips = star_flips(graph, 0, 5)
+    sp.save_npz(tmp_path / "own.npz", graph.flip(flips).adjacency)
+    assert read_flips(tmp_path / "own.npz", graph).pairs.tolist() == sorted(flips.pairs.tolist())
+
+
+def test_the_advice_on_a_lone_list_of_targets_scores_them(tmp_path):
+    graph, path = load("injected_nodes/clean.npz"), CASES / "injected_nodes/targets.npy"
+    with pytest.raises(InputError, match="holds no split") as refusal:
+        Files(path=CASES, split=path).divide(graph)
+    targets = np.load(path)
+    parts = [*np.array_split(np.setdiff1d(range(graph.num_nodes), targets), 3), targets]
+    names = re.findall(r"idx_\w+|attacked_\w+", str(refusal.value))
+    np.savez(tmp_path / "split.npz", **dict(zip(names, parts, strict=True)))
+    split = Files(path=CASES, split=tmp_path / "split.npz").divide(graph)
+    assert (split.train.tolist(), split.test.tolist()) == (parts[0].tolist(), sorted(targets))
 
 
 def test_one_attack_of_a_bundle_can_be_named(tmp_path):

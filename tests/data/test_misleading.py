@@ -6,6 +6,7 @@ import pytest
 import scipy.sparse as sp
 import torch
 from torch_geometric.data import Data
+from torch_geometric.transforms import NormalizeFeatures, OneHotDegree
 
 from lfr.core.errors import InputError
 from lfr.data import Demo, Files
@@ -87,6 +88,44 @@ def test_strong_features_are_no_leak():
     columns = [Y + noise[0], *((c == Y) + 0.3 * noise[c + 1] for c in range(4))]
     columns.append((Y == 0) & (noise[0] > -0.5))
     assert read_data(data_with(*columns), "data").graph.origin.doubts == ()
+
+
+def gaussians(rng, y, distance, width=16):
+    return rng.normal(size=(len(y), width)) + distance * y[:, None]
+
+
+def word_counts(rng, y, length, width=500):
+    rates = rng.gamma(3, size=(y.max() + 1, width)) / np.arange(1, width + 1)
+    return rng.poisson(length * (rates / rates.sum(1, keepdims=True))[y])
+
+
+def ordinary(rng, x, y):
+    edge_index = torch.tensor(rng.integers(len(y), size=(2, 3 * len(y))))
+    return Data(torch.tensor(x).float(), edge_index, y=torch.tensor(y))
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("size", "classes"), [(24, 2), (40, 4), (300, 3)])
+def test_ordinary_pyg_data_is_never_refused(seed, size, classes):
+    rng, y = np.random.default_rng(seed), np.arange(size) % classes
+    words = ordinary(rng, rng.random((size, 1000)) < 0.2, y)
+    degrees = OneHotDegree(size, cat=False)(words)
+    rare = ordinary(rng, rng.normal(size=(size, 500)), (np.arange(size) < 2).astype(int))
+    for data in (words, degrees, rare):
+        assert read_data(data, "data").graph.origin.doubts == ()
+    centres = rng.uniform(-10, 10, (classes, 16))
+    separated = [gaussians(rng, y, 3), gaussians(rng, y, 10), centres[y] + gaussians(rng, y, 0)]
+    separated.append(word_counts(rng, y, 3000))
+    for data in (NormalizeFeatures()(words), *(ordinary(rng, x, y) for x in separated)):
+        assert torch.equal(dense(read_data(data, "data").graph.features), data.x)
+
+
+def test_well_separated_classes_are_a_doubt_and_hide_no_copy_of_the_label():
+    x = gaussians(rng := drawn(), Y, 10)
+    assert "label away" in read_data(ordinary(rng, x, Y), "data").graph.origin.doubts[0]
+    for leaky in (np.column_stack([x, Y]), np.column_stack([x[:, 0], gaussians(rng, Y, 0)])):
+        with pytest.raises(InputError, match="gives the label away"):
+            read_data(ordinary(rng, leaky, Y), "data")
 
 
 @pytest.mark.parametrize(("least", "most"), [(1.6e9, 1.7e9), (2e4, 2e5), (1990, 2020), (-9e5, 0)])
@@ -185,14 +224,13 @@ def test_in_a_collection_each_graph_counts_once():
     batch, labels = np.arange(400) // 10, np.arange(40) % 2
     edges = np.column_stack([np.arange(0, 400, 2), np.arange(1, 400, 2)])
 
-    def read(of_graphs, **options):
+    def read(of_graphs):
         x = sp.csr_array(of_graphs[batch, None])
-        return collection("data", edges, x, batch, labels, TableOptions(), **options).graph
+        return collection("data", edges, x, batch, labels, TableOptions()).graph
 
     assert read(drawn().random(40)).origin.doubts == ()
     with pytest.raises(InputError, match=r"Drop the columns \[0\] of x\."):
         read(labels)
-    assert "label away" in read(1e9 * labels, training=False).origin.doubts[0]
 
 
 @pytest.mark.parametrize("twin", ["A B", "a_b", "ab", "a-b"])
@@ -217,6 +255,45 @@ def test_neo4j_label_sets_and_id_spaces(tmp_path):
     assert Files(path=tmp_path).load().class_names.tolist() == ["A;P", "B;P", "P"]
     renamed("edges.csv", ":END_ID(Person)", ":END_ID(Film)")
     with pytest.raises(InputError, match="spaces 'Film', 'Person'"):
+        Files(path=tmp_path).load()
+
+
+def test_the_advice_on_id_spaces_keeps_equal_ids_apart(tmp_path):
+    ids = np.arange(10).astype(str)
+    people = pd.DataFrame({"id:ID(Person)": ids, ":LABEL": "Person"})
+    films = pd.DataFrame({"id:ID(Film)": ids, ":LABEL": "Film"})
+    edges = pd.DataFrame({":START_ID(Person)": ids, ":END_ID(Film)": ids})
+    edges.to_csv(tmp_path / "edges.csv", index=False)
+    with pytest.raises(InputError, match="spaces 'Film', 'Person'"):
+        Files(path=tmp_path, labelled=False).load()
+    people.to_csv(tmp_path / "nodes.csv", index=False)
+    with pytest.raises(InputError, match=r"one table.*as in Film-1.*brackets out"):
+        Files(path=tmp_path).load()
+
+    def mended(table):
+        for name in table.filter(like="ID("):
+            table[name] = name.partition("(")[2].rstrip(")") + "-" + table[name]
+        return table.rename(columns=lambda name: name.partition("(")[0])
+
+    pd.concat([mended(people), mended(films)]).to_csv(tmp_path / "nodes.csv", index=False)
+    mended(edges).to_csv(tmp_path / "edges.csv", index=False)
+    graph = Files(path=tmp_path).load()
+    assert graph.node_ids[graph.edges].tolist() == [[f"Person-{i}", f"Film-{i}"] for i in ids]
+
+
+@pytest.mark.parametrize(
+    ("ends", "feature_id"),
+    [(":START_ID(Person),:END_ID", ":ID(Person)"), ("source,target", ":ID(Film)")],
+)
+def test_the_default_space_and_a_feature_files_are_spaces_too(tmp_path, ends, feature_id):
+    for name, header, cell in (
+        ("nodes", ":ID(Person),label", "{}"),
+        ("edges", ends, "{}"),
+        ("features", f"{feature_id},age", "3{}"),
+    ):
+        rows = (f"{i},{cell.format(i % 2)}" for i in range(8))
+        (tmp_path / f"{name}.csv").write_text("\n".join([header, *rows]))
+    with pytest.raises(InputError, match="the ids are from the spaces"):
         Files(path=tmp_path).load()
 
 

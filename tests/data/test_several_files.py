@@ -81,6 +81,21 @@ def test_features_in_a_file_of_their_own(tmp_path, features, rest):
     assert not Files(path=tmp_path, features_file="none").load().has_features
 
 
+def test_an_unusual_header_never_shifts_a_list_of_labels(tmp_path):
+    table({"community": Y})(tmp_path / "labels.csv")
+    dataset, refusals = following_advice(folder_of(tmp_path, "edges.csv"))
+    assert (refusals, dataset.load().labels.tolist()) == (1, Y.tolist())
+    table({"label": ["odd", *Y[1:]]})(tmp_path / "labels.csv")
+    assert Files(path=tmp_path).load().labels.tolist() == [3, *Y[1:]]
+
+
+def test_a_misspelt_label_array_is_not_replaced_by_y(tmp_path):
+    np.savez(tmp_path / "g.npz", edges=GRAPH.edges, y=Y, parity=Y % 2)
+    assert Files(path=tmp_path / "g.npz", label_column="parity").load().num_classes == 2
+    with pytest.raises(InputError, match=r"'parity'\. Correct dataset\.label_column"):
+        Files(path=tmp_path / "g.npz", label_column="parrity").load()
+
+
 def test_a_node_table_without_labels_holds_the_features(tmp_path):
     BY_ID.add_prefix("f").to_csv(tmp_path / "nodes.csv", index_label="id")
     assert (
@@ -136,6 +151,13 @@ def test_matlab_files(tmp_path, variables, first):
     dataset = Files(path=tmp_path / "g.mat")
     assert dataset.load().digest == GRAPH.digest
     assert dataset.divide(dataset.load()).train.tolist() == [*range(9)]
+
+
+def test_targets_in_a_matlab_file_count_as_its_split_does(tmp_path):
+    split = {"idx_train": [1, 2], "idx_val": [3, 4], "attacked_test_nodes": [11, 21]}
+    scipy.io.savemat(tmp_path / "g.mat", {"adj": A, "labels": Y} | split)
+    dataset = Files(path=tmp_path / "g.mat")
+    assert dataset.divide(dataset.load()).test.tolist() == [10, 20]
 
 
 @pytest.mark.parametrize("name", ["g.mat", "g.mtx", "g.xlsx", "adj.npy"])
