@@ -218,14 +218,10 @@ class Launch:
 
     def _abandon(self, steps: Sequence[Step]) -> list[Cell]:
         """Drop these steps, and all that need their results. Returns the cells among them."""
-        dropped = list(steps)
-        results = {step for step in steps if step.part != "cell"}
-        for step in list(self._todo) if results else ():  # each comes after what it needs
-            if not results.isdisjoint(step.needs):
-                del self._todo[step]
-                dropped.append(step)
-                if step.part != "cell":
-                    results.add(step)
+        dropped = dict.fromkeys(steps)
+        for step in list(self._todo):  # each comes after what it needs
+            if not dropped.keys().isdisjoint(step.needs):
+                dropped[step] = self._todo.pop(step)
         self._over.update(dropped)
         return [step.cell for step in dropped if step.part == "cell"]
 

@@ -62,6 +62,8 @@ def _nodes(store: Store, config: DictConfig) -> Machine:
 
 
 def machine_of(config: DictConfig, options: Options, cells: int) -> Machine:
+    if not cells:  # A finished sweep needs no probe, and no GPU.
+        return Machine("", (1.0, 1.0, 1.0), math.inf)
     store, threads = Store(options.paths.out), granted_threads()
     if launcher_name(config) == SLURM:
         return _nodes(store, config)

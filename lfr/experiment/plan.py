@@ -129,7 +129,9 @@ class Plan:
         self._corrections = _Corrections(rows, machine)
         self._known: dict[object, Any] = {}
         self._bills = {cell: self._bill(cell) for cell in cells}
-        self._due = {cell: self._shared(cell) for cell in cells}
+        # Shared work is done in the name of the first cell that asks for it, so the smallest asks.
+        smallest = sorted(cells, key=lambda c: (not self._bills[c].fits, self._bills[c].memory))
+        self._due = {cell: self._shared(cell) for cell in smallest}
         alone = {cell: self._price(cell, self._due[cell]) for cell in cells}
         #: The cells above `max_hours`, with their seconds.
         self.too_long = {

@@ -110,6 +110,11 @@ def _log_outcome(cell: Cell, row: Row) -> None:
     log.info("Finished %s: %s in %.1f s%s", cell, outcome, row["seconds"], notes)
 
 
+def _store_attack(cell: Cell, store: Store, device: torch.device, member: str | None) -> None:
+    own = next((member_cell(cell, one) for one in members_of(cell) if one.name == member), cell)
+    poisoning(fitted(own, device) if own.victim is own.defense else own, store, device)
+
+
 def _store_spectrum(cell: Cell, store: Store, device: torch.device, spectrum: Spectrum) -> None:
     graph, spectra = cell.graph, Spectra(device, store.arrays)
     if spectrum.poisoned:
@@ -187,8 +192,7 @@ class Runner:
             try:
                 device = select_device(cell.options.device, self.worker)
                 if part == "attack":
-                    own = [m for m in members_of(cell) if m.name == details.get("member")]
-                    poisoning(member_cell(cell, own[0]) if own else cell, store, device)
+                    _store_attack(cell, store, device, details.get("member"))
                 else:
                     _store_spectrum(cell, store, device, Spectrum(**details))
                 log.info("Stored the %s of %s in %.1f s", part, cell, time.perf_counter() - started)
