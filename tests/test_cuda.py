@@ -34,7 +34,7 @@ FAST += ["defense.min_score=0.1", "defense.neighbour_weight=0.25", "checkpoint_s
 ALL = "defense=none,jaccard,svd,gnnguard,prognn,lfr,lfr_screen"
 
 
-@pytest.mark.parametrize("defense", DEFENSES, ids=repr)
+@pytest.mark.parametrize("defense", DEFENSES.values(), ids=DEFENSES)
 @pytest.mark.parametrize("backbone", BACKBONES)
 def test_training_agrees_with_the_cpu(graph, backbone, defense):
     task = task_of([graph] * (1 + defense.traits.stackable), backbone(hidden=8, epochs=3))

@@ -32,8 +32,8 @@ def test_the_check_fails_when_one_kernel_is_off_by_a_thousandth(tmp_path, monkey
         return result
 
     tamper(monkeypatch, change)
-    for name in ("BACKBONES", "DEFENSES", "ONE_FORM_DEFENSES", "ATTACKS"):  # to save time
-        monkeypatch.setattr(selfcheck, name, {})
+    monkeypatch.setattr(selfcheck, "every_method", lambda *group, **settings: {})  # to save time
+    monkeypatch.setattr(selfcheck, "VARIANTS", {})
     outcome = run(tmp_path / "out", "task=check")
     assert outcome.status == 1
     assert "FAILED sparse product" in outcome.text
