@@ -91,6 +91,21 @@ def _lone_labels(file: Path, options: TableOptions) -> np.ndarray | None:
     return np.array([first, *rest])
 
 
+def _not_shifted(found: Found, folder: Folder) -> Found:
+    """pandas heads an unnamed column with 0. Read as a label, that adds a node with no edge."""
+    file, entries, last = folder.nodes, found.entries, found.size - 1
+    if not file or not is_text(file) or folder.features or found.features is not None:
+        return found  # features have one row for each node, which settles it
+    rows = utf8(file, found.options.encoding).decode("utf-8-sig").strip().splitlines()
+    if rows[0] == "0" and len(rows) == found.size and last not in np.stack(entries.coords):
+        raise Unsettled(
+            f"{file}: the first row is 0, and the last row has no edge. The 0 could be a header.",
+            otherwise="If it is a label, add the first row 'label'.",
+            label_column="0",
+        )
+    return found
+
+
 def _split_arrays(files: list[Path]) -> dict[str, np.ndarray]:
     """A lone array goes by the end of its file's name, as in `cora_train_idx.npy`."""
     parts: dict[str, np.ndarray] = {}
@@ -114,7 +129,7 @@ def _with_edge_table(edges: Sheet, folder: Folder, options: TableOptions) -> Fou
     positions = {str(row): row for row in range(len(labels))}
     entries = read_edges(edges, positions, f"{nodes.name}, whose rows count from 0")
     found = found_among(Named({"edges": entries}, edges.source), options, labels=labels)
-    return replace(found, notes=[edges.note(), f"{nodes}: the labels"])
+    return _not_shifted(replace(found, notes=[edges.note(), f"{nodes}: the labels"]), folder)
 
 
 def _with_edge_array(edges: Named, folder: Folder, options: TableOptions) -> Found:
@@ -125,7 +140,7 @@ def _with_edge_array(edges: Named, folder: Folder, options: TableOptions) -> Fou
         return found_beside_matrix(node_sheet(nodes, options), edges)
     found = found_among(edges, options, labels=labels)
     found.notes.append(f"{nodes}: the labels")
-    return found
+    return _not_shifted(found, folder)
 
 
 def _is_whole(arrays: Named, options: TableOptions) -> bool:

@@ -81,6 +81,20 @@ def test_features_in_a_file_of_their_own(tmp_path, features, rest):
     assert not Files(path=tmp_path, features_file="none").load().has_features
 
 
+@pytest.mark.parametrize("edges", ["edges.csv", "edges.npy"])
+def test_the_header_0_that_pandas_writes_never_shifts_a_list_of_labels(tmp_path, edges):
+    if edges == "edges.npy":
+        np.save(tmp_path / edges, GRAPH.edges)
+    else:
+        folder_of(tmp_path, edges)
+    pd.DataFrame(Y).to_csv(tmp_path / "labels.csv", index=False)
+    with pytest.raises(InputError, match="could be a header"):
+        Files(path=tmp_path).load()
+    assert Files(path=tmp_path, label_column="0").load().labels.tolist() == Y.tolist()
+    pd.DataFrame(Y).to_csv(tmp_path / "labels.csv", index=False, header=False)
+    assert Files(path=tmp_path).load().labels.tolist() == Y.tolist()
+
+
 def test_an_unusual_header_never_shifts_a_list_of_labels(tmp_path):
     table({"community": Y})(tmp_path / "labels.csv")
     dataset, refusals = following_advice(folder_of(tmp_path, "edges.csv"))
