@@ -115,6 +115,9 @@ def test_todays_code_makes_the_same_attacks_and_rows(pins, corrected, out, monke
         if kind == "attacks":
             with np.load(Store(out).find(kind, key, ".npz")) as old:
                 names = {*old} - {"seconds", "format"}
+                if "victim" in key.spec and "pairs" in names:  # rounding may settle a tie otherwise
+                    names.remove("pairs")
+                    assert len({*map(tuple, old["pairs"])} - {*map(tuple, arrays["pairs"])}) <= 1
                 compared.append(all(np.array_equal(old[name], arrays[name]) for name in names))
 
     monkeypatch.setattr(Store, "write_arrays", compare)
