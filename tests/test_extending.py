@@ -10,6 +10,7 @@ import torch
 
 from lfr import api
 from lfr.attacks import PGD, AttackContext, RandomFlips
+from lfr.core.errors import InputError
 from lfr.core.graph import Flips
 from lfr.core.protocol import Protocol
 from lfr.defenses import Defense, Jaccard, LFRRobust, NoDefense
@@ -129,3 +130,34 @@ def test_a_problem_can_train_validate_and_test_on_three_graphs(defense):
     assert clean > 0.7
     assert torch.equal(victim.refit(Flips.of()).logits, victim.clean_logits())
     assert assess(victim, PGD(mode="evasion", epochs=15, block_size=2000)).accuracy < clean - 0.05
+
+
+class PerNode(Defense):
+    def loss(self, step):
+        return step.task_loss + step.logits.square().sum(1)
+
+
+class Misspelt(Defense):
+    def losses(self, step):
+        return 2 * step.task_loss
+
+
+class Unpacking(Defense):
+    def loss(self, step):
+        _, _ = step.task.graphs[0].edges
+
+
+def test_a_loss_that_is_not_one_number_is_named(graph):
+    with pytest.raises(InputError, match=rf"`loss` returned shape \[{graph.num_nodes}\]"):
+        PerNode().fit(task_of(graph))
+
+
+def test_a_misspelt_hook_is_not_scored_as_no_defense():
+    with pytest.raises(ValueError, match=r"Misspelt\.losses is never called"):
+        Misspelt()
+
+
+def test_a_failed_cell_names_the_line_of_the_plug_in(tmp_path):
+    outcome = run(tmp_path / "out", *TINY, f"defense._target_={__name__}.Unpacking")
+    line = Unpacking.loss.__code__.co_firstlineno + 1
+    assert f"(at test_extending.py, line {line})" in outcome.results.reason[0]

@@ -1,5 +1,9 @@
 """Errors whose message is all that a user needs: they are shown without a traceback."""
 
+import sysconfig
+import traceback
+from pathlib import Path
+
 
 class InputError(ValueError):
     """A setting or a file is wrong. The message names the cause and the fix."""
@@ -20,3 +24,14 @@ class Diverged(ArithmeticError):  # noqa: N818
 def first_line(error: Exception) -> str:
     """Of an error in someone else's code, for a message of ours."""
     return f"{type(error).__name__}: " + str(error).strip().partition("\n")[0]
+
+
+def place_in_plug_in(error: Exception) -> str:
+    """The last line of the user's own code that an error passed through, if there is one."""
+    others = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")]
+    others.append(Path(__file__).parents[1])
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        file = Path(frame.filename)
+        if file.is_file() and not any(file.is_relative_to(folder) for folder in others):
+            return f" (at {file.name}, line {frame.lineno})"
+    return ""

@@ -1,12 +1,13 @@
 """What a defense is. Most override one method; docs/extending.md has an example of each."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 import torch
-from pydantic import Field
+from pydantic import Field, model_validator
 from torch import Tensor
 
 from lfr.core.graph import Graph, PairTest
@@ -18,6 +19,8 @@ from lfr.models.propagation import Adjacency, Propagation, PrunedPropagation
 from lfr.models.weighted import AdjacencyPropagation, WeightedGraph
 from lfr.training import Channel, Fit, Step, Task, replay, train
 
+#: The methods through which a defense changes the model.
+HOOKS = ("edge_filter", "edge_weights", "loss", "propagation", "fit", "transfer")
 #: From a graph whose edges are partly there to the defense's operator on it, with a gradient.
 Relaxation = Callable[[WeightedGraph], Propagation]
 
@@ -72,6 +75,18 @@ class Defense(Settings):
 
     grid: ClassVar[dict[str, Sequence[Any]]] = {}
     traits: ClassVar[Traits] = Traits()
+
+    @model_validator(mode="after")
+    def _has_no_misspelt_hook(self) -> Self:
+        """Such a defense would be scored as the plain backbone, with no sign of it."""
+        kind = type(self)
+        if all(getattr(kind, hook) is getattr(Defense, hook) for hook in HOOKS):
+            for name, value in vars(kind).items():
+                if inspect.isfunction(value) and name[0] != "_" and not hasattr(Defense, name):
+                    raise ValueError(
+                        f"{kind.__name__}.{name} is never called. Name it one of {', '.join(HOOKS)}"
+                    )
+        return self
 
     def edge_filter(self, task: Task) -> PairTest | None:
         """A function of two arrays of nodes, which says for each pair whether an edge stays."""

@@ -15,7 +15,7 @@ import torch
 from filelock import Timeout
 
 import lfr
-from lfr.core.errors import InputError, Skipped, first_line
+from lfr.core.errors import InputError, Skipped, first_line, place_in_plug_in
 from lfr.defenses.tuning import candidates
 from lfr.experiment import measurements
 from lfr.experiment.bill import Spectrum, members_of
@@ -80,7 +80,9 @@ def too_long(cell: Cell, seconds: float) -> Row:
 
 
 def _reason(error: Exception) -> str:
-    return str(error).partition("\n")[0] if isinstance(error, InputError) else first_line(error)
+    if isinstance(error, InputError):
+        return str(error).partition("\n")[0]
+    return first_line(error) + place_in_plug_in(error)
 
 
 class _LogFile(logging.FileHandler):

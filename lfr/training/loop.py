@@ -16,7 +16,7 @@ from lfr.runtime.randomness import generator
 from lfr.training import replay
 from lfr.training.fast.passes import RowSubsetPasses, passes
 from lfr.training.objective import Objective
-from lfr.training.step import Loss, Step
+from lfr.training.step import Loss, Step, one_number
 from lfr.training.task import Channel, Fit, Task
 
 
@@ -199,6 +199,6 @@ def train(
                 Step(trainer.loss_on_rows(rows, c), partial(trainer.forward, c), c, task)
                 for c, rows in outputs.items()
             ]
-            trainer.step([loss(step) for step in steps])
+            trainer.step([one_number(loss, step) for step in steps])
         validate(None)
         return trainer.finish()

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from torch import Tensor
 
+from lfr.core.errors import InputError
 from lfr.training.task import Channel, Task
 
 
@@ -33,3 +34,14 @@ class Step:
 
 
 Loss = Callable[[Step], Tensor]
+
+
+def one_number(loss: Loss, step: Step) -> Tensor:
+    value = loss(step)
+    if not isinstance(value, Tensor) or value.numel() != 1:
+        got = f"shape {[*value.shape]}" if isinstance(value, Tensor) else type(value).__name__
+        raise InputError(
+            f"`loss` returned {got}. Return one number as a tensor, such as "
+            "step.task_loss + penalty.mean()."
+        )
+    return value

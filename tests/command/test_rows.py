@@ -156,7 +156,7 @@ def test_a_failure_stops_nothing_and_is_retried(tmp_path, monkeypatch):
     assert outcome.status == 1
     assert "Traceback" not in outcome.text
     assert outcome.results.status.tolist() == ["ok", "failed", "ok"]
-    assert outcome.results.reason[1] == "MemoryError: too large"
+    assert outcome.results.reason[1].startswith("MemoryError: too large")
     assert "Traceback" in (outcome.out / f"logs/cells/{outcome.results.key[1]}.log").read_text()
     status = run(tmp_path / "out", *command, "seed=0,1,2,3,4", "task=status").text
     assert "5 cells: 2 done, 1 failed, 0 skipped, 2 missing" in status
