@@ -10,6 +10,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
+import scipy.sparse as sp
 from filelock import FileLock
 
 from lfr.core.errors import InputError
@@ -18,6 +20,7 @@ from lfr.data.arrays import found_among
 from lfr.data.base import Dataset
 from lfr.data.cleaning import checked
 from lfr.data.matrices import read_arrays, write_graph
+from lfr.data.named import CSR_PARTS
 from lfr.data.options import TableOptions
 from lfr.data.tensors import from_pyg
 from lfr.data.tu import found_in_tu
@@ -68,6 +71,17 @@ SOURCES = {
 }
 
 
+def _kept_sparse(path: Path) -> dict[str, Any]:
+    """What PyG makes of an `.npz` file, but without the 500 MB of Coauthor CS's dense features."""
+    with np.load(path) as file:
+        parts = {name: [file[f"{name}_{part}"] for part in CSR_PARTS] for name in ("adj", "attr")}
+        adjacency, x = (sp.csr_array(tuple(arrays), shape) for *arrays, shape in parts.values())
+        pairs = sp.triu(adjacency + adjacency.T, 1)
+        edges = np.stack((pairs + pairs.T).nonzero()).astype(np.int64)
+        labels = file["labels"].astype(np.int64)
+    return {"x": (x > 0).astype(np.float32), "edge_index": edges, "y": labels}
+
+
 def _through_pyg(source: Source, origin: Path | None, cache: Path) -> Any:
     """Load in a scratch folder, so that only whole, readable raw files ever reach `cache`."""
     with warnings.catch_warnings(action="ignore"):
@@ -83,7 +97,10 @@ def _through_pyg(source: Source, origin: Path | None, cache: Path) -> Any:
                 contextlib.redirect_stderr(io.StringIO()),
                 warnings.catch_warnings(action="ignore"),
             ):
-                data = loader(scratch, source.name)[0]
+                if origin and source.loader in ("Coauthor", "Amazon"):
+                    data = _kept_sparse(raw / source.files[0])
+                else:
+                    data = loader(scratch, source.name)[0]
         except Exception as error:
             if origin:
                 raise InputError(
@@ -134,5 +151,5 @@ class Catalogued(Dataset):
                 log.info("Downloading %s", source.name)
             graph = from_pyg(_through_pyg(source, origin, cache), source.name)
             with atomic(cleaned(origin or cache)) as file:
-                write_graph(graph, file)
+                write_graph(graph, file, compressed=False)
             return graph

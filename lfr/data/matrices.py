@@ -113,7 +113,7 @@ def the_array(arrays: Named, usual: Sequence[str], what: str) -> str:
     raise InputError(f"{arrays.source} holds {listed(arrays.names)}. Call the {what} `{usual[0]}`.")
 
 
-def write_graph(graph: Graph, file: BinaryIO) -> None:
+def write_graph(graph: Graph, file: BinaryIO, *, compressed: bool = True) -> None:
     """In the format that `read_arrays` and DeepRobust's `Dataset.load_npz` read."""
     matrices = {"adj": graph.adjacency} | ({"attr": graph.features} if graph.has_features else {})
     parts = {
@@ -124,4 +124,5 @@ def write_graph(graph: Graph, file: BinaryIO) -> None:
         "node_ids": graph.node_ids,
         "class_names": graph.class_names,
     }
-    np.savez_compressed(file, **parts, **names)
+    save = np.savez_compressed if compressed else np.savez
+    save(file, **parts, **names)
