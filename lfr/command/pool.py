@@ -55,4 +55,4 @@ class PoolLaunch(Launch):
                     self._settle(ending)
         finally:
             for executor in seats:
-                executor.shutdown(kill_workers=True)
+                executor.shutdown(kill_workers=bool(running))

@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 import sys
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -46,6 +47,7 @@ def show_log() -> None:
         logger.addHandler(_Console(logging.INFO))
         logger.setLevel(logging.DEBUG)  # for each cell's own log file
         logger.propagate = False
+        tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a killed worker leaks
 
 
 class _OutOfTime(BaseException):

@@ -142,6 +142,7 @@ def test_joblib_gives_the_same_rows_and_outlives_a_dead_worker(tmp_path):
     assert outcome.status == 1
     assert outcome.results.status.tolist() == ["ok", "failed", "ok", "ok"]
     assert "worker died" in outcome.results.reason[1]
+    assert "leaked" not in outcome.text
     basic = {
         row["seed"]: row["targets"] for row in Store(run(tmp_path / "basic", *command).out).rows()
     }
