@@ -14,6 +14,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from lfr.core.graph import Graph
 from lfr.core.settings import Count
 from lfr.models.base import Backbone, Network, activation, convolve, layer_stack
 from lfr.models.layers import Drop, Features, Initializer, Linear
@@ -159,6 +160,10 @@ class GraphUNet(Backbone):
 
     def effective(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude={"layers"})
+
+    def memory_needed(self, graph: Graph) -> float:
+        """Each level after the first finds its round trips with about five N x N matrices."""
+        return super().memory_needed(graph) + (self.depth - 1) * 5 * 4 * graph.num_nodes**2
 
     def build(self, features: int, classes: int, init: Initializer) -> Network:
         return UNetwork(self, features, classes, init)
