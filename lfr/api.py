@@ -34,7 +34,7 @@ from lfr.adapters.graph import InputGraph
 from lfr.adapters.inputs import Prepare
 from lfr.adapters.messages import clear_caches
 from lfr.adapters.model import ModelAdapter
-from lfr.adapters.problems import instance_of
+from lfr.adapters.problems import instance_of, problem_named
 from lfr.adapters.victim import ModelVictim, Train, adapted
 from lfr.adapters.wrappers import copy_weights
 from lfr.attacks import Attack, NoAttack
@@ -238,14 +238,16 @@ def score(
         defense: By default none.
         method: The attack. By default none.
         backbone: By default a GCN.
-        problem: "node", "link" or "graph"; or one from `lfr.problems`, with its settings.
+        problem: "node", "inductive", "link" or "graph"; or one from `lfr.problems`.
         metric: See the module.
         seed: Of the weights and the dropout.
         split_seed: Of the split and of the attack.
         device: "auto", "cpu", "cuda" or "cuda:N".
     """
     defense, method, backbone = defense or NoDefense(), method or NoAttack(), backbone or GCN()
-    instance = instance_of(data, problem, metric, split_seed, backbone, method, defense)
+    problem = problem_named(problem, metric)
+    method = method.usual_for(problem)
+    instance = instance_of(data, problem, split_seed, backbone, method, defense)
     graph, where = instance.graph, select_device(device)
     method.check(graph)
     defense = fitting(defense, graph, where)

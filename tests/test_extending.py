@@ -1,22 +1,17 @@
 """The manual's plug-ins, and what a plug-in can change without an edit to `lfr`."""
 
 import re
-from dataclasses import replace
 
 import numpy as np
 import pytest
-import scipy.sparse as sp
 import torch
 
 from lfr import api
 from lfr.attacks import PGD, AttackContext, RandomFlips
 from lfr.core.errors import InputError
-from lfr.core.graph import Flips
 from lfr.core.protocol import Protocol
-from lfr.defenses import Defense, Jaccard, LFRRobust, NoDefense
+from lfr.defenses import Defense, NoDefense
 from lfr.models import GCN
-from lfr.problems.node import NodeInstance
-from lfr.robustness import DefendedVictim, assess
 from tests.helpers import (
     PLUG_INS,
     ROOT,
@@ -24,9 +19,7 @@ from tests.helpers import (
     dense,
     dense_normalized,
     every,
-    random_graph,
     run,
-    split_of,
     task_of,
     victim_on,
 )
@@ -91,45 +84,6 @@ def test_a_loss_of_ones_own_is_minimised(graph):
     assert entropy(DEFENSES["entropy"].model_copy(update={"weight": 2})) < 0.7 * entropy(
         NoDefense()
     )
-
-
-class Inductive(NodeInstance):
-    """The later nodes have neither edges nor features in the earlier graphs."""
-
-    def graph_for(self, part):
-        if part == "test":
-            return self.graph
-        later = [self.split.test, self.split.val] if part == "train" else [self.split.test]
-        seen = ~np.isin(np.arange(self.graph.num_nodes), np.concatenate(later))
-        graph = self.graph.flip(Flips(self.graph.edges[~seen[self.graph.edges].all(1)]))
-        return replace(graph, features=sp.csr_array(graph.features.toarray() * seen[:, None]))
-
-
-@pytest.mark.parametrize(
-    "defense",
-    [NoDefense(), Jaccard(), DEFENSES["gate"], LFRRobust(strictness=1, neighbour_weight=1)],
-    ids=repr,
-)
-def test_a_problem_can_train_validate_and_test_on_three_graphs(defense):
-    graph = random_graph(0, nodes=150)
-    split, victims = split_of(graph), []
-    x = graph.features.toarray()
-    x[split.test] = 1 - x[split.test]
-    changed = replace(graph, features=sp.csr_array(x)).flip(Flips(split.test[:40].reshape(-1, 2)))
-    for own in (graph, changed):
-        problem = Inductive(own, split)
-        victims.append(DefendedVictim(problem, defense, problem.task(GCN(hidden=8, epochs=40))))
-    first, second = (victim.trained[1] for victim in victims)
-    assert torch.equal(first.logits, second.logits)  # the training saw no test node
-    victim = victims[0]
-    validated = victim.trained[0].transfer(
-        first, replace(victim.task, graphs=[victim.task.validation_graph])
-    )
-    assert first.val_accuracy == [victim.problem.score(validated.logits[0], "val")]
-    clean = victim.problem.score(victim.clean_logits())
-    assert clean > 0.7
-    assert torch.equal(victim.refit(Flips.of()).logits, victim.clean_logits())
-    assert assess(victim, PGD(mode="evasion", epochs=15, block_size=2000)).accuracy < clean - 0.05
 
 
 class PerNode(Defense):

@@ -4,7 +4,8 @@ title: Mettack
 citation: Zügner and Günnemann, 2019
 _target_: lfr.attacks.Mettack
 rate: 0.1  # flips, as a share of the edges
-mode: poisoning  # or evasion
+mode: null  # poisoning or evasion; unset, it is evasion under problem=inductive
+local_budget: null  # the most flips at a node, as a share of its degree
 steps: 100  # of inner training, for each flip
 lr: 0.01
 degree_test: false

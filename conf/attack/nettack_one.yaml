@@ -5,7 +5,8 @@ _target_: lfr.attacks.Nettack
 budget: 1  # flips per target: a number, or degree
 targets: 40
 grouped: false  # true: targets whose flips share no node share a training; an approximation
-mode: poisoning  # or evasion
+mode: null  # poisoning or evasion; unset, it is evasion under problem=inductive
+local_budget: null  # the most flips at a node, as a share of its degree
 degree_test: true
 features: false  # true: a flip may also switch one of the target's binary features
 engine: native  # or deeprobust

@@ -5,4 +5,5 @@ path: null  # an adjacency, or a list of edges or of flips, over the same nodes
 holds: auto  # or graph, or flips
 array: null  # which one, in a file of several attacks
 min_shared: 0.5  # the least share of the clean edges that a graph must keep
-mode: poisoning  # or evasion
+mode: null  # poisoning or evasion; unset, it is evasion under problem=inductive
+local_budget: null  # the most flips at a node, as a share of its degree

@@ -16,9 +16,18 @@ from lfr.core.settings import Settings
 from lfr.data.options import TableOptions
 from lfr.data.tensors import read_data
 from lfr.data.tu import collection
-from lfr.problems import GraphProblem, LinkProblem, NodeProblem, Problem, ProblemInstance
+from lfr.problems import (
+    GraphProblem,
+    InductiveProblem,
+    LinkProblem,
+    NodeProblem,
+    Problem,
+    ProblemInstance,
+)
 
-PROBLEMS: dict[str, Problem] = {p.kind: p for p in (NodeProblem(), LinkProblem(), GraphProblem())}
+PROBLEMS: dict[str, Problem] = {
+    p.name: p for p in (NodeProblem(), InductiveProblem(), LinkProblem(), GraphProblem())
+}
 
 
 def _collection(graphs: Any) -> Graph:
@@ -49,16 +58,16 @@ def _collection(graphs: Any) -> Graph:
     return collection("data", whole, x, batch, np.array(labels), options).reported()
 
 
-def instance_of(
-    data: Any, problem: Problem | str, metric: str, seed: int, *methods: Settings
-) -> ProblemInstance:
-    """Raises `Skipped` for a pairing with no meaning."""
+def problem_named(problem: Problem | str, metric: str) -> Problem:
     if isinstance(problem, str):
         if problem not in PROBLEMS:
-            raise InputError(f"problem='{problem}' is unknown. Use 'node', 'link' or 'graph'.")
+            raise InputError(f"problem='{problem}' is unknown. Use one of {[*PROBLEMS]}.")
         problem = PROBLEMS[problem]
-    if metric != "auto":
-        problem = problem.model_copy(update={"metric": metric})
+    return problem if metric == "auto" else problem.model_copy(update={"metric": metric})
+
+
+def instance_of(data: Any, problem: Problem, seed: int, *methods: Settings) -> ProblemInstance:
+    """Raises `Skipped` for a pairing with no meaning."""
     if isinstance(problem, GraphProblem | LinkProblem):
         bare = TableOptions(labelled=False, random_split=True)
         graph = (
@@ -66,12 +75,15 @@ def instance_of(
             if problem.kind == "graph"
             else read_data(data, "data", bare).reported()
         )
-        split = Split(*np.zeros((3, 0), np.int64))
+        split, is_given = Split(*np.zeros((3, 0), np.int64)), False
     else:
         caller = InputGraph(data, seed)
-        graph, split = caller.graph, caller.split
+        graph, split, is_given = caller.graph, caller.split, caller.split_is_given
     if refusal := problem.refusal(graph, *methods):
         raise Skipped(refusal)
     is_data = graph.batch is None and hasattr(data, "to_dict")
     insertable = Kinds(edge_list_of(data)[0]).insertable() if is_data else None
-    return replace(problem.instantiate(graph, seed, lambda: split), joinable=insertable)
+    instance = problem.instantiate(
+        graph, seed, lambda draw: split if is_given or not draw else draw()
+    )
+    return replace(instance, joinable=insertable)

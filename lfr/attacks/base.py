@@ -4,19 +4,21 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
-from typing import Annotated, Any, ClassVar, Literal, Protocol
+from typing import Annotated, Any, ClassVar, Literal, Protocol, Self
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from pydantic import Field
 
 from lfr.core.errors import InputError
 from lfr.core.graph import Flips, Graph, PairTest, Split
-from lfr.core.settings import EVERY_PROBLEM, Count, Settings, built_in_defaults
-from lfr.problems.base import ProblemInstance
+from lfr.core.settings import EVERY_PROBLEM, Count, NonNegative, Settings, built_in_defaults
+from lfr.problems.base import Problem, ProblemInstance
 from lfr.runtime.progress import Checkpoint, bar
 from lfr.runtime.resources import CPU
-from lfr.threats import Mode, ThreatModel
+from lfr.threats import Mode, Perturbation, ThreatModel
+from lfr.threats.local import flips_at, local_budgets
 
 Engine = Literal["native", "deeprobust"]
 #: Which of a filtering defense's candidate settings inserted edges must get past.
@@ -29,7 +31,7 @@ Rate = Annotated[float, Field(ge=0, le=1)]
 class KnownModel(Protocol):
     """The trained model that an attacker knows. Each of these is computed only if it is used."""
 
-    def logits(self, flips: Flips) -> torch.Tensor:
+    def logits(self, flips: Perturbation) -> torch.Tensor:
         """[N, C]: the real ones, on the graph with these flips."""
 
     def relaxed(self) -> RelaxedModel: ...
@@ -56,6 +58,7 @@ class AttackContext:
         checkpoint: Where a long attack keeps its progress.
         evaded: The filter of a defense, which new edges should get through.
         known: The `victim`, if the attack asks for one.
+        local_budgets: [N], the most flips that each node may take; or None for any number.
     """
 
     problem: ProblemInstance
@@ -64,6 +67,7 @@ class AttackContext:
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
     evaded: PairTest | None = None
     known: KnownModel | None = None
+    local_budgets: np.ndarray | None = None
 
     @property
     def graph(self) -> Graph:
@@ -82,18 +86,30 @@ class AttackContext:
     def may_insert(self, u: np.ndarray, v: np.ndarray) -> np.ndarray:
         """For each pair of nodes: whether the attack may add that edge."""
         allowed = self.problem.may_insert(u, v)
+        if self.local_budgets is not None:
+            allowed &= (self.local_budgets[u] > 0) & (self.local_budgets[v] > 0)
         return allowed & self.evaded(u, v) if self.evaded else allowed
 
     @property
     def insertable(self) -> PairTest | None:
         """`may_insert`; or None, which saves the test, if any pair of nodes will do."""
-        return self.may_insert if self.evaded or self.problem.joinable else None
+        restricted = self.evaded or self.problem.joinable or self.local_budgets is not None
+        return self.may_insert if restricted else None
+
+    def room(self, made: ArrayLike = ()) -> np.ndarray:
+        """[N]: how many more flips each node may take after those `made` [P, 2]."""
+        size = self.graph.num_nodes
+        if self.local_budgets is None:
+            return np.full(size, np.iinfo(np.int32).max)
+        return self.local_budgets - flips_at(np.asarray(made), size)
 
 
 class Adversary(Settings):
     """What `attack=` chooses: one attack, or a suite of them."""
 
     mode: Mode = "poisoning"
+    #: A node takes at most this share of its degree in flips, rounded down.
+    local_budget: NonNegative | None = None
 
     #: Whether the flips depend on the seed.
     seeded: ClassVar[bool] = True
@@ -119,6 +135,13 @@ class Adversary(Settings):
     def evasion(self) -> bool:
         """Whether its flips meet a model that was trained on the clean graph."""
         return self.mode == "evasion"
+
+    def usual_for(self, problem: Problem) -> Self:
+        """New nodes arrive after the training, so there a `mode` that was not given is evasion."""
+        is_built_in = "mode" in built_in_defaults(type(self))
+        if problem.name == "inductive" and is_built_in and "mode" not in self.model_fields_set:
+            return self.model_copy(update={"mode": "evasion"})
+        return self
 
     def identity(self) -> dict[str, Any]:
         """Both modes share their flips, unless a plug-in declares a `mode` of its own."""
@@ -148,11 +171,26 @@ class Attack(Adversary, ABC):
     def threat_model(self, problem: ProblemInstance, target: int | None = None) -> ThreatModel:
         """The rules that its flips are checked against."""
         mode: Mode = "evasion" if self.evasion else "poisoning"
-        return ThreatModel(mode, may_insert=problem.may_insert, features=self.changes_features)
+        share = self.local_budget
+        return ThreatModel(
+            mode,
+            local_budgets=None if share is None else local_budgets(problem.graph, share),
+            may_insert=problem.may_insert,
+            features=self.changes_features,
+        )
+
+    def scaled_to(self, problem: ProblemInstance) -> Self:
+        """With its `rate`, if it has one, as a share of all edges and not of the exposed ones."""
+        rate = getattr(self, "rate", None)
+        if problem.exposed is None or not isinstance(rate, float):
+            return self
+        flips = round(rate * problem.exposed_edges)
+        # A quarter more, so that rounding the product in any usual way gives that number back.
+        return self.model_copy(update={"rate": (flips + 0.25) / max(1, problem.graph.num_edges)})
 
     @abstractmethod
-    def run(self, context: AttackContext, targets: Sequence[int]) -> list[Flips]:
-        """One set of flips for each target, or one in all."""
+    def run(self, context: AttackContext, targets: Sequence[int]) -> list[Perturbation]:
+        """One set of flips for each target, or one perturbation in all."""
 
     def memory_needed(self, context: AttackContext, model: float) -> float:
         """Roughly its bytes at the peak, against a victim whose training takes `model` bytes."""
@@ -176,6 +214,8 @@ class SurrogateAttack(Attack, ABC):
     def check(self, graph: Graph) -> None:
         if self.engine == "deeprobust" and self.evade != "none":
             raise InputError("DeepRobust cannot evade a filter. Use attack.engine=native.")
+        if self.engine == "deeprobust" and self.local_budget is not None:
+            raise InputError("DeepRobust has no local budgets. Use attack.engine=native.")
         if self.engine == "deeprobust" and not find_spec("deeprobust"):
             raise InputError(
                 "attack.engine=deeprobust needs DeepRobust. Install it with "
@@ -190,14 +230,20 @@ class GlobalAttack(Attack, ABC):
         """How many flips are meant to be made, if that is known beforehand."""
         return None
 
+    def rate_of(self, problem: ProblemInstance) -> str:
+        """What its `rate`, if it has one, is a share of."""
+        where = "" if problem.exposed is None else " at the test nodes"
+        return f"the {problem.exposed_edges} edges{where}"
+
     @abstractmethod
-    def perturb(self, context: AttackContext) -> Flips: ...
+    def perturb(self, context: AttackContext) -> Perturbation: ...
 
     def threat_model(self, problem: ProblemInstance, target: int | None = None) -> ThreatModel:
-        return replace(super().threat_model(problem), budget=self.budget(problem.graph))
+        budget = self.scaled_to(problem).budget(problem.graph)
+        return replace(super().threat_model(problem), budget=budget)
 
-    def run(self, context: AttackContext, targets: Sequence[int]) -> list[Flips]:
-        return [self.perturb(context)]
+    def run(self, context: AttackContext, targets: Sequence[int]) -> list[Perturbation]:
+        return [self.scaled_to(context.problem).perturb(context)]
 
 
 class RatedAttack(GlobalAttack, ABC):
@@ -251,7 +297,7 @@ class TargetedAttack(Attack, ABC):
         budget = None if target is None else self.budget_for(problem.graph, target)
         return replace(super().threat_model(problem), budget=budget)
 
-    def run(self, context: AttackContext, targets: Sequence[int]) -> list[Flips]:
+    def run(self, context: AttackContext, targets: Sequence[int]) -> list[Perturbation]:
         attacker = self.attacker(context)
         return [attacker(target) for target in bar(targets, "attacking targets")]
 
@@ -265,8 +311,8 @@ class NoAttack(GlobalAttack):
         return False
 
     def effective(self) -> dict[str, Any]:
-        """With no flips, the two modes are one."""
-        return self.model_dump(mode="json", exclude={"mode"})
+        """With no flips, the two modes are one, and no budget counts."""
+        return self.model_dump(mode="json", exclude={"mode", "local_budget"})
 
     def perturb(self, context: AttackContext) -> Flips:
         return Flips.of()

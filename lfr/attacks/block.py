@@ -99,6 +99,7 @@ class Block:
         """
         count = budget * epoch // epochs - int(self.shares.sum())
         ranked, chosen, taken = largest(gradient, 20 * count), [], set[int]()
+        ranked = ranked[gradient[ranked] > -np.inf]
         for place, ends in zip(ranked.tolist(), self.pairs(ranked).tolist(), strict=True):
             if taken.isdisjoint(ends):
                 chosen.append(place)

@@ -109,7 +109,8 @@ class Collapse(WhiteBoxAttack):
         for node in bar(nearest.tolist(), "collapse"):
             budget = self.budget(graph)
             for flips in _collapsing(clean, node, rank, budget, self.rounds, context.may_insert):
-                found[flips] = goal.real(flips)
+                if context.room(flips.pairs).min() >= 0:
+                    found[flips] = goal.real(flips)
             if max(found.values()) > ENOUGH * len(context.split.test):
                 break
         return max(found, key=found.__getitem__)

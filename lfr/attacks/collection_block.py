@@ -3,11 +3,15 @@
 import numpy as np
 
 from lfr.attacks.block import BISECTIONS, Block
+from lfr.attacks.local_block import paid, room_left, within_room
 from lfr.core.graph import Flips, Graph
 
 
 class CollectionBlock(Block):
-    """`budgets` [G] take the place of each method's `budget`, which is their sum."""
+    """`budgets` [G] take the place of each method's `budget`, which is their sum.
+
+    `room` [N] holds the local budgets, if there are any.
+    """
 
     def __init__(
         self,
@@ -16,17 +20,19 @@ class CollectionBlock(Block):
         focus: np.ndarray,
         rng: np.random.Generator,
         budgets: np.ndarray,
+        room: np.ndarray | None = None,
     ) -> None:
         super().__init__(graph, size, focus, rng)
+        self._room = room
         self._starts, self._sizes, self._budgets = graph.starts, np.diff(graph.starts), budgets
         self._batch = np.repeat(np.arange(len(budgets)), self._sizes)
 
     def _graphs(self) -> np.ndarray:
         return self._batch[self.codes // self._nodes]
 
-    def _best(self, values: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    def _best(self, values: np.ndarray, counts: np.ndarray, room: np.ndarray | None) -> np.ndarray:
         """The places of up to `counts` [G] of each graph's largest positive values."""
-        places = np.flatnonzero(values > 0)
+        places = np.flatnonzero(values > 0) if room is None else paid(self, values, room)
         graphs = self._graphs()[places]
         order = np.lexsort((-values[places], graphs))
         places, graphs = places[order], graphs[order]
@@ -40,12 +46,14 @@ class CollectionBlock(Block):
         super().add(np.column_stack([first, np.where(self._batch[second] == own, second, inside)]))
 
     def unit(self, gradient: np.ndarray, budget: int) -> np.ndarray:
-        graphs, paid = self._graphs(), self._best(gradient, self._budgets)
+        graphs, best = self._graphs(), self._best(gradient, self._budgets, self._room)
         least = np.full(len(self._budgets), np.inf, np.float32)
-        np.minimum.at(least, graphs[paid], gradient[paid])
+        np.minimum.at(least, graphs[best], gradient[best])
         return least[graphs]
 
     def move(self, shares: np.ndarray, budget: int) -> None:
+        if self._room is not None:
+            shares = within_room(self, shares, self._room)
         graphs, rising = self._graphs(), shares > 0
         own, values = graphs[rising], shares[rising]
         low, high = np.outer([0, values.max(initial=0)], np.ones(len(self._budgets)))
@@ -57,7 +65,8 @@ class CollectionBlock(Block):
 
     def commit(self, gradient: np.ndarray, budget: int, epoch: int, epochs: int) -> None:
         made = np.bincount(self._graphs(), self.shares, len(self._budgets))
-        self.shares[self._best(gradient, -(-self._budgets * epoch // epochs) - made)] = 1
+        room = None if self._room is None else room_left(self, self._room)
+        self.shares[self._best(gradient, -(-self._budgets * epoch // epochs) - made, room)] = 1
 
     def top(self, budget: int) -> Flips:
-        return Flips(self.pairs(self._best(self.shares, self._budgets)))
+        return Flips(self.pairs(self._best(self.shares, self._budgets, self._room)))

@@ -6,9 +6,16 @@ from lfr.attacks.base import AttackContext, RatedAttack
 from lfr.core.graph import UNLABELLED, Flips
 from lfr.runtime.randomness import generator
 from lfr.threats import Mode
+from lfr.threats.local import affordable
 
 #: Draws per flip, after which pairs across classes are taken to have run out.
 PATIENCE = 20
+
+
+def _first(context: AttackContext, pairs: np.ndarray, count: int) -> np.ndarray:
+    """So many of them, without those that break a local budget."""
+    room = context.local_budgets
+    return pairs[:count] if room is None else pairs[affordable(pairs, room, count)]
 
 
 class DICE(RatedAttack):
@@ -22,11 +29,16 @@ class DICE(RatedAttack):
             self.budget(context.graph),
             generator(context.seed, "dice"),
         )
-        labels, ends = graph.labels, graph.labels[graph.edges]
+        labels, ends, exposed = graph.labels, graph.labels[graph.edges], context.problem.exposed
         inside = graph.edges[(ends[:, 0] == ends[:, 1]) & (ends[:, 0] != UNLABELLED)]
-        deleted = rng.permutation(inside)[: rng.binomial(budget, 0.5)]
-        pairs = np.sort(rng.choice(np.flatnonzero(labels != UNLABELLED), (PATIENCE * budget, 2)))
+        if exposed is not None:
+            inside = inside[np.isin(inside, exposed).any(1)]
+        deleted = _first(context, rng.permutation(inside), rng.binomial(budget, 0.5))
+        pairs = rng.choice(np.flatnonzero(labels != UNLABELLED), (PATIENCE * budget, 2))
+        if exposed is not None:
+            pairs[:, 0] = rng.choice(exposed, len(pairs))
+        pairs = np.sort(pairs)
         pairs = pairs[(labels[pairs[:, 0]] != labels[pairs[:, 1]]) & ~graph.has_edges(pairs)]
         pairs = pairs[context.may_insert(*pairs.T)]
         first = np.sort(np.unique(pairs @ [graph.num_nodes, 1], return_index=True)[1])
-        return Flips(np.concatenate([deleted, pairs[first]])[:budget])
+        return Flips(_first(context, np.concatenate([deleted, pairs[first]]), budget))

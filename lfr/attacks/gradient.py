@@ -10,10 +10,11 @@ from torch import Tensor
 from lfr.attacks.base import AttackContext, RatedAttack
 from lfr.attacks.block import Block
 from lfr.attacks.collection_block import CollectionBlock
+from lfr.attacks.local_block import LocalBlock
 from lfr.attacks.losses import Loss, errors, harm, metric_margins, typical_margin
 from lfr.core.graph import Flips
 from lfr.runtime.randomness import generator
-from lfr.threats import Mode
+from lfr.threats import Mode, Perturbation
 
 #: The loss sharpens until its scale is this share of the typical margin.
 FINAL_SCALE = 0.2
@@ -49,9 +50,13 @@ def block_for(
     size = max(size, 8 * attack.budget(graph))
     if context.problem.attacked_metric != "accuracy":
         focus = _balanced(focus, graph.labels[focus])
-    if graph.batch is None:
+    if graph.batch is not None:
+        return CollectionBlock(
+            graph, size, focus, rng, attack.budgets(graph), context.local_budgets
+        )
+    if context.local_budgets is None:
         return Block(graph, size, focus, rng, context.may_insert)
-    return CollectionBlock(graph, size, focus, rng, attack.budgets(graph))
+    return LocalBlock(graph, size, focus, rng, context.may_insert, context.local_budgets)
 
 
 def _balanced(nodes: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -91,7 +96,7 @@ class Goal:
         logits = self._logits(self._victim.relaxed()(edge_index, edge_weight).cpu())
         return self._harm(logits, self._typical)[(self._margins(logits) >= 0).any(1)].sum()
 
-    def real(self, flips: Flips) -> float:
+    def real(self, flips: Perturbation) -> float:
         """The real model's `errors`, plus a fraction that breaks ties."""
         logits = self._logits(self._victim.logits(flips))
         closeness = -(self._margins(logits) / self._typical).tanh().double().mean()

@@ -64,6 +64,7 @@ class Mettack(SurrogateAttack, RatedAttack):
             seed=context.seed,
             device=context.device,
             insertable=context.insertable,
+            local_budgets=context.local_budgets,
             metric=context.problem.metric,
         )
         done = len(state["flips"])

@@ -82,8 +82,12 @@ def greedy_flips(
     degree_test: bool = True,
     insertable: PairTest | None = None,
     features: FeatureFlips | None = None,
+    room: np.ndarray | None = None,
 ) -> Flips:
-    """Up to `budget` times, make the allowed flip that leaves the target the lowest margin."""
+    """Up to `budget` times, make the allowed flip that leaves the target the lowest margin.
+
+    `room` [N] holds the local budgets.
+    """
     size, label, neighbours = graph.num_nodes, graph.labels[target], graph.neighbours(target)
     degrees, flipped = graph.degrees, np.zeros(size)
     free = insertable(np.full(size, target), np.arange(size)) if insertable else np.ones(size, bool)
@@ -91,7 +95,7 @@ def greedy_flips(
     chosen, switched = list[tuple[int, int]](), list[tuple[int, int]]()
     switchable = features.unnoticed(target) if features else np.zeros(0, bool)
     for _ in range(budget):
-        allowed = free.copy()
+        allowed = free.copy() if room is None else free & (room > 0) & (len(chosen) < room[target])
         allowed[neighbours] &= (degrees[neighbours] > 1) & (degrees[target] > 1)
         if degree_test:  # It depends on a partner's degree alone, so a table serves all of them.
             test, own = DegreeTest(graph.degrees, degrees), degrees[[target]]
@@ -169,6 +173,7 @@ class Nettack(SurrogateAttack, TargetedAttack):
                 degree_test=test,
                 insertable=context.insertable,
                 features=features,
+                room=context.local_budgets,
             )
 
         return attack

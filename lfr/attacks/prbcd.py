@@ -61,8 +61,7 @@ class PRBCD(WhiteBoxAttack):
         )
         attack = ResumingPRBCD(
             _within_rules(context, context.victim.relaxed()),
-            context.device,
-            context.checkpoint,
+            context,
             block_size=max(self.block_size, 4 * budget),
             epochs=self.epochs,
             epochs_resampling=max(1, 4 * self.epochs // 5),

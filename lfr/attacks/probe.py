@@ -23,6 +23,8 @@ CROWD = 0.04
 #: A change is credited to the nearest move within this many hops.
 REACH = 3
 LONGEST_MOVE = 4
+#: Where few nodes are scored, the others get a move so much less often.
+UNSCORED = 0.02
 
 
 @dataclass
@@ -66,8 +68,14 @@ class _Search:
         own = self._alone[np.arange(len(now)), self._class]
         weights = (self._class == self._graph.labels) * (1.05 - own) / (degrees + 1)
         weights = weights * self._stakes + 1e-9
+        self._room = room = self._context.room(sorted(self.made))
+        if self._context.problem.exposed is not None:
+            weights[~np.isin(np.arange(len(now)), test)] *= UNSCORED
+        weights[room == 0] = 1e-12
         self._weights = weights / weights.sum()
-        self._members = [np.flatnonzero(self._class == c) for c in range(now.shape[1])]
+        self._members = [
+            np.flatnonzero((self._class == c) & (room > 0)) for c in range(now.shape[1])
+        ]
 
     def _partner(self, node: int, wanted: int, members: np.ndarray) -> int:
         """The best of a few nodes of that class: sure of it, or like this node without edges."""
@@ -85,8 +93,10 @@ class _Search:
         if insertable := self._context.insertable:
             by_class = [some[insertable(np.full_like(some, node), some)] for some in by_class]
         odds *= [len(members) > 0 and c != own for c, members in enumerate(by_class)]
-        friends = rng.permutation(near[self._class[near] == own]).tolist()
-        count = min(rng.geometric(0.55), len(friends) + 1, LONGEST_MOVE)
+        friends = rng.permutation(
+            near[(self._class[near] == own) & (self._room[near] > 0)]
+        ).tolist()
+        count = min(rng.geometric(0.55), len(friends) + 1, LONGEST_MOVE, self._room[node])
         others = friends[: rng.integers(count + 1)]
         if odds.any():
             wanted = rng.choice(len(odds), p=odds / odds.sum())
@@ -128,10 +138,17 @@ class _Search:
                 for move in reversed(moves[: int(CROWD * self._graph.num_nodes / 3)])
             }
             moves = [move for move in moves + self.query([*again.values()]) if move.gained > 0]
-        taken = set[int]()
+        taken, room = set[int](), self._room.copy()
         for move in sorted(moves, key=lambda move: -move.worth(1)):
-            if move.node not in taken and len(self.made) + len(self.pairs(move)) <= allowance:
-                self.made |= self.pairs(move)
+            pairs = self.pairs(move)
+            nodes, needed = np.unique([*pairs], return_counts=True)
+            fits = (
+                len(self.made) + len(pairs) <= allowance
+                and (room[nodes.astype(int)] >= needed).all()
+            )
+            if move.node not in taken and fits:
+                self.made |= pairs
+                room[nodes.astype(int)] -= needed
                 taken |= {move.node, *self._graph.neighbours(move.node).tolist()}
         self._look()
         return [

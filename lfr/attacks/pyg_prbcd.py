@@ -1,4 +1,4 @@
-"""PyG's PRBCD, made to show its progress and to resume. Importing it is slow."""
+"""PyG's PRBCD, with progress, checkpoints and local budgets. Importing it is slow."""
 
 import warnings
 from collections.abc import Iterable, Iterator
@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lfr.attacks.base import RelaxedModel
-from lfr.runtime.progress import Checkpoint, bar
+from lfr.attacks.base import AttackContext, RelaxedModel
+from lfr.runtime.progress import bar
+from lfr.threats.local import affordable
 
 with warnings.catch_warnings(action="ignore"):
     from torch_geometric.contrib.nn import PRBCDAttack
@@ -35,11 +36,32 @@ class _AsPyGModel(nn.Module):
 
 
 class ResumingPRBCD(PRBCDAttack):
-    def __init__(
-        self, victim: RelaxedModel, device: torch.device, checkpoint: Checkpoint, **settings: Any
-    ) -> None:
-        super().__init__(_AsPyGModel(victim, device), log=False, **settings)
-        self._checkpoint = checkpoint
+    def __init__(self, victim: RelaxedModel, context: AttackContext, **settings: Any) -> None:
+        super().__init__(_AsPyGModel(victim, context.device), log=False, **settings)
+        self._checkpoint, self._room = context.checkpoint, context.local_budgets
+
+    def _paid(self, values: Tensor, budget: int, *, whole: bool) -> Tensor:
+        """[block] bool: LR-BCD's pass through the values, the largest first."""
+        assert self._room is not None
+        order = values.detach().argsort(descending=True, stable=True)
+        order = order[values[order] > self.coeffs["eps"]]
+        costs = None if whole else values[order].detach().clamp(max=1).numpy()
+        kept = affordable(self.block_edge_index[:, order].T.numpy(), self._room, budget, costs)
+        return torch.zeros_like(values, dtype=torch.bool).index_fill(0, order[kept], True)
+
+    def _project(self, budget: int, values: Tensor, eps: float = 1e-7) -> Tensor:
+        if self._room is None:
+            return super()._project(budget, values, eps)
+        return (values * self._paid(values, budget, whole=False)).clamp(eps, 1 - eps)
+
+    def _sample_final_edges(self, x: Tensor, labels: Tensor, budget: int, **options: Any) -> Any:
+        if self._room is None:
+            return super()._sample_final_edges(x, labels, budget, **options)
+        made = self._paid(self.block_edge_weight, budget, whole=True)
+        edges, weights = self._get_modified_adj(
+            self.edge_index, self.edge_weight, self.block_edge_index, made.float()
+        )
+        return edges[:, weights == 1], self.block_edge_index[:, made]
 
     def _prepare(self, budget: int) -> Iterable[int]:
         super()._prepare(budget)

@@ -8,6 +8,7 @@ from lfr.core.graph import Graph
 from lfr.models.base import Backbone, Network
 from lfr.models.layers import Drop, Features, Initializer, Linear
 from lfr.models.propagation import Propagation
+from lfr.problems.node import NodeInstance
 from lfr.training import Channel, train
 
 HIDDEN = 16
@@ -38,7 +39,8 @@ class Surrogate:
     """
 
     def __init__(self, context: AttackContext) -> None:
-        task = context.problem.task(_Linearised(), seed=context.seed, keep_best_weights=True)
+        whole = NodeInstance(context.graph, context.split, context.problem.metric)  # new nodes too
+        task = whole.task(_Linearised(), seed=context.seed, keep_best_weights=True)
         fit = train(task, [Channel(task.network("surrogate"), task.propagation())])
         first, second = (p[0].detach().cpu().numpy() for p in fit.channel.parameters())
         self.first: np.ndarray = first  # W₁ [F, 16]

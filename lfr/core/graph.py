@@ -213,10 +213,15 @@ class Graph:
         return self.adjacency.indices[start:stop]
 
     def has_edges(self, pairs: np.ndarray) -> np.ndarray:
-        """[P] bool for `pairs` [P, 2]."""
-        if not len(pairs):
-            return np.zeros(0, bool)
-        return self.adjacency[pairs[:, 0], pairs[:, 1]] != 0
+        """[P] bool for `pairs` [P, 2]. A node past the last, as an injected one, has none."""
+        found = (
+            np.maximum(pairs[:, 0], pairs[:, 1]) < self.num_nodes
+            if len(pairs)
+            else np.zeros(0, bool)
+        )
+        if found.any():
+            found[found] = self.adjacency[pairs[found, 0], pairs[found, 1]] != 0
+        return found
 
     def flip(self, flips: Flips) -> "Graph":
         if not len(flips):

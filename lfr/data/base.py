@@ -2,9 +2,11 @@
 
 import logging
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Self
 
+import numpy as np
 from pydantic import Field, model_validator
 
 from lfr.core.errors import InputError
@@ -43,20 +45,27 @@ class Dataset(Settings, ABC):
             log.info("Kept the largest component: %d of %d nodes", graph.num_nodes, whole)
         return graph
 
+    def with_statistics_of(self, graph: Graph, nodes: np.ndarray) -> Graph:
+        """What `load` gave, but with features scaled and filled by these nodes' values alone."""
+        return graph
+
     def given_splits(self, graph: Graph) -> GivenSplits | None:
         """The splits to choose from, unless one is to be drawn."""
         if self.split:
             return split_file(self.split.expanduser(), graph)
         return graph.origin.splits if graph.origin else None
 
-    def divide(self, graph: Graph, seed: int = 0) -> Split:
+    def divide(self, graph: Graph, seed: int = 0, draw: Callable[[], Split] | None = None) -> Split:
+        """The given split. Without one, what `draw` gives, by default a stratified one."""
         scored = "test"
         if given := self.given_splits(graph):
             split, count = chosen_split(graph, given, seed), len(given.masks)
             source = f"from {given.source}" + (f", number {seed} of {count}" if count > 1 else "")
             scored = scored if given.targets is None else f"target ({TARGETS})"
         else:
-            split = stratified_split(graph, seed, self.train_share, self.val_share)
+            split = (
+                draw() if draw else stratified_split(graph, seed, self.train_share, self.val_share)
+            )
             source = f"drawn at random by class, with split_seed={seed}"
         if not len(split.test):
             raise InputError(f"The split {source} has no labelled node to test. Add some.")

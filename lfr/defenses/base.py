@@ -162,6 +162,9 @@ class Defense(Settings):
         """Bytes that it needs beyond the backbone's, with none of its settings at `auto`."""
         return 0
 
+    def needs_all_nodes(self) -> str:
+        return self.traits.no_transfer
+
     def check(self, graph: Graph) -> None:
         """Raise `Skipped` if it has no meaning on a graph like this one."""
 

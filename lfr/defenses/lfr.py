@@ -117,6 +117,11 @@ class LFR(Defense):
         unused["order"] = self.basis == "eigen"
         return self.model_dump(mode="json", exclude={name for name in unused if unused[name]})
 
+    def needs_all_nodes(self) -> str:
+        if self.predict != "main" and self.basis == "eigen" and self.filter == "learned":
+            return "the low channel has a gain for each eigenvector of the graph that it trained on"
+        return ""
+
     def check(self, graph: Graph) -> None:
         if self.basis == "polynomial" and graph.batch is not None:
             raise Skipped("a collection's graphs each have their own band. Use defense.basis=eigen")
@@ -190,10 +195,7 @@ class LFR(Defense):
         logits = second(Features(task.graphs[0].features, len(task.graphs), task.device)).cpu()
         if self.predict == "both":
             logits = torch.logaddexp(fit.logits.log_softmax(2), logits.log_softmax(2))
-        objective = task.objective()
-        rows = objective.rows["val"].take(logits.to(task.device))
-        scores = objective.metric(objective.readout(rows, "val"))
-        return replace(fit, logits=logits, val_accuracy=scores.tolist())
+        return replace(fit, logits=logits, val_accuracy=task.validation_score(logits))
 
 
 def stored_count(defense: LFR, nodes: int, *, near: bool) -> int:

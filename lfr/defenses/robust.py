@@ -20,7 +20,7 @@ from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
 from lfr.core.graph import Graph, row_indices
-from lfr.core.metrics import class_weights, score
+from lfr.core.metrics import class_weights
 from lfr.core.settings import Auto, Fraction, NonNegative, Positive
 from lfr.defenses.base import Defense, Relaxation, Traits
 from lfr.defenses.embedding import embedding_memory, ridge
@@ -111,12 +111,8 @@ class LFRRobust(Defense):
         floor = task.remember("floor", lambda: fitted(FeaturesOnly(), keeping))
         channel = Channel(floor.channel.network, self.propagation(task))
         fit = self.transfer(replace(floor, channel=channel), task)
-        labels = torch.as_tensor(task.graphs[0].labels[task.val])
-        validated = fit
-        if task.validation_graph:
-            validated = self.transfer(fit, replace(task, graphs=[task.validation_graph]))
-        scores = score(task.metric, validated.logits[:, task.val], labels)
-        return replay.through_propagation(replace(fit, val_accuracy=scores.tolist()), task)
+        scores = task.validation_score(fit.logits)
+        return replay.through_propagation(replace(fit, val_accuracy=scores), task)
 
     def edge_scores(self, task: Task, fit: Fit) -> np.ndarray:
         """Each edge's weight at the end, with the agreement counted at least once."""

@@ -36,8 +36,12 @@ def evaded_candidate(defense: D, which: str) -> D | None:
 
 def fitted(defense: Defense, task: Task) -> Fit:
     """`defense.fit`; and if the task keeps its weights, what `transfer` needs to repeat it."""
-    if task.validation_graph:
-        task = replace(task, operator=defense.propagation)
+    if task.validation:
+        fit = replay.recorded(defense.fit, task.validating_with(defense.propagation))
+        other = task.for_validation()
+        return replace(
+            fit, val_accuracy=other.validation_score(defense.transfer(fit, other).logits)
+        )
     if not task.keep_best_weights:
         return defense.fit(task)
     return replay.recorded(defense.fit, task)

@@ -112,11 +112,14 @@ def bill_of(cell: Cell, machine: Machine) -> Bill:
         whole = 40 * size.nodes**2 if cell.options.measure == "spectrum_shift" else 0
         return Bill(_measurement(cell, size), searches, {}, max(memory, whole))
     spectra = _spectra(cell, candidates(defense), size)
+    unshared = NOTHING
+    if cell.instance.is_inductive:  # those are of other graphs than the whole one
+        unshared, spectra = sum(spectra.values(), NOTHING), {}
     if not isinstance(attack, Suite):
-        work = cost.scoring(backbone, defense, attack, size)
+        work = cost.scoring(backbone, defense, attack, size) + unshared
         return Bill(work, searches, spectra, memory, bool(fitting))
     each = cost.suite_scoring(attack, backbone, defense, size)
     for spectrum in [spectrum for spectrum in spectra if spectrum.poisoned]:
         each = each + spectra.pop(spectrum)  # each member leaves a graph of its own
-    work = cost.training(backbone, defense, size) + len(searches) * each
+    work = cost.training(backbone, defense, size) + len(searches) * each + unshared
     return Bill(work, searches, spectra, memory, bool(fitting))

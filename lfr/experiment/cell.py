@@ -3,7 +3,7 @@
 import functools
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from lfr.defenses.tuning import evaded_candidate
 from lfr.experiment.schema import CHOICES, DIVIDING, GROUPS, Options, component, validated
 from lfr.models import Backbone
 from lfr.problems import NodeProblem, Problem, ProblemInstance
+from lfr.problems.inductive import InductiveInstance
 from lfr.problems.node import NodeInstance
 from lfr.store import Row, Store, key_of
 from lfr.store.keys import METHODS, Key, Spec, as_json, described
@@ -51,7 +52,10 @@ def _instance(problem: Problem, dataset: Dataset, graph: Graph, seed: int) -> Pr
     if problem.unfit(graph) or (dataset.split and problem.kind != "node"):
         # The cell is skipped, and needs a split only for a key of its own.
         return NodeInstance(graph, Split(*np.zeros((3, 0), np.int64)))
-    return problem.instantiate(graph, seed, functools.partial(dataset.divide, graph, seed))
+    instance = problem.instantiate(graph, seed, functools.partial(dataset.divide, graph, seed))
+    if isinstance(instance, InductiveInstance):
+        return replace(instance, graph=dataset.with_statistics_of(graph, instance.training_nodes))
+    return instance
 
 
 def _mode_as_run(attack: Adversary, stated: Any) -> dict[str, Any]:
@@ -89,6 +93,7 @@ class Cell:
         parts["problem"] = NodeProblem(metric="accuracy")
         if config.get("problem") and options.measure == "accuracy":
             parts["problem"] = component("problem", config["problem"])
+        parts["attack"] = parts["attack"].usual_for(parts["problem"])
         return cls(config, options, **parts)
 
     @property
@@ -244,7 +249,7 @@ class Cell:
             methods[group] = part.version
             values = self._switches(self.defense) if group == "protocol" else part.effective()
             settings |= {f"{group}.{name}": value for name, value in values.items()}
-        if self.problem.kind != "node" and not self.dataset.split:
+        if self.problem.name != "node" and not self.dataset.split:
             settings = {key: value for key, value in settings.items() if key not in DIVIDING}
         if "attack.evade" in settings and not self.evaded:
             settings["attack.evade"] = "none"  # with no filter to evade, it is the plain attack

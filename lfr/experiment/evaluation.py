@@ -6,11 +6,13 @@ from typing import Any
 
 import torch
 
+from lfr.attacks import GlobalAttack
 from lfr.defenses.memory import fitting
 from lfr.experiment.cell import Cell
 from lfr.experiment.exports import export
 from lfr.experiment.poisoning import assessed
 from lfr.experiment.victims import victim_of
+from lfr.robustness.suite import Suite
 from lfr.runtime.resources import require_memory
 from lfr.store import Row, Store
 
@@ -26,6 +28,16 @@ def _edge_summary(counts: Sequence[dict[str, Any]]) -> Row:
         "edges_kept": total["kept"] / len(counts),
         "adversarial_removed": total["removed"] / total["inserted"] if total["inserted"] else None,
     }
+
+
+def _budget(cell: Cell) -> Row:
+    """What the attack's `rate` came to, and what it is a share of."""
+    attack, problem = cell.attack, cell.instance
+    if isinstance(attack, Suite):
+        attack = attack.control()
+    if not (isinstance(attack, GlobalAttack) and hasattr(attack, "rate")):
+        return {}
+    return {"budget": attack.threat_model(problem).budget, "budget_of": attack.rate_of(problem)}
 
 
 def fitted(cell: Cell, device: torch.device) -> Cell:
@@ -60,7 +72,7 @@ def evaluate(cell: Cell, store: Store, device: torch.device, workers: int = 1) -
     if cell.targeted:
         row["targets"] = [{k: one[k] for k in _OF_A_TARGET if k in one} for one in result.outcomes]
     else:
-        row["tested"] = len(cell.instance.labels())
+        row |= {"tested": len(cell.instance.labels()), **_budget(cell)}
     training = max(0.0, result.seconds - spectrum)
     return row | {
         "flips": sum(map(len, attacked.flips)),

@@ -6,13 +6,14 @@ import numpy as np
 import pandas as pd
 import torch
 
-from lfr.core.graph import Flips, Graph
+from lfr.core.graph import Graph
 from lfr.data import Files
 from lfr.data.matrices import write_graph
 from lfr.experiment.cell import Cell
 from lfr.robustness import Assessment
 from lfr.runtime.files import atomic, inert, write_csv
 from lfr.store import Row
+from lfr.threats import Perturbation
 
 
 def export_folder(cell: Cell) -> Path | None:
@@ -49,7 +50,7 @@ def is_exported(cell: Cell, row: Row) -> bool:
     return known and all([*old] == [inert(str(name)) for name in new] for old, new in named)
 
 
-def _flip_table(graph: Graph, flips: Flips) -> pd.DataFrame:
+def _flip_table(graph: Graph, flips: Perturbation) -> pd.DataFrame:
     (source, target), (nodes, features) = graph.node_ids[flips.pairs.T], flips.features.T
     changes = np.where(graph.has_edges(flips.pairs), "delete", "insert")
     return pd.DataFrame(

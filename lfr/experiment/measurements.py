@@ -5,7 +5,7 @@ import time
 import numpy as np
 import torch
 
-from lfr.core.errors import InputError
+from lfr.core.errors import InputError, Skipped
 from lfr.core.graph import Flips, Graph
 from lfr.defenses import LFR, ProGNN
 from lfr.defenses.memory import fitting
@@ -99,9 +99,11 @@ def spectrum_shift(cell: Cell, store: Store, device: torch.device) -> Row:
     graph = cell.graph
     require_memory(5 * 8 * graph.num_nodes**2, CPU, "The whole spectrum")
     attacked, pairs = poisoning(cell, store, device), theory.Eigenpairs.of(graph)
-    after = np.stack([theory.eigenvalues(graph.flip(f)) for f in bar(attacked.flips, "spectra")])
+    if not (made := attacked.by_target):
+        raise Skipped("the spectrum's shift is measured under attacks that flip edges")
+    after = np.stack([theory.eigenvalues(graph.flip(f)) for f in bar(made, "spectra")])
     if attacked.targets:  # The corollaries cover flips that all insert or all delete.
-        groups = [f for f in attacked.flips if len(set(graph.has_edges(f.pairs))) == 1]
+        groups = [f for f in made if len(set(graph.has_edges(f.pairs))) == 1]
     else:
         groups = [Flips(pair) for pair in _spaced(attacked.flips[0].pairs, SAMPLED_FLIPS)]
     change = theory.absolute_change(pairs.values, after).mean(0)

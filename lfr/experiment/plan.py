@@ -200,7 +200,7 @@ class Plan:
         if spectrum.poisoned:
             if not (attacked := stored_flips(cell)):
                 return False
-            graph = graph.flip(attacked.flips[0])
+            graph = attacked.flips[0].apply(graph)
         spec = spectrum_spec(graph, spectrum.kind, spectrum.size)
         return self._is_stored(cell, "spectra", key_of(spec))
 

@@ -120,7 +120,7 @@ def _store_attack(cell: Cell, store: Store, device: torch.device, member: str | 
 def _store_spectrum(cell: Cell, store: Store, device: torch.device, spectrum: Spectrum) -> None:
     graph, spectra = cell.graph, Spectra(device, store.arrays)
     if spectrum.poisoned:
-        graph = graph.flip(poisoning(cell, store, device).flips[0])
+        graph = poisoning(cell, store, device).flips[0].apply(graph)
     (spectra.lowest if spectrum.kind == "count" else spectra.dominant)(graph, spectrum.size)
 
 

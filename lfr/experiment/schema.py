@@ -48,7 +48,10 @@ GROUPS: dict[str, type[Settings]] = {
 #: All that a command chooses. Tables keep the problems apart, so that one is no factor of theirs.
 CHOICES: dict[str, type[Settings]] = GROUPS | {"problem": Problem}
 #: Keys of a group's YAML that its class does not take: other keys interpolate from them.
-CARRIED = {"dataset": {"released_adjacency"}, "protocol": {"d", "threshold", "rank", "cut"}}
+CARRIED = {
+    "dataset": {"released_adjacency"},
+    "protocol": {"d", "threshold", "rank", "cut"},
+}
 #: The dataset's settings that divide its nodes. The others say where and how it is read.
 DIVIDING = ("dataset.split", "dataset.train_share", "dataset.val_share", "dataset.random_split")
 #: How a choice is shown. No result depends on these.

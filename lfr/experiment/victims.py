@@ -16,12 +16,13 @@ from lfr.training import Task
 
 
 def clean_task(cell: Cell, store: Store, device: torch.device) -> Task:
+    updates = cell.targeted and not cell.instance.is_inductive
     return cell.instance.task(
         cell.backbone,
         protocol=cell.protocol,
         seed=cell.options.seed,
         device=device,
-        spectra=Spectra(device, store.arrays, near=cell.graph if cell.targeted else None),
+        spectra=Spectra(device, store.arrays, near=cell.graph if updates else None),
     )
 
 

@@ -5,7 +5,15 @@ Each problem is a split, a readout, a loss and a metric. Everything else is shar
 
 from lfr.problems.base import Problem, ProblemInstance
 from lfr.problems.graph import GraphProblem
+from lfr.problems.inductive import InductiveProblem
 from lfr.problems.link import LinkProblem
 from lfr.problems.node import NodeProblem
 
-__all__ = ["GraphProblem", "LinkProblem", "NodeProblem", "Problem", "ProblemInstance"]
+__all__ = [
+    "GraphProblem",
+    "InductiveProblem",
+    "LinkProblem",
+    "NodeProblem",
+    "Problem",
+    "ProblemInstance",
+]

@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
@@ -11,7 +12,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from lfr.core.graph import Graph, PairTest, Split
+from lfr.core.graph import UNLABELLED, Graph, PairTest, Split
 from lfr.core.metrics import Metric, check_classes, score
 from lfr.core.settings import Auto, Settings
 from lfr.models.base import Backbone
@@ -19,6 +20,8 @@ from lfr.training import Task
 
 Part = Literal["train", "val", "test"]
 PARTS: tuple[Part, ...] = ("train", "val", "test")
+#: Gives the split that came with the data. Without one it calls its argument, or draws its own.
+NodeSplit = Callable[[Callable[[], Split] | None], Split]
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,12 +34,34 @@ class ProblemInstance(ABC):
     #: Where nodes or edges have types: the pairs that an edge could join.
     joinable: PairTest | None = field(default=None, kw_only=True)
 
-    def graph_for(self, part: Part) -> Graph:
-        """What a model reads in training, in validation and in the test. All have the same nodes.
+    #: Whether a model is trained on less than the graph that it is tested on.
+    is_inductive: ClassVar[bool] = False
 
-        An inductive problem takes the edges and the features of the later nodes out of the first.
-        """
-        return self.graph
+    def training_graph(self, graph: Graph) -> Graph:
+        """What training sees of the whole graph, or of an attacked one."""
+        return graph
+
+    def for_training(self, task: Task, graphs: list[Graph]) -> Task:
+        """A `task` of this problem, on attacked graphs in place of the clean one."""
+        known = task.graphs[0].labels
+        labels = np.pad(known, (0, graphs[0].num_nodes - len(known)), constant_values=UNLABELLED)
+        return replace(task, graphs=[replace(own, labels=labels, origin=None) for own in graphs])
+
+    def for_testing(self, task: Task, graph: Graph) -> Task:
+        """The same, for a trained model that predicts the test items."""
+        return self.for_training(task, [graph])
+
+    @property
+    def exposed(self) -> np.ndarray | None:
+        """The nodes at whose edges a rate is counted, if it is not a share of all edges."""
+        return None
+
+    @cached_property
+    def exposed_edges(self) -> int:
+        """What a rate is a share of."""
+        if self.exposed is None:
+            return self.graph.num_edges
+        return int(np.isin(self.graph.edges, self.exposed).any(1).sum())
 
     @property
     def attacked_metric(self) -> Metric:
@@ -93,6 +118,7 @@ class ProblemInstance(ABC):
 
 class Problem(Settings, ABC):
     kind: ClassVar[str]  # what a method lists in its `problems`
+    name: ClassVar[str]  # what `problem=` calls it
     #: A result goes by the metric that this resolves to, so the setting itself is in no key.
     metric: Annotated[Metric | Auto, Field(exclude=True)] = "auto"
 
@@ -103,15 +129,12 @@ class Problem(Settings, ABC):
     def refusal(self, graph: Graph, *methods: Settings) -> str:
         """Why the data or one of the methods does not go with it; empty if all do."""
         if reason := self.unfit(graph):
-            return f"problem={self.kind} does not suit this dataset: {reason}"
+            return f"problem={self.name} does not suit this dataset: {reason}"
         for method in methods:
             if self.kind not in method.problems:
                 name, known = type(method).__name__, " and ".join(method.problems)
-                return f"{name} is defined for problem={known}, and not for problem={self.kind}"
+                return f"{name} is defined for problem={known}, and not for problem={self.name}"
         return ""
 
     @abstractmethod
-    def instantiate(
-        self, graph: Graph, seed: int, node_split: Callable[[], Split]
-    ) -> ProblemInstance:
-        """`node_split` gives the dataset's own split of its nodes."""
+    def instantiate(self, graph: Graph, seed: int, node_split: NodeSplit) -> ProblemInstance: ...

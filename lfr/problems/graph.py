@@ -1,7 +1,6 @@
 """Graph classification. A collection is one batch: its graphs side by side, unjoined."""
 
 import logging
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -21,7 +20,7 @@ from lfr.data.splits import stratified_split
 from lfr.models.base import Backbone
 from lfr.numerics.rows import Rows
 from lfr.numerics.sparse import SparseMatrix
-from lfr.problems.base import PARTS, Part, Problem, ProblemInstance
+from lfr.problems.base import PARTS, NodeSplit, Part, Problem, ProblemInstance
 from lfr.runtime.resources import CPU
 from lfr.training import Task
 from lfr.training.objective import Classification, Stage
@@ -112,7 +111,7 @@ class GraphProblem(Problem):
     train_share: Share = 0.8
     val_share: Share = 0.1
 
-    kind = "graph"
+    kind = name = "graph"
 
     @model_validator(mode="after")
     def _leaves_test_graphs(self) -> Self:
@@ -125,9 +124,7 @@ class GraphProblem(Problem):
             return "it is a single graph. Use dataset=mutag or proteins, or dataset.format=tu"
         return ""
 
-    def instantiate(
-        self, graph: Graph, seed: int, node_split: Callable[[], Split]
-    ) -> ProblemInstance:
+    def instantiate(self, graph: Graph, seed: int, node_split: NodeSplit) -> ProblemInstance:
         batch = _batch(graph)
         one_each = replace(graph, labels=graph.labels[np.unique(batch, return_index=True)[1]])
         split = stratified_split(one_each, seed, self.train_share, self.val_share, "graph")

@@ -1,7 +1,6 @@
 """Link prediction: telling held-out edges from non-edges, by the dot product of their ends."""
 
 import logging
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -19,7 +18,7 @@ from lfr.core.settings import Count
 from lfr.data.base import Share
 from lfr.models.base import Backbone
 from lfr.numerics.rows import Rows
-from lfr.problems.base import PARTS, Part, Problem, ProblemInstance
+from lfr.problems.base import PARTS, NodeSplit, Part, Problem, ProblemInstance
 from lfr.runtime.randomness import generator
 from lfr.training import Task
 from lfr.training.objective import Objective, Stage
@@ -123,7 +122,7 @@ class LinkProblem(Problem):
     test_share: Share = 0.1
     dimensions: Count = 64  # of a node's outputs
 
-    kind = "link"
+    kind = name = "link"
 
     @model_validator(mode="after")
     def _leaves_edges(self) -> Self:
@@ -142,9 +141,7 @@ class LinkProblem(Problem):
             return f"it has too few edges or non-edges to hold out {held}"
         return super().unfit(graph)
 
-    def instantiate(
-        self, graph: Graph, seed: int, node_split: Callable[[], Split]
-    ) -> ProblemInstance:
+    def instantiate(self, graph: Graph, seed: int, node_split: NodeSplit) -> ProblemInstance:
         (validated, tested), rng = self._counts(graph), generator(seed, "links")
         held = validated + tested
         edges, others = rng.permutation(graph.edges).astype(np.int64)[:held], np.zeros((0, 2), int)

@@ -1,26 +1,21 @@
 """Node classification, the paper's problem."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from lfr.core.graph import Graph, Split
+from lfr.core.graph import Graph
 from lfr.core.metrics import chosen_metric
 from lfr.models.base import Backbone
-from lfr.problems.base import PARTS, Part, Problem, ProblemInstance
+from lfr.problems.base import PARTS, NodeSplit, Part, Problem, ProblemInstance
 from lfr.training import Task
 
 
 class NodeInstance(ProblemInstance):
     def task(self, backbone: Backbone, **options: Any) -> Task:
-        training, validation = self.graph_for("train"), self.graph_for("val")
-        if validation is not training:
-            known = np.concatenate([self.split.train, self.split.val])
-            options["validation_graph"] = validation.with_labels_of(known)
-        return Task.of([training], self.split, backbone, metric=self.metric, **options)
+        return Task.of([self.graph], self.split, backbone, metric=self.metric, **options)
 
     def logits(self, outputs: Tensor, part: Part = "test") -> Tensor:
         return outputs[getattr(self.split, part)]
@@ -42,16 +37,14 @@ class NodeInstance(ProblemInstance):
 class NodeProblem(Problem):
     """Each node's outputs are its logits. The dataset says how its nodes are split."""
 
-    kind = "node"
+    kind = name = "node"
 
     def unfit(self, graph: Graph) -> str:
         if graph.batch is None and not graph.num_classes:
             return "it has no labels. Use problem=link"
         return super().unfit(graph)
 
-    def instantiate(
-        self, graph: Graph, seed: int, node_split: Callable[[], Split]
-    ) -> ProblemInstance:
-        split = node_split()
+    def instantiate(self, graph: Graph, seed: int, node_split: NodeSplit) -> ProblemInstance:
+        split = node_split(None)
         known = graph.labels[np.concatenate([split.train, split.val])]
         return NodeInstance(graph, split, chosen_metric(self.metric, known))

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 CELL = ["dataset", "backbone", "attack", "defense", "protocol"]
 LEADING = [*CELL, "seed", "split_seed", "status", "accuracy", "seconds", "reason"]
 DETAILS = ["val_accuracy", "flips", "edges", "edges_kept", "adversarial_removed", "device"]
-DETAILS += ["data", "key", "problem", "metric"]
+DETAILS += ["data", "key", "problem", "metric", "budget", "budget_of"]
 MARKS = ["doubts", "approximations"]
 
 
@@ -39,7 +39,8 @@ def _frame(rows: Sequence[Row], settings: pd.DataFrame) -> pd.DataFrame:
     keys = dict.fromkeys(key for row in rows for key in row)
     measured = [key for key in keys if key.startswith("chosen.")]
     measured += [key for key in keys if key.endswith("_seconds")]
-    table = pd.DataFrame(rows, columns=[*LEADING, *measured, *DETAILS]).astype({"flips": "Int64"})
+    table = pd.DataFrame(rows, columns=[*LEADING, *measured, *DETAILS])
+    table = table.astype({"flips": "Int64", "budget": "Int64"})
     names = {variant: _name(variant) for variant in {row["variant"] for row in rows}}
     last = pd.DataFrame(
         [row["marks"].columns() | {"variant": names[row["variant"]]} for row in rows],

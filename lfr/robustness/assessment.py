@@ -45,7 +45,10 @@ def _context(victim: Victim, attack: Attack, seed: int, checkpoint: Checkpoint) 
     if attack.victim and attack.needs_gradient:
         known.relaxed()  # which trains it, or says at once why it cannot be followed
     evaded = victim.edge_filter(attack.filter_to_evade())
-    return replace(context, evaded=evaded, known=known if attack.victim else None)
+    local = attack.threat_model(victim.problem).local_budgets
+    return replace(
+        context, evaded=evaded, known=known if attack.victim else None, local_budgets=local
+    )
 
 
 def _checked(attack: Attack, victim: Victim, attacked: Attacked) -> Attacked:
@@ -109,7 +112,7 @@ def score_flips(
     metric, outcomes = victim.problem.metric, list[TargetOutcome]()
     if attacked.targets:
         outcomes, chosen = victim.on_targets(
-            attacked.targets, attacked.flips, evasion=evasion, grouped=attack.groups_targets
+            attacked.targets, attacked.by_target, evasion=evasion, grouped=attack.groups_targets
         )
         logits = torch.tensor([outcome["logits"] for outcome in outcomes])
         labels = victim.graph.labels[attacked.targets]

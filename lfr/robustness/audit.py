@@ -22,7 +22,7 @@ from lfr.robustness.assessment import find_flips
 from lfr.robustness.defended import DefendedVictim
 from lfr.robustness.suite import Findings, Member, Score, worst
 from lfr.robustness.victim import Victim
-from lfr.threats import Attacked, Mode
+from lfr.threats import Attacked, Mode, Perturbation
 
 log = logging.getLogger(__name__)
 
@@ -85,7 +85,10 @@ class Audit:
 
 
 def _fragile(
-    victim: Victim, clean: Tensor, found: dict[Score, tuple[Flips, Tensor]], classes: np.ndarray
+    victim: Victim,
+    clean: Tensor,
+    found: dict[Score, tuple[Perturbation, Tensor]],
+    classes: np.ndarray,
 ) -> pd.DataFrame:
     graph, nodes = victim.graph, victim.split.test
     nodes = nodes[clean.argmax(1).numpy()[nodes] == graph.labels[nodes]]
@@ -141,7 +144,7 @@ def audit(
         return find_flips(known, member.attack, seed=seed)
 
     findings = Findings(victim, members, mode, flips_of, progress)
-    found = {unattacked: (none, clean)}
+    found: dict[Score, tuple[Perturbation, Tensor]] = {unattacked: (none, clean)}
     found |= {s: (own.attacked.flips[0], own.logits) for s, own in findings.assessments.items()}
     rates = sorted({member.attack.rate for member in members})
     lowest = {rate: worst(found, rate) or unattacked for rate in rates}

@@ -11,7 +11,7 @@ from torch import Tensor
 from lfr.attacks.base import Evade, RelaxedModel
 from lfr.attacks.targets import homophilous
 from lfr.core.errors import Skipped, Unsupported
-from lfr.core.graph import Flips, Graph, PairTest
+from lfr.core.graph import Flips, PairTest
 from lfr.defenses import Defense, NoDefense
 from lfr.defenses.base import PlainRelaxation, Relaxation
 from lfr.defenses.tuning import candidates, evaded_candidate, tune, undecided
@@ -19,7 +19,6 @@ from lfr.models.layers import Features
 from lfr.models.weighted import WeightedGraph
 from lfr.numerics.agreement import agree
 from lfr.problems import ProblemInstance
-from lfr.problems.base import Part
 from lfr.robustness.targets import TargetTrainings
 from lfr.robustness.victim import Prediction, TargetOutcome, Victim, on_whole_edges
 from lfr.runtime.progress import Checkpoint, bar
@@ -50,7 +49,6 @@ class DefendedVictim(Victim):
     ) -> None:
         super().__init__(problem, task.device)
         self.defense, self.task, self._settle, self.stack = defense, task, settle, stack
-        self._is_transductive = problem.graph_for("train") is problem.graph
 
     @cached_property
     def trained(self) -> tuple[Defense, Fit]:
@@ -65,25 +63,22 @@ class DefendedVictim(Victim):
         """For the trainings on attacked graphs from now on."""
         self.task = replace(self.task, checkpoint=checkpoint)
 
-    def _seen(self, perturbation: Perturbation, part: Part) -> Graph:
-        graph = replace(self.problem, graph=perturbation.apply(self.graph)).graph_for(part)
-        return replace(graph, labels=self.task.graphs[0].labels, origin=None)
-
     def training_task(self, *perturbations: Perturbation) -> Task:
-        return replace(
-            self.task,
-            graphs=[self._seen(own, "train") for own in perturbations],
-            validation_graph=self.task.validation_graph and self._seen(perturbations[0], "val"),
-            keep_best_weights=not self._is_transductive,
-        )
+        return self.problem.for_training(self.task, [p.apply(self.graph) for p in perturbations])
 
     def test_task(self, perturbation: Perturbation) -> Task:
-        graphs = [self._seen(perturbation, "test")]
-        return replace(self.task, graphs=graphs, validation_graph=None, checkpoint=Checkpoint())
+        task = self.problem.for_testing(self.task, perturbation.apply(self.graph))
+        return replace(task, checkpoint=Checkpoint())
+
+    @cached_property
+    def _clean_test_task(self) -> Task:
+        return self.test_task(Flips.of()) if self.problem.is_inductive else self.task
 
     def tested(self, defense: Defense, fit: Fit, perturbation: Perturbation) -> Fit:
         """A fit of `training_task`, with its logits on the graph of the test."""
-        return fit if self._is_transductive else defense.transfer(fit, self.test_task(perturbation))
+        if self.problem.is_inductive:
+            return defense.transfer(fit, self.test_task(perturbation))
+        return fit
 
     def chosen(self, tuned: Defense) -> dict[str, Any]:
         return {name: getattr(tuned, name) for name in undecided(self.defense)}
@@ -110,7 +105,7 @@ class DefendedVictim(Victim):
 
     def edge_filter(self, which: Evade) -> PairTest | None:
         candidate = evaded_candidate(self.defense, which)
-        return candidate.edge_filter(self.task) if candidate else None
+        return candidate.edge_filter(self._clean_test_task) if candidate else None
 
     def memory_needed(self) -> float:
         own = candidates(self.defense)[0].memory(self.graph, False)
@@ -134,8 +129,7 @@ class DefendedVictim(Victim):
 
     @cached_property
     def _relax(self) -> Relaxation:
-        task = self.task if self._is_transductive else self.test_task(Flips.of())
-        return self.trained[0].relaxation(task, self.trained[1])
+        return self.trained[0].relaxation(self._clean_test_task, self.trained[1])
 
     def tuning_candidates(self) -> int:
         return len(candidates(self.defense)) if self.defense.traits.grid_in_relaxation else 1
@@ -153,7 +147,7 @@ class DefendedVictim(Victim):
 
     def unrolled(self, edge_index: Tensor, edge_weight: Tensor, steps: int, draw: int) -> Tensor:
         """With the defense's operator and its `loss`. Whatever else `fit` does is left out."""
-        if not self._is_transductive:
+        if self.problem.is_inductive:
             raise Skipped("training on one graph and testing on another cannot be unrolled")
         graph = WeightedGraph.of(edge_index, edge_weight, self.graph.num_nodes)
         network = self.task.network(f"unrolled {draw}")

@@ -1,7 +1,7 @@
 """The attacks that together give a worst case, and the signs that they were too weak."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from lfr.attacks import (
@@ -14,7 +14,7 @@ from lfr.attacks import (
     Probe,
     RandomFlips,
 )
-from lfr.attacks.base import Adversary, Rate, RatedAttack
+from lfr.attacks.base import Adversary, GlobalAttack, Rate, RatedAttack
 from lfr.core.errors import InputError, Skipped
 from lfr.core.settings import Positive
 from lfr.defenses import SVD, Defense, GNNGuard, Jaccard, NoDefense
@@ -90,6 +90,9 @@ class Suite(Adversary):
     def _steps(self, usual: int) -> int:
         return max(1, round(self.effort * usual))
 
+    def control(self) -> GlobalAttack:
+        return RandomFlips(rate=self.rate)
+
     def members(self, victim: Victim) -> list[Member]:
         rate, steps = self.rate, self._steps
         pgd = PGD(rate=rate, epochs=steps(100))
@@ -107,7 +110,9 @@ class Suite(Adversary):
             # Flips that harm later training are of another kind, which RUNG does not resist.
             longer = meta.model_copy(update={"steps": 2 * meta.steps})
             from_sources += _transferred("meta_pgd_longer", longer, WIDE_SOURCE, ["gcn"])
-        return found + self._where_gradients_mislead(victim, pgd) + from_sources
+        members = found + self._where_gradients_mislead(victim, pgd) + from_sources
+        local = {"local_budget": self.local_budget}
+        return [replace(one, attack=one.attack.model_copy(update=local)) for one in members]
 
     def _where_gradients_mislead(self, victim: Victim, pgd: PGD) -> list[Member]:
         """Under poisoning too: what fools the trained model may well fool the retrained one."""

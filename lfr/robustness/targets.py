@@ -77,6 +77,8 @@ class TargetTrainings:
     def _share_the_clean_training(self, defense: Defense) -> None:
         """Among the targets all of whose flips the defense drops."""
         victim, clean = self._victim, None
+        if victim.problem.is_inductive:
+            return
         for (place,) in self._waiting([[place] for place in range(len(self._targets))]):
             flips = self._flips[place]
             if len(flips.features) or not defense.unseen(victim.task, *flips.pairs.T).all():
@@ -122,7 +124,7 @@ class TargetTrainings:
         if grouped:
             groups = disjoint_groups(self._targets, self._flips)
         # A stack shares its features and its validation graph.
-        alone = any(len(own.features) for own in self._flips) or victim.task.validation_graph
+        alone = any(len(own.features) for own in self._flips) or victim.problem.is_inductive
         self._stack = 1 if alone else victim.stack(defense)
         for group in bar(self._waiting(groups), "targets"):
             while self._waiting([group]):  # a stack also does the groups after it

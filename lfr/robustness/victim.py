@@ -124,7 +124,7 @@ class Victim(ABC):
         """Whether its gradient differs under `holding_reweighting`."""
         return False
 
-    def logits(self, flips: Flips) -> Tensor:
+    def logits(self, flips: Perturbation) -> Tensor:
         return self.predict(flips).logits
 
     def clean_logits(self) -> Tensor:

@@ -6,7 +6,8 @@ from typing import Literal
 import numpy as np
 
 from lfr.core.graph import Graph, PairTest
-from lfr.threats.perturbation import Perturbation
+from lfr.threats.local import flips_at
+from lfr.threats.perturbation import Injection, Perturbation
 
 #: Under evasion a perturbation meets a trained model. Under poisoning the model is trained on it.
 Mode = Literal["evasion", "poisoning"]
@@ -20,25 +21,44 @@ class ThreatModel:
         mode: When the attacker acts.
         budget: The most changes in all, or None for any number.
         graph_budgets: [G], the most flips in each graph of a collection.
+        local_budgets: [N], the most flips at each node.
         may_insert: The pairs that a new edge may join, or None for all.
         features: Whether features may change too.
+        injects: Whether nodes may be added too.
     """
 
     mode: Mode
     budget: int | None = None
     graph_budgets: np.ndarray | None = None
+    local_budgets: np.ndarray | None = None
     may_insert: PairTest | None = None
     features: bool = False
+    injects: bool = False
 
     def violation(self, perturbation: Perturbation, graph: Graph) -> str:
         """The first rule that it breaks, as what the attack did; or "" if it keeps them all."""
-        pairs = perturbation.pairs
-        if len(pairs) and not 0 <= pairs.min() <= pairs.max() < graph.num_nodes:
-            return f"flipped a node outside 0 to {graph.num_nodes - 1}"
+        pairs, size = perturbation.pairs, graph.num_nodes
+        if isinstance(perturbation, Injection):
+            if not self.injects:
+                return "added nodes, which its threat model does not allow"
+            size += perturbation.x.shape[0]
+        if len(pairs) and not 0 <= pairs.min() <= pairs.max() < size:
+            return f"flipped a node outside 0 to {size - 1}"
         if self.budget is not None and len(perturbation) > self.budget:
             return f"made {len(perturbation)} flips, over its budget of {self.budget}"
         if len(perturbation.features) and not self.features:
             return "changed features, though its `changes_features` is false"
+        if self.local_budgets is not None:
+            made = flips_at(pairs, size)[: graph.num_nodes]
+            if (over := made > self.local_budgets).any():
+                node = over.argmax()
+                return (
+                    f"made {made[node]} flips at node {node}, over its local budget of "
+                    f"{self.local_budgets[node]} (see context.local_budgets)"
+                )
+        return self._misplaced(pairs[pairs[:, 1] < graph.num_nodes], graph)
+
+    def _misplaced(self, pairs: np.ndarray, graph: Graph) -> str:
         if graph.batch is not None:
             first, second = graph.batch[pairs.T]
             if (first != second).any():

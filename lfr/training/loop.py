@@ -1,7 +1,6 @@
 """The one training loop."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -18,6 +17,23 @@ from lfr.training.fast.passes import RowSubsetPasses, passes
 from lfr.training.objective import Objective
 from lfr.training.step import Loss, Step, one_number
 from lfr.training.task import Channel, Fit, Task
+
+
+class _Elsewhere:
+    """Scores a channel on the larger graph that new validation nodes join."""
+
+    def __init__(self, task: Task, channel: Channel) -> None:
+        other, self._trained = task.for_validation(), channel.propagation
+        self._operator = (task.operator(other) if task.operator else other.propagation()).to(
+            task.device
+        )
+        self._objective, x = other.objective(), Features(other.graphs[0].features, 1, task.device)
+        self._passes = passes(other, Channel(channel.network, self._operator), x, self._objective)
+
+    def score(self) -> Tensor:
+        # A `fit` of one's own may train through another operator than its `propagation`.
+        self._operator.load_state_dict(self._trained.state_dict(), strict=False)
+        return self._objective.metric(self._passes.outputs(self._passes.stem(), "val"))
 
 
 class Trainer:
@@ -37,10 +53,7 @@ class Trainer:
         self._optimizer = self._adam(channels)
         graph, replicas, device = task.graphs[0], len(task.graphs), task.device
         self.x = Features(graph.features, replicas, device)
-        self._validation = None
-        if (other := task.validation_graph) and task.operator:
-            operator = task.operator(replace(task, graphs=[other])).to(device)
-            self._validation = operator, Features(other.features, 1, device)
+        self._elsewhere = _Elsewhere(task, self._main) if task.validation else None
         self._best_score = torch.full((replicas,), -1.0, dtype=torch.float64, device=device)
         self._best_logits: Tensor | None = None
         self._best_weights: list[Tensor] = []
@@ -113,11 +126,10 @@ class Trainer:
     @torch.no_grad()
     def validate_rows(self, outputs: Tensor) -> Tensor:
         """The same from its outputs on the validation rows. It keeps no logits."""
-        if self._validation:
-            operator, x = self._validation
-            operator.load_state_dict(self._main.propagation.state_dict())
-            outputs = self.objective.rows["val"].take(self._main.network(x, operator))
-        score = self.objective.metric(self.objective.readout(outputs, "val"))
+        if self._elsewhere:
+            score = self._elsewhere.score()
+        else:
+            score = self.objective.metric(self.objective.readout(outputs, "val"))
         better = (score > self._best_score) | (self._task.protocol.scored == "last")
         self._best_score = torch.where(better, score, self._best_score)
         if better.is_cpu and not better.numpy().any():  # on a CPU, looking costs no wait
@@ -190,9 +202,12 @@ def train(
 
     with reusing_memory():
         for epoch in bar(range(0 if trainer.frozen else task.backbone.epochs), "training"):
+            due = bool(epoch) and task.protocol.scored == "best"
+            if due and task.validation:  # first, as a network may keep something from its stem
+                validate(None)
             stems = {c: runs[c].stem() for c in (schedule(epoch) if schedule else channels)}
             # The previous epoch is validated here, where its stem is at hand for nothing.
-            if epoch and task.protocol.scored == "best":
+            if due and not task.validation:
                 validate(stems.get(main))
             outputs = {c: runs[c].outputs(stem, "train", trainer.drop) for c, stem in stems.items()}
             steps = [

@@ -1,7 +1,7 @@
 """What a defense is given, and what it returns."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -47,8 +47,9 @@ class Task:
     learning: Callable[["Task"], Objective] | None = None
     width: int | None = None
     metric: Metric = "accuracy"  # it weighs the loss, and chooses the epoch and each `auto`
-    #: Where the validation nodes are scored on another graph; and the defense's operator for it.
-    validation_graph: Graph | None = None
+    #: Where the validation nodes are new: the graph that they join, and the split in it. `val` is
+    #: then empty. `operator` is the defense's, for that graph.
+    validation: tuple[Graph, Split] | None = None
     operator: Callable[["Task"], Propagation] | None = None
     _memory: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
@@ -75,7 +76,28 @@ class Task:
     def objective(self) -> Objective:
         if self.learning:
             return self.learning(self)
-        return NodeClassification(self.graphs[0], self.train, self.val, self.metric, self.device)
+        val = self.train if self.validation else self.val  # the trainer then validates elsewhere
+        return NodeClassification(self.graphs[0], self.train, val, self.metric, self.device)
+
+    def for_validation(self) -> "Task":
+        """The task on the graph in which the validation nodes are scored."""
+        if not self.validation:
+            return self
+        graph, split = self.validation
+        parts: dict[str, Any] = {"graphs": [graph], "train": split.train, "val": split.val}
+        return self.remember("validation", lambda: replace(self, **parts, validation=None))
+
+    def validating_with(self, operator: Callable[["Task"], Propagation]) -> "Task":
+        """It shares what this one remembers, and keeps its weights, to predict on other graphs."""
+        task = replace(self, operator=operator, keep_best_weights=True)
+        object.__setattr__(task, "_memory", self._memory)
+        return task
+
+    def validation_score(self, logits: Tensor) -> list[float]:
+        """[B]: the metric, from the outputs [B, N, ·] on this task's graph."""
+        objective = self.objective()
+        rows = objective.rows["val"].take(logits.to(self.device))
+        return objective.metric(objective.readout(rows, "val")).tolist()
 
     def initializer(self, stage: str, *, fan_out: bool = False) -> Initializer:
         return Initializer(generator(self.seed, stage), len(self.graphs), fan_out=fan_out)

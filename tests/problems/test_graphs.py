@@ -36,7 +36,7 @@ THIRDS = GraphProblem(train_share=0.4, val_share=0.2)
 
 @pytest.fixture(scope="module")
 def problem():
-    return instance_of(small_graphs(), THIRDS, "auto", 0)
+    return instance_of(small_graphs(), THIRDS, 0)
 
 
 def victim_of(problem, backbone=SMALL):
@@ -66,7 +66,7 @@ def test_a_graph_in_the_batch_gets_what_it_gets_alone(backbone):
     graphs = small_graphs()
     for graph in graphs:  # so that no two nodes tie in a pooling
         graph.x = torch.rand(graph.num_nodes, 2, generator=torch.manual_seed(graph.num_edges))
-    problem = instance_of(graphs, THIRDS, "auto", 0)
+    problem = instance_of(graphs, THIRDS, 0)
     task = problem.task(backbone)
     network, graph = task.network(), task.graphs[0]
     together = network(Features(graph.features, 1, CPU), task.propagation())
@@ -168,7 +168,7 @@ def test_ties_in_a_pooling_do_not_condemn_a_relaxation():
     rings = [Data(torch.eye(2)[[n % 2] * 8], both_ways, y=torch.tensor([n % 2])) for n in range(30)]
     for ring in rings:
         ring.trusted_columns = ["feature_0", "feature_1"]
-    problem = instance_of(rings, THIRDS, "auto", 0)
+    problem = instance_of(rings, THIRDS, 0)
     graph, task = problem.graph, problem.task(GraphUNet(hidden=8, epochs=30))
     close, wrong = (DefendedVictim(problem, Rounding(error=error), task) for error in (1e-5, 0.9))
     before = close.clean_logits()

@@ -40,6 +40,7 @@ class Poisoner:
         seed: int,
         device: torch.device,
         insertable: PairTest | None = None,
+        local_budgets: np.ndarray | None = None,
         metric: Metric = "accuracy",
     ) -> None:
         # Renumbering so that neighbours lie close in memory speeds up every product with Â.
@@ -48,6 +49,7 @@ class Poisoner:
         self._clean = graph.subgraph(self._original)
         self._lr, self._degree_test, self._seed = lr, degree_test, seed
         self._insertable, self._metric = insertable, metric
+        self._room = None if local_budgets is None else local_budgets[self._original]
         self._prepare(self._position[train], pseudo_labels[self._original], steps, device)
 
     def _prepare(
@@ -73,9 +75,12 @@ class Poisoner:
     def _next(self, graph: Graph, count: int) -> tuple[int, int] | None:
         degrees = graph.degrees
         test = DegreeTest(self._clean.degrees, degrees) if self._degree_test else None
+        free = np.ones(graph.num_nodes, bool)
+        if self._room is not None:
+            free = (graph.adjacency != self._clean.adjacency).sum(axis=1) < self._room
 
-        def unnoticed(u: np.ndarray, v: np.ndarray, change: int) -> np.ndarray | bool:
-            return not test or test.passes(degrees[u], degrees[v], change)
+        def unnoticed(u: np.ndarray, v: np.ndarray, change: int) -> np.ndarray:
+            return free[u] & free[v] & (not test or test.passes(degrees[u], degrees[v], change))
 
         # No pair is flipped twice, so insertions are new pairs and deletions are clean edges.
         def may_insert(u: np.ndarray, v: np.ndarray) -> np.ndarray:
