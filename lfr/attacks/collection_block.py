@@ -3,7 +3,7 @@
 import numpy as np
 
 from lfr.attacks.block import BISECTIONS, Block
-from lfr.attacks.local_block import paid, room_left, within_room
+from lfr.attacks.local_block import less_prices, paid, room_left
 from lfr.core.graph import Flips, Graph
 
 
@@ -53,7 +53,7 @@ class CollectionBlock(Block):
 
     def move(self, shares: np.ndarray, budget: int) -> None:
         if self._room is not None:
-            shares = within_room(self, shares, self._room)
+            shares = less_prices(self, shares, self._room)
         graphs, rising = self._graphs(), shares > 0
         own, values = graphs[rising], shares[rising]
         low, high = np.outer([0, values.max(initial=0)], np.ones(len(self._budgets)))
