@@ -37,6 +37,7 @@ EPOCH: dict[type, tuple[float, float, float, float, float]] = {
     models.GraphUNet: (2.2, 0, 13, 1.5, 0),
     models.SAGE: (0.75, 5, 12, 0.4, 0),
     models.APPNP: (0.27, 14, 10, 0.2, 0.6),
+    models.GPRGNN: (0.27, 14, 10, 0.2, 0.6),
     models.GAT: (3.8, 19, 24, 5, 88),
     models.RUNG: (0.7, 17, 7, 1.6, 17),
     models.GRAND: (0.85, 25, 55, 3.8, 4.4),

@@ -5,6 +5,7 @@ from lfr.models.base import Backbone, Network
 from lfr.models.gat import GAT
 from lfr.models.gcn import GCN
 from lfr.models.gcnii import GCNII
+from lfr.models.gprgnn import GPRGNN
 from lfr.models.grand import GRAND
 from lfr.models.graph_unet import GraphUNet
 from lfr.models.jknet import JKNet
@@ -20,6 +21,7 @@ __all__ = [
     "GAT",
     "GCN",
     "GCNII",
+    "GPRGNN",
     "GRAND",
     "MLP",
     "RUNG",
