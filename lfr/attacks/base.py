@@ -46,6 +46,9 @@ class KnownModel(Protocol):
 
     def settled_defense(self) -> Settings | None: ...
 
+    def candidate_defenses(self) -> Sequence[Settings]:
+        """Its defense with each value that `auto` may take when it is trained afresh."""
+
 
 @dataclass(frozen=True)
 class AttackContext:

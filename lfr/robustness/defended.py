@@ -114,6 +114,9 @@ class DefendedVictim(Victim):
     def settled_defense(self) -> Defense:
         return self.trained[0] if undecided(self.defense) else self.defense
 
+    def candidate_defenses(self) -> list[Defense]:
+        return candidates(self.defense)
+
     @property
     def reads_edges(self) -> bool:
         declared = self.defense.traits.reads_edges

@@ -119,6 +119,11 @@ class Victim(ABC):
     def settled_defense(self) -> Defense | None:
         return None
 
+    def candidate_defenses(self) -> list[Defense]:
+        """Those among which `refit` chooses."""
+        settled = self.settled_defense()
+        return [] if settled is None else [settled]
+
     @property
     def reweighs(self) -> bool:
         """Whether its gradient differs under `holding_reweighting`."""
