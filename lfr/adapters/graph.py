@@ -15,6 +15,7 @@ from lfr.adapters.edges import pyg_data, with_edges
 from lfr.adapters.inputs import Inputs, Prepare
 from lfr.adapters.kinds import Kinds
 from lfr.adapters.matrices import edge_list_of, edges_in_matrix
+from lfr.adapters.nodes import with_nodes
 from lfr.core.errors import InputError
 from lfr.core.graph import UNLABELLED, Graph, Split
 from lfr.data.cleaning import UNCHANGED
@@ -22,7 +23,7 @@ from lfr.data.named import Named
 from lfr.data.options import TableOptions, listed
 from lfr.data.splits import chosen_split, masks_of, stratified_split
 from lfr.data.tensors import attributes, read_data
-from lfr.threats import Perturbation
+from lfr.threats import Injection, Perturbation
 
 
 class InputGraph:
@@ -145,7 +146,7 @@ class InputGraph:
         return data
 
     def _codes(self, pairs: np.ndarray) -> np.ndarray:
-        return np.sort(pairs, axis=1).astype(np.int64) @ [self.graph.num_nodes, 1]
+        return np.sort(pairs, axis=1).astype(np.int64) @ [2**32, 1]
 
     @cached_property
     def places(self) -> np.ndarray:
@@ -176,7 +177,13 @@ class InputGraph:
         deleted = self.graph.has_edges(flips.pairs)
         keep = ~np.isin(self._codes(self._ends), self._codes(flips.pairs[deleted]), kind="sort")
         added = np.concatenate([flips.pairs[~deleted], flips.pairs[~deleted, ::-1]])
-        changed = self.with_changes(self.data if data is None else data, keep, added)
+        data = self.data if data is None else data
+        if isinstance(flips, Injection):
+            data = with_nodes(data, flips.x)
+        changed = self.with_changes(data, keep, added)
         if len(flips.features):
-            changed.x = torch.as_tensor(flips.apply(self.graph).features.toarray()).to(changed.x)
+            entries, x = tuple(flips.features.T), changed.x.to_dense().clone()
+            values = torch.as_tensor(flips.apply(self.graph).features[entries]).to(x)
+            x.view(len(x), -1)[tuple(torch.as_tensor(flips.features.T, device=x.device))] = values
+            changed.x = x
         return changed

@@ -53,7 +53,8 @@ class Kinds:
         self._typical: dict[int, int] = {}
 
     def _of(self, u: np.ndarray, v: np.ndarray) -> np.ndarray:
-        return self._nodes[u] * self._count + self._nodes[v]
+        """An injected node is of the last node's kind. It comes only where there is one kind."""
+        return self._nodes.take(u, mode="clip") * self._count + self._nodes.take(v, mode="clip")
 
     def has(self, u: np.ndarray, v: np.ndarray) -> np.ndarray:
         """For each pair: whether the graph has an edge like one from u to v."""

@@ -1,8 +1,10 @@
 """A caller's trained model, on the caller's own graph, as a victim."""
 
+import copy
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,9 +17,11 @@ from lfr.adapters.deployed import Defended
 from lfr.adapters.graph import InputGraph
 from lfr.adapters.messages import presence_in
 from lfr.adapters.model import ModelAdapter
+from lfr.adapters.relaxing import Relaxing
 from lfr.adapters.wrappers import device_of, plain_copy
-from lfr.attacks.base import RelaxedModel
-from lfr.core.errors import InputError
+from lfr.attacks.base import FeatureModel, RelaxedModel
+from lfr.core.errors import InputError, Skipped, Unsupported
+from lfr.core.graph import Flips
 from lfr.core.metrics import chosen_metric, score
 from lfr.defenses import Defense, NoDefense
 from lfr.problems.node import NodeInstance
@@ -56,6 +60,8 @@ class ModelVictim(Victim):
     ) -> None:
         self._adapter, self._given, self._train = adapted(model, given), given, train
         check_follows_edges(self._adapter)
+        for parameter in self._adapter.model.parameters():
+            parameter.requires_grad_(False)
         self._data, self._seed = self._adapter.sample, seed
         graph, self.classes = given.for_width(self._adapter.tried(self._data).shape[1])
         split = given.split if scored is None else replace(given.split, test=scored)
@@ -120,17 +126,52 @@ class ModelVictim(Victim):
         return bool(self._defended and self._defended.reweighs)
 
     def _relaxation(self) -> RelaxedModel:
-        adapter, given, size = self._adapter, self._given, self.graph.num_nodes
         if self._defended:
-            return self._defended.relaxed(adapter.inputs(self._data))
-        for parameter in adapter.model.parameters():
-            parameter.requires_grad_(False)
-        relaxing, everything = adapter.relaxing, np.ones(len(given.places), bool)
+            return self._defended.relaxed(self._adapter.inputs(self._data))
+        relaxing = self._adapter.relaxing
+        return partial(self._relaxed_on, relaxing, self._data)
 
-        def logits(edge_index: Tensor, edge_weight: Tensor) -> Tensor:
-            pairs = edge_index.T.cpu().numpy()
-            data = given.with_changes(self._data, everything, pairs[~self.graph.has_edges(pairs)])
-            presence = presence_in(edge_index, edge_weight, size)(data.edge_index)
-            return relaxing(adapter, data, presence)
+    def _relaxed_on(
+        self, way: Relaxing, data: Any, edge_index: Tensor, edge_weight: Tensor
+    ) -> Tensor:
+        """`data` has the clean graph's edges."""
+        pairs, everything = edge_index.T.cpu().numpy(), np.ones(len(self._given.places), bool)
+        data = self._given.with_changes(data, everything, pairs[~self.graph.has_edges(pairs)])
+        presence = presence_in(edge_index, edge_weight, data.num_nodes)(data.edge_index)
+        return way(self._adapter, data, presence)
+
+    @property
+    def rewires_by_features(self) -> bool:
+        return bool(self._defended and not self._defended.defense.traits.ignores_features)
+
+    @cached_property
+    def _edge_gradient(self) -> Relaxing | None:
+        with suppress(Unsupported):
+            return self._adapter.relaxing
+        return None
+
+    def near(self, perturbation: Perturbation, nodes: np.ndarray) -> FeatureModel:
+        data = self._given.flipped(perturbation, self._data)
+        if self._defended:
+            return self._defended.near(self._adapter.inputs(data), nodes)
+        places = torch.as_tensor(nodes, device=self.device)
+
+        def logits(rows: Tensor, edge_index: Tensor, edge_weight: Tensor) -> Tensor:
+            relaxing = self._edge_gradient if edge_weight.requires_grad else None
+            own, x = copy.copy(data), data.x.to_dense()
+            if relaxing:  # from the clean edges, as the weights name the new ones
+                own = self._given.flipped(replace(perturbation, pairs=Flips.of().pairs), self._data)
+            own.x = x.index_copy(0, places, rows.to(x).view(len(rows), *x.shape[1:]))
+            try:
+                result = (
+                    self._relaxed_on(relaxing, own, edge_index, edge_weight)
+                    if relaxing
+                    else self._adapter(own)
+                )
+            except InputError:  # `prepare` leaves torch, and cannot take a gradient
+                result = rows.detach()
+            if not result.requires_grad:
+                raise Skipped("the model gives no gradient in x")
+            return result
 
         return logits

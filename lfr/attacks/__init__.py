@@ -1,8 +1,10 @@
-"""Attacks: each chooses edges to flip."""
+"""Attacks: each chooses edges to flip, features to change, or nodes to add."""
 
 from lfr.attacks.base import Attack, AttackContext, GlobalAttack, NoAttack, TargetedAttack
 from lfr.attacks.collapse import Collapse
 from lfr.attacks.dice import DICE
+from lfr.attacks.features.editing import FeatureAttack, FeaturePGD, RandomFeatures
+from lfr.attacks.features.injection import InjectionAttack, PGDInjection, RandomInjection
 from lfr.attacks.grbcd import GRBCD
 from lfr.attacks.meta_pgd import MetaPGD
 from lfr.attacks.mettack import Mettack, MettackExact
@@ -21,14 +23,20 @@ __all__ = [
     "Attack",
     "AttackContext",
     "Collapse",
+    "FeatureAttack",
+    "FeaturePGD",
     "GlobalAttack",
+    "InjectionAttack",
     "MetaPGD",
     "Mettack",
     "MettackExact",
     "Nettack",
     "NoAttack",
+    "PGDInjection",
     "Precomputed",
     "Probe",
+    "RandomFeatures",
     "RandomFlips",
+    "RandomInjection",
     "TargetedAttack",
 ]

@@ -25,6 +25,8 @@ Engine = Literal["native", "deeprobust"]
 Evade = Literal["none", "middle", "strictest"]
 #: (edge_index, edge_weight) → logits [N, C], differentiable in the weights.
 RelaxedModel = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+#: (the features of some nodes [n, F], edge_index, edge_weight) → logits, differentiable in both.
+FeatureModel = Callable[[torch.Tensor, torch.Tensor, torch.Tensor], torch.Tensor]
 Rate = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -35,6 +37,13 @@ class KnownModel(Protocol):
         """[N, C]: the real ones, on the graph with these flips."""
 
     def relaxed(self) -> RelaxedModel: ...
+
+    def near(self, perturbation: Perturbation, nodes: np.ndarray) -> FeatureModel:
+        """For the features of `nodes`, with the defense as it is on the perturbed graph."""
+
+    @property
+    def rewires_by_features(self) -> bool:
+        """Whether the result of `near` may be another once the features have changed."""
 
     def unrolled(
         self, edge_index: torch.Tensor, edge_weight: torch.Tensor, steps: int, draw: int
@@ -166,6 +175,8 @@ class Attack(Adversary, ABC):
 
     #: Whether it follows its victim's relaxation, and not only its predictions.
     needs_gradient: ClassVar[bool] = True
+    #: Whether it cannot start without that relaxation's gradient in the edges.
+    needs_edge_gradient: ClassVar[bool] = True
 
     @property
     def changes_features(self) -> bool:

@@ -65,6 +65,15 @@ def _balanced(nodes: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return np.repeat(nodes, sizes.max() // sizes[labels])
 
 
+def gradients(harm: Tensor, *inputs: Tensor) -> list[Tensor]:
+    """Zero for an input that does not matter."""
+    followed = [one for one in inputs if one.requires_grad and harm.requires_grad]
+    found = iter(torch.autograd.grad(harm, followed, materialize_grads=True) if followed else ())
+    return [
+        next(found) if followed and one.requires_grad else torch.zeros_like(one) for one in inputs
+    ]
+
+
 class Goal:
     """Lowering the victim's metric on the test items: nodes, pairs or graphs."""
 
@@ -87,9 +96,12 @@ class Goal:
     def _harm(self, logits: Tensor, scale: float) -> Tensor:
         return harm(logits, self._labels, self._loss, scale, self._metric)
 
+    def on(self, outputs: Tensor, done: float) -> Tensor:
+        """The smooth count of errors, when that part of the search is `done`."""
+        return self._harm(self._logits(outputs.cpu()), self._typical * FINAL_SCALE**done).sum()
+
     def relaxed(self, edge_index: Tensor, edge_weight: Tensor, done: float) -> Tensor:
-        logits = self._logits(self._victim.relaxed()(edge_index, edge_weight).cpu())
-        return self._harm(logits, self._typical * FINAL_SCALE**done).sum()
+        return self.on(self._victim.relaxed()(edge_index, edge_weight), done)
 
     def remaining(self, edge_index: Tensor, edge_weight: Tensor) -> Tensor:
         """Only over the items that are still right: a greedy attack never gives one back."""

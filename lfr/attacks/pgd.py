@@ -12,7 +12,7 @@ from lfr.attacks.gradient import Goal, WhiteBoxAttack, block_for
 from lfr.attacks.losses import Loss
 from lfr.core.graph import Flips
 from lfr.core.settings import EVERY_PROBLEM, Count, Positive
-from lfr.models.aggregating import holding_reweighting
+from lfr.models.reweighting import holding_reweighting
 from lfr.runtime.progress import bar
 
 #: A share moves by at most this many steps at once.

@@ -48,6 +48,7 @@ class Traits:
     """What the pipeline may assume of a defense. The defaults assume nothing."""
 
     needs_features: bool = False
+    ignores_features: bool = False  # its operator depends on the edges alone
     stackable: bool = False  # it takes a task with several graphs, and trains them side by side
     reweighs: bool = False  # it marks weights with `reweighting`
     reads_edges: bool | None = None  # None: if its backbone does
@@ -172,7 +173,7 @@ class Defense(Settings):
 class NoDefense(Defense):
     """The plain backbone."""
 
-    traits = Traits(stackable=True, switches=("adjacency",))
+    traits = Traits(ignores_features=True, stackable=True, switches=("adjacency",))
     problems = EVERY_PROBLEM
 
     def propagation(self, task: Task) -> Propagation:

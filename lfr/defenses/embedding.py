@@ -1,6 +1,7 @@
 """Node embeddings from features alone, low-pass filters on them, and their nearest neighbours."""
 
 import functools
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -10,6 +11,8 @@ from torch.nn.functional import normalize, one_hot
 
 from lfr.core.graph import Graph, digest
 from lfr.core.metrics import loss_weights
+from lfr.models.relaxed_features import RelaxedFeatures, straight_through
+from lfr.models.reweighting import reweighting
 from lfr.models.weighted import WeightedGraph
 from lfr.numerics.neighbours import APPROXIMATE_FROM, most_similar
 from lfr.runtime.randomness import seeded_torch
@@ -19,6 +22,9 @@ from lfr.training import Task
 DIMENSIONS = 128
 FIRST_NEIGHBOURS = 10
 TELEPORT, STEPS = 0.15, 10
+#: For an attacker of the features, so many times the neighbours have a gradient. It fades with this
+#: distance from the last neighbour's similarity.
+RUNNERS_UP, SOFTNESS = 4, 0.05
 
 
 def embedding_memory(graph: Graph) -> float:
@@ -31,8 +37,14 @@ def centred(h: Tensor) -> Tensor:
     return normalize(h - h.mean(0), dim=1) * h.any(1, keepdim=True)
 
 
-def embed(features: sp.csr_array) -> Tensor:
-    """[N, ≤ 128]: TF-IDF, a truncated SVD, and `centred`."""
+class Embedded(NamedTuple):
+    rarity: Tensor  # [F]
+    directions: Tensor  # [F, ≤ 128]
+    rows: Tensor  # [N, ≤ 128], before they are `centred`
+
+
+def embed(features: sp.csr_array) -> Embedded:
+    """TF-IDF, and a truncated SVD."""
     size, width = features.shape
     rarity = np.log((1 + size) / (1 + np.bincount(features.indices, minlength=width))) + 1
     weighted = sp.csr_array(features * rarity)
@@ -46,7 +58,8 @@ def embed(features: sp.csr_array) -> Tensor:
     ).coalesce()
     with seeded_torch(0, "embedding", CPU):
         directions = torch.svd_lowrank(matrix, min(DIMENSIONS + 10, size, width), niter=3)[2]
-    return centred(matrix @ directions[:, :DIMENSIONS])
+    directions = directions[:, :DIMENSIONS]
+    return Embedded(torch.as_tensor(rarity).float(), directions, matrix @ directions)
 
 
 def nearest_neighbours(embedding: Tensor, count: int) -> WeightedGraph:
@@ -101,8 +114,12 @@ class Guides:
         return isinstance(other, Guides) and self._key == other._key
 
     @functools.cached_property
+    def embedded(self) -> Embedded:
+        return embed(self._features)
+
+    @functools.cached_property
     def embedding(self) -> Tensor:
-        return embed(self._features).to(self._device)
+        return centred(self.embedded.rows).to(self._device)
 
     @functools.cached_property
     def _nearest(self) -> tuple[Tensor, Tensor]:
@@ -123,10 +140,37 @@ class Guides:
         return low_pass(self.neighbours(), self.embedding)
 
 
+class RelaxedGuides:
+    """The values of the real `Guides`, with a gradient in the features that an attacker changes."""
+
+    def __init__(self, real: Guides, x: RelaxedFeatures) -> None:
+        rarity, directions, rows = (part.to(x.rows.device) for part in real.embedded)
+        changed = rows.index_copy(0, x.nodes, normalize(x.rows * rarity, eps=1e-2) @ directions)
+        self._real = real
+        self.embedding = straight_through(real.embedding, reweighting(centred(changed)))
+
+    def neighbours(self, count: int = FIRST_NEIGHBOURS) -> WeightedGraph:
+        """With the runners-up at a weight of 0, and the gradient of a soft threshold."""
+        values, columns = most_similar(self.embedding, RUNNERS_UP * count)
+        graph = self._real.neighbours(count) + _joined(values, columns).scaled(0)
+        last, pattern = values[:, min(count, values.shape[1]) - 1], graph.matrix.pattern
+        cut = torch.minimum(last[pattern.rows], last[pattern.columns])
+        soft = ((graph.products(self.embedding) - cut) / SOFTNESS).sigmoid()
+        weights = straight_through(graph.matrix.values, soft * (pattern.rows != pattern.columns))
+        return WeightedGraph(graph.entries, graph.matrix.with_values(weights, symmetric=True))
+
+    @functools.cached_property
+    def low(self) -> Tensor:
+        return low_pass(self.neighbours(), self.embedding)
+
+
 @functools.lru_cache(maxsize=1)  # Every target of a cell has the same features.
 def _latest(known: Guides) -> Guides:
     return known
 
 
-def guides(features: sp.csr_array, device: torch.device) -> Guides:
-    return _latest(Guides(features, device))
+def guides(
+    features: sp.csr_array, device: torch.device, relaxed: RelaxedFeatures | None = None
+) -> Guides | RelaxedGuides:
+    real = _latest(Guides(features, device))
+    return RelaxedGuides(real, relaxed) if relaxed else real

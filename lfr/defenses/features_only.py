@@ -3,10 +3,11 @@
 from torch import Tensor
 
 from lfr.core.graph import Graph
-from lfr.defenses.base import Defense, Traits
+from lfr.defenses.base import Defense, Relaxation, Traits
 from lfr.defenses.embedding import embedding_memory, guides
 from lfr.models.propagation import Propagation, SparsePropagation
-from lfr.training import Task
+from lfr.models.relaxed_features import RelaxedFeatures
+from lfr.training import Fit, Task
 
 STEPS, TELEPORT = 4, 0.2
 
@@ -16,10 +17,12 @@ class NeighbourPropagation(SparsePropagation):
 
     divisible = False
 
-    def __init__(self, task: Task) -> None:
-        self.guides = guides(task.graphs[0].features, task.device)
-        matrix = self.guides.neighbours().as_matrix()
-        super().__init__([matrix], task.device, task.backbone.self_loops)
+    def __init__(self, task: Task, relaxed: RelaxedFeatures | None = None) -> None:
+        self.guides = guides(task.graphs[0].features, task.device, relaxed)
+        neighbours = self.guides.neighbours()
+        super().__init__([neighbours.as_matrix()], task.device, task.backbone.self_loops)
+        if relaxed:
+            self._matrix = neighbours.normalized(task.backbone.self_loops)
         self._steps = 0 if task.backbone.hops else STEPS
 
     def finished(self, logits: Tensor) -> Tensor:
@@ -41,3 +44,6 @@ class FeaturesOnly(Defense):
 
     def propagation(self, task: Task) -> Propagation:
         return NeighbourPropagation(task)
+
+    def relaxation(self, task: Task, fit: Fit) -> Relaxation:
+        return lambda graph: NeighbourPropagation(task, graph.features)

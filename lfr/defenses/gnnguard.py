@@ -24,12 +24,17 @@ from lfr.models.propagation import (
     SparseAdjacency,
     inverse_sqrt,
 )
+from lfr.models.relaxed_features import straight_through
+from lfr.models.reweighting import reweighting
 from lfr.models.weighted import WeightedGraph
 from lfr.numerics import fused
 from lfr.numerics.rows import Rows, submatrix
 from lfr.numerics.similarity import cosine
 from lfr.numerics.sparse import SparseMatrix, block_diagonal
 from lfr.training import Fit, Task
+
+#: How far from the cut a cosine still has a gradient, for an attacker of the features.
+SOFTNESS = 0.05
 
 
 class _Guard(Propagation):
@@ -43,6 +48,8 @@ class _Guard(Propagation):
         """`weighted` replaces the edges of a single graph."""
         super().__init__()
         self._graphs, self._size = graphs, graphs[0].num_nodes
+        #: If an attacker changes the features, the cosines have a gradient too.
+        self._followed = weighted if weighted and weighted.features else None
         identity = sp.eye_array(self._size, format="csr")
         self._entries = (
             weighted.entries
@@ -63,9 +70,14 @@ class _Guard(Propagation):
     def _feature_cosine(self) -> Tensor:
         pairs, place = self._pairs
         once = cosine(self._graphs[0].features, *pairs % self._size)
-        return torch.as_tensor(once).to(self._loops)[place]
+        real = torch.as_tensor(once).to(self._loops)[place]
+        return straight_through(real, self._followed.cosines()) if self._followed else real
 
     def _cosine(self, layer_input: Tensor) -> Tensor:
+        if self._followed:
+            return reweighting(
+                self._followed.products(nn.functional.normalize(layer_input[0], dim=1))
+            )
         if fused.suits(layer_input):
             pairs, place = self._pairs
             return fused.cosines(layer_input, pairs).index_select(0, place)
@@ -159,6 +171,8 @@ class ReleasedGuard(_Guard):
 
     def _survivors(self, similarity: Tensor, hop: int) -> Tensor:
         passes = (similarity >= self._cut) & (similarity > 0)
+        if self._followed:
+            passes = straight_through(passes, ((similarity - self._cut) / SOFTNESS).sigmoid())
         return passes * (self._alive[hop - 1] if hop else self._edges)
 
     def _weigh(self, similarity: Tensor, hop: int) -> Tensor:

@@ -98,6 +98,7 @@ class LFR(Defense):
     @property
     def traits(self) -> Traits:  # type: ignore[override]
         return Traits(
+            ignores_features=True,
             stackable=True,
             grid_in_relaxation=False,
             switches=("lfr_adjacency", "lfr_init"),

@@ -26,8 +26,8 @@ from lfr.defenses.base import Defense, Relaxation, Traits
 from lfr.defenses.embedding import embedding_memory, ridge
 from lfr.defenses.features_only import FeaturesOnly, NeighbourPropagation
 from lfr.defenses.tuning import fitted
-from lfr.models.aggregating import reweighting
 from lfr.models.propagation import Propagation
+from lfr.models.reweighting import reweighting
 from lfr.models.weighted import WeightedGraph
 from lfr.numerics.similarity import overlap
 from lfr.training import Channel, Fit, Task, replay
@@ -44,7 +44,7 @@ LEAST_TRUST = 0.03
 
 class TrustedSmoothing(NeighbourPropagation):
     def __init__(self, settings: "LFRRobust", task: Task, graph: WeightedGraph) -> None:
-        super().__init__(task)
+        super().__init__(task, graph.features)
         self._settings, self._graph, known = settings, graph, task.graphs[0]
         self._guess = (ridge(self.guides.low, task) / RIDGE_TEMPERATURE).softmax(1)
         labels = torch.as_tensor(known.labels[task.train])
@@ -54,9 +54,7 @@ class TrustedSmoothing(NeighbourPropagation):
         weights = class_weights(task.metric, known.labels[task.train], known.num_classes)
         self._bias = torch.as_tensor(weights).to(self._guess).log() / 2
         embedding, ends = self.guides.embedding, (row_indices(graph.entries), graph.entries.indices)
-        likeness = (
-            (graph.matrix.pattern.sample(embedding, embedding) - LIKE) / LIKE_WIDTH
-        ).sigmoid()
+        likeness = ((graph.products(embedding) - LIKE) / LIKE_WIDTH).sigmoid()
         closes = torch.as_tensor(overlap(graph.as_matrix() > 0.5, *ends) > 0).to(likeness)
         self._prior = graph.matrix.values * (1 + LIKE_EFFECT * (2 * likeness - 1)) * (1 + closes)
 

@@ -54,7 +54,7 @@ def _views(h: Tensor, task: Task) -> Tensor:
 
 def screen(graph: WeightedGraph, task: Task) -> Screening:
     """Differentiable in the graph's weights, but for the triangles and the neighbours."""
-    known = guides(task.graphs[0].features, task.device)
+    known = guides(task.graphs[0].features, task.device, graph.features)
     embedding, neighbours, h = known.embedding, known.neighbours(NEIGHBOURS), known.low
     present = graph.as_matrix() > 0.5
     closes_triangle = overlap(present, row_indices(graph.entries), graph.entries.indices) > 0

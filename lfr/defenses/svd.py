@@ -166,7 +166,7 @@ class SVD(Defense):
     rank: Count | Auto = "auto"
 
     grid: ClassVar[dict[str, Any]] = {"rank": (10, 15, 50, 100, 200)}
-    traits = Traits(stackable=True)
+    traits = Traits(ignores_features=True, stackable=True)
     problems = ("node", "link")  # one truncation would span a whole collection
 
     def memory(self, graph: Graph, targeted: bool) -> float:

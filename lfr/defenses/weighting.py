@@ -13,6 +13,8 @@ from lfr.core.errors import InputError
 from lfr.core.graph import row_indices
 from lfr.models.layers import Features
 from lfr.models.propagation import Adjacency, Propagation, WeightedEdges
+from lfr.models.relaxed_features import straight_through
+from lfr.models.reweighting import reweighting
 from lfr.models.weighted import AdjacencyPropagation, WeightedGraph
 from lfr.numerics import similarity
 from lfr.runtime.randomness import seeded_torch
@@ -31,8 +33,15 @@ class Edges:
         task: With the training labels.
     """
 
-    def __init__(self, task: Task, pairs: np.ndarray, adjacency: sp.csr_array) -> None:
-        self.task, self._pairs, self._adjacency = task, pairs, adjacency
+    def __init__(
+        self,
+        task: Task,
+        pairs: np.ndarray,
+        adjacency: sp.csr_array,
+        of: WeightedGraph | None = None,
+    ) -> None:
+        """The pairs are the upper entries `of` that graph, if it has features with a gradient."""
+        self.task, self._pairs, self._adjacency, self._of = task, pairs, adjacency, of
         self.u, self.v = torch.as_tensor(pairs.T, dtype=torch.int64, device=task.device)
         self.parameters, self.modules = nn.ParameterDict(), nn.ModuleDict()
 
@@ -43,17 +52,26 @@ class Edges:
     def _between(self, measure: Callable[..., np.ndarray], rows: sp.csr_array) -> Tensor:
         return torch.as_tensor(measure(rows, *self._pairs.T)).to(self.task.device, torch.float32)
 
+    def _likeness(self, measure: Callable[..., np.ndarray], slope: float) -> Tensor:
+        real = self._between(measure, self.task.graphs[0].features)
+        if not (self._of and self._of.features):
+            return real
+        pattern = self._of.matrix.pattern
+        return straight_through(real, slope * self._of.cosines()[pattern.rows < pattern.columns])
+
     @cached_property
     def x(self) -> Tensor:
+        if self._of and self._of.features:
+            return reweighting(self._of.features.dense)
         return Features(self.task.graphs[0].features, 1, self.task.device).dense
 
     @cached_property
     def cosine(self) -> Tensor:
-        return self._between(similarity.cosine, self.task.graphs[0].features)
+        return self._likeness(similarity.cosine, 1)
 
     @cached_property
     def jaccard(self) -> Tensor:
-        return self._between(similarity.jaccard, self.task.graphs[0].features)
+        return self._likeness(similarity.jaccard, 0.5)  # about half the cosine, where that is small
 
     @cached_property
     def shared_neighbours(self) -> Tensor:
@@ -80,7 +98,7 @@ class WeightedPropagation(Propagation):
         rows, columns = row_indices(graph.entries), graph.entries.indices
         self._upper = torch.as_tensor(rows < columns, device=task.device)
         pairs = np.column_stack([rows, columns])[rows < columns]
-        self._edges = Edges(task, pairs, graph.as_matrix() > 0.5)
+        self._edges = Edges(task, pairs, graph.as_matrix() > 0.5, graph)
         self.learned, self.learned_modules = self._edges.parameters, self._edges.modules
         self._weigh, self._graph, self.num_nodes = weigh, graph, graph.entries.shape[0]
         self._self_loops = task.backbone.self_loops

@@ -5,36 +5,15 @@ fall back on the operator, and under one that is no graph they are `Unsupported`
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Any, ClassVar
 from weakref import WeakKeyDictionary
-
-from torch import Tensor
 
 from lfr.core.errors import Unsupported
 from lfr.models.base import Backbone, Network
 from lfr.models.propagation import Propagation
 from lfr.models.weighted import AdjacencyPropagation, WeightedGraph
 
-_held = ContextVar("held", default=False)
 _prepared: WeakKeyDictionary[Propagation, dict[Any, Any]] = WeakKeyDictionary()
-
-
-@contextmanager
-def holding_reweighting(held: bool = True) -> Iterator[None]:
-    """Make `reweighting` a constant for gradients. An attacker should try both ways."""
-    token = _held.set(held)
-    try:
-        yield
-    finally:
-        _held.reset(token)
-
-
-def reweighting(weights: Tensor) -> Tensor:
-    """Marks edge weights that a model derives from its own state."""
-    return weights.detach() if _held.get() else weights
 
 
 class AggregatingNetwork(Network, ABC):

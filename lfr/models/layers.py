@@ -26,26 +26,26 @@ class Features:
     """The node features X [N, F], shared by all replicas. Sparse features stay sparse."""
 
     def __init__(self, matrix: sp.csr_array, replicas: int, device: torch.device) -> None:
-        self._matrix, self._replicas, self._device = matrix, replicas, device
+        self.matrix, self._replicas, self._device = matrix, replicas, device
         self._tiled: TiledMatrix | None = None
 
     def at(self, rows: Rows) -> "Features":
         """Those rows alone, with the fastest products, which may round in another way."""
-        part = Features(self._matrix[rows.nodes], self._replicas, self._device)
-        if density(part._matrix) < TILED_BELOW:
-            part._tiled = TiledMatrix(part._matrix)
+        part = Features(self.matrix[rows.nodes], self._replicas, self._device)
+        if density(part.matrix) < TILED_BELOW:
+            part._tiled = TiledMatrix(part.matrix)
         return part
 
     @cached_property
     def _x(self) -> DenseMatrix | SparseMatrix:
-        if density(self._matrix) > DENSE_ABOVE:
+        if density(self.matrix) > DENSE_ABOVE:
             return DenseMatrix(self.dense.expand(self._replicas, -1, -1))
-        return SparseMatrix(block_diagonal([self._matrix] * self._replicas), self._device)
+        return SparseMatrix(block_diagonal([self.matrix] * self._replicas), self._device)
 
     @cached_property
     def dense(self) -> Tensor:
         """[N, F], for models that take nothing else."""
-        return torch.as_tensor(self._matrix.toarray(), device=self._device)
+        return torch.as_tensor(self.matrix.toarray(), device=self._device)
 
     def __matmul__(self, weight: Tensor) -> Tensor:
         """[B, F, H] → [B, N, H]."""
@@ -54,7 +54,7 @@ class Features:
     @cached_property
     def row_totals(self) -> Tensor:
         """[1, N, 1]: each node's sum of absolute values."""
-        return torch.as_tensor(abs(self._matrix).sum(axis=1), device=self._device)[None, :, None]
+        return torch.as_tensor(abs(self.matrix).sum(axis=1), device=self._device)[None, :, None]
 
     def dropped(self, drop: Drop, weight: Tensor) -> Tensor:
         """X W with dropout on X, for one replica."""

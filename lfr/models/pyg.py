@@ -55,6 +55,8 @@ class PyGNetwork(Network):
     def _data(self, x: Tensor, edge_index: Tensor | None = None) -> Any:
         if self._on_sample:
             sample = self.adapter.sample
+            if x.requires_grad:  # an attacker is changing the features
+                sample.x = x.to(sample.x)
             return sample if edge_index is None else with_edges(sample, edge_index)
         edges = x.new_zeros(2, 0, dtype=torch.int64) if edge_index is None else edge_index
         return pyg_data(x=x, edge_index=edges)

@@ -5,11 +5,12 @@ from typing import Literal
 from torch import Tensor
 
 from lfr.core.settings import Count, Positive
-from lfr.models.aggregating import AggregatingBackbone, AggregatingNetwork, reweighting
+from lfr.models.aggregating import AggregatingBackbone, AggregatingNetwork
 from lfr.models.appnp import Perceptron, as_stem
 from lfr.models.base import Network
 from lfr.models.layers import Drop, Features, Initializer, no_dropout
 from lfr.models.propagation import Propagation
+from lfr.models.reweighting import reweighting
 from lfr.models.weighted import WeightedGraph
 
 SMOOTHING = 0.01  # under the root, where the distance has no gradient at 0

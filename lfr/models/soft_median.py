@@ -11,10 +11,11 @@ from torch import Tensor, nn
 
 from lfr.core.graph import Graph
 from lfr.core.settings import Count, NonNegative, Positive
-from lfr.models.aggregating import AggregatingBackbone, AggregatingNetwork, reweighting
+from lfr.models.aggregating import AggregatingBackbone, AggregatingNetwork
 from lfr.models.base import LayeredNetwork, Network, layer_stack
 from lfr.models.layers import Features, Initializer, transform
 from lfr.models.propagation import Propagation
+from lfr.models.reweighting import reweighting
 from lfr.models.weighted import WeightedGraph
 from lfr.numerics import fused
 from lfr.numerics.sparse import SparseMatrix, multiply, sampled

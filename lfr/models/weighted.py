@@ -1,6 +1,6 @@
 """A graph whose edges are partly there, so that an attacker can follow gradients into them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import scipy.sparse as sp
@@ -16,7 +16,12 @@ from lfr.models.propagation import (
     WeightedEdges,
     inverse_sqrt,
 )
+from lfr.models.relaxed_features import RelaxedFeatures, straight_through
+from lfr.models.reweighting import reweighting
 from lfr.numerics.sparse import SparseMatrix
+
+#: How far from a filter's threshold a pair still has a gradient, in the cosines' spread.
+SOFTNESS = 0.5
 
 
 class _Products(torch.autograd.Function):
@@ -38,6 +43,7 @@ class _Products(torch.autograd.Function):
 class WeightedGraph:
     entries: sp.csr_array  # a symmetric pattern that includes the diagonal
     matrix: SparseMatrix  # the weights on that pattern; 0 on the diagonal
+    features: RelaxedFeatures | None = None  # if an attacker follows gradients into them too
 
     @classmethod
     def of(cls, edge_index: Tensor, edge_weight: Tensor, size: int) -> "WeightedGraph":
@@ -65,23 +71,49 @@ class WeightedGraph:
         """h_i · h_j at each entry, with a gradient."""
         return _Products.apply(self.matrix, h)
 
-    def normalized(self) -> SparseMatrix:
-        """N(M + I)."""
+    def cosines(self) -> Tensor:
+        """Of the ends' relaxed `features`, at each entry. It is marked as `reweighting`."""
+        assert self.features
+        x = self.features.dense
+        # An empty row would have a gradient without bound.
+        lengths = x.norm(dim=1, keepdim=True)
+        return reweighting(
+            self.products(x / lengths.clamp(min=1e-12 + lengths.mean().item() / 100))
+        )
+
+    def normalized(self, self_loops: float = 1.0) -> SparseMatrix:
+        """N(M + sI)."""
         pattern = self.matrix.pattern
-        values = self.matrix.values + (pattern.rows == pattern.columns)
+        values = self.matrix.values + self_loops * (pattern.rows == pattern.columns)
         scale = pattern.row_sums(values).rsqrt()
         values = values * scale[pattern.rows] * scale[pattern.columns]
         return self.matrix.with_values(values, symmetric=True)
 
     def scaled(self, factors: Tensor | float) -> "WeightedGraph":
         values = self.matrix.values * factors
-        return WeightedGraph(self.entries, self.matrix.with_values(values, symmetric=True))
+        return replace(self, matrix=self.matrix.with_values(values, symmetric=True))
 
     def where(self, test: PairTest | None) -> "WeightedGraph":
         if test is None:
             return self
-        passes = test(row_indices(self.entries), self.entries.indices)
-        return self.scaled(torch.as_tensor(passes).to(self.matrix.values))
+        passes = torch.as_tensor(test(row_indices(self.entries), self.entries.indices))
+        passes = passes.to(self.matrix.values)
+        return self.scaled(self._by_likeness(passes) if self.features else passes)
+
+    def _by_likeness(self, passes: Tensor) -> Tensor:
+        """A filter's answers, with the gradient of the soft threshold on the cosine that fits them.
+
+        A filter that does not go by likeness fits none, and gets no gradient.
+        """
+        cosines, pattern = self.cosines(), self.matrix.pattern
+        between = pattern.rows != pattern.columns
+        known, passed = cosines.detach()[between], passes[between]
+        if len(known) < 2 or passed.all():
+            return passes
+        cut = known.kthvalue(int((1 - passed).sum())).values
+        likeness = torch.corrcoef(torch.stack([(known > cut).float(), passed]))[0, 1]
+        soft = ((cosines - cut) / (SOFTNESS * known.std() + 1e-6)).sigmoid()
+        return straight_through(passes, likeness.nan_to_num(1).clamp(min=0) * soft)
 
     def adjacency(self) -> SparseAdjacency:
         return SparseAdjacency(self.matrix, 1)

@@ -42,7 +42,7 @@ def _context(victim: Victim, attack: Attack, seed: int, checkpoint: Checkpoint) 
     known = victim.undefended() if attack.victim == "undefended" else victim
     what = f"{type(attack).__name__} on {victim.graph.num_nodes} nodes"
     require_memory(attack.memory_needed(context, known.memory_needed()), victim.device, what)
-    if attack.victim and attack.needs_gradient:
+    if attack.victim and attack.needs_gradient and attack.needs_edge_gradient:
         known.relaxed()  # which trains it, or says at once why it cannot be followed
     evaded = victim.edge_filter(attack.filter_to_evade())
     local = attack.threat_model(victim.problem).local_budgets
@@ -122,7 +122,8 @@ def score_flips(
     else:
         (flips,) = attacked.flips
         prediction = victim.predict(flips) if evasion else victim.refit(flips)
-        logits, chosen, validation = prediction.logits, prediction.chosen, prediction.val_accuracy
+        logits = prediction.logits[: victim.graph.num_nodes]  # without any injected nodes
+        chosen, validation = prediction.chosen, prediction.val_accuracy
         figure, notes = victim.problem.score(logits), [*notes, *prediction.notes]
         counts = [edge_counts(victim.graph, flips, prediction.kept_edges)]
     seconds = time.perf_counter() - started

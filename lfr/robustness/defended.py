@@ -3,12 +3,14 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor
 
-from lfr.attacks.base import Evade, RelaxedModel
+from lfr.attacks.base import Evade, FeatureModel, RelaxedModel
 from lfr.attacks.targets import homophilous
 from lfr.core.errors import Skipped, Unsupported
 from lfr.core.graph import Flips, PairTest
@@ -16,6 +18,7 @@ from lfr.defenses import Defense, NoDefense
 from lfr.defenses.base import PlainRelaxation, Relaxation
 from lfr.defenses.tuning import candidates, evaded_candidate, tune, undecided
 from lfr.models.layers import Features
+from lfr.models.relaxed_features import RelaxedFeatures
 from lfr.models.weighted import WeightedGraph
 from lfr.numerics.agreement import agree
 from lfr.problems import ProblemInstance
@@ -179,6 +182,54 @@ class DefendedVictim(Victim):
                     return logits
             raise cannot_adapt
         return logits
+
+    @property
+    def rewires_by_features(self) -> bool:
+        return not self.defense.traits.ignores_features
+
+    def _near(
+        self, perturbation: Perturbation, nodes: np.ndarray, *, relaxed: bool
+    ) -> FeatureModel:
+        """If not `relaxed`, the operator is the real one, and has no gradient."""
+        (defense, fit), task = self.trained, self.test_task(perturbation)
+        network, size = fit.channel.network.requires_grad_(False), task.graphs[0].num_nodes
+        real = Features(task.graphs[0].features, 1, self.device)
+        if relaxed:
+            relax = defense.relaxation(task, fit)
+        else:
+            operator = defense.propagation(task).to(self.device)
+            operator.load_state_dict(fit.channel.propagation.state_dict())
+
+        def logits(rows: Tensor, edge_index: Tensor, edge_weight: Tensor) -> Tensor:
+            x = RelaxedFeatures(real, nodes, rows)
+            if not relaxed:
+                return network(x, operator)[0]
+            graph = WeightedGraph.of(edge_index, edge_weight, size)
+            return network(x, relax(replace(graph, features=x)))[0]
+
+        return logits
+
+    @cached_property
+    def _relaxes_features(self) -> bool:
+        """Whether its relaxation is real on another graph, and not only its operator."""
+        flips, node = Flips.scrambling(self.graph), self.split.train[:1]
+        rows = torch.as_tensor(self.graph.features[node].toarray(), device=self.device)
+        if reason := self.defense.traits.no_transfer:
+            raise Skipped(reason)
+        with self.trained[1].channel.network.without_ties():
+            real = self.predict(flips).logits
+            for relaxed in (True, False):
+                with suppress(Skipped):
+                    model = partial(self._near(flips, node, relaxed=relaxed), rows)
+                    if agree(on_whole_edges(model, flips.apply(self.graph), self.device), real):
+                        return relaxed
+        raise Skipped(
+            f"{type(self.defense).__name__} predicts in another way than through its operator, so "
+            "no attack can adapt to it. Define `relaxation`, or use attack.adaptive=false"
+        )
+
+    def near(self, perturbation: Perturbation, nodes: np.ndarray) -> FeatureModel:
+        return self._near(perturbation, nodes, relaxed=self._relaxes_features)
 
     def _is_real(self, relaxed: RelaxedModel, flips: Flips) -> bool:
         if super()._is_real(relaxed, flips):

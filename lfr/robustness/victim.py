@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lfr.attacks.base import Evade, RelaxedModel
+from lfr.attacks.base import Evade, FeatureModel, RelaxedModel
 from lfr.attacks.targets import choose_targets, choose_targets_by_class, margins
 from lfr.core.errors import Skipped
 from lfr.core.graph import Flips, Graph, PairTest
@@ -95,6 +95,18 @@ class Victim(ABC):
                 )
             self._relaxed = relaxed
         return self._relaxed
+
+    @abstractmethod
+    def near(self, perturbation: Perturbation, nodes: np.ndarray) -> FeatureModel:
+        """The logits as a function of those nodes' features and of edge weights, close to that graph.
+
+        `Skipped` unless they are the real ones there.
+        """
+
+    @property
+    def rewires_by_features(self) -> bool:
+        """Whether the result of `near` may be another once the features have changed."""
+        return False
 
     def unrolled(self, edge_index: Tensor, edge_weight: Tensor, steps: int, draw: int) -> Tensor:
         """The logits after `steps` of training on these weights, with a gradient in them."""

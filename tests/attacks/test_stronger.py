@@ -31,9 +31,9 @@ from lfr.core.graph import Flips
 from lfr.defenses import SVD, Defense, LFRRobust, NoDefense
 from lfr.defenses.tuning import candidates
 from lfr.models import GCN, RUNG
-from lfr.models.aggregating import holding_reweighting
 from lfr.models.layers import Features
 from lfr.models.propagation import PrunedPropagation
+from lfr.models.reweighting import holding_reweighting
 from lfr.problems.node import NodeInstance
 from lfr.robustness import DefendedVictim, assess
 from lfr.runtime.progress import Checkpoint
