@@ -35,10 +35,11 @@ from lfr.adapters.inputs import Prepare
 from lfr.adapters.messages import clear_caches
 from lfr.adapters.model import ModelAdapter
 from lfr.adapters.problems import instance_of, problem_named
+from lfr.adapters.suites import members_at, suite_for
 from lfr.adapters.victim import ModelVictim, Train, adapted
 from lfr.adapters.wrappers import copy_weights
-from lfr.attacks import Attack, NoAttack
-from lfr.attacks.base import RatedAttack, SurrogateAttack
+from lfr.attacks import Attack, GlobalAttack, NoAttack
+from lfr.attacks.base import SurrogateAttack
 from lfr.core.errors import InputError
 from lfr.core.graph import Graph
 from lfr.core.metrics import Metric, chosen_metric
@@ -51,10 +52,9 @@ from lfr.report.frame import typed_frame
 from lfr.robustness import Assessment, DefendedVictim, Victim, assess
 from lfr.robustness.assessment import find_flips
 from lfr.robustness.audit import Audit, audit
-from lfr.robustness.suite import Suite, member_of
+from lfr.robustness.suite import BaseSuite
 from lfr.runtime.resources import select_device
 from lfr.spectrum.source import Spectra
-from lfr.threats import Mode
 
 __all__ = [
     "Audit",
@@ -106,17 +106,19 @@ def evaluate(
     data: Any,
     rates: Sequence[float] = (0.05, 0.1),
     *,
+    threat: str | BaseSuite | None = None,
+    local_budget: float | None = None,
     metric: str = "auto",
     prepare: Prepare | None = None,
     targets: Sequence[int] | Tensor | None = None,
     train: Train | None = None,
-    attacks: Sequence[RatedAttack] | None = None,
-    effort: float = 1.0,
+    attacks: Sequence[GlobalAttack] | None = None,
+    effort: float | None = None,
     seed: int = 0,
     split_seed: int = 0,
     progress: bool = True,
 ) -> Audit:
-    """Find how far flipped edges can lower a trained model's metric. The model is not changed.
+    """Find how far an attacker can lower a trained model's metric. The model is not changed.
 
     The attacker knows the weights and the scored nodes' labels. What is found is an upper bound on
     the worst case, and no certificate. The work is done on the model's device, on the whole graph.
@@ -127,20 +129,24 @@ def evaluate(
             [N, C] or for two classes [N], alone or in a tuple.
         data: The clean graph. A `test_mask` alone is enough of a split.
         rates: The budgets, each from 0 to 1.
+        threat: "edges", the default, flips edges. "features" changes those of the scored nodes,
+            by a rate as `FeaturePGD` has it. "injection" adds that share of the nodes, with 20
+            edges each. For other settings give a `FeatureSuite` or an `InjectionSuite`.
+        local_budget: The most flips at a node, as a share of its degree, rounded down.
         metric: See the module. "auto" goes by the labels of the scored nodes.
         prepare: See the module.
         targets: The nodes to attack and score, as indices or a mask, in place of the test nodes.
         train: A function from a `Data` to a model trained on it. With it, the audit is of
             poisoning: every figure is that of a model which it trained on the flipped graph.
         attacks: Attacks to run at each rate in place of the suite, beside the random control.
-        effort: Scales the steps of the suite's attacks. Less is quicker, and flatters the model.
+        effort: Scales the steps of the suite's attacks. Below 1 it flatters the model.
         seed: Of the attacks, and of torch while `train` runs.
         split_seed: See the module.
         progress: Whether to show a bar on standard error.
     """
     rates = sorted({float(rate) for rate in np.ravel(rates)})
     if not rates or not all(0 <= rate <= 1 for rate in rates):
-        raise InputError("Give rates as shares of the edges, from 0 to 1, as in rates=[0.05, 0.1].")
+        raise InputError("Give rates as shares, from 0 to 1, as in rates=[0.05, 0.1].")
     given = InputGraph(data, split_seed, training=False, prepare=prepare)
     scored = None if targets is None else given.nodes(targets)
     victim = ModelVictim(model, given, scored, train, seed, metric)
@@ -154,16 +160,12 @@ def evaluate(
             "The data has no masks, so a random 80 % of the nodes are scored, perhaps with some "
             "that the model was trained on. Set data.test_mask."
         )
-    mode: Mode = "evasion" if train is None else "poisoning"
-    suite = [
-        m for rate in rates for m in Suite(rate=rate, mode=mode, effort=effort).members(victim)
-    ]
-    if attacks is not None:
-        suite = [member for member in suite if member.name == "random"]
-        suite += [member_of(method, rate) for rate in rates for method in attacks]
+    mode = "evasion" if train is None else "poisoning"
+    suite = suite_for(threat, attacks, mode=mode, effort=effort, local_budget=local_budget)
+    members = [member for rate in rates for member in members_at(rate, suite, attacks, victim)]
     with torch.enable_grad():
         found = audit(
-            victim, suite, mode, victim.classes, seed=seed, notes=notes, progress=progress
+            victim, members, suite, victim.classes, seed=seed, notes=notes, progress=progress
         )
     return replace(found, apply=lambda flips: given.inputs(given.flipped(flips)))
 
@@ -181,7 +183,8 @@ def attack(
 ) -> Any:
     """A copy of `data` with the attack's flips made, and listed in its `flips` [P, 2].
 
-    Every other edge keeps its direction and its attributes. Matrices such as `adj_t` follow.
+    Every other edge keeps its direction and its attributes. Matrices such as `adj_t` follow. An
+    attack on features changes `x`. Injected nodes come last, in no mask and with the label −1.
 
     Args:
         data: The clean graph.

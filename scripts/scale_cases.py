@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from functools import partial
 
-from lfr.attacks import PRBCD
+from lfr.attacks import PGD, PRBCD, Attack, FeaturePGD, PGDInjection
 from lfr.defenses import LFR, Defense, LFRScreen, NoDefense
+from lfr.models import GCN
+from lfr.problems.inductive import InductiveInstance, InductiveProblem
 from lfr.problems.node import NodeInstance
 from lfr.robustness import DefendedVictim
 from lfr.robustness.assessment import find_flips
@@ -31,10 +33,27 @@ def prbcd_at(nodes: int, bench: Bench) -> Case:
     yield seconds
 
 
+def attack_at(attack: Callable[[int], Attack], nodes: int, bench: Bench) -> Case:
+    """Ten epochs against a GCN on new nodes. The budget and the block grow with the graph."""
+    for context in (generated(2000), generated(nodes)):
+        problem = InductiveInstance(context.graph, InductiveProblem().drawn(context.graph, 0))
+        task = problem.task(GCN(epochs=5), device=bench.device)
+        victim = DefendedVictim(problem, NoDefense(), task)
+        victim.clean_logits()
+        seconds = find_flips(victim, attack(context.graph.num_nodes)).seconds
+    yield seconds
+
+
+_ATTACKS: dict[str, Callable[[int], Attack]] = {
+    "local_pgd": lambda nodes: PGD(local_budget=0.5, epochs=10, block_size=nodes),
+    "feature_pgd": lambda nodes: FeaturePGD(epochs=10),
+    "injection": lambda nodes: PGDInjection(nodes=nodes // 200, epochs=10, block_size=nodes),
+}
 _GROWING: dict[str, Callable[[int, Bench], Case]] = {
     "polynomial": partial(defense_at, LFR(d=5, basis="polynomial")),
     "screen": partial(defense_at, LFRScreen(min_score=0.1, neighbour_weight=0.25)),
     "prbcd": prbcd_at,
+    **{name: partial(attack_at, attack) for name, attack in _ATTACKS.items()},
 }
 AT_SCALE: dict[str, Callable[[Bench], Case]] = {
     f"{name}_{nodes // 1000}k": partial(case, nodes)

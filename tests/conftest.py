@@ -1,3 +1,4 @@
+import functools
 import os
 from pathlib import Path
 
@@ -5,6 +6,9 @@ import pytest
 import torch
 
 from lfr.data import Catalogued
+from lfr.models import GCN
+from lfr.problems.inductive import InductiveInstance, InductiveProblem
+from lfr.robustness import DefendedVictim
 from tests.helpers import random_graph
 
 torch.set_num_threads(1)
@@ -35,3 +39,11 @@ def beside_mirror(mirror):
 def real(mirror, tmp_path_factory):
     cache = tmp_path_factory.mktemp("data")
     return lambda name, **options: Catalogued(source=name, **options).load(cache, mirror)
+
+
+@pytest.fixture(scope="session")
+def new_cora(real):
+    """From a defense to a GCN under it, on the inductive split of Cora's largest component."""
+    graph = real("cora", largest_component=True)
+    problem = InductiveInstance(graph, InductiveProblem().drawn(graph, 0))
+    return functools.cache(lambda defense: DefendedVictim(problem, defense, problem.task(GCN())))

@@ -23,18 +23,19 @@ def data():
     return Data(dense(graph.features), graph.edge_index(), y=torch.tensor(graph.labels) * 10)
 
 
-def appnp():
-    layers = [
-        (torch.nn.Linear(60, 3), "x -> x"),
-        (pyg.APPNP(3, 0.1, cached=True), "x, edge_index -> x"),
-    ]
-    return pyg.Sequential("x, edge_index", layers)
+class CachedAPPNP(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear, self.spread = torch.nn.Linear(60, 3), pyg.APPNP(3, 0.1, cached=True)
+
+    def forward(self, x, edge_index):
+        return self.spread(self.linear(x), edge_index)
 
 
 MODELS = {
     "GCNConv": lambda: pyg.GCN(60, 16, 2, 3, dropout=0.5, norm="batch_norm"),
     "SAGEConv": lambda: pyg.GraphSAGE(-1, 16, 2, 3),
-    "APPNP": appnp,
+    "APPNP": CachedAPPNP,
 }
 
 
@@ -111,7 +112,8 @@ def test_the_docs_python_example():
 @pytest.mark.parametrize(("page", "rows"), [("data.md", 4), ("extending.md", 8)])
 def test_the_docs_commands(tmp_path, monkeypatch, page, rows):
     monkeypatch.chdir(ROOT)
-    command = blocks(page, "sh")[0].replace("--config-dir ", "--config-dir=")
+    command = next(block for block in blocks(page, "sh") if block.count("run.py") == 1)
+    command = command.replace("--config-dir ", "--config-dir=")
     outcome = run(tmp_path / "out", *shlex.split(command)[2:], "backbone.epochs=5")
     assert outcome.results.status.tolist() == ["ok"] * rows
 

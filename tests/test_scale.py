@@ -9,7 +9,7 @@ from torch.nn.functional import normalize
 from lfr.attacks import PRBCD, AttackContext, Mettack
 from lfr.data import Demo
 from lfr.defenses import LFRRobust, LFRScreen, NoDefense
-from lfr.defenses.embedding import embed
+from lfr.defenses.embedding import centred, embed
 from lfr.defenses.tuning import candidates
 from lfr.experiment.schema import CONF
 from lfr.numerics import neighbours
@@ -28,7 +28,7 @@ def recall(rows, sample=300):
 
 
 def test_the_index_finds_pubmeds_neighbours(real):
-    assert recall(embed(real("pubmed").features)) > 0.95
+    assert recall(centred(embed(real("pubmed").features).rows)) > 0.95
 
 
 @pytest.mark.parametrize("width", [3, 33])

@@ -15,13 +15,15 @@ from lfr.adapters.checks import check_arguments, check_follows_edges, check_stea
 from lfr.adapters.convention import edge_values
 from lfr.adapters.deployed import Defended
 from lfr.adapters.graph import InputGraph
+from lfr.adapters.matrices import edge_list_of
 from lfr.adapters.messages import presence_in
 from lfr.adapters.model import ModelAdapter
+from lfr.adapters.nodes import with_nodes
 from lfr.adapters.relaxing import Relaxing
 from lfr.adapters.wrappers import device_of, plain_copy
 from lfr.attacks.base import FeatureModel, RelaxedModel
-from lfr.core.errors import InputError, Skipped, Unsupported
-from lfr.core.graph import Flips
+from lfr.core.errors import InputError, Skipped, Unsupported, first_line
+from lfr.core.graph import Flips, Split
 from lfr.core.metrics import chosen_metric, score
 from lfr.defenses import Defense, NoDefense
 from lfr.problems.node import NodeInstance
@@ -29,7 +31,7 @@ from lfr.robustness.defended import DefendedVictim
 from lfr.robustness.suite import WIDE_SOURCE
 from lfr.robustness.victim import Prediction, Victim
 from lfr.runtime.randomness import seeded_torch
-from lfr.threats import Perturbation
+from lfr.threats import Injection, Perturbation
 
 #: A `Data` → a model that was trained on it from the start.
 Train = Callable[[Any], nn.Module]
@@ -62,6 +64,7 @@ class ModelVictim(Victim):
         check_follows_edges(self._adapter)
         for parameter in self._adapter.model.parameters():
             parameter.requires_grad_(False)
+        self._relaxes: bool | None = None  # for a `Defended`, once it has been tried
         self._data, self._seed = self._adapter.sample, seed
         graph, self.classes = given.for_width(self._adapter.tried(self._data).shape[1])
         split = given.split if scored is None else replace(given.split, test=scored)
@@ -81,8 +84,16 @@ class ModelVictim(Victim):
         return [f"The model does not read data.{n}." for n in uneven if not reads(adapter, n)]
 
     def _run(self, adapter: ModelAdapter, flips: Perturbation) -> Prediction:
-        with torch.no_grad():
-            logits = adapter(self._given.flipped(flips, adapter.sample)).cpu()
+        try:
+            with torch.no_grad():
+                logits = adapter(self._given.flipped(flips, adapter.sample)).cpu()
+        except (RuntimeError, IndexError, ValueError) as error:
+            if not isinstance(flips, Injection) or isinstance(error, torch.OutOfMemoryError):
+                raise
+            raise InputError(
+                f"The model failed on a graph with more nodes: {first_line(error)}. If it knows "
+                "each node by its index, no node can be injected. Audit another threat."
+            ) from error
         labels = torch.as_tensor(self.problem.labels("val"))
         return Prediction(logits, float(score(self.problem.metric, logits[self.split.val], labels)))
 
@@ -150,28 +161,43 @@ class ModelVictim(Victim):
             return self._adapter.relaxing
         return None
 
+    def _near_defended(self, model: Defended, data: Any, nodes: np.ndarray) -> FeatureModel:
+        data = edge_list_of(data)[0]
+        task, fit, rank = model._trained(model._graph(data), data)
+        split = Split(task.train, task.val, task.val[:0])
+        victim = DefendedVictim(NodeInstance(task.graphs[0], split), model.defense, task)
+        victim.trained = model.defense, fit
+        if self._relaxes is None:
+            self._relaxes = victim.relaxes_features
+        victim.relaxes_features = self._relaxes
+        logits, rank = victim.near(Flips.of(), rank.numpy()[nodes]), rank.to(task.device)
+        return lambda rows, edge_index, edge_weight: logits(rows, rank[edge_index], edge_weight)[
+            rank
+        ]
+
     def near(self, perturbation: Perturbation, nodes: np.ndarray) -> FeatureModel:
         data = self._given.flipped(perturbation, self._data)
         if self._defended:
-            return self._defended.near(self._adapter.inputs(data), nodes)
-        places = torch.as_tensor(nodes, device=self.device)
+            return self._near_defended(self._defended, self._adapter.inputs(data), nodes)
+        if not data.x.is_floating_point():
+            raise Skipped("x holds integers, which have no gradient")
+        places, x = torch.as_tensor(nodes, device=self.device), data.x.to_dense()
+        unwired = (
+            with_nodes(self._data, perturbation.x) if isinstance(perturbation, Injection) else data
+        )
 
         def logits(rows: Tensor, edge_index: Tensor, edge_weight: Tensor) -> Tensor:
-            relaxing = self._edge_gradient if edge_weight.requires_grad else None
-            own, x = copy.copy(data), data.x.to_dense()
-            if relaxing:  # from the clean edges, as the weights name the new ones
-                own = self._given.flipped(replace(perturbation, pairs=Flips.of().pairs), self._data)
+            way = self._edge_gradient if edge_weight.requires_grad else None
+            own = copy.copy(unwired if way else data)
             own.x = x.index_copy(0, places, rows.to(x).view(len(rows), *x.shape[1:]))
-            try:
-                result = (
-                    self._relaxed_on(relaxing, own, edge_index, edge_weight)
-                    if relaxing
+            with suppress(InputError):  # from a `prepare` that cannot take a gradient
+                found = (
+                    self._relaxed_on(way, own, edge_index, edge_weight)
+                    if way
                     else self._adapter(own)
                 )
-            except InputError:  # `prepare` leaves torch, and cannot take a gradient
-                result = rows.detach()
-            if not result.requires_grad:
-                raise Skipped("the model gives no gradient in x")
-            return result
+                if found.requires_grad:
+                    return found
+            raise Skipped("the model gives no gradient in x")
 
         return logits

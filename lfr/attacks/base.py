@@ -148,6 +148,16 @@ class Adversary(Settings):
         """Whether its flips meet a model that was trained on the clean graph."""
         return self.mode == "evasion"
 
+    @property
+    def level(self) -> float:
+        """The size of its budget, along which a curve is drawn."""
+        return float(getattr(self, "rate", 0))
+
+    def at_rate(self, rate: float, graph: Graph) -> Self:
+        if "rate" not in type(self).model_fields:
+            raise InputError(f"{type(self).__name__} has no rate. Give attacks such as PGD().")
+        return self.model_copy(update={"rate": rate})
+
     def usual_for(self, problem: Problem) -> Self:
         """New nodes arrive after the training, so there a `mode` that was not given is evasion."""
         is_built_in = "mode" in built_in_defaults(type(self))

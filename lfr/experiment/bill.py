@@ -17,7 +17,7 @@ from lfr.experiment.poisoning import member_cell
 from lfr.experiment.speed import SERIAL, Machine, Work
 from lfr.models import GCN
 from lfr.problems import LinkProblem
-from lfr.robustness.suite import Member, Suite
+from lfr.robustness.suite import BaseSuite, Member
 
 
 @dataclass(frozen=True)
@@ -48,17 +48,21 @@ class Bill:
 
 
 def members_of(cell: Cell) -> list[Member]:
-    """Of its suite, which asks only two things of a victim. They are known before training."""
+    """Of its suite, which asks only what is known before training."""
     reweighs = cell.backbone.reweighs or cell.defense.traits.reweighs
-    untrained: Any = SimpleNamespace(reweighs=reweighs, settled_defense=lambda: cell.defense)
-    return cell.attack.members(untrained) if isinstance(cell.attack, Suite) else []
+    untrained: Any = SimpleNamespace(
+        reweighs=reweighs,
+        rewires_by_features=not cell.defense.traits.ignores_features,
+        settled_defense=lambda: cell.defense,
+    )
+    return cell.attack.members(untrained) if isinstance(cell.attack, BaseSuite) else []
 
 
 def _spectra(cell: Cell, options: list[Defense], size: Size) -> dict[Spectrum, Work]:
     found, attack, nodes = {}, cell.attack, size.nodes
     on_clean = attack.evasion or cell.targeted or isinstance(attack, NoAttack)
     graphs = {not on_clean}
-    if attack.victim == "defended" or isinstance(attack, Suite):
+    if attack.victim == "defended" or isinstance(attack, BaseSuite):
         graphs.add(False)
     for poisoned in sorted(graphs):
         for option in options:
@@ -100,13 +104,16 @@ def bill_of(cell: Cell, machine: Machine) -> Bill:
         return Bill(NOTHING, [], {}, fits=False)
     fitting = affordable(defense, graph, cell.targeted, machine.memory, machine.device)
     defense = defense.model_copy(update={"first_candidates": len(fitting) or None})
-    cell, size = replace(cell, defense=defense), Size(graph, graph.num_edges, graph.num_classes)
+    cell, size = (
+        replace(cell, defense=defense),
+        Size(graph, graph.num_edges, graph.num_classes, len(cell.split.test)),
+    )
     if isinstance(cell.problem, LinkProblem):
         size = replace(size, outputs=cell.problem.dimensions, scored_pairs=graph.num_edges)
     memory = backbone.memory_needed(graph)
     memory += max((option.memory(graph, cell.targeted) for option in fitting), default=0)
     searches = [_search(cell, size, memory, member) for member in members_of(cell)]
-    if "attack" in cell.names and not isinstance(attack, Suite | NoAttack):
+    if "attack" in cell.names and not isinstance(attack, BaseSuite | NoAttack):
         searches = [_search(cell, size, memory)]
     if cell.kind == "measurements":
         whole = 40 * size.nodes**2 if cell.options.measure == "spectrum_shift" else 0
@@ -115,7 +122,7 @@ def bill_of(cell: Cell, machine: Machine) -> Bill:
     unshared = NOTHING
     if cell.instance.is_inductive:  # those are of other graphs than the whole one
         unshared, spectra = sum(spectra.values(), NOTHING), {}
-    if not isinstance(attack, Suite):
+    if not isinstance(attack, BaseSuite):
         work = cost.scoring(backbone, defense, attack, size) + unshared
         return Bill(work, searches, spectra, memory, bool(fitting))
     each = cost.suite_scoring(attack, backbone, defense, size)

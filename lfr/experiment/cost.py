@@ -19,7 +19,7 @@ from lfr.defenses.tuning import candidates
 from lfr.experiment.speed import ARITHMETIC, EIGH, SERIAL, Work
 from lfr.models import GCN, Backbone
 from lfr.numerics.neighbours import APPROXIMATE_FROM
-from lfr.robustness.suite import Suite
+from lfr.robustness.suite import BaseSuite, Suite
 from lfr.spectrum.basis import component_count
 from lfr.spectrum.source import dense_rows
 
@@ -51,6 +51,7 @@ class Size:
     graph: Graph
     edges: float  # with those that an attack adds or tries
     outputs: int  # of a node
+    scored: int = 0  # the test nodes
     scored_pairs: int = 0  # in the loss of link prediction
 
     @property
@@ -211,6 +212,15 @@ def _white_box(attack: Any, backbone: Backbone, defense: Defense, size: Size) ->
             if not isinstance(typical, defenses.SVD):
                 return NOTHING
             return attack.tries * attack.rounds / 2 * truncation(size, int(typical.rank) + 30)
+        case attacks.FeaturePGD() | attacks.PGDInjection():
+            rows = attack.nodes if isinstance(attack, attacks.PGDInjection) else size.scored
+            step = (
+                1.5 * _epoch(backbone, relaxed, size)
+                + 25 * NS * rows * size.graph.num_features * SERIAL
+            )
+            if not defense.traits.ignores_features:
+                step += 2 * _operator(backbone, relaxed, size)
+            return attack.epochs * step
         case attacks.PRBCD():
             return attack.epochs * (gradient + 0.7 * US * tried.edges * SERIAL) + 2 * SERIAL
         case attacks.PGD() | attacks.GRBCD():
@@ -241,14 +251,16 @@ def search(attack: Adversary, backbone: Backbone, defense: Defense, size: Size) 
             return _white_box(attack, backbone, defense, size)
         case attacks.NoAttack() | attacks.RandomFlips() | attacks.DICE() | attacks.Precomputed():
             return 50 * US * flips * SERIAL
+        case attacks.RandomFeatures() | attacks.RandomInjection():
+            return 20 * NS * size.scored * f * SERIAL
     if attack.victim:
         return _white_box(attack, backbone, defense, size)
     return training(backbone, NoDefense(), size)
 
 
-def suite_scoring(suite: Suite, backbone: Backbone, defense: Defense, size: Size) -> Work:
+def suite_scoring(suite: BaseSuite, backbone: Backbone, defense: Defense, size: Size) -> Work:
     """For the flips of one member."""
-    attacked = size.with_more(suite.rate * size.edges)
+    attacked = size.with_more(flip_count(suite, size.graph))
     if suite.evasion:
         return _operator(backbone, _typical(defense), attacked)
     return training(backbone, defense, attacked)

@@ -12,7 +12,7 @@ from lfr.experiment.cell import Cell
 from lfr.experiment.exports import export
 from lfr.experiment.poisoning import assessed
 from lfr.experiment.victims import victim_of
-from lfr.robustness.suite import Suite
+from lfr.robustness.suite import BaseSuite
 from lfr.runtime.resources import require_memory
 from lfr.store import Row, Store
 
@@ -33,7 +33,7 @@ def _edge_summary(counts: Sequence[dict[str, Any]]) -> Row:
 def _budget(cell: Cell) -> Row:
     """What the attack's `rate` came to, and what it is a share of."""
     attack, problem = cell.attack, cell.instance
-    if isinstance(attack, Suite):
+    if isinstance(attack, BaseSuite):
         attack = attack.control()
     if not (isinstance(attack, GlobalAttack) and hasattr(attack, "rate")):
         return {}

@@ -13,7 +13,7 @@ from lfr.experiment.cell import Cell
 from lfr.robustness import Assessment
 from lfr.runtime.files import atomic, inert, write_csv
 from lfr.store import Row
-from lfr.threats import Perturbation
+from lfr.threats import Injection, Perturbation
 
 
 def export_folder(cell: Cell) -> Path | None:
@@ -50,16 +50,25 @@ def is_exported(cell: Cell, row: Row) -> bool:
     return known and all([*old] == [inert(str(name)) for name in new] for old, new in named)
 
 
-def _flip_table(graph: Graph, flips: Perturbation) -> pd.DataFrame:
-    (source, target), (nodes, features) = graph.node_ids[flips.pairs.T], flips.features.T
-    changes = np.where(graph.has_edges(flips.pairs), "delete", "insert")
-    return pd.DataFrame(
+def _flip_table(graph: Graph, made: Perturbation) -> pd.DataFrame:
+    """A feature's row has its node as `source`, its column as `target`, and its new `value`."""
+    after, entries = made.apply(graph), made.features
+    if isinstance(made, Injection):
+        entries = np.column_stack(made.x.nonzero()) + np.array([graph.num_nodes, 0])
+    source, target = after.node_ids[made.pairs.T]
+    changes = np.where(graph.has_edges(made.pairs), "delete", "insert")
+    table = pd.DataFrame(
         {
-            "source": [*source, *graph.node_ids[nodes]],
-            "target": [*target, *features.astype(str)],
-            "change": [*changes, *np.full(len(nodes), "feature")],
+            "source": np.append(source, after.node_ids[entries[:, 0]]),
+            "target": np.append(target, entries[:, 1].astype(str)),
+            "change": np.append(changes, np.full(len(entries), "feature")),
         }
     )
+    if len(entries):
+        table["value"] = np.append(
+            np.full(len(source), np.nan, "f4"), after.features[tuple(entries.T)]
+        )
+    return table
 
 
 def export(cell: Cell, result: Assessment) -> None:

@@ -13,10 +13,10 @@ from lfr.experiment.cell import Cell
 from lfr.experiment.victims import victim_of
 from lfr.robustness import Assessment, DefendedVictim
 from lfr.robustness.assessment import find_flips, score_flips
-from lfr.robustness.suite import Findings, Member, Suite, worst
+from lfr.robustness.suite import BaseSuite, Findings, Member, worst
 from lfr.store import Row, Store, key_of
 from lfr.store.files import read_arrays
-from lfr.threats import Attacked, Mode
+from lfr.threats import Attacked
 
 
 def poisoning(
@@ -47,7 +47,7 @@ def member_cell(cell: Cell, member: Member) -> Cell:
 
 
 def _worst_member(
-    cell: Cell, suite: Suite, victim: DefendedVictim, store: Store
+    cell: Cell, suite: BaseSuite, victim: DefendedVictim, store: Store
 ) -> tuple[Assessment, Row]:
     checkpoint, device = victim.task.checkpoint, victim.device
 
@@ -60,17 +60,16 @@ def _worst_member(
         fitting(member.source, cell.graph, device)
         return poisoning(own, store, device)
 
-    mode: Mode = "evasion" if suite.evasion else "poisoning"
-    findings = Findings(victim, suite.members(victim), mode, flips_of)
-    if not (lowest := worst(findings.assessments, suite.rate)):
+    findings = Findings(victim, suite.members(victim), suite, flips_of)
+    if not (lowest := worst(findings.assessments, suite.level)):
         raise Skipped(findings.records[0]["reason"])
-    result = replace(findings.assessments[lowest], notes=findings.signs(suite.rate))
+    result = replace(findings.assessments[lowest], notes=findings.signs(suite.level))
     return result, {"worst_attack": lowest.name, "members": findings.records}
 
 
 def assessed(cell: Cell, victim: DefendedVictim, store: Store) -> tuple[Assessment, Row]:
     """The result of the cell's attack or suite, and what else its row says of that."""
-    if isinstance(cell.attack, Suite):
+    if isinstance(cell.attack, BaseSuite):
         return _worst_member(cell, cell.attack, victim, store)
     assert isinstance(cell.attack, Attack)
     return score_flips(victim, cell.attack, poisoning(cell, store, victim.device, victim)), {}

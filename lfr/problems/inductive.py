@@ -86,7 +86,7 @@ class InductiveProblem(NodeProblem):
         reasons = (method.needs_all_nodes() for method in methods)
         return super().refusal(graph, *methods) or next(filter(None, reasons), "")
 
-    def _drawn(self, graph: Graph, seed: int) -> Split:
+    def drawn(self, graph: Graph, seed: int) -> Split:
         """A small class shares what the test leaves of it between training and validation."""
         rng, parts = generator(seed, "inductive split"), []
         for label in range(graph.num_classes):
@@ -99,7 +99,7 @@ class InductiveProblem(NodeProblem):
         return Split(*(np.sort(np.concatenate(part)) for part in zip(*parts, strict=True)))
 
     def instantiate(self, graph: Graph, seed: int, node_split: NodeSplit) -> ProblemInstance:
-        split = node_split(partial(self._drawn, graph, seed))
+        split = node_split(partial(self.drawn, graph, seed))
         # The training labels are balanced by design, so they cannot show that a class is rare.
         others = np.delete(graph.labels, split.test)
         metric = chosen_metric(self.metric, others[others != UNLABELLED])

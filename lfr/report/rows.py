@@ -86,9 +86,19 @@ def _rises(rows: Sequence[Row]) -> set[int]:
     series = defaultdict(list)
     for place, row in enumerate(rows):
         if "members" in row and row["status"] == "ok":
-            names = ("backbone", "defense", "problem", "metric", "data", "split", "split_seed")
-            others = sorted((k, repr(v)) for k, v in row["settings"].items() if k != RATE)
-            point = place, row["settings"][RATE], row["accuracy"]
+            level = RATE if RATE in row["settings"] else "attack.nodes"
+            names = (
+                "backbone",
+                "attack",
+                "defense",
+                "problem",
+                "metric",
+                "data",
+                "split",
+                "split_seed",
+            )
+            others = sorted((k, repr(v)) for k, v in row["settings"].items() if k != level)
+            point = place, row["settings"][level], row["accuracy"]
             series[*map(row.get, names), row["seed"], *others].append(point)
     return {
         place

@@ -20,7 +20,7 @@ from lfr.defenses.memory import fitting
 from lfr.models import Backbone
 from lfr.robustness.assessment import find_flips
 from lfr.robustness.defended import DefendedVictim
-from lfr.robustness.suite import Findings, Member, Score, worst
+from lfr.robustness.suite import BaseSuite, Findings, Member, Score, worst
 from lfr.robustness.victim import Victim
 from lfr.threats import Attacked, Mode, Perturbation
 
@@ -29,13 +29,14 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Audit:
-    """Every figure is the real model's, on the caller's graph with whole flips.
+    """Every figure is the real model's, on the caller's graph with whole changes.
 
     Attributes:
         metric: What the figures are, and what the attacks aimed at.
         clean: The figure without an attack.
         worst: By rate, the lowest figure that any attack reached within that budget.
-        flips: By rate, the node pairs [P, 2] that gave it.
+        flips: By rate, the node pairs [P, 2] that gave it. Injected nodes are numbered after
+            the graph's own.
         table: One row per attack and rate: `attack`, `kind`, `rate`, `budget`, `flips`,
             `metric`, its figure as `accuracy`, `seconds`, and a `reason` if it could not run.
             `random` is the control.
@@ -57,20 +58,22 @@ class Audit:
     fragile: pd.DataFrame = field(repr=False)
     mode: Mode
     notes: list[str]
-    apply: Callable[[Flips], Any] = field(default=lambda flips: flips, repr=False, compare=False)
+    budget_label: str = field(repr=False)
+    perturbations: dict[float, Perturbation] = field(repr=False)
+    apply: Callable[[Perturbation], Any] = field(
+        default=lambda made: made, repr=False, compare=False
+    )
 
     def attacked(self, rate: float) -> Any:
-        """A copy of the `Data` with that rate's `flips` made, as the model read it."""
-        return self.apply(Flips(self.flips[rate].numpy()))
+        """A copy of the `Data` with that rate's worst change made, as the model read it."""
+        return self.apply(self.perturbations[rate])
 
     def plot(self, path: str | Path | None = None) -> Any:
         """A Matplotlib figure of the metric against the budget. It is saved if `path` is given."""
         from matplotlib.figure import Figure  # noqa: PLC0415  It is slow to import.
 
         figure = Figure((5.5, 3.6), layout="constrained")
-        axes = figure.add_subplot(
-            xlabel="Flips, % of the edges", ylabel=self.metric, title=self.mode
-        )
+        axes = figure.add_subplot(xlabel=self.budget_label, ylabel=self.metric, title=self.mode)
         ran = self.table.dropna(subset="accuracy").groupby("attack", sort=False)
         for (name, rows), marker in zip(ran, "osD^vP*X<>ph" * len(ran), strict=False):
             axes.plot(
@@ -95,7 +98,8 @@ def _fragile(
     labels, (lost_at, own_flips) = graph.labels[nodes], np.full((2, len(nodes)), np.inf)
     for score, (flips, logits) in found.items():
         lost = logits.argmax(1).numpy()[nodes] != labels
-        touching = np.bincount(flips.pairs.ravel(), minlength=graph.num_nodes)[nodes]
+        touched = np.concatenate([flips.pairs.ravel(), flips.features[:, 0]])
+        touching = np.bincount(touched, minlength=graph.num_nodes)[nodes]
         np.minimum(lost_at, score.rate, out=lost_at, where=lost)
         np.minimum(own_flips, touching, out=own_flips, where=lost)
     table = pd.DataFrame(
@@ -122,7 +126,7 @@ def _by_class(victim: Victim, outputs: dict[Any, Tensor], classes: np.ndarray) -
 def audit(
     victim: Victim,
     members: Sequence[Member],
-    mode: Mode,
+    suite: BaseSuite,
     classes: np.ndarray,
     *,
     seed: int = 0,
@@ -130,7 +134,7 @@ def audit(
     progress: bool | None = None,
 ) -> Audit:
     """`classes` are the labels that the logits stand for."""
-    none, problem = Flips.of(), victim.problem
+    none, problem, mode = Flips.of(), victim.problem, suite.mode
     clean = (victim.predict if mode == "evasion" else victim.refit)(none).logits
     unattacked = Score("none", "control", 0.0, problem.score(clean))
 
@@ -143,15 +147,15 @@ def audit(
         known = source(member.backbone, member.source) if member.source else victim
         return find_flips(known, member.attack, seed=seed)
 
-    findings = Findings(victim, members, mode, flips_of, progress)
+    findings = Findings(victim, members, suite, flips_of, progress)
     found: dict[Score, tuple[Perturbation, Tensor]] = {unattacked: (none, clean)}
     found |= {s: (own.attacked.flips[0], own.logits) for s, own in findings.assessments.items()}
-    rates = sorted({member.attack.rate for member in members})
+    rates = sorted({member.rate for member in members})
     lowest = {rate: worst(found, rate) or unattacked for rate in rates}
     signs = [f"At {rate:g}: {sign}." for rate in rates for sign in findings.signs(rate)]
     for note in (notes := [*notes, *signs]):
         log.warning("%s", note)
-    budgets = [member.attack.budget(victim.graph) for member in members]
+    budgets = [member.attack.threat_model(problem).budget for member in members]
     return Audit(
         problem.metric,
         unattacked.accuracy,
@@ -162,4 +166,6 @@ def audit(
         _fragile(victim, clean, found, classes),
         mode,
         notes,
+        suite.budget_label,
+        {rate: found[score][0] for rate, score in lowest.items()},
     )

@@ -210,9 +210,9 @@ class DefendedVictim(Victim):
         return logits
 
     @cached_property
-    def _relaxes_features(self) -> bool:
+    def relaxes_features(self) -> bool:
         """Whether its relaxation is real on another graph, and not only its operator."""
-        flips, node = Flips.scrambling(self.graph), self.split.train[:1]
+        flips, node = Flips.scrambling(self.graph), np.arange(1)
         rows = torch.as_tensor(self.graph.features[node].toarray(), device=self.device)
         if reason := self.defense.traits.no_transfer:
             raise Skipped(reason)
@@ -229,7 +229,7 @@ class DefendedVictim(Victim):
         )
 
     def near(self, perturbation: Perturbation, nodes: np.ndarray) -> FeatureModel:
-        return self._near(perturbation, nodes, relaxed=self._relaxes_features)
+        return self._near(perturbation, nodes, relaxed=self.relaxes_features)
 
     def _is_real(self, relaxed: RelaxedModel, flips: Flips) -> bool:
         if super()._is_real(relaxed, flips):

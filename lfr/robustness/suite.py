@@ -1,8 +1,9 @@
 """The attacks that together give a worst case, and the signs that they were too weak."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from lfr.attacks import (
     DICE,
@@ -15,7 +16,7 @@ from lfr.attacks import (
     RandomFlips,
 )
 from lfr.attacks.base import Adversary, GlobalAttack, Rate, RatedAttack
-from lfr.core.errors import InputError, Skipped
+from lfr.core.errors import Skipped
 from lfr.core.settings import Positive
 from lfr.defenses import SVD, Defense, GNNGuard, Jaccard, NoDefense
 from lfr.models import GCN, Backbone
@@ -52,9 +53,10 @@ SOURCES: dict[str, Defense] = {
 class Member:
     name: str
     kind: Kind
-    attack: RatedAttack
+    attack: GlobalAttack
     source: Defense | None = None  # attack `backbone` under this, and transfer the flips
     backbone: Backbone = SOURCE_BACKBONE
+    rate: float = 0.0  # the size of its budget
 
 
 @dataclass(frozen=True)
@@ -68,8 +70,8 @@ class Score:
     by_gradient: bool = True
 
 
-def _transferred(
-    name: str, attack: RatedAttack, backbone: Backbone, sources: Iterable[str] = SOURCES
+def transferred(
+    name: str, attack: GlobalAttack, backbone: Backbone, sources: Iterable[str] = SOURCES
 ) -> list[Member]:
     return [
         Member(f"{name}_from_{source}", "transferred", attack, SOURCES[source], backbone)
@@ -77,46 +79,76 @@ def _transferred(
     ]
 
 
-class Suite(Adversary):
-    """All attacks of one mode at one rate. Its accuracy is the lowest of theirs.
+class BaseSuite(Adversary, ABC):
+    """All attacks of one threat, in one mode and at one budget. It scores the lowest of theirs.
 
     Its `version` rises whenever its members change, as figures of two versions do not compare.
     """
 
     mode: Mode = "evasion"
-    rate: Rate = 0.1
     effort: Positive = 1.0  # scales every member's steps
 
-    def _steps(self, usual: int) -> int:
+    #: What 100 times a rate is.
+    budget_label: ClassVar[str]
+
+    def steps(self, usual: int) -> int:
         return max(1, round(self.effort * usual))
+
+    @abstractmethod
+    def control(self) -> GlobalAttack:
+        """The random attack with this budget."""
+
+    @abstractmethod
+    def attacks(self, victim: Victim) -> list[Member]: ...
+
+    @abstractmethod
+    def can_move(self, victim: Victim) -> bool:
+        """Whether any attack of this kind could change the victim's predictions."""
+
+    def members(self, victim: Victim, attacks: Sequence[Member] | None = None) -> list[Member]:
+        """The control, and its own attacks or these."""
+        found = [Member("random", "control", self.control())]
+        found += self.attacks(victim) if attacks is None else attacks
+        local = {} if self.local_budget is None else {"local_budget": self.local_budget}
+        return [
+            replace(m, attack=m.attack.model_copy(update=local), rate=self.level) for m in found
+        ]
+
+
+class Suite(BaseSuite):
+    """All attacks that flip edges."""
+
+    rate: Rate = 0.1
+
+    budget_label = "Flips, % of the edges"
 
     def control(self) -> GlobalAttack:
         return RandomFlips(rate=self.rate)
 
-    def members(self, victim: Victim) -> list[Member]:
-        rate, steps = self.rate, self._steps
+    def can_move(self, victim: Victim) -> bool:
+        return victim.reads_edges
+
+    def attacks(self, victim: Victim) -> list[Member]:
+        rate, steps = self.rate, self.steps
         pgd = PGD(rate=rate, epochs=steps(100))
-        found = [Member("random", "control", RandomFlips(rate=rate))]
-        found += [Member("dice", "transferred", DICE(rate=rate)), Member("pgd", "adaptive", pgd)]
+        found = [Member("dice", "transferred", DICE(rate=rate)), Member("pgd", "adaptive", pgd)]
         if self.evasion:
             found.append(Member("grbcd", "adaptive", GRBCD(rate=rate, epochs=steps(25))))
-            from_sources = _transferred("pgd", pgd, SOURCE_BACKBONE)
+            from_sources = transferred("pgd", pgd, SOURCE_BACKBONE)
         else:
             meta = MetaPGD(rate=rate, epochs=steps(50))
             found.append(Member("meta_pgd", "adaptive", meta))
             exact = MettackExact(rate=rate, steps=steps(100))
             found.append(Member("mettack_exact", "transferred", exact))
-            from_sources = _transferred("meta_pgd", meta, WIDE_SOURCE)
+            from_sources = transferred("meta_pgd", meta, WIDE_SOURCE)
             # Flips that harm later training are of another kind, which RUNG does not resist.
             longer = meta.model_copy(update={"steps": 2 * meta.steps})
-            from_sources += _transferred("meta_pgd_longer", longer, WIDE_SOURCE, ["gcn"])
-        members = found + self._where_gradients_mislead(victim, pgd) + from_sources
-        local = {"local_budget": self.local_budget}
-        return [replace(one, attack=one.attack.model_copy(update=local)) for one in members]
+            from_sources += transferred("meta_pgd_longer", longer, WIDE_SOURCE, ["gcn"])
+        return found + self._where_gradients_mislead(victim, pgd) + from_sources
 
     def _where_gradients_mislead(self, victim: Victim, pgd: PGD) -> list[Member]:
         """Under poisoning too: what fools the trained model may well fool the retrained one."""
-        rate, steps = self.rate, self._steps
+        rate, steps = self.rate, self.steps
         attacks: dict[str, RatedAttack] = {}
         if victim.reweighs:
             attacks["pgd_held"] = pgd.model_copy(update={"through_reweighting": False})
@@ -134,16 +166,16 @@ class Findings:
         self,
         victim: Victim,
         members: Iterable[Member],
-        mode: Mode,
+        suite: BaseSuite,
         flips_of: Callable[[Member], Attacked],
         progress: bool | None = None,
     ) -> None:
-        self._reads_edges = victim.reads_edges
+        self._movable, mode = suite.can_move(victim), suite.mode
         self.records: list[dict[str, Any]] = []
         self.assessments: dict[Score, Assessment] = {}
         for member in bar(members, "attacks", show=progress):
             name, kind, attack = member.name, member.kind, member.attack
-            record = {"attack": name, "kind": kind, "rate": attack.rate}
+            record = {"attack": name, "kind": kind, "rate": member.rate}
             try:
                 result = score_flips(victim, attack, flips_of(member), mode)
             except Skipped as reason:
@@ -151,13 +183,13 @@ class Findings:
             else:
                 record |= {"flips": len(result.attacked.flips[0]), "accuracy": result.accuracy}
                 record |= {"seconds": result.attacked.seconds + result.seconds, "reason": ""}
-                found = Score(name, kind, attack.rate, result.accuracy, attack.needs_gradient)
+                found = Score(name, kind, member.rate, result.accuracy, attack.needs_gradient)
                 self.assessments[found] = result
             self.records.append(record)
 
     def signs(self, rate: float) -> list[str]:
-        """No attack is too weak for a model that ignores the edges."""
-        return weak_signs([*self.assessments], rate) if self._reads_edges else []
+        """No attack is too weak for a model that none can move."""
+        return weak_signs([*self.assessments], rate) if self._movable else []
 
 
 def worst(scores: Iterable[Score], rate: float) -> Score | None:
@@ -179,7 +211,7 @@ def weak_signs(scores: Sequence[Score], rate: float) -> list[str]:
     """Each suggests that a better attack exists, so that the worst case is lower than found."""
     if not rate:
         return []
-    control, transferred, adaptive = (
+    control, borrowed, adaptive = (
         _lowest(scores, rate, kind) for kind in ("control", "transferred", "adaptive")
     )
     attacked, signs = _lowest(scores, rate, "transferred", "adaptive"), []
@@ -188,7 +220,7 @@ def weak_signs(scores: Sequence[Score], rate: float) -> list[str]:
         signs.append(NO_ADAPTIVE)
     elif not any(s.by_gradient for s in scores if s.rate == rate and s.kind == "adaptive"):
         signs.append(NO_GRADIENT)
-    if adaptive is not None and transferred is not None and transferred < adaptive - NOISE:
+    if adaptive is not None and borrowed is not None and borrowed < adaptive - NOISE:
         signs.append(TRANSFER_WINS)
     if attacked is not None and smaller and attacked > smaller.accuracy + NOISE:
         signs.append(RISES)
@@ -197,12 +229,9 @@ def weak_signs(scores: Sequence[Score], rate: float) -> list[str]:
     return signs
 
 
-def member_of(attack: RatedAttack, rate: float) -> Member:
-    """A caller's own attack, at this rate."""
-    if not isinstance(attack, RatedAttack):
-        raise InputError(f"{type(attack).__name__} has no rate. Give attacks such as PGD().")
+def member_of(attack: GlobalAttack) -> Member:
+    """A caller's own attack."""
     name = type(attack).__name__.lower()
     if attack.victim == "undefended":
         name += "_transferred"
-    kind: Kind = "adaptive" if attack.victim == "defended" else "transferred"
-    return Member(name, kind, attack.model_copy(update={"rate": rate}))
+    return Member(name, "adaptive" if attack.victim == "defended" else "transferred", attack)

@@ -98,7 +98,7 @@ class Victim(ABC):
 
     @abstractmethod
     def near(self, perturbation: Perturbation, nodes: np.ndarray) -> FeatureModel:
-        """The logits as a function of those nodes' features and of edge weights, close to that graph.
+        """The logits close to that graph, as a function of those nodes' features and edge weights.
 
         `Skipped` unless they are the real ones there.
         """

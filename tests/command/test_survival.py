@@ -40,18 +40,19 @@ def test_a_sweep_killed_again_and_again_ends_as_if_it_never_was(tmp_path):
         lambda: any(progress.glob("*/state-tuning.pt")),  # among the candidates for d
         lambda: any(progress.glob("*/state-target2-*.pt")),  # among the targets
     ]
-    stamps = {}
-    for moment in moments:
+    stamps, kills = {}, 0
+    while moments:  # in the order of the cells' prices
         process = start(out, *SWEEP)
-        wait_for(process, moment)
+        wait_for(process, lambda: any(moment() for moment in moments))
         os.killpg(process.pid, signal.SIGKILL)
         process.communicate()
+        moments[:], kills = [moment for moment in moments if not moment()], kills + 1
         stamps = {path: path.stat().st_mtime_ns for path in out.glob("store/rows/*.json")} | stamps
     assert 0 < len(stamps) < 4
     assert run(out, *SWEEP).status == 0
     assert all(path.stat().st_mtime_ns == stamp for path, stamp in stamps.items())
     assert all(log.count("Finished") == 1 for log in cell_logs(out))
-    assert "".join(cell_logs(out)).count("Resuming") >= len(moments)
+    assert "".join(cell_logs(out)).count("Resuming") >= kills >= 3
     assert outcomes(out) == outcomes(run(tmp_path / "whole", *SWEEP).out)
     assert not any(progress.iterdir())
 
@@ -61,12 +62,12 @@ def test_an_interrupted_suite_repeats_no_epoch_of_any_member(tmp_path, monkeypat
     cell += ["defense=prognn", "checkpoint_seconds=0"]
     epoch, epochs, stop_at = ProGNNRun.epoch, [], []
 
-    def counted(training, number):
+    def counted(training, number, count):
         if len(epochs) in stop_at:
             stop_at.clear()
             raise KeyboardInterrupt
         epochs.append(number)
-        epoch(training, number)
+        epoch(training, number, count)
 
     def scores(out):
         (row,) = Store(out).rows()

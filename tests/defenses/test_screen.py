@@ -32,7 +32,7 @@ def test_neighbours_in_blocks_equal_brute_force(monkeypatch):
 
 def test_the_low_pass_is_personalised_pagerank(graph, monkeypatch):
     monkeypatch.setattr(embedding, "STEPS", 200)
-    h = embedding.embed(graph.features)
+    h = embedding.centred(embedding.embed(graph.features).rows)
     exact = torch.linalg.solve(torch.eye(60) - 0.85 * dense_normalized(dense(graph.adjacency)), h)
     found = embedding.low_pass(embedding.WeightedGraph.whole(graph, h.device), h)
     torch.testing.assert_close(found, embedding.centred(exact), atol=1e-4, rtol=0)

@@ -48,7 +48,8 @@ def assert_moved(out):
 
 def test_it_is_read_where_it_lies_also_as_a_read_only_reference(tmp_path):
     def contents():
-        return {path: path.is_file() and path.read_bytes() for path in old.rglob("*")}
+        paths = {*old.rglob("*")} - {old / "plan.csv"}  # root may write it, whatever the mode
+        return {path: path.is_file() and path.read_bytes() for path in paths}
 
     old = released(tmp_path / "old")
     before = contents()

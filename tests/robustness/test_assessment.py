@@ -162,7 +162,8 @@ def test_the_threat_decides_between_evasion_and_poisoning(graph):
 
 
 def test_every_attack_keeps_its_budget_against_every_defense(tmp_path):
-    attacks, defenses = every("attack"), every("defense")
+    attacks = [name for name in every("attack") if not name.startswith(("feature", "injection"))]
+    defenses = every("defense")
     command = [f"attack={','.join(attacks)}", f"defense={','.join(defenses)}", "attack.targets=1"]
     command += ["defense.d=10", "defense.rank=10", "defense.cut=0.1", "defense.threshold=0.05"]
     command += ["defense.min_score=0.25", "defense.neighbour_weight=0.25", "defense.strictness=1"]

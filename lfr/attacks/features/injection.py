@@ -1,7 +1,7 @@
 """Attacks that add nodes, and join them to the test nodes (as in GRB; Zheng et al., 2021)."""
 
 from abc import ABC
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 import torch
@@ -11,8 +11,8 @@ from lfr.attacks.features.ascent import FeatureAscent
 from lfr.attacks.features.wiring import Wiring
 from lfr.attacks.gradient import PAIR_BYTES, Goal, gradients
 from lfr.attacks.losses import Loss, logit_margins, stakes
-from lfr.core.errors import Skipped
-from lfr.core.graph import Flips
+from lfr.core.errors import InputError, Skipped
+from lfr.core.graph import Flips, Graph
 from lfr.core.settings import Count, Positive, Settings
 from lfr.models.reweighting import holding_reweighting
 from lfr.problems import ProblemInstance
@@ -33,6 +33,16 @@ class InjectionBudget(Settings):
     edges: Count = 20  # of each
     #: The most binary features that a new node has at 1. `real`: as many as any real node.
     ones: Count | Literal["real"] = "real"
+
+    @property
+    def level(self) -> float:
+        return self.nodes
+
+    def at_rate(self, rate: float, graph: Graph) -> Self:
+        """With that share of the graph's nodes, rounded down."""
+        if not (nodes := int(rate * graph.num_nodes + 1e-9)):
+            raise InputError(f"{rate:g} of {graph.num_nodes} nodes is no node. Raise the rate.")
+        return self.model_copy(update={"nodes": nodes})
 
 
 class InjectionAttack(InjectionBudget, GlobalAttack, ABC):
@@ -101,7 +111,7 @@ class PGDInjection(InjectionAttack):
         return model + PAIR_BYTES * pairs + 100 * self.nodes * context.graph.num_features
 
     def _start(self, context: AttackContext, threat: InjectionThreat, wiring: Wiring) -> np.ndarray:
-        """Wires each new node to weak nodes that lean to one wrong class, and makes it of that class."""
+        """Joins each new node to weak nodes that lean to one wrong class, and copies one of it."""
         problem, degrees = context.problem, context.graph.degrees
         outputs, labels = context.victim.logits(Flips.of()), torch.as_tensor(problem.labels())
         logits = problem.logits(outputs)

@@ -1,0 +1,63 @@
+"""From the arguments of an audit to the attacks that it runs."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pydantic import ValidationError
+
+from lfr.attacks import FeatureAttack, GlobalAttack, InjectionAttack
+from lfr.core.errors import InputError, Skipped
+from lfr.robustness import Victim
+from lfr.robustness.feature_suites import FeatureSuite, InjectionSuite
+from lfr.robustness.suite import BaseSuite, Member, Suite, member_of
+
+SUITES: dict[str, type[BaseSuite]] = {
+    "edges": Suite,
+    "features": FeatureSuite,
+    "injection": InjectionSuite,
+}
+
+
+def _suite_like(attack: GlobalAttack) -> BaseSuite:
+    """The one with this attack's kind of budget, for its control."""
+    if isinstance(attack, FeatureAttack):
+        return FeatureSuite(editable=attack.editable)
+    if isinstance(attack, InjectionAttack):
+        return InjectionSuite(edges=attack.edges, ones=attack.ones)
+    return Suite()
+
+
+def suite_for(
+    threat: str | BaseSuite | None, attacks: Sequence[GlobalAttack] | None, **settings: object
+) -> BaseSuite:
+    """With those `settings` that are not None."""
+    if isinstance(threat, str) and threat not in SUITES:
+        raise InputError(f"threat='{threat}' is unknown. Use one of {[*SUITES]}.")
+    named = SUITES[threat]() if isinstance(threat, str) else threat
+    implied = [_suite_like(attack) for attack in attacks or ()]
+    suite = named or next(iter(implied), Suite())
+    if any(type(other) is not type(suite) for other in implied):
+        raise InputError("These attacks are of different threats. Audit one threat at a time.")
+    if isinstance(suite, FeatureSuite) and settings.get("local_budget") is not None:
+        raise InputError("local_budget limits flips, and this threat makes none. Leave it out.")
+    given = {name: value for name, value in settings.items() if value is not None}
+    try:
+        return type(suite).model_validate(dict(suite) | given)
+    except ValidationError as error:
+        name, wanted = error.errors()[0]["loc"][0], error.errors()[0]["msg"]
+        raise InputError(f"{name}={given[str(name)]} is not valid. {wanted}.") from error
+
+
+def members_at(
+    rate: float, suite: BaseSuite, attacks: Sequence[GlobalAttack] | None, victim: Victim
+) -> list[Member]:
+    graph = victim.graph
+    own = None if attacks is None else [member_of(one.at_rate(rate, graph)) for one in attacks]
+    members = suite.at_rate(rate, graph).members(victim, own)
+    for member in members:
+        member.attack.check(graph)
+    try:
+        suite.control().threat_model(victim.problem)
+    except Skipped as reason:
+        raise InputError(f"This threat does not apply: {reason}. Use threat='edges'.") from reason
+    return [replace(member, rate=rate) for member in members]
