@@ -7,23 +7,23 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 import torch
+from scipy.optimize import minimize
 
-from lfr.attacks import PGD, Attack, FeatureAttack, GlobalAttack, InjectionAttack
+from lfr.attacks import PGD, Attack, FeatureAttack, InjectionAttack
 from lfr.attacks.block import Block, project
 from lfr.attacks.local_block import less_prices
 from lfr.core.errors import InputError, Skipped
 from lfr.core.graph import Flips, Split
 from lfr.defenses import Jaccard, NoDefense
 from lfr.models import GCN
-from lfr.problems import GraphProblem
-from lfr.problems.inductive import InductiveInstance
 from lfr.problems.node import NodeInstance
-from lfr.robustness import DefendedVictim, assess
+from lfr.robustness import assess
 from lfr.robustness.assessment import find_flips
 from lfr.robustness.suite import Suite
 from lfr.threats import FeatureChange, Injection
 from lfr.threats.local import affordable, local_budgets
 from tests.helpers import TINY, every, random_graph, run, split_of
+from tests.problems.test_graphs import THIRDS, instance_of, small_graphs
 from tests.problems.test_inductive import inductive, victim_of
 
 QUICK = {"epochs": 6, "steps": 3, "block_size": 400, "stages": 3, "queries": 4, "targets": 3}
@@ -81,7 +81,9 @@ def test_no_attack_breaks_a_budget(name):
         attack = every("attack", **QUICK, **settings)[name]
         defense = Jaccard(threshold=0.05) if seed % 3 else NoDefense()
         try:
-            result = assess(victim_of(problem, defense, GCN(hidden=8, epochs=15)), attack, seed=seed)
+            result = assess(
+                victim_of(problem, defense, GCN(hidden=8, epochs=15)), attack, seed=seed
+            )
         except Skipped:
             continue
         ran, test, a = ran + 1, problem.split.test, graph.adjacency.toarray()
@@ -105,15 +107,14 @@ def test_no_attack_breaks_a_budget(name):
             if target is not None:
                 allowed = 1 if name == "nettack_one" else max(1, a[target].sum())
             elif seed % 2:
-                allowed = round(settings["rate"] * (a[test].sum() - a[np.ix_(test, test)].sum() / 2))
+                allowed = round(
+                    settings["rate"] * (a[test].sum() - a[np.ix_(test, test)].sum() / 2)
+                )
             assert changed.sum() / 2 <= allowed + 1e-9
     assert "collapse" in name or (ran >= 2 and (changes or name == "none"))
 
 
 def test_a_collection_keeps_local_budgets_too():
-    from tests.problems.test_graphs import THIRDS, instance_of, small_graphs  # noqa: PLC0415
-
-    assert isinstance(THIRDS, GraphProblem)
     victim = victim_of(instance_of(small_graphs(), THIRDS, 0))
     for name in ("random", "pgd", "grbcd"):
         attack = every("attack", **QUICK, rate=0.5, local_budget=0.5, mode="evasion")[name]
@@ -131,9 +132,13 @@ def test_a_plug_in_that_breaks_a_local_budget_fails(graph):
 
 CHEATS = {
     "not `editable`": lambda x, test: FeatureChange(np.array([[0, 9]]), 1 - x[0, [9]]),
-    "column does not have": lambda x, test: FeatureChange(np.array([[test[0], 9]]), np.array([0.5])),
+    "column does not have": lambda x, test: FeatureChange(
+        np.array([[test[0], 9]]), np.array([0.5])
+    ),
     "over its budget": lambda x, test: FeatureChange.of_rows(test, x[test, 8:], 1 - x[test, 8:]),
-    "standard deviations": lambda x, test: FeatureChange(np.array([[test[0], 6]]), x[:, [6]].max(0)),
+    "standard deviations": lambda x, test: FeatureChange(
+        np.array([[test[0], 6]]), x[:, [6]].max(0)
+    ),
     "more than features": lambda x, test: Flips.of([(0, 1)]),
     "added features": lambda x, test: Injection(x[:3], [(test[0], 60)]),
     "over 2 edges": lambda x, test: Injection(x[:2], [(node, 60) for node in test[:3]]),
@@ -158,17 +163,20 @@ def test_a_threat_model_names_the_rule_that_is_broken(graph, fault):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_the_prices_give_nearly_the_nearest_point_within_all_budgets(seed):
-    from scipy.optimize import minimize  # noqa: PLC0415
-
     rng, graph = np.random.default_rng(seed), random_graph(seed, nodes=12)
     block, room = Block(graph, 0, np.arange(12), rng), rng.integers(1, 3, 12)
     values, at = rng.normal(0.6, 0.5, graph.num_edges), np.zeros((12, graph.num_edges))
     at[block.pairs().T, np.arange(graph.num_edges)] = 1
     limits = {"type": "ineq", "fun": lambda s: np.append(room - at @ s, 6 - s.sum())}
     nearest = minimize(
-        lambda s: ((s - values) ** 2).sum(), 0 * values, bounds=[(0, 1)] * len(values), constraints=limits
+        lambda s: ((s - values) ** 2).sum(),
+        0 * values,
+        bounds=[(0, 1)] * len(values),
+        constraints=limits,
     )
-    np.testing.assert_allclose(project(less_prices(block, values, room, 6), 6), nearest.x, atol=0.03)
+    np.testing.assert_allclose(
+        project(less_prices(block, values, room, 6), 6), nearest.x, atol=0.03
+    )
 
 
 def test_on_tiny_graphs_the_suite_is_within_one_node_of_brute_force():
@@ -178,13 +186,9 @@ def test_on_tiny_graphs_the_suite_is_within_one_node_of_brute_force():
         problem = NodeInstance(graph, Split(np.arange(4), np.arange(4, 6), np.arange(6, 15)))
         victim = victim_of(problem, backbone=GCN(hidden=8, epochs=30, lr=0.05))
         suite = Suite(rate=3.5 / graph.num_edges, local_budget=0.5, effort=0.4)
-        members = [m for m in suite.members(victim) if m.name in ("pgd", "grbcd", "probe")]
-        for member in members:
-            if "block_size" in type(member.attack).model_fields:
-                object.__setattr__(member, "attack", member.attack.model_copy(update={"block_size": 400}))
-        found = min(
-            assess(victim, m.attack.model_copy(update={"mode": "evasion"})).accuracy for m in members
-        )
+        members = [m.attack for m in suite.members(victim) if m.kind == "adaptive"]
+        small = {"mode": "evasion", "block_size": 400}  # which still holds every pair
+        found = min(assess(victim, one.model_copy(update=small)).accuracy for one in members)
         lowest = brute_force(victim, graph.degrees // 2, 3)
         gaps.append(round(9 * (found - lowest)))
         harms.append(round(9 * (problem.score(victim.clean_logits()) - lowest)))

@@ -40,7 +40,9 @@ def test_the_gradient_in_the_features_is_that_of_the_dense_formula(graph):
     a, x = dense_normalized(dense(graph.adjacency)), dense(graph.features).requires_grad_()
     (a @ (a @ x @ first + bias).relu() @ second + last).square().sum().backward()
     rows, edges = x[nodes].detach().requires_grad_(), graph.edge_index()
-    victim.near(Flips.of(), nodes)(rows, edges, torch.ones(edges.shape[1])).square().sum().backward()
+    victim.near(Flips.of(), nodes)(
+        rows, edges, torch.ones(edges.shape[1])
+    ).square().sum().backward()
     torch.testing.assert_close(rows.grad, x.grad[nodes], rtol=1e-3, atol=1e-4)
 
 
@@ -87,10 +89,15 @@ def test_on_inductive_cora_each_beats_its_control_and_injection_sees_the_filter(
     assert assess(filtering, PGDInjection(epochs=40)).accuracy < transferred - 0.1
 
 
-@pytest.mark.parametrize("defense", [GNNGuard(cut=0.2), Jaccard(threshold=0.15), FeaturesOnly()], ids=repr)
+@pytest.mark.parametrize(
+    "defense", [GNNGuard(cut=0.2), Jaccard(threshold=0.15), FeaturesOnly()], ids=repr
+)
 def test_the_gradient_through_a_filter_or_the_neighbours_helps(defense):
     graph = Demo(nodes=300).load()
-    victim, attack = victim_of(inductive(graph), defense), PGDInjection(nodes=15, edges=10, epochs=24)
+    victim, attack = (
+        victim_of(inductive(graph), defense),
+        PGDInjection(nodes=15, edges=10, epochs=24),
+    )
     held = attack.model_copy(update={"through_reweighting": False})
     assert assess(victim, attack).accuracy < assess(victim, held).accuracy
 
@@ -103,7 +110,9 @@ def test_a_graph_without_features_has_none_to_change(graph):
 
 
 def accuracy(model, data):
-    return (model(data.x, data.edge_index).argmax(1) == data.y)[data.test_mask].double().mean().item()
+    return (
+        (model(data.x, data.edge_index).argmax(1) == data.y)[data.test_mask].double().mean().item()
+    )
 
 
 @pytest.mark.parametrize("threat", ["features", "injection"])
@@ -129,9 +138,14 @@ def test_an_audit_takes_local_budgets_and_a_threats_own_settings():
     assert len(flips)
     assert (4 * flips.flatten().bincount(minlength=150) <= degrees).all()
     nodes = data.test_mask.nonzero()[:30, 0]
-    changed = api.evaluate(model, data, [1], threat=FeatureSuite(editable=nodes), **quick).attacked(1)
+    changed = api.evaluate(model, data, [1], threat=FeatureSuite(editable=nodes), **quick).attacked(
+        1
+    )
     assert torch.equal((changed.x != data.x).any(1).nonzero()[:, 0], nodes)
-    assert len(api.evaluate(model, data, [0.1], threat=InjectionSuite(edges=3), **quick).flips[0.1]) == 45
+    assert (
+        len(api.evaluate(model, data, [0.1], threat=InjectionSuite(edges=3), **quick).flips[0.1])
+        == 45
+    )
     own = api.evaluate(model, data, [0.3], attacks=[FeaturePGD(epochs=5)], progress=False)
     assert own.table.attack.tolist() == ["random", "featurepgd"]
     assert not len(own.flips[0.3])
@@ -167,7 +181,9 @@ def test_a_dense_adjacency_grows_with_the_injected_nodes_and_a_fixed_size_is_nam
     assert audit.worst[0.05] == pytest.approx(plain.worst[0.05], abs=0.05)
 
 
-@pytest.mark.parametrize("defense", [Jaccard(threshold=0.05), LFRScreen(min_score=0.1, neighbour_weight=0.25)])
+@pytest.mark.parametrize(
+    "defense", [Jaccard(threshold=0.05), LFRScreen(min_score=0.1, neighbour_weight=0.25)]
+)
 @pytest.mark.parametrize("own", [False, True], ids=["built_in", "module"])
 def test_a_deployed_model_meets_adaptive_attacks_of_both_kinds(defense, own):
     torch.manual_seed(0)
@@ -213,10 +229,15 @@ def test_a_sweep_runs_the_suite_and_exports_what_a_user_can_apply_by_hand(tmp_pa
     assert np.array_equal(x, written["attr"])
     assert np.array_equal(a, written["adj"])
     assert len(pd.read_csv(folder / "predictions.csv")) == 120
-    assert "1 stored, 0 to run" in run(outcome.out, *command, "attack.rate=0.3", "defense=jaccard").text
+    assert (
+        "1 stored, 0 to run"
+        in run(outcome.out, *command, "attack.rate=0.3", "defense=jaccard").text
+    )
 
 
 def matrices_in(path):
     with np.load(path) as file:
-        parts = {m: [file[f"{m}_{p}"] for p in ("data", "indices", "indptr")] for m in ("adj", "attr")}
+        parts = {
+            m: [file[f"{m}_{p}"] for p in ("data", "indices", "indptr")] for m in ("adj", "attr")
+        }
         return {m: sp.csr_array(tuple(parts[m]), file[f"{m}_shape"]).toarray() for m in parts}
