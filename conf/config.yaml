@@ -39,6 +39,7 @@ table:         # tables/comparison; a factor is a group, or a setting such as at
   rows: []            # the first factors down the side; all others that vary follow
   columns: [defense]
   baseline: none      # the defense that gains are measured from
+  settings: all       # or best: each method once, at its best settings on the validation nodes
 
 packing:       # for joblib and SLURM
   max_jobs: 1000  # at most the cluster's job-array cap

@@ -93,6 +93,7 @@ class Layout(Settings):
     rows: tuple[str, ...] = ()
     columns: tuple[str, ...] = ("defense",)
     baseline: str = "none"
+    settings: Literal["all", "best"] = "all"
 
     @field_validator("rows", "columns", mode="before")
     @classmethod
