@@ -58,7 +58,9 @@ def tune(defense: D, task: Task) -> tuple[D, Fit]:
     for candidate in bar(options[len(scores) :], "tuning"):
         try:
             fit = fitted(candidate, task)
-            score = fit.val_accuracy[0] + candidate.traits.bonus
+            score = (
+                fit.val_accuracy[0] if fit.merit is None else fit.merit
+            ) + candidate.traits.bonus
         except Unsupported:
             score = UNUSABLE
         if score > max(scores, default=UNUSABLE):

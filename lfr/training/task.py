@@ -149,6 +149,7 @@ class Fit:
     #: What `replay` needs, if the defense's `fit` does more than train through its operator.
     trainings: Sequence[list[Tensor]] | None = None
     notes: tuple[str, ...] = ()
+    merit: float | None = None  # what `auto` maximises, if that is not the validation score
 
     def __post_init__(self) -> None:
         if not all(t.isfinite().all() for t in (self.logits, *self.state.get("parameters", ()))):
