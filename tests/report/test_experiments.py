@@ -15,7 +15,7 @@ def test_every_experiment_runs_on_the_demo_and_fills_its_table(tmp_path):
     for name in ("reference", "nettack_splits", "grouped"):  # the others' cells, more often
         names.remove(name)
     names.remove("appendix_g")  # tests/problems has its table
-    names.remove("leaderboard")  # it has a test of its own
+    names = [n for n in names if n not in ("leaderboard", "inductive", "tradeoff")]  # see their own
     command = [*TINY, "dataset=demo", "backbone.epochs=2", "attack.targets=2"]
     command += ["seed=0,1", "attack.rate=0.05"]
     assert run(tmp_path / "out", "experiment=adaptive", *command, "backbone=mlp").status == 0

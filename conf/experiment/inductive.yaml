@@ -1,0 +1,33 @@
+# The leaderboard for new nodes: the worst case of each threat's suite, on the largest components.
+# Cells run in the order of these grids. Add your own with also.defense=... or also.backbone=...,
+# which join each grid that compares several defenses or backbones.
+name: inductive
+grids:
+  - &defenses
+    <<: &graphs
+      problem: inductive
+      dataset: cora,citeseer
+      dataset.largest_component: true
+      split_seed: 0,1,2
+      attack: none
+    backbone: gcn
+    defense: none,features_only,lfr_robust,lfr_screen,jaccard,gnnguard,lfr,svd
+  - &backbones
+    <<: *graphs
+    backbone: mlp,appnp,gprgnn,gat,sage,grand,rung,soft_median
+    defense: none
+
+  - <<: [&local {attack: suite, attack.local_budget: 0.5, attack.rate: "0.1,0.25,0.5"}, *defenses]
+  - <<: [*local, *backbones]
+
+  - <<: [&free {attack: suite, attack.local_budget: "null", attack.rate: 0.1}, *defenses]
+  - <<: [*free, *backbones]
+
+  - <<: [&features {attack: feature_suite, attack.rate: 0.1}, *defenses]
+  - <<: [*features, *backbones]
+
+  - <<: [&injection {attack: injection_suite}, *defenses]
+  - <<: [*injection, *backbones]
+
+  - <<: [&larger {attack: suite, attack.local_budget: "null", attack.rate: "0.25,0.5"}, *defenses]
+  - <<: [*larger, *backbones]
