@@ -6,7 +6,7 @@ layers: 2
 hidden: 64
 dropout: 0.5
 lr: 0.05
-weight_decay: 5e-4
+weight_decay: 5e-3  # chosen on validation; its authors released 5e-4
 epochs: 300
 steps: 10
 anchor: 0.1111111111111111  # λ = 1/9

@@ -4,7 +4,7 @@ from typing import Literal
 
 from torch import Tensor
 
-from lfr.core.settings import Count, Positive
+from lfr.core.settings import Count, NonNegative, Positive
 from lfr.models.aggregating import AggregatingBackbone, AggregatingNetwork
 from lfr.models.appnp import Perceptron, as_stem
 from lfr.models.base import Network
@@ -65,12 +65,14 @@ class RUNG(AggregatingBackbone):
 
     hidden: Count = 64
     lr: Positive = 0.05
+    weight_decay: NonNegative = 5e-3  # it validates better than the released 5e-4
     epochs: Count = 300
     steps: Count = 10  # of smoothing
     anchor: Positive = 1 / 9  # λ
     gamma: Positive = 6.0  # an edge whose ends differ by more has no weight
     under_root: Literal["distance", "square"] = "distance"
 
+    version = 2
     reweighs = True
 
     @property
