@@ -39,6 +39,7 @@ EPOCH: dict[type, tuple[float, float, float, float, float]] = {
     models.APPNP: (0.27, 14, 10, 0.2, 0.6),
     models.GPRGNN: (0.27, 14, 10, 0.2, 0.6),
     models.GAT: (3.8, 19, 24, 5, 88),
+    models.RobustGCN: (0.9, 16, 30, 0.6, 2),
     models.RUNG: (0.7, 17, 7, 1.6, 17),
     models.GRAND: (0.85, 25, 55, 3.8, 4.4),
     models.SoftMedian: (2.7, 6, 180, 0, 76),

@@ -11,6 +11,7 @@ from lfr.models.graph_unet import GraphUNet
 from lfr.models.jknet import JKNet
 from lfr.models.mlp import MLP
 from lfr.models.pyg import PyGBackbone
+from lfr.models.robust_gcn import RobustGCN
 from lfr.models.rung import RUNG
 from lfr.models.sage import SAGE
 from lfr.models.sgc import SGC
@@ -32,5 +33,6 @@ __all__ = [
     "JKNet",
     "Network",
     "PyGBackbone",
+    "RobustGCN",
     "SoftMedian",
 ]
