@@ -3,7 +3,7 @@ title: Chameleon
 _target_: lfr.data.Catalogued
 source: chameleon
 largest_component: false
-split: null  # a JSON file of idx_train, idx_val and idx_test
+split: null  # public, or a JSON file of idx_train, idx_val and idx_test
 train_share: 0.1
 val_share: 0.1
 released_adjacency: raw  # the main channel under LFR in the authors' script

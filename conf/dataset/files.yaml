@@ -5,7 +5,7 @@ path: null
 format: auto  # or tu: a folder with a collection of graphs, for problem=graph
 labelled: true  # false for a graph without labels, for problem=link
 largest_component: false
-split: null  # a JSON, .npz, .pt or .mat file of training, validation and test nodes
+split: null  # public, or a JSON, .npz, .pt or .mat file of training, validation and test nodes
 random_split: false  # draw a split, though the graph's file has one
 train_share: 0.1
 val_share: 0.1

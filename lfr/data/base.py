@@ -4,7 +4,7 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -18,11 +18,13 @@ from lfr.data.splits import TARGETS, chosen_split, stratified_split
 log = logging.getLogger(__name__)
 
 Share = Annotated[float, Field(gt=0, lt=1)]
+PUBLIC = "public"
 
 
 class Dataset(Settings, ABC):
     largest_component: bool = False
-    split: Path | None = None  # a file of splits, in place of the stratified one
+    #: In place of the stratified split: the one that the graph came with, or a file of splits.
+    split: Literal["public"] | Path | None = None
     train_share: Share = 0.1
     val_share: Share = 0.1
 
@@ -30,6 +32,12 @@ class Dataset(Settings, ABC):
     def _leaves_test_nodes(self) -> Self:
         if self.train_share + self.val_share >= 1:
             raise ValueError("train_share and val_share must add up to less than 1")
+        return self
+
+    @model_validator(mode="after")
+    def _has_one_split(self) -> Self:
+        if self.split == PUBLIC and getattr(self, "random_split", False):
+            raise ValueError("split=public and random_split=true contradict. Leave out one")
         return self
 
     @abstractmethod
@@ -51,9 +59,15 @@ class Dataset(Settings, ABC):
 
     def given_splits(self, graph: Graph) -> GivenSplits | None:
         """The splits to choose from, unless one is to be drawn."""
-        if self.split:
+        if isinstance(self.split, Path):
             return split_file(self.split.expanduser(), graph)
-        return graph.origin.splits if graph.origin else None
+        own = graph.origin.splits if graph.origin else None
+        if self.split and not own:
+            raise InputError(
+                "dataset.split=public, but this graph comes with no split. Leave that setting out "
+                "to draw one, or set it to a file of splits."
+            )
+        return own
 
     def divide(self, graph: Graph, seed: int = 0, draw: Callable[[], Split] | None = None) -> Split:
         """The given split. Without one, what `draw` gives, by default a stratified one."""

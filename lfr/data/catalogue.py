@@ -1,4 +1,4 @@
-"""The paper's seven datasets and two collections of graphs, through PyG's loaders."""
+"""Published graphs by name: fetched, cleaned once, and kept with the splits that they came with."""
 
 import contextlib
 import io
@@ -6,6 +6,7 @@ import logging
 import shutil
 import tempfile
 import warnings
+import zipfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -17,34 +18,40 @@ from filelock import FileLock
 from lfr.core.errors import InputError
 from lfr.core.graph import Graph
 from lfr.data.arrays import found_among
-from lfr.data.base import Dataset
+from lfr.data.base import PUBLIC, Dataset
 from lfr.data.cleaning import checked
+from lfr.data.limits import check_archive
 from lfr.data.matrices import read_arrays, write_graph
-from lfr.data.named import CSR_PARTS
-from lfr.data.options import TableOptions
-from lfr.data.tensors import from_pyg
+from lfr.data.named import CSR_PARTS, Named
+from lfr.data.ogb import found_in_ogb
+from lfr.data.options import TableOptions, Unsettled
+from lfr.data.planetoid import PARTS, read_planetoid
+from lfr.data.splits import splits_among
+from lfr.data.tensors import attributes, from_pyg
 from lfr.data.tu import found_in_tu
 from lfr.runtime.files import atomic, content_digest
 
 log = logging.getLogger(__name__)
 
-CACHE_FORMAT = 1
+CACHE_FORMAT = 2
+MASKS = ("train_mask", "val_mask", "test_mask")
+OGB_URL = "https://snap.stanford.edu/ogb/data/nodeproppred"
 
 
 @dataclass(frozen=True)
 class Source:
-    loader: str  # a class of torch_geometric.datasets
+    loader: str  # a class of torch_geometric.datasets, or OGB
     name: str
     folder: str  # where that class keeps its raw files, below its root
     files: list[str]
+    usually_own_split: bool = False  # the others are split at random, as in the paper
 
     def is_in(self, root: Path) -> bool:
         return all((root / self.folder / name).is_file() for name in self.files)
 
 
 def _planetoid(name: str) -> Source:
-    parts = ("x", "tx", "allx", "y", "ty", "ally", "graph", "test.index")
-    return Source("Planetoid", name, f"{name}/raw", [f"ind.{name.lower()}.{p}" for p in parts])
+    return Source("Planetoid", name, f"{name}/raw", [f"ind.{name.lower()}.{p}" for p in PARTS])
 
 
 def _geom_gcn(loader: str, name: str, folder: str) -> Source:
@@ -58,6 +65,18 @@ def _tu(name: str) -> Source:
     return Source("TUDataset", name, f"{name}/raw", [f"{name}_{part}.txt" for part in parts])
 
 
+def _heterophilous(name: str) -> Source:
+    files = [f"{name}.npz"]
+    return Source("HeterophilousGraphDataset", name, f"{name}/raw", files, usually_own_split=True)
+
+
+def _ogb(name: str, scheme: str) -> Source:
+    stems = [f"raw/{part}" for part in ("edge", "node-feat", "node-label")]
+    stems += [f"split/{scheme}/{part}" for part in ("train", "valid", "test")]
+    files = [f"{stem}.csv.gz" for stem in stems]
+    return Source("OGB", name, f"ogbn_{name}", files, usually_own_split=True)
+
+
 SOURCES = {
     "mutag": _tu("MUTAG"),
     "proteins": _tu("PROTEINS_full"),
@@ -68,6 +87,12 @@ SOURCES = {
     "amazon_photo": Source("Amazon", "Photo", "Photo/raw", ["amazon_electronics_photo.npz"]),
     "wisconsin": _geom_gcn("WebKB", "wisconsin", "wisconsin/raw"),
     "chameleon": _geom_gcn("WikipediaNetwork", "chameleon", "chameleon/geom_gcn/raw"),
+    "ogbn_arxiv": _ogb("arxiv", "time"),
+    "roman_empire": _heterophilous("roman_empire"),
+    "amazon_ratings": _heterophilous("amazon_ratings"),
+    "minesweeper": _heterophilous("minesweeper"),
+    "tolokers": _heterophilous("tolokers"),
+    "questions": _heterophilous("questions"),
 }
 
 
@@ -82,46 +107,104 @@ def _kept_sparse(path: Path) -> dict[str, Any]:
     return {"x": (x > 0).astype(np.float32), "edge_index": edges, "y": labels}
 
 
-def _through_pyg(source: Source, origin: Path | None, cache: Path) -> Any:
-    """Load in a scratch folder, so that only whole, readable raw files ever reach `cache`."""
+def _pyg_loader(source: Source) -> Any:
     with warnings.catch_warnings(action="ignore"):
         from torch_geometric import datasets  # noqa: PLC0415  It takes seconds to import.
-    loader = getattr(datasets, source.loader)
+    return getattr(datasets, source.loader)
+
+
+def _url(source: Source) -> str:
+    if source.loader == "OGB":
+        return f"{OGB_URL}/{source.name}.zip"
+    loader = _pyg_loader(source)
+    return str(getattr(loader, "url", None) or loader.processed_url)
+
+
+def _download(source: Source, raw: Path) -> None:
+    """For the sources whose own loaders would unpickle what they fetch."""
+    from torch_geometric.data import download_url  # noqa: PLC0415
+
+    if source.loader == "Planetoid":
+        for name in source.files:
+            download_url(f"{_url(source)}/{name}", str(raw))
+        return
+    check_archive(archive := Path(download_url(_url(source), str(raw))))
+    with zipfile.ZipFile(archive) as contents:
+        for name in source.files:
+            (raw / name).write_bytes(contents.read(f"{source.name}/{name}"))
+
+
+def _from_ogb(folder: Path) -> dict[str, Any]:
+    found = found_in_ogb(folder / "raw", TableOptions())
+    assert found.splits
+    masks = dict(zip(MASKS, found.splits.masks.transpose(1, 2, 0), strict=True))
+    return {"x": found.features, "y": found.labels, "adj": found.entries} | masks
+
+
+def _arrays(source: Source, root: Path, *, fetch: bool) -> dict[str, Any]:
+    raw = root / source.folder
+    if fetch and source.loader in ("Planetoid", "OGB"):
+        _download(source, raw)
+    if source.loader == "Planetoid":
+        return read_planetoid(raw, source.name)
+    if source.loader == "OGB":
+        return _from_ogb(raw)
+    if not fetch and source.loader in ("Coauthor", "Amazon"):
+        return _kept_sparse(raw / source.files[0])
+    return attributes(_pyg_loader(source)(str(root), source.name)[0], source.name)
+
+
+def _loaded(source: Source, origin: Path | None, cache: Path) -> dict[str, Any]:
+    """Load in a scratch folder, so that only whole, readable raw files ever reach `cache`."""
+    if not origin:
+        log.info("Downloading %s", source.name)
     with tempfile.TemporaryDirectory(dir=cache, prefix=".loading-") as scratch:
         raw = Path(scratch, source.folder)
-        raw.mkdir(parents=True)
-        for name in source.files if origin else []:
-            shutil.copyfile(Path(origin or "", source.folder, name), raw / name)
+        for name in source.files:
+            (raw / name).parent.mkdir(parents=True, exist_ok=True)
+            if origin:
+                shutil.copyfile(origin / source.folder / name, raw / name)
         try:
             with (
                 contextlib.redirect_stderr(io.StringIO()),
                 warnings.catch_warnings(action="ignore"),
             ):
-                if origin and source.loader in ("Coauthor", "Amazon"):
-                    data = _kept_sparse(raw / source.files[0])
-                else:
-                    data = loader(scratch, source.name)[0]
+                arrays = _arrays(source, Path(scratch), fetch=not origin)
         except Exception as error:
             if origin:
                 raise InputError(
                     f"The files in {origin / source.folder} are damaged ({error!r}). "
                     "Replace or delete them."
                 ) from error
-            url = getattr(loader, "url", None) or loader.processed_url
             raise InputError(
                 f"Could not download {source.name} ({error!r}). Fetch {', '.join(source.files)} "
-                f"from {url} and put them in {cache / source.folder}, or set paths.mirror "
-                f"to a folder that has them under {source.folder}."
+                f"from {_url(source)} and put them in {cache / source.folder}, or set "
+                f"paths.mirror to a folder that has them under {source.folder}."
             ) from error
         if not source.is_in(cache):
-            (cache / source.folder).mkdir(parents=True, exist_ok=True)
             for name in source.files:
-                (raw / name).replace(cache / source.folder / name)
-    return data
+                (kept := cache / source.folder / name).parent.mkdir(parents=True, exist_ok=True)
+                (raw / name).replace(kept)
+    return arrays
 
 
 class Catalogued(Dataset):
     source: Literal[tuple(SOURCES)]  # type: ignore[valid-type]
+    random_split: bool = False  # draw a split, though this graph usually has its own
+
+    def _with_own_split(self, graph: Graph, arrays: Named) -> Graph:
+        """Only if it is to be used: rows take a graph's own split for the one that they ran on."""
+        usual = SOURCES[self.source].usually_own_split and not (self.random_split or self.split)
+        if not (usual or self.split == PUBLIC):
+            return graph
+        try:
+            splits = splits_among(arrays, graph.num_nodes)
+        except Unsettled as question:
+            fix = "leave out dataset.split" if self.split else "add: dataset.random_split=true"
+            raise InputError(f"{question.cause} For that, {fix}") from None
+        assert graph.origin
+        splits = splits and replace(splits, source=f"{self.source}'s public masks")
+        return replace(graph, origin=replace(graph.origin, splits=splits))
 
     def read(self, cache: Path, mirror: Path | None) -> Graph:
         source = SOURCES[self.source]
@@ -137,19 +220,20 @@ class Catalogued(Dataset):
             origin = next((root for root in (mirror, cache) if root and source.is_in(root)), None)
             if source.loader == "TUDataset":
                 if not origin:
-                    log.info("Downloading %s", source.name)
-                    _through_pyg(source, None, cache)
+                    _loaded(source, None, cache)
                 raw = (origin or cache) / source.folder
                 return checked(found_in_tu(raw, TableOptions(), "published")).reported()
             if origin and (path := cleaned(origin)).exists():
                 try:
-                    found = found_among(read_arrays(path), TableOptions(), "published")
-                    return checked(replace(found, source=source.name, notes=[])).reported()
+                    arrays = read_arrays(path)
+                    found = found_among(arrays, TableOptions(random_split=True), "published")
+                    graph = checked(replace(found, source=source.name, notes=[])).reported()
+                    return self._with_own_split(graph, arrays)
                 except InputError:
                     log.warning("%s is damaged and will be made again", path)
-            if not origin:
-                log.info("Downloading %s", source.name)
-            graph = from_pyg(_through_pyg(source, origin, cache), source.name)
+            held = _loaded(source, origin, cache)
+            masks = {name: np.asarray(held.pop(name)) for name in MASKS if name in held}
+            graph = from_pyg(held, source.name)
             with atomic(cleaned(origin or cache)) as file:
-                write_graph(graph, file, compressed=False)
-            return graph
+                write_graph(graph, file, compressed=False, **masks)
+            return self._with_own_split(graph, Named(masks, source.name))

@@ -13,6 +13,7 @@ from lfr.data.features import checked_features
 from lfr.data.found import Found
 from lfr.data.labels import encode_labels
 from lfr.data.options import TableOptions, Unsettled
+from lfr.data.scaling import ScaledOrigin, Scaling
 
 log = logging.getLogger(__name__)
 
@@ -94,22 +95,29 @@ def checked(found: Found) -> Reading:
         raise InputError(f"{source}: the adjacency is {size} x {entries.shape[1]}, not square.")
     labels, classes = encode_labels(found)
     names = classes if found.class_names is None else found.class_names[classes]
-    x = checked_features(found, labels)
+    raw = checked_features(found, labels)
     adjacency, changed = simplified(_unsigned(found), source)
     if not adjacency.nnz:
         found.doubts.append("The graph has no edge between two different nodes.")
     if found.splits and (found.splits.masks[:, 0] & found.splits.masks[:, 1]).any():
         found.doubts.append("Some training nodes also validate.")
     doubts = () if found.use == "published" else tuple(found.doubts)
+    origin = Origin(classes, np.column_stack(entries.coords), found.splits, doubts)
+    if raw is None:
+        x = _stand_in_features(found)
+    else:
+        x = (scaling := Scaling.of(raw, options, source))(raw)
+        if options.scale_features != "none" or np.isnan(raw.data).any():
+            origin = ScaledOrigin(**vars(origin), raw=raw, scaling=scaling)
     graph = Graph(
         adjacency=adjacency,
-        features=_stand_in_features(found) if x is None else x,
+        features=x,
         labels=labels,
         class_names=names.astype(str),
         node_ids=found.ids,
-        has_features=x is not None,
+        has_features=raw is not None,
         batch=found.batch,
-        origin=Origin(classes, np.column_stack(entries.coords), found.splits, doubts),
+        origin=origin,
     )
     width = f"{graph.num_features} features" if graph.has_features else "no features"
     if graph.has_features and options.scale_features != "none":

@@ -7,55 +7,19 @@ from lfr.core.errors import InputError
 from lfr.core.graph import row_indices
 from lfr.data.found import Found
 from lfr.data.leaks import are_well_separated, leaking
-from lfr.data.limits import check_size
-from lfr.data.options import Scale, Unsettled, listed, override
+from lfr.data.options import Unsettled, listed, override
+from lfr.data.scaling import (
+    HUGE,
+    OUTSIZED,
+    RUINOUS,
+    dwarfing,
+    fill_values,
+    filled,
+    sizes,
+    typical_size,
+)
 
-#: A column's size is its root mean square. These are multiples of the other columns' joint size:
-#: the first lets it decide every cosine, and from the second on it costs a GCN accuracy.
-OUTSIZED, RUINOUS = 10, 100
-HUGE, TINY = 1e3, 0.01
-
-
-def sizes(x: sp.csr_array) -> np.ndarray:
-    squares = np.bincount(x.indices, np.square(x.data, dtype=np.float64), x.shape[1])
-    return np.sqrt(squares / x.shape[0])
-
-
-def typical_size(x: sp.csr_array) -> float:
-    found = sizes(x)
-    return float(np.quantile(found[found > 0], 0.5, method="lower")) if found.any() else 0.0
-
-
-def dwarfing(x: sp.csr_array, times: float) -> np.ndarray:
-    """The columns that are `times` as large as the ordinary ones together."""
-    found = sizes(x)
-    ordinary = found[found <= OUTSIZED * max(typical_size(x), 1)]
-    return np.flatnonzero(found >= times * max(float(np.linalg.norm(ordinary)), 1))
-
-
-def scaled(x: sp.csr_array, scale: Scale, source: str) -> sp.csr_array:
-    if scale == "none":
-        return x
-    x = x.astype(np.float64)
-    if scale == "row":
-        sums = abs(x).sum(axis=1)
-        x.data /= np.where(sums > 0, sums, 1)[row_indices(x)]
-        return x
-    chosen = np.arange(x.shape[1])
-    if scale == "outsized":
-        chosen = np.union1d(dwarfing(x, OUTSIZED), np.flatnonzero(sizes(x) >= HUGE))
-    check_size(source, unpacked_bytes=8 * x.shape[0] * len(chosen))
-    dense = x[:, chosen].toarray()
-    if scale == "outsized":
-        dense -= dense.min(0)
-        spread = dense.max(0)
-    else:
-        dense -= dense[0].copy()  # makes a constant column exactly 0, which its mean may not
-        dense -= dense.mean(0)
-        spread = dense.std(0)
-    others = np.setdiff1d(np.arange(x.shape[1]), chosen)
-    both = sp.hstack([x[:, others], sp.csr_array(dense / np.where(spread > 0, spread, 1))], "csr")
-    return sp.csr_array(both[:, np.argsort(np.concatenate([others, chosen]))])
+TINY = 0.01
 
 
 def _filled(found: Found, x: sp.csr_array, names: np.ndarray) -> sp.csr_array:
@@ -76,12 +40,7 @@ def _filled(found: Found, x: sp.csr_array, names: np.ndarray) -> sp.csr_array:
             fill_empty="mean",
         )
     found.notes.append(f"{found.source}: {len(columns)} empty feature cells filled: {fill}")
-    x = x.astype(np.float64)
-    x.data[empty] = 0
-    if fill == "mean":
-        known = x.shape[0] - np.bincount(columns, minlength=x.shape[1])
-        x.data[empty] = (x.sum(axis=0) / known.clip(min=1))[columns]
-    return x
+    return filled(x, fill_values(x, fill))
 
 
 def _untrusted(found: Found, columns: np.ndarray, names: np.ndarray) -> list[int]:
@@ -160,7 +119,7 @@ def column_names(found: Found) -> list[str]:
 
 
 def checked_features(found: Found, labels: np.ndarray) -> sp.csr_array | None:
-    """In float32, without the ignored columns. None if no column is left."""
+    """As the file has them, but without the ignored columns. None if no column is left."""
     source, options = found.source, found.options
     if found.features is None:
         if name := found.spare_array:
@@ -181,15 +140,9 @@ def checked_features(found: Found, labels: np.ndarray) -> sp.csr_array | None:
         return None
     if ignored.any():
         x, names = x[:, ~ignored], names[~ignored]
-    x = _filled(found, x, names)
+    whole = _filled(found, x, names)
     if found.use != "published" and options.labelled:
-        _check_leaks(found, x, names, labels)
+        _check_leaks(found, whole, names, labels)
     if found.use == "training":
-        _check_scale(found, x, names)
-    with np.errstate(over="ignore", invalid="ignore"):
-        x = scaled(x, options.scale_features, source).astype(np.float32)
-    if not np.isfinite(x.data).all():
-        raise InputError(f"{source} has features too large for float32. Rescale them.")
-    x.sum_duplicates()
-    x.eliminate_zeros()
+        _check_scale(found, whole, names)
     return x

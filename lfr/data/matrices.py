@@ -113,7 +113,7 @@ def the_array(arrays: Named, usual: Sequence[str], what: str) -> str:
     raise InputError(f"{arrays.source} holds {listed(arrays.names)}. Call the {what} `{usual[0]}`.")
 
 
-def write_graph(graph: Graph, file: BinaryIO, *, compressed: bool = True) -> None:
+def write_graph(graph: Graph, file: BinaryIO, *, compressed: bool = True, **others: Any) -> None:
     """In the format that `read_arrays` and DeepRobust's `Dataset.load_npz` read."""
     matrices = {"adj": graph.adjacency} | ({"attr": graph.features} if graph.has_features else {})
     parts = {
@@ -125,4 +125,4 @@ def write_graph(graph: Graph, file: BinaryIO, *, compressed: bool = True) -> Non
         "class_names": graph.class_names,
     }
     save = np.savez_compressed if compressed else np.savez
-    save(file, **parts, **names)
+    save(file, **parts, **names, **others)
