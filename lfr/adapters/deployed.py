@@ -11,13 +11,14 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor, nn
 
-from lfr.adapters import known_nodes, saved
+from lfr.adapters import known_nodes, saved, subgraphs
 from lfr.adapters.backbone import ModuleBackbone
-from lfr.adapters.edges import pyg_data
+from lfr.adapters.edges import per_edge, pyg_data
 from lfr.adapters.inputs import Prepare
 from lfr.adapters.matrices import edge_list_of
 from lfr.adapters.model import ModelAdapter
 from lfr.adapters.needs import Needs
+from lfr.adapters.reach import hops_needed
 from lfr.adapters.saved import Recipe
 from lfr.adapters.wrappers import device_of, plain_copy
 from lfr.attacks.base import RelaxedModel
@@ -29,6 +30,7 @@ from lfr.models import Backbone, Network
 from lfr.models.layers import Initializer
 from lfr.models.propagation import Adjacency, Propagation
 from lfr.models.pyg import PyGNetwork
+from lfr.numerics.similarity import is_binary
 from lfr.problems.node import NodeInstance
 from lfr.robustness.defended import DefendedVictim
 from lfr.runtime.files import atomic
@@ -36,11 +38,31 @@ from lfr.runtime.randomness import generator
 from lfr.training import Channel, Fit, Task
 
 _NOBODY = np.zeros(0, np.int64)
+_NEEDS_ALL = (
+    "This model's predictions depend on the whole graph, so a subgraph would give other logits. "
+    "Give it the whole graph, or choose a backbone and a defense whose `hops` is a number."
+)
 
 
 def _content(graph: Graph) -> str:
     x = graph.features
     return graph.structure_digest + digest(x.indptr, x.indices, x.data)
+
+
+def _edge_list(
+    x: Any, edge_index: Tensor | None, edge_weight: Tensor | None, attributes: dict[str, Any]
+) -> Any:
+    """From the arguments of a call."""
+    if not hasattr(x, "to_dict"):
+        x = pyg_data(x=x, edge_index=edge_index, edge_weight=edge_weight, **attributes)
+    return edge_list_of(x)[0]
+
+
+def _checked_ends(data: Any, size: int) -> np.ndarray:
+    ends = data.edge_index.cpu().numpy()
+    if ends.ndim != 2 or len(ends) != 2 or not ((ends >= 0) & (ends < size)).all():
+        raise InputError(f"edge_index must be [2, E], with indices below {size}.")
+    return ends
 
 
 class _Learned(Propagation):
@@ -105,6 +127,10 @@ class Defended(nn.Module):
             "seed": task.seed,
             "operator": dict(fit.channel.propagation.state_dict()),
             "trainings": fit.trainings,
+            "nodes": graph.num_nodes,
+            "binary": is_binary(graph.features),
+            "on_edges": list(per_edge(data)),
+            "hops": None,
         }
         if not graph.has_features:
             recipe["degrees"] = torch.tensor(graph.degrees)
@@ -123,8 +149,15 @@ class Defended(nn.Module):
         for model in frugal:
             with suppress(Exception):  # the defense needs more, and may fail in any way without
                 if torch.allclose(model._transferred(other, data), expected, atol=1e-4):
-                    return model
+                    return model._with_hops(data, backbone)
         return whole
+
+    def _with_hops(self, data: Any, backbone: Backbone) -> "Defended":
+        """A model that looks for its old nodes needs all of them, so it is not tried."""
+        if not self._recipe.keys() & {"fingerprints", "degrees"}:
+            with suppress(Exception):  # what needs the whole graph may fail in any way on a part
+                self._recipe["hops"] = hops_needed(data, backbone.hops, self._logits, self._around)
+        return self
 
     def get_extra_state(self) -> Recipe:
         return self._recipe
@@ -144,14 +177,12 @@ class Defended(nn.Module):
             features = sp.eye_array(width, format="csr", dtype=np.float32)
         else:
             features = sp.csr_array(x.detach().cpu().to_dense().float().reshape(len(x), -1).numpy())
-        size, ends = features.shape[0], data.edge_index.cpu().numpy()
+        size = features.shape[0]
         if features.shape[1] != width:
             raise InputError(f"x has {features.shape[1]} features. This model takes {width}.")
         if not np.isfinite(features.data).all():
             raise InputError("x has NaN or infinite values. Replace them with numbers.")
-        if ends.ndim != 2 or len(ends) != 2 or not ((ends >= 0) & (ends < size)).all():
-            raise InputError(f"edge_index must be [2, E], with indices below {size}.")
-        weights = data.edge_weight
+        ends, weights = _checked_ends(data, size), data.edge_weight
         values = np.ones(ends.shape[1]) if weights is None else weights.detach().cpu().flatten()
         adjacency = simplified(sp.coo_array((values, tuple(ends)), (size, size)), "The graph")[0]
         labels, names = np.full(size, UNLABELLED), np.array(self.classes, str)
@@ -222,10 +253,85 @@ class Defended(nn.Module):
         **attributes: Any,
     ) -> Tensor:
         """`x` may be a whole `Data`. `attributes` are what else your own module reads of it."""
-        data = x
-        if not hasattr(x, "to_dict"):
-            data = pyg_data(x=x, edge_index=edge_index, edge_weight=edge_weight, **attributes)
-        data = edge_list_of(data)[0]
+        data = _edge_list(x, edge_index, edge_weight, attributes)
+        # PyG's loaders mark what they sample with these two.
+        is_sampled = "n_id" in data and "e_id" in data
+        if is_sampled and self.hops is None and data.num_nodes < self._recipe.get("nodes", 0):
+            raise InputError(_NEEDS_ALL)
+        return self._logits(data)
+
+    @property
+    def hops(self) -> int | None:
+        """A node's logits depend only on the nodes within so many hops, and the edges among them.
+
+        None if they need the whole graph.
+        """
+        return self._recipe.get("hops")
+
+    def score(
+        self,
+        nodes: Any,
+        x: Any,
+        edge_index: Tensor | None = None,
+        edge_weight: Tensor | None = None,
+        **attributes: Any,
+    ) -> Tensor:
+        """The logits [n, C] of `nodes` in a whole graph, from only their `hops` if it has any."""
+        data = _edge_list(x, edge_index, edge_weight, attributes)
+        if self.hops is None or data.x is None:
+            logits = self(data)
+            return logits[subgraphs.positions(nodes, len(logits))]
+        _checked_ends(data, data.num_nodes)
+        return self._around(data, subgraphs.positions(nodes, data.num_nodes), self.hops)
+
+    def score_subgraph(
+        self,
+        nodes: Any,
+        x: Any,
+        edge_index: Tensor | None = None,
+        edge_weight: Tensor | None = None,
+        *,
+        hops: int,
+        degrees: Tensor | np.ndarray | None = None,
+        **attributes: Any,
+    ) -> Tensor:
+        """The logits [n, C] that `nodes` have in the whole graph, from a subgraph around them.
+
+        Args:
+            nodes: By their places in the subgraph.
+            x: The subgraph, with `edge_index`, `edge_weight` and `attributes` as in a call.
+            hops: How far it was fetched. It has every node that near, and every edge among them.
+            degrees: Each of its nodes' number of neighbours in the whole graph. If they are given,
+                a subgraph that lacks some that count is refused.
+        """
+        if "hops" not in self._recipe:
+            raise InputError(
+                "This file does not say how many hops a prediction needs. Give the whole graph to "
+                "`score`, or defend and save the model again."
+            )
+        if self.hops is None:
+            raise InputError(_NEEDS_ALL)
+        if hops < self.hops:
+            raise InputError(
+                f"This model needs {self.hops} hops around each node, not {hops}. Fetch "
+                "`model.hops` of them."
+            )
+        data = _edge_list(x, edge_index, edge_weight, attributes)
+        graph = self._graph(data)
+        nodes = subgraphs.positions(nodes, graph.num_nodes)
+        if degrees is not None:
+            subgraphs.check_complete(graph, nodes, self.hops, degrees)
+        return self._around(data, nodes, self.hops, real=not self._recipe["binary"])
+
+    def _around(self, data: Any, nodes: np.ndarray, hops: int, *, real: bool = False) -> Tensor:
+        """`real` says that the whole graph has features other than 0 and 1, if `data` does not."""
+        data = subgraphs.unambiguous(data, {*self._recipe["on_edges"], *per_edge(data)})
+        part, places = subgraphs.around(data, nodes, hops)
+        if subgraphs.is_binary(part.x) and (real or not subgraphs.is_binary(data.x)):
+            part = subgraphs.with_real_features(part)
+        return self._logits(part)[places]
+
+    def _logits(self, data: Any) -> Tensor:
         graph = self._graph(data)
         try:
             logits = self._transferred(graph, data)
