@@ -1,25 +1,135 @@
 """A poisoned graph that someone else made."""
 
+import functools
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
+import numpy as np
+import scipy.sparse as sp
 from pydantic import Field
 
 from lfr.attacks.base import AttackContext, GlobalAttack
+from lfr.core.errors import InputError
 from lfr.core.graph import Flips, Graph
 from lfr.core.settings import Fraction
-from lfr.data.poisoned import Holds, read_flips
+from lfr.data.poisoned import EDGES_ALONE, Holds, Poisoned, read_attack
+from lfr.data.scaling import ScaledOrigin
 from lfr.data.text import is_text
+from lfr.problems.base import ProblemInstance
 from lfr.runtime.files import content_digest
+from lfr.threats import FeatureChange, Injection, Perturbation, ThreatModel
+from lfr.threats.features import Columns
+
+#: Features that differ by this share of their column's largest were only rounded in another way.
+ROUNDING = 1e-6
+
+
+def _are_same(first: sp.csr_array, second: sp.csr_array) -> bool:
+    gaps, sizes = (abs(x).max(axis=0).toarray() for x in (first - second, second))
+    return bool((gaps <= ROUNDING * sizes).all())
+
+
+def _as_models_read(x: sp.csr_array, graph: Graph, path: Path) -> sp.csr_array:
+    """A file may have the features from before the dataset filled and scaled them."""
+    size = graph.num_nodes
+    if isinstance(origin := graph.origin, ScaledOrigin) and x.shape[0] >= size:
+        with suppress(InputError):
+            if _are_same((scaled := origin.scaling(x))[:size], graph.features):
+                return scaled
+    with np.errstate(over="ignore"):
+        x = x.astype(np.float32)
+    if not np.isfinite(x.data).all():
+        raise InputError(f"{path} has NaN or infinite features. Replace them with numbers.")
+    return x
+
+
+def _injection(found: Poisoned, graph: Graph, path: Path) -> Injection:
+    size, added = graph.num_nodes, found.nodes - graph.num_nodes
+    cause = f"attack.path {path} has {found.nodes} nodes, so {added} nodes were added"
+    if not graph.has_features:
+        raise InputError(
+            f"{cause}. The dataset has no features, so a model knows a node only by its index, and "
+            "none can be injected. Use a dataset with features."
+        )
+    if found.x is None:
+        raise InputError(
+            f"{cause}, but their features are missing. Save them in that file as `x`, or name "
+            "their file with attack.features_file."
+        )
+    if found.x.shape not in ((found.nodes, graph.num_features), (added, graph.num_features)):
+        raise InputError(
+            f"{cause}, but its features have the shape {found.x.shape}. Give {graph.num_features} "
+            "columns, and a row for each node or for each new one."
+        )
+    if found.x.shape[0] == added:
+        if isinstance(graph.origin, ScaledOrigin) and graph.origin.scaling.scale != "none":
+            raise InputError(
+                f"{cause}, with features that may be from before or after dataset.scale_features. "
+                "Give the features of all nodes, which settles that."
+            )
+        return Injection(
+            _as_models_read(found.x, replace(graph, origin=None), path), found.flips.pairs
+        )
+    x = _as_models_read(found.x, graph, path)
+    if not _are_same(x[:size], graph.features):
+        raise InputError(
+            f"{cause}, and the old nodes' features differ from the dataset's. They may have been "
+            "normalised. Use a dataset with the features that the attack was made for."
+        )
+    return Injection(x[size:], found.flips.pairs)
+
+
+def _with_features(found: Poisoned, graph: Graph, path: Path, min_shared: float) -> Perturbation:
+    clean, flips = graph.features, found.flips
+    if found.x is None:
+        return flips
+    if found.x.shape != clean.shape:
+        raise InputError(
+            f"attack.path {path} has features of shape {found.x.shape}, but the dataset's have "
+            f"{clean.shape}.\n{EDGES_ALONE}"
+        )
+    if _are_same(x := _as_models_read(found.x, graph, path), clean):
+        return flips
+    entries = np.column_stack((x != clean).nonzero()).astype(np.int64)
+    values = x[tuple(entries.T)]
+    if len(flips):
+        if (values == (clean[tuple(entries.T)] == 0)).all():
+            return Flips(flips.pairs, entries)
+        raise InputError(
+            f"attack.path {path} flips edges, and {len(values)} of its feature values differ from "
+            f"the dataset's too. They may have been normalised.\n{EDGES_ALONE}"
+        )
+    before, after, moved = (np.linalg.norm(part.data) for part in (clean, x, x - clean))
+    is_unlike = after < min_shared * before or not Columns.of(clean).admits(entries[:, 1], values)
+    if min_shared and is_unlike and moved > (1 - min_shared) * before:
+        raise InputError(
+            f"attack.path {path} has the clean edges, and features so unlike the dataset's that "
+            "they may only have been rescaled.\nIf they are the attack, add: attack.min_shared=0"
+        )
+    return FeatureChange(entries, values)
+
+
+@functools.lru_cache(maxsize=4)
+def _perturbation(attack: "Precomputed", graph: Graph, _content: str) -> Perturbation:
+    path, apart = attack.path.expanduser(), attack.features_file
+    apart = apart.expanduser() if isinstance(apart, Path) else apart
+    found = read_attack(path, graph, attack.holds, attack.min_shared, attack.array, apart)
+    if found.nodes > graph.num_nodes:
+        return _injection(found, graph, path)
+    return _with_features(found, graph, path, attack.min_shared)
 
 
 class Precomputed(GlobalAttack):
-    """`path` holds a poisoned graph over the same nodes, or the pairs to flip.
+    """`path` holds a poisoned graph, or the pairs to flip. New nodes come after the dataset's.
 
     Arrays count the nodes from 0, in the dataset's order. A text file uses their ids.
     """
 
     path: Path
+    #: The features of all nodes or of the new ones, if they are not in `path`. `none` reads none.
+    features_file: Literal["none"] | Path | None = None
     holds: Holds = "auto"
     array: str | None = None  # which one, in a file of several attacks
     #: A graph with less of the clean edges is refused. It changes no flip, so it is in no key.
@@ -27,17 +137,30 @@ class Precomputed(GlobalAttack):
 
     seeded = False
 
+    def _digests(self) -> dict[str, str]:
+        return {name: content_digest(v.expanduser()) for name, v in self if isinstance(v, Path)}
+
     def identity(self) -> dict[str, Any]:
-        return super().identity() | {"path": content_digest(self.path.expanduser())}
+        return super().identity() | self._digests()
+
+    def _read(self, graph: Graph) -> Perturbation:
+        return _perturbation(self, graph, str(self._digests()))
 
     def also_reads(self, graph: Graph) -> dict[str, str]:
-        return {"ids": graph.ids_digest} if is_text(self.path.expanduser()) else {}
-
-    def _flips(self, graph: Graph) -> Flips:
-        return read_flips(self.path.expanduser(), graph, self.holds, self.min_shared, self.array)
+        if is_text(self.path.expanduser()):
+            return {"ids": graph.ids_digest}
+        # A result that was stored for this file's edges alone must not stand for its features too.
+        with suppress(InputError):  # `check` reports it
+            if len(self._read(graph).features):
+                return {"reads": "features"}
+        return {}
 
     def check(self, graph: Graph) -> None:
-        self._flips(graph)
+        self._read(graph)
 
-    def perturb(self, context: AttackContext) -> Flips:
-        return self._flips(context.graph)
+    def threat_model(self, problem: ProblemInstance, target: int | None = None) -> ThreatModel:
+        """Whatever the file does."""
+        return replace(super().threat_model(problem), features=True, injects=True)
+
+    def perturb(self, context: AttackContext) -> Perturbation:
+        return self._read(context.graph)

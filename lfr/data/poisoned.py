@@ -1,6 +1,7 @@
-"""Someone else's attack on a graph, as the flips that it makes."""
+"""Someone else's attack on a graph, as the pairs that it flips and the features that it holds."""
 
 import logging
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -9,11 +10,12 @@ import scipy.sparse as sp
 
 from lfr.core.errors import InputError
 from lfr.core.graph import Flips, Graph
-from lfr.data.arrays import ADJACENCIES, EDGE_LISTS, edges_among
+from lfr.data.arrays import ADJACENCIES, EDGE_LISTS, FEATURES, edges_among
 from lfr.data.cleaning import simplified
 from lfr.data.edge_table import edge_sheet, read_edges
 from lfr.data.limits import MAX_NODES
-from lfr.data.matrices import read_arrays
+from lfr.data.matrices import read_arrays, the_array
+from lfr.data.named import Named
 from lfr.data.options import TableOptions, Unsettled, override, short
 from lfr.data.text import is_text
 from lfr.runtime.files import inert
@@ -21,19 +23,45 @@ from lfr.runtime.files import inert
 log = logging.getLogger(__name__)
 
 Holds = Literal["auto", "graph", "flips"]
+EDGES_ALONE = "To score its edges alone, add: attack.features_file=none"
 _FLIPS = ("flips", "perturbations", "structure_perturbations", "flipped_edges")
 _CHANGES = ("change", "action", "op", "operation", "flip")
 _WAS_AN_EDGE = dict.fromkeys(("insert", "add", "added", "+", "1", "+1"), False)
 _WAS_AN_EDGE |= dict.fromkeys(("delete", "remove", "removed", "del", "-", "-1"), True)
 
 
+@dataclass(frozen=True, eq=False)
+class Poisoned:
+    flips: Flips  # new nodes are numbered after the graph's own
+    nodes: int  # with the new ones
+    x: sp.csr_array | None  # as the file has them: of all nodes, or of the new ones alone
+
+
 def _says_flips(name: str) -> bool:
     return any(word in name.lower() for word in _FLIPS)
 
 
-def _in_arrays(path: Path, graph: Graph, array: str | None) -> tuple[sp.coo_array, bool]:
+def _features(arrays: Named, name: str | None) -> sp.csr_array | None:
+    if not name:
+        return None
+    try:
+        x = arrays.numbers(name)
+        return sp.csr_array(x.reshape(x.shape[0], -1))
+    except (InputError, ValueError) as error:
+        raise InputError(f"{error}\n{EDGES_ALONE}") from None
+
+
+def _below(rows: sp.coo_array, graph: Graph) -> sp.coo_array:
+    """GRB keeps only the new nodes' rows [K, N + K] of the adjacency."""
+    size = rows.shape[1]
+    return sp.coo_array((rows.data, (rows.row + graph.num_nodes, rows.col)), (size, size))
+
+
+def _in_arrays(
+    arrays: Named, graph: Graph, array: str | None, x: sp.csr_array | None
+) -> tuple[sp.coo_array, bool]:
     """The pairs by the nodes' positions, and whether the file itself calls them flips."""
-    arrays = read_arrays(path, native=("edge_index", "adj"))
+    path = arrays.source
     name = (
         (array and arrays.chosen(array, "attack.array"))
         or arrays.find((*EDGE_LISTS, *ADJACENCIES), "edges")
@@ -45,8 +73,14 @@ def _in_arrays(path: Path, graph: Graph, array: str | None) -> tuple[sp.coo_arra
             f"{path} holds {len(likely)} attack(s): {', '.join(likely[:20])}. One of them is "
             f"scored at a time.\nFor the first, add: {override('attack.array', likely[0])}"
         )
-    # A whole Data says how many nodes it has. A list of pairs does not.
+    # A whole Data says how many nodes it has, though new ones may lack a label. A list does not.
     size = len(arrays.dense("y")) if "y" in arrays.names else MAX_NODES
+    size = MAX_NODES if size == graph.num_nodes else size
+    shape: tuple[int, ...] = arrays[name].shape if name else ()
+    if name and len(shape) == 2 and shape[1] - shape[0] == graph.num_nodes:
+        rows = sp.coo_array(arrays.numbers(name))
+        if rows.data.max(initial=0) <= 1:  # and so no list of edges [2, N + 2]
+            return _below(rows, graph), False
     try:
         entries = edges_among(arrays, size, name=name)[0]
     except InputError as error:
@@ -54,7 +88,10 @@ def _in_arrays(path: Path, graph: Graph, array: str | None) -> tuple[sp.coo_arra
             raise
         raise InputError(f"{error} Or name the attack's array with attack.array.") from None
     if entries.shape[0] == MAX_NODES:
-        size = max(graph.num_nodes, np.max(entries.coords, initial=0) + 1)
+        # The last new nodes may have no edge.
+        size, count = graph.num_nodes, 0 if x is None else x.shape[0]
+        named = np.max(entries.coords, initial=0) + 1
+        size = max(named, size + count if named > size > count else max(size, count))
         entries.resize((size, size))
     return entries, _says_flips(name or "")
 
@@ -67,6 +104,11 @@ def _in_table(path: Path, graph: Graph) -> tuple[sp.coo_array, bool]:
         raise InputError(
             f"{path} holds a separate attack for each node under 'attacked'. Keep the rows of one, "
             "or remove that column to apply them all at once."
+        )
+    if "change" in columns and "feature" in columns["change"].distinct:
+        raise InputError(
+            f"{path} also changes features, which a table cannot give here. Use the poisoned.npz "
+            "that was written beside it."
         )
     # Our own CSV files put an apostrophe before an id that reads like a formula.
     positions = {inert(node): i for i, node in enumerate(ids)} | {n: i for i, n in enumerate(ids)}
@@ -99,35 +141,56 @@ def _check_nodes(entries: sp.coo_array, path: Path, graph: Graph) -> None:
             "dataset.largest_component=true"
         )
     inside = np.column_stack(entries.coords)[np.maximum(*entries.coords) < size]
-    if rows > size and 2 * graph.has_edges(inside).sum() > len(inside):
-        raise InputError(
-            f"{cause}: {rows - size} nodes were added. Only flips between the dataset's own nodes "
-            "can be scored, so use an attack that injects none."
-        )
+    if rows > size and 2 * graph.has_edges(inside).sum() >= len(inside):
+        return  # nodes were added
     raise InputError(f"{cause}. Use the graph that it was made for, with nodes counted from 0.")
 
 
-def read_flips(
+def read_attack(
     path: Path,
     graph: Graph,
     holds: Holds = "auto",
     min_shared: float = 0.5,
     array: str | None = None,
-) -> Flips:
+    features_file: Path | Literal["none"] | None = None,
+) -> Poisoned:
     """`min_shared` is the least share of the clean edges that a poisoned graph must keep."""
+    if path.suffix.lower() in (".pkl", ".pickle"):
+        raise InputError(
+            f"attack.path {path} is a pickle, which can run code. Someone who trusts it can load "
+            "it and save the matrix with scipy.sparse.save_npz."
+        )
+    x = None
     try:
+        if isinstance(features_file, Path):
+            apart = read_arrays(features_file, "features")
+            x = _features(apart, the_array(apart, FEATURES, "features"))
         if is_text(path):
             entries, are_flips = _in_table(path, graph)
         else:
-            entries, are_flips = _in_arrays(path, graph, array)
+            arrays = read_arrays(path, native=("edge_index", "adj", "x", "attr"))
+            if not features_file and graph.has_features:
+                x = _features(arrays, arrays.find(FEATURES, "features"))
+            entries, are_flips = _in_arrays(arrays, graph, array, x)
     except Unsettled as question:  # its overrides are the dataset's, and would not reach this file
-        fix = "Edit the file" if is_text(path) else "Name the array with attack.array"
+        fix = "Name the array with attack.array, or the features with attack.features_file,"
+        fix = "Edit the file" if is_text(path) else fix
         raise InputError(f"{question.cause} {fix} to leave no doubt.") from None
     _check_nodes(entries, path, graph)
-    adjacency, changed = simplified(entries, str(path))
-    count, kept = adjacency.nnz // 2, (adjacency * graph.adjacency).nnz // 2
-    log.info("%s: %d nodes, %d edges; %s", path, graph.num_nodes, count, changed)
-    if holds == "flips" or (holds == "auto" and are_flips):
+    holds = "flips" if holds == "auto" and are_flips else holds
+    return Poisoned(_flips(entries, path, graph, holds, min_shared), entries.shape[0], x)
+
+
+def _flips(
+    entries: sp.coo_array, path: Path, graph: Graph, holds: Holds, min_shared: float
+) -> Flips:
+    (adjacency, changed), clean = simplified(entries, str(path)), graph.adjacency.copy()
+    clean.resize(adjacency.shape)
+    count, kept = adjacency.nnz // 2, (adjacency * clean).nnz // 2
+    log.info("%s: %d nodes, %d edges; %s", path, adjacency.shape[0], count, changed)
+    size = graph.num_nodes
+    only_new_edges = adjacency.shape[0] > size and not adjacency[:size, :size].nnz
+    if holds == "flips" or only_new_edges:
         return Flips(np.column_stack(sp.triu(adjacency).nonzero()))
     if kept >= min_shared * graph.num_edges:
         opposed = np.column_stack(entries.coords)[entries.data < 0]
@@ -136,7 +199,7 @@ def read_flips(
                 f"attack.path {path} has edges of negative weight, which would count as inserted. "
                 "Remove them, or make their weights positive."
             )
-        return Flips.between(graph.adjacency, adjacency)
+        return Flips.between(clean, adjacency)
     cause = f"attack.path {path} has only {kept} of the clean graph's {graph.num_edges} edges"
     if holds == "auto" and count < graph.num_edges / 2:
         raise InputError(

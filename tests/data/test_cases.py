@@ -14,7 +14,7 @@ from lfr.attacks import Precomputed
 from lfr.core.errors import InputError
 from lfr.data import Files
 from lfr.data.limits import MAX_NODES
-from lfr.data.poisoned import read_flips
+from lfr.data.poisoned import read_attack
 from tests.data.commands import advised, following_advice
 from tests.helpers import ROOT, run, star_flips
 
@@ -240,14 +240,16 @@ def test_matlab_matrix_market_and_one_file_per_array_hold_one_graph(tmp_path):
     assert links.results.status.tolist() == ["ok"]
 
 
-def test_an_attack_that_injects_nodes_is_scored_only_without_them(tmp_path):
+def test_an_attack_that_injects_nodes_needs_their_features(tmp_path):
     graph, path = load("injected_nodes/clean.npz"), CASES / "injected_nodes/poisoned.npz"
-    with pytest.raises(InputError, match=r"5 nodes were added.*injects none") as refusal:
+    with pytest.raises(InputError, match=r"5 nodes were added.*features are missing") as refusal:
         Precomputed(path=path).check(graph)
     assert "largest_component" not in str(refusal.value)
     flips = star_flips(graph, 0, 5)
     sp.save_npz(tmp_path / "own.npz", graph.flip(flips).adjacency)
-    assert read_flips(tmp_path / "own.npz", graph).pairs.tolist() == sorted(flips.pairs.tolist())
+    assert read_attack(tmp_path / "own.npz", graph).flips.pairs.tolist() == sorted(
+        flips.pairs.tolist()
+    )
 
 
 def test_the_advice_on_a_lone_list_of_targets_scores_them(tmp_path):
