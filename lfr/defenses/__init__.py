@@ -2,17 +2,21 @@
 
 from lfr.defenses.base import Defense, NoDefense, Traits
 from lfr.defenses.features_only import FeaturesOnly
+from lfr.defenses.garnet import GARNET
 from lfr.defenses.gnnguard import GNNGuard
 from lfr.defenses.jaccard import Jaccard
 from lfr.defenses.lfr import LFR
 from lfr.defenses.prognn import ProGNN
 from lfr.defenses.robust import LFRRobust
 from lfr.defenses.screen import LFRScreen
+from lfr.defenses.strg import STRG
 from lfr.defenses.svd import SVD
 from lfr.defenses.weighting import Edges
 
 __all__ = [
+    "GARNET",
     "LFR",
+    "STRG",
     "SVD",
     "Defense",
     "Edges",

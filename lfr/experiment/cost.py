@@ -89,6 +89,8 @@ def _epoch(backbone: Backbone, defense: Defense, size: Size) -> Work:
             return 2 * plain + 5 * NS * e * h * ARITHMETIC
         case defenses.GNNGuard():
             return 1.5 * plain + 0.7 * NS * e * h * ARITHMETIC
+        case defenses.GARNET(neighbours=count):
+            return backbone_epoch(backbone, replace(size, edges=0.8 * n * min(count, n)))
         case defenses.SVD(rank=rank):
             return 1.3 * plain + 0.1 * NS * n * min(int(rank), n) * (h + 8) * ARITHMETIC
         case defenses.LFR():
@@ -128,6 +130,12 @@ def _embedding(size: Size) -> Work:
     return 500 * NS * size.graph.features.nnz * SERIAL + 10 * NS * pairs * ARITHMETIC
 
 
+def _rebuilding(defense: defenses.GARNET, size: Size) -> Work:
+    compared = min(size.nodes, APPROXIMATE_FROM)
+    each = 10 * size.nodes + (2.5 * size.graph.features.nnz if defense.with_features else 0)
+    return 2 * truncation(size, int(defense.dimensions)) + compared * each * NS * ARITHMETIC
+
+
 def _operator(backbone: Backbone, defense: Defense, size: Size) -> Work:
     """What a model computes once for each graph, but for the spectra that are stored."""
     graph, n = size.graph, size.nodes
@@ -139,6 +147,8 @@ def _operator(backbone: Backbone, defense: Defense, size: Size) -> Work:
             work += 15 * NS * size.edges * graph.features.nnz / n * SERIAL
         case defenses.SVD(rank=rank):
             work += truncation(size, min(int(rank), 50))
+        case defenses.GARNET():
+            work += _rebuilding(defense, size)
         case defenses.LFR() if graph.batch is not None:
             work += 0.1 * MS * n * SERIAL
         case defenses.LFRScreen() | defenses.LFRRobust() | defenses.FeaturesOnly():
@@ -153,6 +163,8 @@ def training(backbone: Backbone, defense: Defense, size: Size) -> Work:
     each = [epochs * _epoch(backbone, option, size) for option in options]
     if isinstance(defense, defenses.LFRRobust):  # its candidates share one network
         each = each[:1]
+    if isinstance(defense, defenses.STRG):  # its candidates share one teacher
+        each.append(defense.epochs * backbone_epoch(defense.teacher, size))
     return sum(each, NOTHING) + sum(_operator(backbone, option, size) for option in options)
 
 
@@ -201,6 +213,8 @@ def _white_box(attack: Any, backbone: Backbone, defense: Defense, size: Size) ->
     gradient = 1.5 * _epoch(backbone, relaxed, tried) + 0.25 * US * tried.edges * SERIAL
     if backbone.reweighs or isinstance(defense, defenses.LFRScreen | defenses.LFRRobust):
         gradient += _operator(backbone, relaxed, size) / 2
+    if isinstance(typical, defenses.GARNET):  # it rebuilds its graph at each step
+        gradient += _rebuilding(typical, size)
     match attack:
         case attacks.MetaPGD():
             several = defense.traits.grid_in_relaxation and len(candidates(defense)) > 1
