@@ -18,6 +18,12 @@ seed: 0        # the training repeat
 split_seed: 0  # the split, and the attack made for it
 measure: accuracy  # or statistics, spectrum_time, spectrum_shift, epoch_time; see docs/results.md
 
+tuning:        # of the settings that are auto; see docs/tuning.md
+  all: false       # make auto each setting that has a search space and that the command leaves alone
+  trials: 20       # the trainings of each method's search
+  attacked: false  # under evasion, score a trial on the attacked validation nodes
+  targets: ${oc.select:experiment.tuning_targets,all}  # all or first: whose flips are tuned on
+
 task: run      # run, status, report, clear or check
 rerun: failed  # what runs again besides missing cells: failed, skipped, cells or all
 max_hours: 24  # a cell whose estimated time is longer is skipped; null for no limit

@@ -39,10 +39,11 @@ from lfr.adapters.suites import members_at, suite_for
 from lfr.adapters.victim import ModelVictim, Train, adapted
 from lfr.adapters.wrappers import copy_weights
 from lfr.attacks import Attack, GlobalAttack, NoAttack
-from lfr.attacks.base import SurrogateAttack
-from lfr.core.errors import InputError
+from lfr.attacks.base import Adversary, SurrogateAttack
+from lfr.core.errors import InputError, Skipped
 from lfr.core.graph import Graph
 from lfr.core.metrics import Metric, chosen_metric
+from lfr.core.settings import Auto
 from lfr.defenses import LFR, Defense, NoDefense
 from lfr.defenses.memory import fitting
 from lfr.models import GCN, Backbone
@@ -53,6 +54,7 @@ from lfr.robustness import Assessment, DefendedVictim, Victim, assess
 from lfr.robustness.assessment import find_flips
 from lfr.robustness.audit import Audit, audit
 from lfr.robustness.suite import BaseSuite
+from lfr.robustness.validation import TRIALS, Tuning
 from lfr.runtime.resources import select_device
 from lfr.spectrum.source import Spectra
 
@@ -87,6 +89,7 @@ class Result:
         data: A copy of the caller's, without the edges that the defense dropped.
         edge_scores: [E], one for each column of the caller's `edge_index`; higher is more trusted.
         notes: What had to be changed or left out. Each is also logged as a warning.
+        chosen: What each `auto` became, as in `{"d": 10.0, "backbone.lr": 0.02}`.
     """
 
     logits: Tensor
@@ -99,6 +102,7 @@ class Result:
     data: Any = None
     edge_scores: Any = field(default=None, repr=False)
     notes: tuple[str, ...] = ()
+    chosen: dict[str, Any] = field(default_factory=dict)
 
 
 def evaluate(
@@ -226,6 +230,8 @@ def score(
     *,
     problem: Problem | str = "node",
     metric: str = "auto",
+    trials: int = TRIALS,
+    validation_attack: Adversary | None = None,
     seed: int = 0,
     split_seed: int = 0,
     device: str = "auto",
@@ -243,6 +249,8 @@ def score(
         backbone: By default a GCN.
         problem: "node", "inductive", "link" or "graph"; or one from `lfr.problems`.
         metric: See the module.
+        trials: As for `defend`. Under poisoning they train on the poisoned graph.
+        validation_attack: As for `defend`. It does not go with poisoning.
         seed: Of the weights and the dropout.
         split_seed: Of the split and of the attack.
         device: "auto", "cpu", "cuda" or "cuda:N".
@@ -250,12 +258,17 @@ def score(
     defense, method, backbone = defense or NoDefense(), method or NoAttack(), backbone or GCN()
     problem = problem_named(problem, metric)
     method = method.usual_for(problem)
-    instance = instance_of(data, problem, split_seed, backbone, method, defense)
+    if validation_attack and not (method.evasion or isinstance(method, NoAttack)):
+        raise InputError("validation_attack is for evasion. Leave it out, or give mode='evasion'.")
+    tuning, first = Tuning(trials, validation_attack), backbone.at_first_trial()
+    instance = instance_of(data, problem, split_seed, first, method, defense.at_first_trial())
+    if validation_attack and (reason := problem.refusal(instance.graph, validation_attack)):
+        raise Skipped(reason)
     graph, where = instance.graph, select_device(device)
     method.check(graph)
     defense = fitting(defense, graph, where)
     task = instance.task(backbone, seed=seed, device=where, spectra=Spectra(where))
-    victim = DefendedVictim(instance, defense, task)
+    victim = DefendedVictim(instance, defense, task, tuning=tuning)
     with torch.enable_grad():
         return assess(victim, method, seed=split_seed)
 
@@ -268,6 +281,7 @@ def _victim(
     metric: str,
     seed: int,
     device: str,
+    tuning: Tuning | None = None,
 ) -> DefendedVictim:
     where, split = select_device(device), given.split
     defense = fitting(defense, graph, where)
@@ -276,7 +290,7 @@ def _victim(
         graph, split, chosen_metric(metric, known), joinable=given.kinds.insertable()
     )
     task = instance.task(backbone, seed=seed, device=where, spectra=Spectra(where))
-    return DefendedVictim(instance, defense, task)
+    return DefendedVictim(instance, defense, task, tuning=tuning)
 
 
 def _result(
@@ -288,7 +302,7 @@ def _result(
     notes: Sequence[str],
 ) -> Result:
     (defense, fit), places, on_host = victim.trained, given.places, logits.cpu()
-    scores = defense.edge_scores(victim.task, replace(fit, logits=on_host[None]))
+    scores = defense.edge_scores(victim.settled_task, replace(fit, logits=on_host[None]))
     kept = fit.kept_edges[0] if fit.kept_edges else np.ones(len(scores), bool)
     cleaned = given.with_changes(given.data, np.append(kept, True)[places], np.zeros((0, 2), int))
     for note in (notes := (*notes, *fit.notes)):
@@ -305,6 +319,7 @@ def _result(
         # The last place is that of self-loops, which no attacker made.
         torch.as_tensor(np.append(scores, scores.max(initial=0))[places]).float().to(given.device),
         (*given.doubts, *notes),
+        victim.chosen(defense),
     )
 
 
@@ -319,6 +334,8 @@ def defend(
     *,
     metric: str = "auto",
     prepare: Prepare | None = None,
+    trials: int = TRIALS,
+    validation_attack: Adversary | None = None,
     seed: int = 0,
     split_seed: int = 0,
     device: str = "auto",
@@ -337,20 +354,27 @@ def defend(
             which your edges keep their attributes.
         metric: See the module.
         prepare: See the module. It needs your own module, and runs on the defense's graph.
+        trials: The trainings of a search, which runs if a setting with a search space is `auto`.
+        validation_attack: Each `auto` is then chosen under this attack's evasion of the
+            validation nodes, and not on the clean ones.
         seed: Of the weights and the dropout.
         split_seed: See the module.
         device: "auto", "cpu", "cuda" or "cuda:N".
-        **training: `epochs`, `lr` and `weight_decay`, in place of the backbone's.
+        **training: `epochs`, `lr` and `weight_decay`, in place of the backbone's. Each may be
+            "auto", and `search_space` may give their spaces.
     """
     given, notes = InputGraph(data, split_seed, prepare=prepare), []
     graph, classes = given.graph, given.classes
-    if unknown := {*training} - {"epochs", "lr", "weight_decay"}:
+    if unknown := {*training} - {"epochs", "lr", "weight_decay", "search_space"}:
         raise InputError(f"defend has no argument `{min(unknown)}`. A module goes in backbone=.")
     if backbone is None or isinstance(backbone, Backbone):
         if prepare:
             raise InputError("prepare= is for your own module. Leave it out, or give backbone=.")
         backbone = backbone or GCN()
-        backbone = type(backbone)(**dict(backbone) | training) if training else backbone
+        if training:
+            spaces = dict(backbone.search_space) | (training.get("search_space") or {})
+            training["search_space"] = spaces
+            backbone = type(backbone)(**dict(backbone) | training)
     else:
         adapter = adapted(backbone, given, given.with_graph_features())
         check_follows_edges(adapter, but="x")  # each prediction brings its own
@@ -358,10 +382,11 @@ def defend(
         backbone = ModuleBackbone(adapter=adapter, **training)
     if not given.is_simple:
         notes.append(f"The defense changes the graph that it is given: {given.changed}.")
-    victim = _victim(given, graph, defense, backbone, metric, seed, device)
+    tuning = Tuning(trials, validation_attack)
+    victim = _victim(given, graph, defense, backbone, metric, seed, device, tuning)
     with torch.enable_grad():
         tuned, fit = victim.trained
-    model = Defended.of(tuned, victim.task, fit, classes, given.data)
+    model = Defended.of(tuned, victim.settled_task, fit, classes, given.data)
     logits = model(given.data)
     weights = given.data.edge_weight
     if model.attributes or (weights is not None and not weights.all()):
@@ -377,8 +402,9 @@ def co_train(
     *,
     metric: str = "auto",
     epochs: int = 200,
-    lr: float = 0.01,
-    weight_decay: float = 5e-4,
+    lr: float | Auto = 0.01,
+    weight_decay: float | Auto = 5e-4,
+    trials: int = TRIALS,
     seed: int = 0,
     split_seed: int = 0,
     device: str = "auto",
@@ -394,8 +420,9 @@ def co_train(
         defense: By default `LFR()`, which chooses `d` on the validation nodes.
         metric: See the module.
         epochs: Of Adam, for both channels together.
-        lr: Adam's learning rate.
-        weight_decay: Adam's.
+        lr: Adam's learning rate, or "auto".
+        weight_decay: Adam's, or "auto".
+        trials: As for `defend`.
         seed: Of the dropout and of the channels' turns.
         split_seed: See the module.
         device: Where to train. The model stays on its own device.
@@ -415,7 +442,7 @@ def co_train(
     graph, classes = _classes_of(given, adapter)
     settings: dict[str, Any] = {"epochs": epochs, "lr": lr, "weight_decay": weight_decay}
     backbone = ModuleBackbone(adapter=adapter, own_edges=True, **settings)
-    victim = _victim(given, graph, defense, backbone, metric, seed, device)
+    victim = _victim(given, graph, defense, backbone, metric, seed, device, Tuning(trials))
     with torch.enable_grad():
         fit = victim.trained[1]
     if fit.val_accuracy[0] > victim.problem.score(adapter.tried(adapter.sample).cpu(), "val"):

@@ -10,7 +10,7 @@ from hydra.core.config_store import ConfigStore
 from omegaconf import DictConfig
 
 from lfr.command.exits import plain_errors
-from lfr.command.overrides import group_keys, prepared
+from lfr.command.overrides import group_keys, prepared, refuse_other_sweepers
 from lfr.core.configs import CONF
 from lfr.core.errors import InputError
 
@@ -41,4 +41,5 @@ def main() -> None:
         sys.argv.insert(1, "--multirun")
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises, and does not print and exit
     with plain_errors():
+        refuse_other_sweepers(sys.argv[1:])
         hydra.main(str(CONF), "config", version_base="1.3")(_without_our_sweeper)()

@@ -12,3 +12,6 @@ filter: learned  # or fixed
 predict: main  # or low, both: the channel that is scored
 basis: eigen  # or polynomial: this project's approximation, for large graphs
 order: 16  # the polynomial's degree
+
+search_space:  # for a setting that is auto
+  alpha: {low: 0.1, high: 0.9}

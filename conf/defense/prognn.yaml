@@ -14,3 +14,9 @@ backbone_lr: 0.01  # replaces the backbone's
 epochs: 400        # replaces the backbone's
 inner: 2
 stride: 1          # epochs for each step of the structure; above 1, an approximation
+
+search_space:  # for a setting that is auto
+  sparsity: {low: 1e-4, high: 0.5, log: true}
+  nuclear: {low: 0.5, high: 3.0}
+  smoothness: [0.0, 1e-4, 1e-3, 1e-2]
+  backbone_lr: {low: 1e-4, high: 0.05, log: true}

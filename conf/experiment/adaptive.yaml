@@ -1,5 +1,6 @@
 # Each defense against attackers who know of it, with the MLP as the floor.
 name: adaptive
+tuning_targets: first
 grids:
   - dataset: cora
     backbone: mlp

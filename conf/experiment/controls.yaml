@@ -1,5 +1,6 @@
 # Which part of the authors' script gives its gain.
 name: controls
+tuning_targets: first
 grids:
   - dataset: cora,citeseer
     attack: nettack_one,nettack_multi

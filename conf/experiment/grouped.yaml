@@ -1,5 +1,6 @@
 # What sharing a training among targets does to the accuracy.
 name: grouped
+tuning_targets: first
 grids:
   - dataset: cora
     attack: nettack_one,nettack_multi

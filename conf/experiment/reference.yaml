@@ -1,5 +1,6 @@
 # Tables 1-4, 9 and 11 and the verdicts, as the reference run holds them.
 name: reference
+tuning_targets: first
 grids:
   # One seed of Tables 3 and 4 on the small graphs, and three splits for the verdicts.
   - dataset: &small cora,citeseer

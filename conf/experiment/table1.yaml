@@ -1,5 +1,6 @@
 # Every defense and backbone under Nettack-One.
 name: table1
+tuning_targets: first
 grids:
   - dataset: cora,citeseer,pubmed,coauthor_cs,amazon_photo
     backbone: gcn,jknet,sgc,graph_unet,gcnii

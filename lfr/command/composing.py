@@ -17,6 +17,8 @@ from hydra.core.override_parser.types import Override
 from hydra.plugins.config_source import ConfigResult
 from omegaconf import DictConfig, OmegaConf
 
+from lfr.command.overrides import WHOLE_SPACE
+
 
 class _WithoutHydra(CachingConfigRepository):
     def load_config(self, config_path: str) -> ConfigResult | None:
@@ -59,5 +61,7 @@ class Composer:
         config = OmegaConf.create(unresolved)
         OmegaConf.set_struct(config, True)
         OmegaConf.copy_cache(self._master, config)  # so that ${now:...} is one moment
+        for key in filter(WHOLE_SPACE.fullmatch, (value.key_or_group for value in values)):
+            OmegaConf.update(config, key, None, force_add=True)
         ConfigLoaderImpl._apply_overrides_to_config(list(values), config)
         return config

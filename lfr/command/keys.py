@@ -1,11 +1,12 @@
 """Keys that are meant for one method of several, or that no selected method reads."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from lfr.core.configs import unknown_key
 from lfr.core.errors import InputError
+from lfr.core.spaces import AUTO, SPACES, Tunable, shipped_spaces
 from lfr.experiment.cell import Cell
 from lfr.experiment.schema import CARRIED, CHOICES, DISPLAY, built_in_keys, class_named
 
@@ -24,10 +25,35 @@ def share_plug_in_keys(configs: Sequence[dict[str, Any]]) -> None:
                 if key not in declared:
                     raise InputError(unknown_key(f"{group}.{key}", declared | common))
                 del node[key]
+            spaces = node.get(SPACES)
+            for name in spaces.keys() - declared - common if isinstance(spaces, dict) else ():
+                raise InputError(unknown_key(f"{group}.{SPACES}.{name}", declared))
+
+
+def tune_everything(config: dict[str, Any], given: Iterable[str]) -> None:
+    """Make `auto` each setting that has a search space, unless it is among the `given` keys."""
+    fixed = {key.lstrip("+~") for key in given}
+    for group in ("backbone", "defense"):
+        node = config[group]
+        kind, own = class_named(group, node.get("_target_")), node.get(SPACES) or {}
+        if not (issubclass(kind, Tunable) and isinstance(own, Mapping)):
+            continue
+        node[SPACES] = spaces = shipped_spaces(kind) | dict(own)
+        for name, space in spaces.items():
+            if name not in kind.model_fields or space is None or f"{group}.{name}" in fixed:
+                continue
+            if node.get(name) not in (None, AUTO, kind.model_fields[name].default):
+                # The first trial is then the method as it runs untuned.
+                form = space if isinstance(space, Mapping) else {"values": space}
+                spaces[name] = {"first": node[name], **form}
+            node[name] = AUTO
 
 
 def _read_keys(cell: Cell) -> set[str]:
     keys = set(cell.header()["settings"])
+    keys |= {key.partition(".")[2] for key in keys if ".tuning." in key}
+    if cell.tuning.attack is None:
+        keys.discard("tuning.attacked")
     for group in cell.names.keys() - {"protocol"}:
         part = getattr(cell, group)
         unhashed = type(part).model_fields.keys() - part.model_dump().keys()
@@ -43,9 +69,13 @@ def warn_of_unread_keys(asked: Iterable[str], cells: Sequence[Cell]) -> None:
         for group, _, name in [key.partition(".")]
         if group in CHOICES and (name in built_in_keys(group) or name in CARRIED["protocol"])
     }
+    spaces = (key.split(".")[:3] for key in keys if f".{SPACES}." in key)
+    unread |= {*map(".".join, spaces), *{"tuning.trials", "tuning.attacked"}.intersection(keys)}
     for cell in cells:
         if not (unread := unread - _read_keys(cell)):
             return
-    log.warning(
-        "Warning: no selected method reads %s, so it has no effect.", ", ".join(sorted(unread))
-    )
+    advice = ""
+    if "tuning.trials" in unread or any(SPACES in key for key in unread):
+        advice = " Set a setting to auto, as in backbone.lr=auto, or add tuning.all=true."
+    names = ", ".join(sorted(unread))
+    log.warning("Warning: no selected method reads %s, so it has no effect.%s", names, advice)

@@ -18,6 +18,8 @@ from lfr.core.configs import CONF, hydra_value, unknown_key
 from lfr.core.errors import InputError
 
 _OVERRIDE = re.compile(r"~|\+*[\w./@]+=")
+#: A search space is replaced whole. Hydra would merge it, and cannot merge a list with a range.
+WHOLE_SPACE = re.compile(r"\w+\.search_space(\.\w+)?")
 #: The keys whose values are a user's own names: of files, columns, arrays and labels.
 _NAMES = re.compile(
     r"\+*(paths\.\w+|\w+\.(path|split|name|unlabelled|\w*array|\w+_file|\w+_columns?))"
@@ -71,7 +73,9 @@ def prepared(arguments: Sequence[str]) -> list[str]:
         return f"++{override}" if foreign else override
 
     flags = [argument for argument in arguments if not _OVERRIDE.match(argument)]
-    return [*flags, *(forced(_quoted(text)) for text in arguments if _OVERRIDE.match(text))]
+    overrides = [forced(_quoted(text)) for text in arguments if _OVERRIDE.match(text)]
+    keys = (override.partition("=")[0].lstrip("+") for override in overrides)
+    return [*flags, *(f"++{key}=null" for key in keys if WHOLE_SPACE.fullmatch(key)), *overrides]
 
 
 def _unknown_choice(group: str, choice: str, options: Sequence[str]) -> InputError:
@@ -88,6 +92,18 @@ def check_swept_choices(loader: ConfigLoader, arguments: Sequence[str]) -> None:
             for choice in override.sweep_string_iterator():
                 if choice.strip("'\"").removesuffix(".yaml") not in options and "/" not in choice:
                     raise _unknown_choice(override.key_or_group, choice, options)
+
+
+def refuse_other_sweepers(arguments: Sequence[str]) -> None:
+    """They would maximise what a job returns, which is a figure on the test nodes."""
+    for argument in arguments:
+        key, _, value = argument.lstrip("+").partition("=")
+        if key.startswith("hydra/sweeper") and value != "resuming":
+            raise InputError(
+                f"lfr does not take {argument}: it tunes by itself, on the validation nodes, with "
+                "Optuna's sampler. Use backbone.lr=auto for one setting, or tuning.all=true for "
+                "all, with tuning.trials=20. See docs/tuning.md."
+            )
 
 
 def explained(error: HydraException) -> InputError:

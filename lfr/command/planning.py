@@ -14,11 +14,11 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from lfr.command.composing import Composer
-from lfr.command.keys import share_plug_in_keys, warn_of_unread_keys
+from lfr.command.keys import share_plug_in_keys, tune_everything, warn_of_unread_keys
 from lfr.core.errors import InputError
 from lfr.experiment.cell import Cell, forget_data
 from lfr.experiment.grid import Axes, extended, narrowed, points
-from lfr.experiment.schema import GROUPS, Experiment, validated
+from lfr.experiment.schema import GROUPS, Experiment, TuningOptions, validated
 from lfr.runtime.progress import bar
 
 SEEDS = ("seed", "split_seed")
@@ -114,6 +114,11 @@ class Planner:
             raise InputError("No cell of this experiment has all those values. Drop an override.")
         configs = [self._config(point) for point in bar(wanted, "planning")]
         share_plug_in_keys(configs)
+        for config, point in zip(configs, wanted, strict=True):
+            if validated(TuningOptions, config["tuning"], "tuning").all and (
+                config["measure"] == "accuracy"
+            ):
+                tune_everything(config, point)
         cells = list(map(Cell.of, configs))
         if cells[0].options.task in ("run", "status"):
             warn_of_unread_keys(asked, cells)

@@ -12,7 +12,8 @@ from torch import Tensor
 
 from lfr.core.graph import Graph, PairTest
 from lfr.core.protocol import Weights
-from lfr.core.settings import EVERY_PROBLEM, Count, Settings
+from lfr.core.settings import EVERY_PROBLEM, Count
+from lfr.core.spaces import Tunable
 from lfr.defenses.weighting import Edges, WeightedPropagation
 from lfr.models.layers import Features
 from lfr.models.propagation import Adjacency, Propagation, PrunedPropagation
@@ -59,7 +60,7 @@ class Traits:
     cheaper: str = ""  # what to use where its `memory` is not to be had
 
 
-class Defense(Settings):
+class Defense(Tunable):
     """Trains any backbone on a graph that may be poisoned. Its fields are its settings.
 
     Override `edge_filter`, `edge_weights` or `loss`, and all else follows from that. Override
@@ -76,6 +77,7 @@ class Defense(Settings):
 
     grid: ClassVar[dict[str, Sequence[Any]]] = {}
     traits: ClassVar[Traits] = Traits()
+    config_group = "defense"
 
     @model_validator(mode="after")
     def _has_no_misspelt_hook(self) -> Self:

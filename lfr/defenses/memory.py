@@ -36,12 +36,12 @@ def affordable(defense: D, graph: Graph, targeted: bool, memory: float, kind: st
 
 def fitting(defense: D, graph: Graph, device: torch.device, *, targeted: bool = False) -> D:
     """The defense without the candidates that do not fit. `Skipped` if it cannot run at all."""
-    name = type(defense).__name__
-    if defense.traits.needs_features and not graph.has_features:
+    name, options = type(defense).__name__, candidates(defense)
+    first = defense.at_first_trial()
+    if first.traits.needs_features and not graph.has_features:
         raise Skipped(f"{name} compares node features, and this graph has none")
-    defense.check(graph)
-    options, what = candidates(defense), f"{name} on {graph.num_nodes} nodes"
-    advice = defense.traits.cheaper
+    first.check(graph)
+    what, advice = f"{name} on {graph.num_nodes} nodes", first.traits.cheaper
     resources.require_memory(options[0].memory(graph, targeted), device, what, advice)
     require_decomposable(_dense_rows(options[0], graph, targeted), device, what, advice)
     count = len(affordable(defense, graph, targeted, resources.memory_of(device), device.type))

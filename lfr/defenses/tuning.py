@@ -1,10 +1,10 @@
-"""The one way in which every defense's `auto` settings are chosen: on the validation labels."""
+"""Choosing among the candidates of a defense's grid, on the validation labels."""
 
 import itertools
 from dataclasses import replace
 from typing import TypeVar
 
-from lfr.core.errors import Unsupported
+from lfr.core.errors import InputError, Unsupported
 from lfr.defenses.base import Defense
 from lfr.runtime.progress import bar
 from lfr.training import Fit, Task, replay
@@ -15,12 +15,17 @@ UNUSABLE = -1.0
 
 
 def undecided(defense: Defense) -> list[str]:
-    return [name for name in defense.grid if defense.effective().get(name) == "auto"]
+    """The settings of its grid that are `auto`, and were given no search space instead."""
+    values = defense.at_first_trial().effective()
+    return [name for name in defense.grid if values.get(name) == "auto"]
 
 
 def candidates(defense: D) -> list[D]:
-    """The defense with each combination of values in place of `auto`."""
-    names = undecided(defense)
+    """The defense with each combination of values in place of its grid's `auto`.
+
+    A setting that a search has yet to choose is at its first value.
+    """
+    names, defense = undecided(defense), defense.at_first_trial()
     choices = itertools.product(*(defense.grid[name] for name in names))
     return [
         defense.model_copy(update=dict(zip(names, values, strict=True), first_candidates=None))
@@ -47,8 +52,15 @@ def fitted(defense: Defense, task: Task) -> Fit:
     return replay.recorded(defense.fit, task)
 
 
+def merit(defense: Defense, fit: Fit) -> float:
+    """What is maximised on the clean validation labels."""
+    return (fit.val_accuracy[0] if fit.merit is None else fit.merit) + defense.traits.bonus
+
+
 def tune(defense: D, task: Task) -> tuple[D, Fit]:
     """The best candidate on a task of one graph, and its training."""
+    if searched := [*task.backbone.spaces(), *defense.spaces()]:
+        raise InputError(f"{searched[0]}=auto needs a search. Give it a value, or use api.defend.")
     options = candidates(defense)
     if len(options) == 1:
         return options[0], fitted(options[0], task)
@@ -58,9 +70,7 @@ def tune(defense: D, task: Task) -> tuple[D, Fit]:
     for candidate in bar(options[len(scores) :], "tuning"):
         try:
             fit = fitted(candidate, task)
-            score = (
-                fit.val_accuracy[0] if fit.merit is None else fit.merit
-            ) + candidate.traits.bonus
+            score = merit(candidate, fit)
         except Unsupported:
             score = UNUSABLE
         if score > max(scores, default=UNUSABLE):

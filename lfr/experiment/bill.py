@@ -1,6 +1,6 @@
 """What one cell needs: its own work, the results that it can share with others, and memory."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -8,6 +8,7 @@ from lfr.attacks import Attack, AttackContext, NoAttack
 from lfr.defenses import LFR, SVD, Defense, NoDefense, ProGNN
 from lfr.defenses.lfr import stored_count
 from lfr.defenses.memory import affordable
+from lfr.defenses.search import Search as Trials
 from lfr.defenses.svd import stored_rank
 from lfr.defenses.tuning import candidates
 from lfr.experiment import cost
@@ -18,6 +19,7 @@ from lfr.experiment.speed import SERIAL, Machine, Work
 from lfr.models import GCN
 from lfr.problems import LinkProblem
 from lfr.robustness.suite import BaseSuite, Member
+from lfr.robustness.validation import judges
 
 
 @dataclass(frozen=True)
@@ -39,23 +41,61 @@ class Search:
 
 
 @dataclass(frozen=True)
+class Tuned:
+    """The trials of one search for `auto` settings, which the store keeps."""
+
+    defended: bool = True  # and not of the backbone alone
+    poisoned: bool = False  # on the attacked graph: that of the `member`, in a suite
+    member: Member | None = None
+
+
+@dataclass(frozen=True)
 class Bill:
     training: Work
     searches: list[Search]
     spectra: dict[Spectrum, Work]
     memory: float = 0.0
     fits: bool = True
+    trials: dict[Tuned, Work] = field(default_factory=dict)
 
 
-def members_of(cell: Cell) -> list[Member]:
-    """Of its suite, which asks only what is known before training."""
-    reweighs = cell.backbone.reweighs or cell.defense.traits.reweighs
-    untrained: Any = SimpleNamespace(
-        reweighs=reweighs,
+def _untrained(cell: Cell) -> Any:
+    """For a suite, which asks its victim only what is known before training."""
+    return SimpleNamespace(
+        reweighs=cell.backbone.reweighs or cell.defense.traits.reweighs,
         rewires_by_features=not cell.defense.traits.ignores_features,
         settled_defense=lambda: cell.defense,
     )
-    return cell.attack.members(untrained) if isinstance(cell.attack, BaseSuite) else []
+
+
+def members_of(cell: Cell) -> list[Member]:
+    return cell.attack.members(_untrained(cell)) if isinstance(cell.attack, BaseSuite) else []
+
+
+def _trials(cell: Cell, defense: Defense, size: Size) -> Work:
+    """A trial costs the mean of the first settings, the lowest and the highest."""
+    backbones = [cell.backbone.at_first_trial(), *cell.backbone.at_extremes()]
+    work = NOTHING
+    for backbone, own in zip(backbones, [defense, *defense.at_extremes()], strict=True):
+        work = work + cost.training(backbone, own, size) / len(candidates(own))
+        if cell.tuning.attack:
+            judge = judges(_untrained(cell), cell.tuning.attack)[0]
+            work = work + cost.search(judge, backbone, cost.typical_candidate(own), size)
+    return Trials(cell.backbone, defense, cell.tuning.trials).trials * work / len(backbones)
+
+
+def _tunings(cell: Cell, size: Size) -> dict[Tuned, Work]:
+    attack, members, found = cell.attack, members_of(cell), {}
+    if attack.victim == "undefended" and cell.backbone.spaces():
+        found[Tuned(defended=False)] = _trials(cell, NoDefense(), size)
+    if cell.searches and cell.kind == "rows":
+        work, is_clean = _trials(cell, cell.defense, size), isinstance(attack, NoAttack)
+        if attack.evasion or is_clean or members or attack.victim == "defended":
+            found[Tuned()] = work
+        if not (attack.evasion or is_clean):
+            each = [Tuned(poisoned=True, member=member) for member in members]
+            found |= dict.fromkeys(each or [Tuned(poisoned=True)], work)
+    return found
 
 
 def _spectra(cell: Cell, options: list[Defense], size: Size) -> dict[Spectrum, Work]:
@@ -110,7 +150,12 @@ def bill_of(cell: Cell, machine: Machine) -> Bill:
     )
     if isinstance(cell.problem, LinkProblem):
         size = replace(size, outputs=cell.problem.dimensions, scored_pairs=graph.num_edges)
-    memory = backbone.memory_needed(graph)
+    trials, backbone = _tunings(cell, size), backbone.at_first_trial()
+    memory = max(own.memory_needed(graph) for own in cell.backbone.at_extremes())
+    options = candidates(defense)
+    if cell.searches:  # the trials pay for the choice, and the cell trains only what they chose
+        defense = cost.typical_candidate(defense)
+    cell = replace(cell, backbone=backbone, defense=defense)
     memory += max((option.memory(graph, cell.targeted) for option in fitting), default=0)
     searches = [_search(cell, size, memory, member) for member in members_of(cell)]
     if "attack" in cell.names and not isinstance(attack, BaseSuite | NoAttack):
@@ -118,15 +163,15 @@ def bill_of(cell: Cell, machine: Machine) -> Bill:
     if cell.kind == "measurements":
         whole = 40 * size.nodes**2 if cell.options.measure == "spectrum_shift" else 0
         return Bill(_measurement(cell, size), searches, {}, max(memory, whole))
-    spectra = _spectra(cell, candidates(defense), size)
+    spectra = _spectra(cell, options, size)
     unshared = NOTHING
     if cell.instance.is_inductive:  # those are of other graphs than the whole one
         unshared, spectra = sum(spectra.values(), NOTHING), {}
     if not isinstance(attack, BaseSuite):
         work = cost.scoring(backbone, defense, attack, size) + unshared
-        return Bill(work, searches, spectra, memory, bool(fitting))
+        return Bill(work, searches, spectra, memory, bool(fitting), trials)
     each = cost.suite_scoring(attack, backbone, defense, size)
     for spectrum in [spectrum for spectrum in spectra if spectrum.poisoned]:
         each = each + spectra.pop(spectrum)  # each member leaves a graph of its own
     work = cost.training(backbone, defense, size) + len(searches) * each + unshared
-    return Bill(work, searches, spectra, memory, bool(fitting))
+    return Bill(work, searches, spectra, memory, bool(fitting), trials)

@@ -11,23 +11,29 @@ from typing import Any
 import numpy as np
 
 from lfr.attacks.base import Adversary
+from lfr.core.errors import InputError
 from lfr.core.graph import Graph, Split
 from lfr.core.protocol import Protocol
 from lfr.core.settings import Settings
+from lfr.core.spaces import SPACES
 from lfr.data import Dataset
 from lfr.defenses import Defense, NoDefense
-from lfr.defenses.tuning import evaded_candidate
+from lfr.defenses.search import SEED
+from lfr.defenses.tuning import evaded_candidate, undecided
 from lfr.experiment.schema import CHOICES, DIVIDING, GROUPS, Options, component, validated
 from lfr.models import Backbone
 from lfr.problems import NodeProblem, Problem, ProblemInstance
 from lfr.problems.inductive import InductiveInstance
 from lfr.problems.node import NodeInstance
+from lfr.robustness.validation import Tuning
 from lfr.store import Row, Store, key_of
 from lfr.store.keys import METHODS, Key, Spec, as_json, described
 from lfr.store.sources import source_hash
 
 #: Raise it when training or scoring starts to give other results for every method.
 PIPELINE_VERSION = 1
+#: The same for the way in which a search proposes and scores its trials.
+SEARCH_VERSION = 1
 #: The groups that each kind of measurement reads, besides the dataset.
 READS = {
     "accuracy": ("backbone", "attack", "defense", "protocol"),
@@ -82,6 +88,7 @@ class Cell:
     defense: Defense
     protocol: Protocol
     problem: Problem
+    tuning: Tuning  # the members of a suite keep the suite's
 
     @classmethod
     def of(cls, config: Mapping[str, Any]) -> "Cell":
@@ -94,7 +101,14 @@ class Cell:
         if config.get("problem") and options.measure == "accuracy":
             parts["problem"] = component("problem", config["problem"])
         parts["attack"] = parts["attack"].usual_for(parts["problem"])
-        return cls(config, options, **parts)
+        asked, attack, defense = options.tuning, parts["attack"], parts["defense"]
+        if options.measure != "accuracy" and (searched := defense.spaces()):
+            raise InputError(
+                f"measure={options.measure} needs a value for defense.{min(searched)}."
+            )
+        has_auto = parts["backbone"].spaces() or defense.spaces() or undecided(defense)
+        judge = attack if asked.attacked and attack.evasion and has_auto else None
+        return cls(config, options, **parts, tuning=Tuning(asked.trials, judge, asked.targets))
 
     @property
     def data(self) -> Graph:
@@ -121,11 +135,21 @@ class Cell:
             return (
                 f"dataset.split divides nodes, and problem={self.problem.kind} draws its own split"
             )
-        return self.problem.refusal(self.data, self.backbone, self.attack, self.defense)
+        backbone, defense = self.backbone.at_first_trial(), self.defense.at_first_trial()
+        return self.problem.refusal(self.data, backbone, self.attack, defense)
 
     @property
     def targeted(self) -> bool:
         return self.attack.target_count > 0
+
+    @property
+    def searches(self) -> bool:
+        return self.tuning.searches(self.backbone, self.defense)
+
+    @property
+    def _tunes_on_targets(self) -> bool:
+        poisons = self.targeted and not self.attack.evasion
+        return poisons and (self.searches or bool(undecided(self.defense)))
 
     @property
     def kind(self) -> str:
@@ -158,7 +182,7 @@ class Cell:
         if (
             candidate
             and not self.refusal
-            and candidate.edge_filter(self.instance.task(self.backbone))
+            and candidate.edge_filter(self.instance.task(self.backbone.at_first_trial()))
         ):
             return candidate
         return None
@@ -187,13 +211,25 @@ class Cell:
 
     def _training(self, defense: Defense) -> Spec:
         """What a model trained under `defense` depends on, besides the data."""
-        return {
+        spec = {
             "backbone": self.backbone,
             "defense": defense,
             "protocol": Protocol(**self._switches(defense)),
             "targeted": self.targeted,
             "seed": self.options.seed,
         }
+        if self.tuning.searches(self.backbone, defense):
+            spec["search"] = {
+                "revision": SEARCH_VERSION,
+                "trials": self.tuning.trials,
+                "attack": self.tuning.attack,
+            }
+        return spec
+
+    def search_identity(self, defense: Defense, graph: str) -> Spec:
+        """Of the trials on the graph with this digest. It holds no seed, so seeds share them."""
+        posed = {"graph": graph, "split": self.split.digest, "metric": self.instance.metric}
+        return self._posed() | posed | {"tuning": self._training(defense) | {"seed": SEED}}
 
     def tuning_identity(self, defense: Defense) -> Spec:
         return self._posed() | {"split": self.split.digest, "tuning": self._training(defense)}
@@ -204,7 +240,7 @@ class Cell:
         if self.attack.seeded:
             spec |= {"split": self.split.digest, "seed": self.options.split_seed}
         if self.targeted:
-            spec |= {"backbone": self.backbone, "pool": self.protocol.target_pool}
+            spec |= {"backbone": self.backbone.at_first_trial(), "pool": self.protocol.target_pool}
         if self.evaded:
             spec["evaded"] = self.evaded
         if self.victim:
@@ -229,7 +265,24 @@ class Cell:
         if "protocol" in self.names:
             spec |= self._training(self.defense)
             spec |= {"split": self.split.digest, "metric": self.instance.metric}
+            if self._tunes_on_targets and self.tuning.targets == "all":
+                spec["tuned_on"] = "all targets"
         return key_of(spec)
+
+    def _tuning_settings(self) -> dict[str, Any]:
+        """Each under the method that it tunes, so that a row pairs with its baseline's."""
+        settings: dict[str, Any] = {
+            f"{method.config_group}.{SPACES}.{name}": space.as_yaml()
+            for method in (self.backbone, self.defense)
+            for name, space in method.spaces().items()
+        }
+        if self.searches:
+            group = "backbone" if self.backbone.spaces() else "defense"
+            settings[f"{group}.tuning.trials"] = self.tuning.trials
+            settings[f"{group}.tuning.attacked"] = self.tuning.attack is not None
+        if self._tunes_on_targets:
+            settings["defense.tuning.targets"] = self.tuning.targets
+        return settings
 
     def _content(self) -> dict[str, str]:
         """A hash of each thing that the row came from, whatever its name or path."""
@@ -249,6 +302,8 @@ class Cell:
             methods[group] = part.version
             values = self._switches(self.defense) if group == "protocol" else part.effective()
             settings |= {f"{group}.{name}": value for name, value in values.items()}
+        if self.kind == "rows":
+            settings |= self._tuning_settings()
         if self.problem.name != "node" and not self.dataset.split:
             settings = {key: value for key, value in settings.items() if key not in DIVIDING}
         if "attack.evade" in settings and not self.evaded:

@@ -168,7 +168,7 @@ def training(backbone: Backbone, defense: Defense, size: Size) -> Work:
     return sum(each, NOTHING) + sum(_operator(backbone, option, size) for option in options)
 
 
-def _typical(defense: Defense) -> Defense:
+def typical_candidate(defense: Defense) -> Defense:
     """Tuning has not chosen yet, so a candidate from the cheaper middle stands for its choice."""
     options = candidates(defense)
     return options[(len(options) - 1) // 2]
@@ -191,7 +191,7 @@ def flip_count(attack: Adversary, graph: Graph) -> int:
 
 def scoring(backbone: Backbone, defense: Defense, attack: Adversary, size: Size) -> Work:
     """The trainings and predictions that turn an attack's flips into a figure."""
-    attacked, typical = size.with_more(flip_count(attack, size.graph)), _typical(defense)
+    attacked, typical = size.with_more(flip_count(attack, size.graph)), typical_candidate(defense)
     tuned, graphs = training(backbone, defense, attacked), attack.target_count
     if attack.evasion:
         return tuned + max(1, graphs) * _operator(backbone, typical, attacked)
@@ -207,7 +207,7 @@ def scoring(backbone: Backbone, defense: Defense, attack: Adversary, size: Size)
 
 def _white_box(attack: Any, backbone: Backbone, defense: Defense, size: Size) -> Work:
     """An attack on a trained model, without that model's training."""
-    typical, flips = _typical(defense), flip_count(attack, size.graph)
+    typical, flips = typical_candidate(defense), flip_count(attack, size.graph)
     tried = size.with_more(max(getattr(attack, "block_size", 20_000), 8 * flips))
     relaxed = NoDefense() if isinstance(defense, defenses.LFR) else typical
     gradient = 1.5 * _epoch(backbone, relaxed, tried) + 0.25 * US * tried.edges * SERIAL
@@ -277,5 +277,5 @@ def suite_scoring(suite: BaseSuite, backbone: Backbone, defense: Defense, size: 
     """For the flips of one member."""
     attacked = size.with_more(flip_count(suite, size.graph))
     if suite.evasion:
-        return _operator(backbone, _typical(defense), attacked)
+        return _operator(backbone, typical_candidate(defense), attacked)
     return training(backbone, defense, attacked)

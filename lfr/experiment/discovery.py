@@ -9,6 +9,7 @@ from omegaconf import OmegaConf
 
 from lfr.core.configs import CONF
 from lfr.core.errors import InputError
+from lfr.core.spaces import Tunable
 from lfr.experiment.schema import class_named, component
 
 
@@ -24,7 +25,8 @@ def _node(name: str, files: dict[str, Path]) -> dict[str, Any]:
 def every_method(group: str, folders: Sequence[str | Path] = (), **settings: Any) -> dict[str, Any]:
     """By name, with those `settings` that each takes. `folders` hold plug-ins.
 
-    A method that cannot do without a further setting, such as a path, is left out.
+    A method that cannot do without a further setting, such as a path, is left out. A setting that
+    needs a search is at its first value.
     """
     roots = [*map(Path, folders), CONF]
     files = {path.stem: path for root in roots for path in sorted(root.glob(f"{group}/*.yaml"))}
@@ -34,4 +36,4 @@ def every_method(group: str, folders: Sequence[str | Path] = (), **settings: Any
         fields = class_named(group, node.get("_target_")).model_fields
         with suppress(InputError):
             found[name] = component(group, node | {k: settings[k] for k in settings if k in fields})
-    return found
+    return {name: m.at_first_trial() if isinstance(m, Tunable) else m for name, m in found.items()}

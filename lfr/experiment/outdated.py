@@ -45,6 +45,8 @@ def settings_added_since(row: Row) -> dict[str, Any]:
         for group, method in _built_in(row).items()
         for name, value in method.effective().items()
     }
+    if row.get("targets") and row.get("chosen") and row["settings"].get("attack.mode") != "evasion":
+        today["defense.tuning.targets"] = "first"
     unread = () if "dataset.split" in row["settings"] else DIVIDING
     return {k: value for k, value in today.items() if k not in row["settings"] and k not in unread}
 

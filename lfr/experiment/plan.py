@@ -11,11 +11,13 @@ import numpy as np
 
 from lfr import attacks
 from lfr.core.settings import is_built_in, path_of
-from lfr.experiment.bill import Bill, Search, Spectrum, bill_of
+from lfr.defenses import NoDefense
+from lfr.experiment.bill import Bill, Search, Spectrum, Tuned, bill_of
 from lfr.experiment.cell import STALE, Cell
 from lfr.experiment.cost import NOTHING
 from lfr.experiment.poisoning import member_cell, stored_flips
 from lfr.experiment.speed import SERIAL, Machine, Work
+from lfr.robustness.targets import tuning_flips
 from lfr.runtime.resources import HOST_SHARE
 from lfr.spectrum.source import spectrum_spec
 from lfr.store import Row, key_of
@@ -49,7 +51,7 @@ class Step:
 
     cell: Cell
     key: str
-    part: str  # cell, attack or spectrum
+    part: str  # cell, attack, spectrum or trials
     seconds: float
     cpu_only: bool = False
     guessed: bool = False  # a plug-in decides its time, and no row has shown that yet
@@ -99,13 +101,13 @@ class _Corrections:
 
 @dataclass(frozen=True, eq=False)
 class _Shared:
-    """An attack or a spectrum that the store lacks."""
+    """An attack, a spectrum or the trials of a search, that the store lacks."""
 
     step: Step
     work: Work
     memory: float
     needs: Sequence["_Shared"]
-    trivial: bool  # a job would take longer to start than to compute it
+    trivial: bool  # it gets no job of its own
 
 
 @dataclass(frozen=True)
@@ -153,7 +155,7 @@ class Plan:
 
     def _bill(self, cell: Cell) -> Bill:
         """Cells that differ only in their seeds have one bill."""
-        methods = repr((cell.problem, cell.backbone, cell.attack, cell.defense))
+        methods = repr((cell.problem, cell.backbone, cell.attack, cell.defense, cell.tuning))
         kind = (cell.graph.digest, len(cell.split.train), cell.options.measure, methods)
         if kind not in self._known:
             self._known[kind] = bill_of(cell, self.machine)
@@ -164,7 +166,7 @@ class Plan:
         for one in shared:
             seconds[one.step.part] += one.step.seconds
         training = self._corrections.seconds("training", cell, self._bills[cell].training)
-        return Price(seconds["attack"], seconds["spectrum"], training)
+        return Price(seconds["attack"], seconds["spectrum"], seconds["trials"] + training)
 
     def _is_stored(self, cell: Cell, kind: str, key: str) -> bool:
         return kind not in STALE.get(cell.options.rerun, ()) and cell.store(0.0).holds(kind, key)
@@ -204,6 +206,25 @@ class Plan:
         spec = spectrum_spec(graph, spectrum.kind, spectrum.size)
         return self._is_stored(cell, "spectra", key_of(spec))
 
+    def _trials(self, cell: Cell, tuned: Tuned) -> _Shared | None:
+        """They run inside the first cell or attack that needs them."""
+        graph = cell.graph.digest
+        if tuned.poisoned:
+            own = member_cell(cell, tuned.member) if tuned.member else cell
+            graph = key_of(own.attack_identity)  # it stands for a graph that does not exist yet
+            if attacked := stored_flips(own):
+                flips = attacked.flips[0]
+                if attacked.targets:
+                    flips = tuning_flips(attacked.by_target, cell.tuning)
+                graph = flips.apply(cell.graph).digest
+        key = key_of(cell.search_identity(cell.defense if tuned.defended else NoDefense(), graph))
+        if (place := (cell.options.paths.out, key)) not in self._known:
+            bill = self._bills[cell]
+            seconds = self._corrections.seconds("training", cell, work := bill.trials[tuned])
+            shared = _Shared(Step(cell, key, "trials", seconds), work, bill.memory, (), True)
+            self._known[place] = None if self._is_stored(cell, "attacks", key) else shared
+        return self._known[place]
+
     def _shared(self, cell: Cell) -> list[_Shared]:
         """Each after those that it needs."""
         bill = self._bills[cell]
@@ -211,7 +232,8 @@ class Plan:
         searches = [self._attack(cell, s, [*filter(None, clean)]) for s in bill.searches]
         due = [*filter(None, searches)]
         poisoned = [self._spectrum(cell, s, due) for s in bill.spectra if s.poisoned]
-        return [*filter(None, clean), *due, *filter(None, poisoned)]
+        trials = dict.fromkeys(self._trials(cell, tuned) for tuned in bill.trials)
+        return [*filter(None, clean), *due, *filter(None, poisoned), *filter(None, trials)]
 
     def _placed(self, step: Step, memory: float, needs: Iterable[Step]) -> Step:
         """With memory in one of a few sizes, so that jobs can share an array."""

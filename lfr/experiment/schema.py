@@ -32,10 +32,12 @@ from lfr.core.settings import (
     is_built_in,
     stable_name,
 )
+from lfr.core.spaces import SPACES, Tunable, is_auto
 from lfr.data import Dataset
 from lfr.defenses import Defense
 from lfr.models import Backbone
 from lfr.problems import Problem
+from lfr.robustness.validation import TRIALS
 from lfr.runtime.resources import DEVICE_PATTERN
 
 GROUPS: dict[str, type[Settings]] = {
@@ -85,6 +87,15 @@ class Packing(Settings):
 class Experiment(Settings):
     name: str
     grids: list[dict[str, Any]]
+    tuning_targets: Literal["all", "first"] = "all"  # the default of `tuning.targets`
+
+
+class TuningOptions(Settings):
+    all: bool = False
+    trials: Count = TRIALS
+    attacked: bool = False
+    #: conf/config.yaml says `all`. A stored or queued config without this key ran with `first`.
+    targets: Literal["all", "first"] = "first"
 
 
 class Layout(Settings):
@@ -132,6 +143,7 @@ class Options(Settings):
     experiment: Experiment | None = None
     also: Additions = Additions()
     table: Layout = Layout()
+    tuning: TuningOptions = TuningOptions()
 
 
 def _explain(error: ValidationError, prefix: str, kind: type[BaseModel]) -> str:
@@ -159,7 +171,7 @@ def _explain(error: ValidationError, prefix: str, kind: type[BaseModel]) -> str:
 
 def validated(kind: type[Model], values: Mapping[str, Any], prefix: str = "") -> Model:
     try:
-        return kind.model_validate(values)
+        return kind(**values)
     except ValidationError as error:
         raise InputError(_explain(error, prefix, kind)) from error
 
@@ -216,16 +228,31 @@ def _one_field(kind: type[Settings], key: str) -> type[Settings]:
     return create_model(kind.__name__, __base__=Settings, **fields)
 
 
+def _own_spaces(kind: type[Settings], given: dict[str, Any]) -> Any:
+    """Without those of other choices' settings. A row has each under a key of its own."""
+    spaces = given.pop(SPACES, {})
+    if not isinstance(spaces, Mapping):
+        return spaces
+    shown = [key for key in given if key.startswith(f"{SPACES}.")]
+    spaces = {**spaces, **{key.partition(".")[2]: given.pop(key) for key in shown}}
+    return {name: space for name, space in spaces.items() if name in kind.model_fields}
+
+
 def component(group: str, node: Mapping[str, Any]) -> Settings:
     """A key of another choice is checked and then ignored, so that one sweep can mix choices."""
     given = {key: value for key, value in node.items() if value is not None}
     if "name" not in given or "_target_" not in given:
         raise InputError(f"The YAML file of this {group} needs the keys `name` and `_target_`.")
     kind, others = class_named(group, given.pop("_target_")), built_in_keys(group)
+    is_tunable = issubclass(kind, Tunable)
+    if is_tunable:
+        given = {key: value for key, value in given.items() if not key.startswith("tuning.")}
+        given[SPACES] = _own_spaces(kind, given)
     for key in (
         given.keys() - kind.model_fields.keys() - {"name", *DISPLAY} - CARRIED.get(group, set())
     ):
         if key not in others:
             raise InputError(unknown_key(f"{group}.{key}", [*kind.model_fields, *others]))
-        validated(_one_field(others[key], key), {key: given[key]}, group)
+        if not (is_tunable and is_auto(given[key])):
+            validated(_one_field(others[key], key), {key: given[key]}, group)
     return validated(kind, {key: given[key] for key in kind.model_fields if key in given}, group)

@@ -1,14 +1,20 @@
 """A cell's backbone and defense as a victim, with what the store remembers of it."""
 
+import json
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
 
+from lfr.core.graph import Graph
 from lfr.defenses import Defense
+from lfr.defenses.search import Trial
 from lfr.defenses.tuning import candidates, tune
 from lfr.experiment.cell import Cell
 from lfr.robustness import DefendedVictim
+from lfr.runtime.progress import Checkpoint
 from lfr.runtime.resources import free_memory
 from lfr.spectrum.source import Spectra
 from lfr.store import Store, key_of
@@ -27,7 +33,7 @@ def clean_task(cell: Cell, store: Store, device: torch.device) -> Task:
 
 
 def settled(defense: Defense, cell: Cell, store: Store, task: Task) -> Defense:
-    """With each `auto` chosen on the clean graph. Many attacks meet this victim, so it is kept."""
+    """With its grid decided on the clean graph. Many attacks meet this victim, so it is kept."""
     options = candidates(defense)
     if len(options) == 1:
         return options[0]
@@ -43,6 +49,22 @@ def settled(defense: Defense, cell: Cell, store: Store, task: Task) -> Defense:
     return options[int(stored["candidate"])]
 
 
+def kept_trials(
+    cell: Cell,
+    store: Store,
+    defense: Defense,
+    graph: Graph,
+    run: Callable[[Checkpoint], list[Trial]],
+) -> list[Trial]:
+    """Of all the cells that need this search, one runs it."""
+    identity = cell.search_identity(defense, graph.digest)
+    checkpoint = store.checkpoint(key_of(identity), cell.options.checkpoint_seconds)
+    stored = store.arrays(
+        "attacks", identity, lambda: {"trials": np.array(json.dumps(run(checkpoint)))}
+    )
+    return json.loads(str(stored["trials"]))
+
+
 def stack_size(cell: Cell, device: torch.device, workers: int = 1) -> int:
     """How many targets train as one model. On a CPU, one at a time is the fastest."""
     if cell.protocol.warm_start or not (cell.defense.traits.stackable and cell.backbone.stackable):
@@ -51,7 +73,7 @@ def stack_size(cell: Cell, device: torch.device, workers: int = 1) -> int:
         return cell.options.stack
     if device.type == "cpu":
         return 1
-    graph, backbone = cell.graph, cell.backbone
+    graph, backbone = cell.graph, cell.backbone.at_extremes()[1]
     activations = 12 * backbone.layers * backbone.hidden * (graph.num_nodes + graph.num_features)
     floats = activations + 8 * graph.features.nnz + 40 * graph.num_edges
     needed = 4 * floats + candidates(cell.defense)[-1].memory(graph, True) / 4  # a basis, twice
@@ -65,6 +87,8 @@ def victim_of(cell: Cell, store: Store, device: torch.device, workers: int = 1) 
         cell.instance,
         cell.defense,
         replace(task, checkpoint=checkpoint),
+        tuning=cell.tuning,
+        keep_trials=partial(kept_trials, cell, store),
         settle=lambda defense: settled(defense, cell, store, task),
         stack=lambda defense: stack_size(replace(cell, defense=defense), device, workers),
     )

@@ -10,7 +10,8 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from lfr.core.graph import Graph
-from lfr.core.settings import EVERY_PROBLEM, Count, NonNegative, Positive, Settings
+from lfr.core.settings import EVERY_PROBLEM, Count, NonNegative, Positive
+from lfr.core.spaces import Tunable
 from lfr.models.layers import Drop, Features, Initializer, Linear, Rule, no_dropout
 from lfr.models.propagation import Propagation
 
@@ -85,7 +86,7 @@ class LayeredNetwork(Network, ABC):
         return h
 
 
-class Backbone(Settings, ABC):
+class Backbone(Tunable, ABC):
     """A network's settings, and how it is trained.
 
     Attributes:
@@ -113,6 +114,7 @@ class Backbone(Settings, ABC):
     #: About so many tensors of a hidden layer's size are held for each one in a training step.
     activations_held: ClassVar[float] = 8
     problems = EVERY_PROBLEM
+    config_group = "backbone"
 
     @property
     def hops(self) -> int:

@@ -19,6 +19,9 @@ IMPLIED: dict[str, Any] = {
     "defense.basis": "eigen",
     "defense.predict": "main",
     "defense.stride": 1,
+    **dict.fromkeys(["backbone.tuning.trials", "defense.tuning.trials"]),
+    **dict.fromkeys(["backbone.tuning.attacked", "defense.tuning.attacked"], False),
+    "defense.tuning.targets": "first",
 }
 #: At any but its implied value, each of these settings makes an approximation.
 APPROXIMATIONS = {

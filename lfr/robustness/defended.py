@@ -13,21 +13,27 @@ from torch import Tensor
 from lfr.attacks.base import Evade, FeatureModel, RelaxedModel
 from lfr.attacks.targets import homophilous
 from lfr.core.errors import Skipped, Unsupported
-from lfr.core.graph import Flips, PairTest
+from lfr.core.graph import Flips, Graph, PairTest
 from lfr.defenses import Defense, NoDefense
 from lfr.defenses.base import PlainRelaxation, Relaxation
-from lfr.defenses.tuning import candidates, evaded_candidate, tune, undecided
+from lfr.defenses.search import SEED, Search, Trial, chosen_settings
+from lfr.defenses.tuning import candidates, evaded_candidate, fitted, merit, tune, undecided
+from lfr.models import Backbone
 from lfr.models.layers import Features
 from lfr.models.relaxed_features import RelaxedFeatures
 from lfr.models.weighted import WeightedGraph
 from lfr.numerics.agreement import agree
 from lfr.problems import ProblemInstance
-from lfr.robustness.targets import TargetTrainings
+from lfr.robustness.targets import TargetTrainings, tuning_flips
+from lfr.robustness.validation import Tuning, attacked_score, validation_problem
 from lfr.robustness.victim import Prediction, TargetOutcome, Victim, on_whole_edges
 from lfr.runtime.progress import Checkpoint, bar
 from lfr.threats import Perturbation
 from lfr.training import Fit, Task
 from lfr.training.unrolled import unrolled
+
+#: Given a defense, its graph and how to run a search, returns the trials, perhaps from memory.
+KeepTrials = Callable[[Defense, Graph, Callable[[Checkpoint], list[Trial]]], list[Trial]]
 
 
 class DefendedVictim(Victim):
@@ -36,8 +42,10 @@ class DefendedVictim(Victim):
     Args:
         problem: On the clean graph.
         defense: Perhaps with settings at `auto`.
-        task: The problem's, with the backbone.
-        settle: Chooses a defense's `auto` settings on the clean graph, perhaps from memory.
+        task: The problem's, with the backbone as it was asked for. See `settled_task`.
+        tuning: How the `auto` settings are chosen.
+        keep_trials: See `KeepTrials`.
+        settle: Chooses in a defense's grid on the clean graph, perhaps from memory.
         stack: How many poisoned graphs may train as one model under a settled defense.
     """
 
@@ -47,20 +55,62 @@ class DefendedVictim(Victim):
         defense: Defense,
         task: Task,
         *,
+        tuning: Tuning | None = None,
+        keep_trials: KeepTrials = lambda defense, graph, run: run(Checkpoint()),
         settle: Callable[[Defense], Defense] = lambda defense: defense,
         stack: Callable[[Defense], int] = lambda defense: 1,
     ) -> None:
         super().__init__(problem, task.device)
         self.defense, self.task, self._settle, self.stack = defense, task, settle, stack
+        self.tuning, self._keep_trials = tuning or Tuning(), keep_trials
+        self._searches = self.tuning.searches(task.backbone, defense)
+
+    def _searched(self, perturbation: Perturbation) -> tuple[Backbone, Defense]:
+        """What a defender chooses who is given the graph with this perturbation."""
+        search = Search(self.task.backbone, self.defense, self.tuning.trials)
+        given = self.training_task(perturbation) if len(perturbation) else self.task
+        judge = partial(self._judged, replace(given, seed=SEED))
+        graph = perturbation.apply(self.graph) if len(perturbation) else self.graph
+        return search.best(self._keep_trials(self.defense, graph, partial(search.run, judge)))
+
+    def _judged(
+        self, given: Task, backbone: Backbone, defense: Defense, checkpoint: Checkpoint
+    ) -> float:
+        task = replace(given, backbone=backbone, checkpoint=checkpoint)
+        if not self.tuning.attack:
+            return merit(defense, fitted(defense, task))
+        victim = DefendedVictim(validation_problem(self.problem, task), defense, task)
+        return attacked_score(victim, self.tuning.attack) + defense.traits.bonus
+
+    @cached_property
+    def _searched_on_clean(self) -> tuple[Backbone, Defense]:
+        return self._searched(Flips.of())
+
+    def _settled_for(self, perturbation: Perturbation) -> tuple["DefendedVictim", dict[str, Any]]:
+        """The victim that a search on that poisoned graph leaves, and what the search chose."""
+        backbone, defense = self._searched(perturbation)
+        task = replace(self.task, backbone=backbone)
+        victim = DefendedVictim(self.problem, defense, task, stack=self.stack)
+        return victim, chosen_settings((self.task.backbone, self.defense), (backbone, defense))
+
+    @property
+    def settled_task(self) -> Task:
+        """`task`, with the backbone of the `trained` model."""
+        if not self.task.backbone.spaces():
+            return self.task
+        return replace(self.task, backbone=self._searched_on_clean[0])
 
     @cached_property
     def trained(self) -> tuple[Defense, Fit]:
         """On the clean graph, with its scored weights."""
+        if self._searches:
+            return self.trained_under(self._searched_on_clean[1])
         return self.trained_under(self._settle(self.defense))
 
     def trained_under(self, defense: Defense) -> tuple[Defense, Fit]:
         # Progress is kept for trainings on the attacked graph, and must not be mistaken for this.
-        return tune(defense, replace(self.task, keep_best_weights=True, checkpoint=Checkpoint()))
+        task = replace(self.settled_task, keep_best_weights=True, checkpoint=Checkpoint())
+        return tune(defense, task)
 
     def keep_progress_in(self, checkpoint: Checkpoint) -> None:
         """For the trainings on attacked graphs from now on."""
@@ -70,12 +120,12 @@ class DefendedVictim(Victim):
         return self.problem.for_training(self.task, [p.apply(self.graph) for p in perturbations])
 
     def test_task(self, perturbation: Perturbation) -> Task:
-        task = self.problem.for_testing(self.task, perturbation.apply(self.graph))
+        task = self.problem.for_testing(self.settled_task, perturbation.apply(self.graph))
         return replace(task, checkpoint=Checkpoint())
 
     @cached_property
     def _clean_test_task(self) -> Task:
-        return self.test_task(Flips.of()) if self.problem.is_inductive else self.task
+        return self.test_task(Flips.of()) if self.problem.is_inductive else self.settled_task
 
     def tested(self, defense: Defense, fit: Fit, perturbation: Perturbation) -> Fit:
         """A fit of `training_task`, with its logits on the graph of the test."""
@@ -84,6 +134,8 @@ class DefendedVictim(Victim):
         return fit
 
     def chosen(self, tuned: Defense) -> dict[str, Any]:
+        if self._searches:
+            return chosen_settings((self.task.backbone, self.defense), self._searched_on_clean)
         return {name: getattr(tuned, name) for name in undecided(self.defense)}
 
     def clean_logits(self) -> Tensor:
@@ -96,34 +148,49 @@ class DefendedVictim(Victim):
         return Prediction.of(tuned.transfer(fit, self.test_task(perturbation)), self.chosen(tuned))
 
     def refit(self, perturbation: Perturbation) -> Prediction:
+        if self._searches:
+            victim, chosen = self._settled_for(perturbation)
+            return replace(victim.refit(perturbation), chosen=chosen)
         tuned, fit = tune(self.defense, self.training_task(perturbation))
         return Prediction.of(self.tested(tuned, fit, perturbation), self.chosen(tuned))
 
     @cached_property
     def _undefended(self) -> "DefendedVictim":
-        return DefendedVictim(self.problem, NoDefense(), self.task)
+        return DefendedVictim(
+            self.problem, NoDefense(), self.task, tuning=self.tuning, keep_trials=self._keep_trials
+        )
 
     def undefended(self) -> Victim:
         return self if type(self.defense) is NoDefense else self._undefended
 
     def edge_filter(self, which: Evade) -> PairTest | None:
         candidate = evaded_candidate(self.defense, which)
-        return candidate.edge_filter(self._clean_test_task) if candidate else None
+        if not candidate:
+            return None
+        # The filter is the attacker's guess, which needs no search.
+        task = self.task
+        if task.backbone.spaces():
+            task = replace(task, backbone=task.backbone.at_first_trial())
+        if self.problem.is_inductive:
+            task = self.problem.for_testing(task, self.graph)
+        return candidate.edge_filter(task)
 
     def memory_needed(self) -> float:
-        own = candidates(self.defense)[0].memory(self.graph, False)
-        return self.task.backbone.memory_needed(self.graph) + own
+        own = max(candidates(d)[0].memory(self.graph, False) for d in self.defense.at_extremes())
+        return max(b.memory_needed(self.graph) for b in self.task.backbone.at_extremes()) + own
 
     def settled_defense(self) -> Defense:
-        return self.trained[0] if undecided(self.defense) else self.defense
+        return self.trained[0] if undecided(self.defense) or self._searches else self.defense
 
     def candidate_defenses(self) -> list[Defense]:
-        return candidates(self.defense)
+        """Its grid, with any other setting as the search on the clean graph chose it."""
+        searched = {name: getattr(self.trained[0], name) for name in self.defense.spaces()}
+        return candidates(self.defense.searched_at(searched))
 
     @property
     def reads_edges(self) -> bool:
         declared = self.defense.traits.reads_edges
-        return bool(self.task.backbone.hops) if declared is None else declared
+        return bool(self.task.backbone.at_extremes()[1].hops) if declared is None else declared
 
     @property
     def reweighs(self) -> bool:
@@ -145,10 +212,10 @@ class DefendedVictim(Victim):
         if self.tuning_candidates() == 1:
             return [self._relax]
         found, chosen = [], self.trained[0]
-        for candidate in bar(candidates(self.defense), "candidates"):
+        for candidate in bar(self.candidate_defenses(), "candidates"):
             with suppress(Unsupported):  # `tune` leaves it out too
                 _, fit = self.trained if candidate == chosen else self.trained_under(candidate)
-                found.append(candidate.relaxation(self.task, fit))
+                found.append(candidate.relaxation(self.settled_task, fit))
         return found
 
     def unrolled(self, edge_index: Tensor, edge_weight: Tensor, steps: int, draw: int) -> Tensor:
@@ -156,9 +223,10 @@ class DefendedVictim(Victim):
         if self.problem.is_inductive:
             raise Skipped("training on one graph and testing on another cannot be unrolled")
         graph = WeightedGraph.of(edge_index, edge_weight, self.graph.num_nodes)
-        network = self.task.network(f"unrolled {draw}")
+        task = self.settled_task
+        network = task.network(f"unrolled {draw}")
         relax = self._relax_candidates[draw % len(self._relax_candidates)]
-        return unrolled(self.task, network, self._x, relax(graph), steps, self.trained[0].loss)
+        return unrolled(task, network, self._x, relax(graph), steps, self.trained[0].loss)
 
     def _relaxation(self) -> RelaxedModel:
         if not self.reads_edges:
@@ -247,7 +315,7 @@ class DefendedVictim(Victim):
         pool = self.split.test
         if self.task.protocol.target_pool == "homophilous":
             pool = pool[homophilous(self.graph)[pool]]
-        task = self.problem.task(self.task.backbone, seed=seed, all_rows=True)
+        task = self.problem.task(self.task.backbone.at_first_trial(), seed=seed, all_rows=True)
         logits = DefendedVictim(self.problem, NoDefense(), task).refit(Flips.of()).logits
         return self._targets_by(logits, pool, count, seed)
 
@@ -261,4 +329,7 @@ class DefendedVictim(Victim):
     ) -> tuple[list[TargetOutcome], dict[str, Any]]:
         if evasion:
             return super().on_targets(targets, flips, evasion=True)
+        if self._searches:
+            victim, chosen = self._settled_for(tuning_flips(flips, self.tuning))
+            return TargetTrainings(victim, targets, flips).run(grouped=grouped)[0], chosen
         return TargetTrainings(self, targets, flips).run(grouped=grouped)

@@ -12,6 +12,7 @@ from lfr.core.errors import Unsupported
 from lfr.core.graph import Flips
 from lfr.defenses import Defense
 from lfr.defenses.tuning import fitted, tune, undecided
+from lfr.robustness.validation import Tuning
 from lfr.robustness.victim import Prediction, TargetOutcome
 from lfr.runtime.progress import bar
 from lfr.training import Task
@@ -41,8 +42,16 @@ def disjoint_groups(targets: Sequence[int], flips: Sequence[Flips]) -> list[Grou
     return groups
 
 
+def tuning_flips(flips: Sequence[Flips], tuning: Tuning) -> Flips:
+    """Those of the one poisoned graph that is tuned on. All targets' are in no order."""
+    if tuning.targets == "first":
+        return flips[0]
+    parts = (np.concatenate([getattr(f, part) for f in flips]) for part in ("pairs", "features"))
+    return Flips(*(np.unique(part, axis=0) for part in parts))
+
+
 class TargetTrainings:
-    """Progress is kept after each training. A defense is tuned once, for the first target."""
+    """Progress is kept after each training. A defense is tuned once, for all the targets."""
 
     def __init__(
         self, victim: "DefendedVictim", targets: Sequence[int], flips: Sequence[Flips]
@@ -113,7 +122,10 @@ class TargetTrainings:
         """Each target's outcome, and the settings that were chosen."""
         victim, state = self._victim, self._state
         if undecided(victim.defense) and not state["chosen"]:
-            state["chosen"] = victim.chosen(tune(victim.defense, self._task([[0]]))[0])
+            task = victim.training_task(tuning_flips(self._flips, victim.tuning))
+            stage = "target0" if victim.tuning.targets == "first" else "targets"
+            task = replace(task, checkpoint=self._checkpoint.child(stage))
+            state["chosen"] = victim.chosen(tune(victim.defense, task)[0])
             self._checkpoint.save(state)
         defense = victim.defense.model_copy(update=state["chosen"])
         if not self._warm_start:

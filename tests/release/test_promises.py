@@ -13,11 +13,14 @@ import pytest
 from lfr.experiment.cell import Cell
 from lfr.report import write_report
 from lfr.store import Store, format1
-from tests.helpers import ROOT, TINY, run
+from tests import helpers
+from tests.helpers import ROOT, run
 from tests.release import survey
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/pins.json"))
 pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+#: These releases tuned a targeted cell on its first target, as the paper's experiments still do.
+TINY = [*helpers.TINY, "tuning.targets=first"]
 #: By release, the defenses whose results have been corrected since.
 CORRECTED = {"5ac5e1d": ["gnnguard"]}
 #: The columns that say which cell of a table a line of its CSV is.
