@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, Self
 
 import yaml
 from pydantic import Field, TypeAdapter, ValidationError
@@ -87,7 +87,7 @@ def shipped_spaces(kind: type["Tunable"]) -> dict[str, Any]:
     """Those of the built-in classes that it is or extends."""
     found: dict[str, Any] = {}
     for base in reversed(kind.__mro__):
-        found |= _shipped(kind.config_group).get(stable_name(path_of(base)), {})
+        found |= _shipped(kind.config_group()).get(stable_name(path_of(base)), {})
     return found
 
 
@@ -98,7 +98,7 @@ def _checker(kind: type["Tunable"], name: str) -> TypeAdapter[Any]:
 
 def _space(kind: type["Tunable"], name: str, own: Mapping[str, Any]) -> Space | None:
     """None if the class has its own use for this `auto`, as a defense has for its grid."""
-    key, check = f"{kind.config_group}.{SPACES}.{name}", _checker(kind, name)
+    key, check = f"{kind.config_group()}.{SPACES}.{name}", _checker(kind, name)
     if (given := own.get(name, shipped_spaces(kind).get(name))) is None:
         if name in getattr(kind, "grid", ()) or is_auto(kind.model_fields[name].default):
             return None
@@ -106,7 +106,7 @@ def _space(kind: type["Tunable"], name: str, own: Mapping[str, Any]) -> Space | 
             check.validate_python(AUTO)
             return None
         raise InputError(
-            f"{kind.config_group}.{name}=auto has no search space in {kind.__name__}. List the "
+            f"{kind.config_group()}.{name}=auto has no search space in {kind.__name__}. List the "
             f"values to try as {key}=[...], or under `{SPACES}` in its YAML file or its arguments."
         )
     try:
@@ -132,16 +132,19 @@ class Tunable(Settings):
     #: It is given as a mapping, and kept as the pairs that are in use, which can be hashed.
     search_space: Annotated[Any, Field(exclude=True)] = ()
 
-    config_group: ClassVar[str]
+    @classmethod
+    def config_group(cls) -> str:
+        """`backbone` or `defense`, after its base class."""
+        return cls.__mro__[cls.__mro__.index(Tunable) - 1].__name__.lower()
 
     def __init__(self, /, **values: Any) -> None:
         """The settings are checked at their first values, so no validator meets an `auto`."""
         kind, given = type(self), values.pop(SPACES, None) or {}
         if not isinstance(given, Mapping | tuple):
-            raise InputError(f"{kind.config_group}.{SPACES} should give each setting {_FORMS}.")
+            raise InputError(f"{kind.config_group()}.{SPACES} should give each setting {_FORMS}.")
         own, fields = dict(given), kind.model_fields
         if unknown := own.keys() - fields.keys():
-            raise InputError(unknown_key(f"{kind.config_group}.{SPACES}.{min(unknown)}", fields))
+            raise InputError(unknown_key(f"{kind.config_group()}.{SPACES}.{min(unknown)}", fields))
         asked = [name for name in fields if is_auto(values.get(name, fields[name].default))]
         spaces = {name: space for name in asked if (space := _space(kind, name, own))}
         super().__init__(**values | {name: space.first for name, space in spaces.items()})
@@ -149,6 +152,9 @@ class Tunable(Settings):
             marked = self.model_copy(update=dict.fromkeys(spaces, AUTO))
             read = {name: spaces[name] for name in spaces if name in marked.effective()}
             self.__dict__.update(dict.fromkeys(read, AUTO), search_space=tuple(read.items()))
+
+    def __repr_args__(self) -> Any:
+        return [(name, value) for name, value in super().__repr_args__() if name != SPACES or value]
 
     def model_dump(self, **options: Any) -> dict[str, Any]:
         """`auto` is not of its setting's type, and that is no cause for a warning."""

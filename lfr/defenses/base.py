@@ -77,7 +77,6 @@ class Defense(Tunable):
 
     grid: ClassVar[dict[str, Sequence[Any]]] = {}
     traits: ClassVar[Traits] = Traits()
-    config_group = "defense"
 
     @model_validator(mode="after")
     def _has_no_misspelt_hook(self) -> Self:

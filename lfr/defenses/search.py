@@ -60,7 +60,7 @@ class Search:
     def __init__(self, backbone: Backbone, defense: Defense, trials: int) -> None:
         self._backbone, self._defense, self._candidates = backbone, defense, candidates(defense)
         self._spaces = {
-            f"{method.config_group}.{name}": space
+            f"{method.config_group()}.{name}": space
             for method in (backbone, defense)
             for name, space in method.spaces().items()
         }

@@ -153,6 +153,7 @@ def bill_of(cell: Cell, machine: Machine) -> Bill:
     trials, backbone = _tunings(cell, size), backbone.at_first_trial()
     memory = max(own.memory_needed(graph) for own in cell.backbone.at_extremes())
     options = candidates(defense)
+    tunes_on_all_targets = cell.tunes_on_targets and cell.tuning.targets == "all"
     if cell.searches:  # the trials pay for the choice, and the cell trains only what they chose
         defense = cost.typical_candidate(defense)
     cell = replace(cell, backbone=backbone, defense=defense)
@@ -167,6 +168,9 @@ def bill_of(cell: Cell, machine: Machine) -> Bill:
     unshared = NOTHING
     if cell.instance.is_inductive:  # those are of other graphs than the whole one
         unshared, spectra = sum(spectra.values(), NOTHING), {}
+    elif tunes_on_all_targets:  # that graph is too far from the clean one for an update
+        own = _spectra(replace(cell, attack=NoAttack()), options, size)
+        unshared = sum(own.values(), NOTHING)
     if not isinstance(attack, BaseSuite):
         work = cost.scoring(backbone, defense, attack, size) + unshared
         return Bill(work, searches, spectra, memory, bool(fitting), trials)

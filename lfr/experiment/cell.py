@@ -147,7 +147,7 @@ class Cell:
         return self.tuning.searches(self.backbone, self.defense)
 
     @property
-    def _tunes_on_targets(self) -> bool:
+    def tunes_on_targets(self) -> bool:
         poisons = self.targeted and not self.attack.evasion
         return poisons and (self.searches or bool(undecided(self.defense)))
 
@@ -265,14 +265,14 @@ class Cell:
         if "protocol" in self.names:
             spec |= self._training(self.defense)
             spec |= {"split": self.split.digest, "metric": self.instance.metric}
-            if self._tunes_on_targets and self.tuning.targets == "all":
+            if self.tunes_on_targets and self.tuning.targets == "all":
                 spec["tuned_on"] = "all targets"
         return key_of(spec)
 
     def _tuning_settings(self) -> dict[str, Any]:
         """Each under the method that it tunes, so that a row pairs with its baseline's."""
         settings: dict[str, Any] = {
-            f"{method.config_group}.{SPACES}.{name}": space.as_yaml()
+            f"{method.config_group()}.{SPACES}.{name}": space.as_yaml()
             for method in (self.backbone, self.defense)
             for name, space in method.spaces().items()
         }
@@ -280,7 +280,7 @@ class Cell:
             group = "backbone" if self.backbone.spaces() else "defense"
             settings[f"{group}.tuning.trials"] = self.tuning.trials
             settings[f"{group}.tuning.attacked"] = self.tuning.attack is not None
-        if self._tunes_on_targets:
+        if self.tunes_on_targets:
             settings["defense.tuning.targets"] = self.tuning.targets
         return settings
 

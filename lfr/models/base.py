@@ -114,7 +114,6 @@ class Backbone(Tunable, ABC):
     #: About so many tensors of a hidden layer's size are held for each one in a training step.
     activations_held: ClassVar[float] = 8
     problems = EVERY_PROBLEM
-    config_group = "backbone"
 
     @property
     def hops(self) -> int:

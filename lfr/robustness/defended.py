@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -68,7 +69,7 @@ class DefendedVictim(Victim):
     def _searched(self, perturbation: Perturbation) -> tuple[Backbone, Defense]:
         """What a defender chooses who is given the graph with this perturbation."""
         search = Search(self.task.backbone, self.defense, self.tuning.trials)
-        given = self.training_task(perturbation) if len(perturbation) else self.task
+        given = self.tuning_task(perturbation) if len(perturbation) else self.task
         judge = partial(self._judged, replace(given, seed=SEED))
         graph = perturbation.apply(self.graph) if len(perturbation) else self.graph
         return search.best(self._keep_trials(self.defense, graph, partial(search.run, judge)))
@@ -118,6 +119,14 @@ class DefendedVictim(Victim):
 
     def training_task(self, *perturbations: Perturbation) -> Task:
         return self.problem.for_training(self.task, [p.apply(self.graph) for p in perturbations])
+
+    def tuning_task(self, perturbation: Perturbation) -> Task:
+        """All targets' flips are too many to update a spectrum for, so theirs is solved once."""
+        task = self.training_task(perturbation)
+        if task.spectra.near and self.tuning.targets == "all":
+            task = replace(task, spectra=copy(task.spectra))
+            task.spectra.near = None
+        return task
 
     def test_task(self, perturbation: Perturbation) -> Task:
         task = self.problem.for_testing(self.settled_task, perturbation.apply(self.graph))

@@ -122,7 +122,7 @@ class TargetTrainings:
         """Each target's outcome, and the settings that were chosen."""
         victim, state = self._victim, self._state
         if undecided(victim.defense) and not state["chosen"]:
-            task = victim.training_task(tuning_flips(self._flips, victim.tuning))
+            task = victim.tuning_task(tuning_flips(self._flips, victim.tuning))
             stage = "target0" if victim.tuning.targets == "first" else "targets"
             task = replace(task, checkpoint=self._checkpoint.child(stage))
             state["chosen"] = victim.chosen(tune(victim.defense, task)[0])

@@ -25,6 +25,7 @@ from lfr.robustness import DefendedVictim, assess
 from lfr.robustness.suite import Suite
 from lfr.robustness.validation import Tuning
 from lfr.runtime.progress import Checkpoint
+from lfr.spectrum import source
 from tests.helpers import ROOT, every, random_graph, split_of, star_flips
 
 GRAPH = random_graph(0, nodes=90)
@@ -212,7 +213,15 @@ def test_a_targeted_tuning_does_not_depend_on_which_target_is_first(backbone):
     assert chosen(1, targets="first") != chosen(-1, targets="first")
 
 
-@pytest.mark.parametrize("method", [*BACKBONES.values(), *DEFENSES.values()], ids=repr)
+def test_the_graph_of_all_targets_is_decomposed_once_for_a_whole_grid(monkeypatch):
+    solved, solve = [], source.lowest_eigenpairs
+    monkeypatch.setattr(source, "lowest_eigenpairs", lambda *a: solved.append(1) or solve(*a))
+    task = PROBLEM.task(GCN(hidden=4, epochs=2), spectra=source.Spectra(near=GRAPH))
+    tune(LFR(), DefendedVictim(PROBLEM, LFR(), task).tuning_task(Flips.scrambling(GRAPH)))
+    assert len(solved) == 1 and task.spectra.near is GRAPH
+
+
+@pytest.mark.parametrize("method", [*BACKBONES.values(), *DEFENSES.values()], ids=type)
 def test_a_shipped_space_holds_the_default(method):
     plain = type(method)()
     assert all(

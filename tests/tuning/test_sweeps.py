@@ -7,9 +7,19 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from lfr.report import write_report
 from lfr.robustness import DefendedVictim
 from lfr.store import Store
 from tests.helpers import PLUG_INS, TINY, finish, run, start
+
+
+@pytest.fixture(autouse=True)
+def at_reference_speed_and_without_pages(monkeypatch):
+    monkeypatch.setattr("lfr.command.machine.slowness", lambda device, threads: (1.0, 1.0, 1.0))
+    monkeypatch.setattr(
+        "lfr.command.sweep.write_report",
+        lambda out, pages, **options: write_report(out, pages=False, **options),
+    )
 
 
 @pytest.fixture
