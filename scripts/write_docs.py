@@ -4,6 +4,7 @@ Each stands between `<!-- reference: NAME -->` and `<!-- end -->`.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ import pandas as pd
 from lfr.report.choices import Display
 from lfr.report.paper import layouts
 from lfr.report.rows import APPROXIMATE, DOUBTFUL
+from lfr.report.typesetting import DASH
 from lfr.runtime.files import write_text
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -22,7 +24,7 @@ BLOCK = re.compile(r"(<!-- reference: (\w+) -->\n).*?(<!-- end -->)", re.S)
 
 
 def _csv(name: str) -> pd.DataFrame:
-    words = ("settings", "reason", "doubts", "approximations")
+    words = ("settings", "reason", "doubts", "approximations", "threat", "limits")
     table = pd.read_csv(REFERENCE / f"tables/{name}.csv", dtype=dict.fromkeys(words, str))
     return table.fillna({word: "" for word in words if word in table})
 
@@ -143,6 +145,52 @@ def leaderboard_citeseer() -> str:
     return _leaderboard("citeseer", {})
 
 
+#: The columns of `experiment=inductive`: a threat, its local budget, and its rate or its nodes.
+THREATS = {
+    "Clean": ("", 0, 0),
+    **{f"Local, {percent} %": ("edges", 0.5, percent / 100) for percent in (10, 25, 50)},
+    **{f"Any edges, {percent} %": ("edges", 0, percent / 100) for percent in (10, 25, 50)},
+    "Features, 10 %": ("features", 0, 0.1),
+    "Injection": ("injection", 0, 60),
+}
+
+
+def _bracket(row: dict[Any, Any]) -> str:
+    if row["status"] != "ok":
+        return DASH if row["status"] == "not run" else str(row["status"])
+    figure = f"{row['mean']:.3f}{_signs(row)}"
+    if pd.notna(row["certified"]):
+        figure = f"{row['certified']:.3f} to {figure}"
+    if pd.notna(row["confidence"]):
+        figure += f" ({100 * row['confidence']:g} % confidence)"
+    return figure if row["splits"] == 3 else f"{figure} ({row['splits']})"
+
+
+def _inductive(dataset: str) -> str:
+    rows = _csv("inductive").query(
+        "metric == 'accuracy' and settings == '' and mode != 'poisoning'"
+    )
+    rows = rows[(rows.dataset == dataset) & rows.limits.isin(["", "20 edges each"])]
+    rows = rows.assign(level=rows.rate.fillna(rows.nodes), local=rows.local_budget.fillna(0))
+    cells: dict[tuple[str, str], dict[Any, str]] = defaultdict(dict)
+    for row in rows.to_dict("records"):
+        place = row["threat"], row["local"], row["level"]
+        cells[row["backbone"], row["defense"]][place] = _bracket(row)
+    lines = [
+        [f"`{backbone}`", f"`{defense}`", *(own.get(place, DASH) for place in THREATS.values())]
+        for (backbone, defense), own in cells.items()
+    ]
+    return _markdown(["Backbone", "Defense", *THREATS], lines)
+
+
+def inductive() -> str:
+    return _inductive("cora")
+
+
+def inductive_citeseer() -> str:
+    return _inductive("citeseer")
+
+
 def _side_by_side(rows: pd.DataFrame, columns: list[str], attacks: dict[str, str]) -> str:
     """A line for each dataset, with the means of two `columns` under each attack."""
 
@@ -182,6 +230,8 @@ TABLES: dict[str, Callable[[], str]] = {
         controls,
         leaderboard,
         leaderboard_citeseer,
+        inductive,
+        inductive_citeseer,
         appendix_g,
         polynomial,
     )

@@ -16,14 +16,17 @@ from lfr.report.chart import Chart, sentences
 from lfr.report.choices import Display
 from lfr.report.comparison import comparison, gains
 from lfr.report.frame import results_frame, targets_frame
+from lfr.report.inductive import inductive
 from lfr.report.page import page
 from lfr.report.paper import layouts
 from lfr.report.paper.charts import paper_chart
 from lfr.report.paper.pairs import controls, paired_table
 from lfr.report.paper.tables import paper_table
 from lfr.report.paper.verdicts import verdict_chart, verdicts
+from lfr.report.response import response
 from lfr.report.rows import Stored, read
 from lfr.report.table import Table, stacked
+from lfr.report.tradeoff import tradeoff
 from lfr.report.typesetting import latex, markdown
 from lfr.report.variants import Results
 from lfr.report.worst_case import adaptive, leaderboard
@@ -38,6 +41,10 @@ LEFT_OUT = {
     "outdated": "outdated row(s) are left out, as lfr has corrected their method since they ran. "
     "outdated.csv lists them. Repeat their command to replace them.",
 }
+#: With no points these have no file, where the others have one that says "not run".
+ONLY_IF_FILLED = ("comparison", "verdicts", "inductive", "tradeoff", "response")
+#: The first of these that has points stands on the page's first screen.
+LEADING = ("verdicts", "inductive", "tradeoff")
 
 
 def all_tables(results: Results, layout: Layout | None = None) -> dict[str, Table]:
@@ -53,6 +60,9 @@ def all_tables(results: Results, layout: Layout | None = None) -> dict[str, Tabl
         build = partial(paired_table, name=name)
         tables.append(build(results) if "kinds" in spec else by_metric(build))
     tables += map(by_metric, (gains, adaptive, leaderboard))
+    on_new_nodes = [kind for kind in kinds if kind.problem == "inductive"]
+    tables.append(by_metric(inductive, on_new_nodes or [results.of("inductive", "accuracy")]))
+    tables.append(by_metric(tradeoff, kinds))
     tables.append(by_metric(partial(comparison, layout=layout or Layout()), kinds))
     return {table.name: table for table in tables}
 
@@ -87,7 +97,7 @@ def _draw(out: Path, charts: Sequence[Chart]) -> dict[str, tuple[Chart, bytes]]:
     """Write each chart's files, and return those that have points."""
     pictures = {}
     for chart in map(Chart.fitted, charts):
-        if not chart.points and chart.name in ("comparison", "verdicts"):  # no experiment asks
+        if not chart.points and chart.name in ONLY_IF_FILLED:
             for path in out.glob(f"figures/{chart.name}.*"):
                 path.unlink()
             continue
@@ -145,8 +155,15 @@ def write_report(
                 write_text(out / "tables" / f"{name}.tex", "\n".join(map(latex, grids)))
         claims = verdicts(results)
         write_csv(out / "tables/verdicts.csv", pd.DataFrame([claim.record() for claim in claims]))
+        responses, filters = response(results)
+        write_csv(out / "tables/response.csv", responses)
         if pages:
-            charts = [verdict_chart(claims), *(t.chart for t in reversed(shown) if t.chart)]
+            charts = [
+                verdict_chart(claims),
+                *(t.chart for t in reversed(shown) if t.chart),
+                filters,
+            ]
+            charts.sort(key=lambda chart: [*LEADING, chart.name].index(chart.name))
             charts += [paper_chart(results, name) for name in layouts()["figures"] if wanted(name)]
             html = page(results, claims, shown, _draw(out, charts), remark, layout.baseline)
             write_text(out / "report.html", html)

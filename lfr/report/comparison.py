@@ -11,12 +11,14 @@ import pandas as pd
 
 from lfr.experiment.schema import GROUPS, Layout
 from lfr.report.chart import Chart, Point, point_of, sentences
-from lfr.report.choices import in_words
-from lfr.report.factors import Compared, compared, short_paths
-from lfr.report.paper import layouts
+from lfr.report.choices import Display, in_words
+from lfr.report.factors import Compared, at_best_settings, compared, short_paths
 from lfr.report.rows import RATE
-from lfr.report.statistics import gain_of, is_hurt
+from lfr.report.selection import ON_VALIDATION, validation_mean, winners
+from lfr.report.statistics import Estimate, gain_of, is_hurt, paired
 from lfr.report.table import INTERVALS, Entry, Table, caveats, estimated, pivot, summarise
+from lfr.report.threats import axis_of, is_suite, level_of, share_of, threat_notes, threat_of
+from lfr.report.typesetting import Grid
 from lfr.report.variants import Results, Variant, spelled, splits_in_words
 
 log = logging.getLogger(__name__)
@@ -29,6 +31,9 @@ ONLY_EVASION = "Every attack meets a model that was trained on the clean graph."
 MIXED_MODES = "Unless it is marked as evasion, the model is trained on the attack's flips."
 COLUMNS = ["mean", "std", "runs", "splits", "draws", "gain", "low", "high", "attack_hurts"]
 COLUMNS += ["status", "settings", "reason", "doubts", "gain_doubts", "approximations", "problem"]
+COLUMNS += ["val_accuracy", "best_on_validation", "certified", "confidence", "certificate"]
+COLUMNS += ["threat", "rate_of"]
+AT_BEST = "Each method is at its best settings on the validation nodes."
 
 
 def _common(items: Sequence[Compared]) -> dict[str, Any]:
@@ -38,12 +43,14 @@ def _common(items: Sequence[Compared]) -> dict[str, Any]:
         key: value
         for key, value in changed.items()
         if all(item.variant.settings.get(key, value) == value for item in items)
-        and not any(key in item.shown for item in items)
+        and not any(key in item.shown | item.picked for item in items)
         and not key.endswith((".version", ".first_candidates"))
     }
 
 
-def _note(items: Sequence[Compared], fixed: Sequence[str], common: Mapping[str, Any]) -> str:
+def _note(
+    items: Sequence[Compared], fixed: Sequence[str], common: Mapping[str, Any], display: Display
+) -> str:
     words = [f"{factor.capitalize()}: {items[0].label(factor)}." for factor in fixed]
     if common:
         short = short_paths(common.values())
@@ -53,19 +60,61 @@ def _note(items: Sequence[Compared], fixed: Sequence[str], common: Mapping[str, 
     modes = {item.variant.mode for item in items}
     if "evasion" in modes:
         words.append(MIXED_MODES if "poisoning" in modes else ONLY_EVASION)
+    words += threat_notes([item.variant for item in items], display)
     if any("attack.targets" in item.variant.settings for item in items):
         words.append("A targeted attack is scored on its targets.")
     cited = {
-        f"{item.results.display.title(group, name)}: {citation}": None
+        f"{display.title(group, name)}: {citation}": None
         for group in ("attack", "defense")
         for name, item in {item.variant.name(group): item for item in items}.items()
-        if (citation := item.results.display.card(group, name).get("citation"))
+        if (citation := display.card(group, name).get("citation"))
     }
     return sentences([*words, f"Sources: {'; '.join(cited)}." if cited else ""])
 
 
+def _gain(item: Compared, items: Sequence[Compared], layout: Layout) -> Estimate | None:
+    """A defense at its best settings is paired with the baseline at its own best."""
+    if layout.settings == "all":
+        return gain_of(item.results, item.variant, layout.baseline)
+    if item.variant.name("defense") != layout.baseline:
+        place = item.place("defense")
+        for other in items:
+            if other.variant.name("defense") == layout.baseline and other.place("defense") == place:
+                return paired(item.variant, other.variant)
+    return None
+
+
+def _record(item: Compared, fields: dict[str, Any]) -> dict[str, Any]:
+    variant, threat = item.variant, threat_of(item.variant)
+    record = variant.names(*GROUPS, "problem") | fields | fields["marks"].columns()
+    record |= {key: variant.settings.get(key) for key in item.shown | item.picked}
+    record |= variant.certificate.columns() | {"val_accuracy": validation_mean(variant)}
+    record |= {"splits": variant.splits, "draws": variant.draws, "threat": threat.changes}
+    if variant.mode and threat.level_key == RATE and RATE in variant.settings:
+        record["rate_of"] = share_of(variant)
+    return record | {"settings": spelled(variant.overrides), "gain_doubts": ""}
+
+
+def _gains_grid(results: Results, gained: list[Entry], baseline: str, order: list[str]) -> Grid:
+    note = INTERVALS
+    if len({entry.reason for entry in gained}) == 1:
+        note, gained = f"{note} All: {gained[0].reason}.", [replace(e, reason="") for e in gained]
+    over = (
+        "the backbone alone" if baseline == "none" else results.display.title("defense", baseline)
+    )
+    caption = f"Paired gain over {over}, in {in_words(results.metric)}"
+    if results.problem != "node":
+        caption = f"{results.display.title('problem', results.problem)}: {caption}"
+    note = sentences([note, *threat_notes(results.select(), results.display)])
+    return pivot("comparison_gains", caption, gained, note, results.display, order)
+
+
 def comparison(results: Results, layout: Layout) -> Table:
     items, across = compared(results), list(layout.columns)
+    varying = sorted({key for item in items for key in item.shown})
+    if layout.settings == "best":
+        items = at_best_settings(items, [f for f in (*layout.rows, *across) if f not in GROUPS])
+    eligible = winners(((i.place("defense"), i.variant.name("defense")), i.variant) for i in items)
     down = [factor for factor in dict.fromkeys([*layout.rows, *GROUPS]) if factor not in across]
     factors = [*down, *across]
     items.sort(key=lambda item: item.rank(factors))
@@ -94,7 +143,9 @@ def comparison(results: Results, layout: Layout) -> Table:
     entries, gained, records = [], [], []
     for item in items:
         variant, place, context = item.variant, (lines[item], columns[item]), ""
-        unseen = {k: v for k, v in variant.overrides.items() if k not in item.shown | common}
+        unseen = {
+            k: v for k, v in variant.overrides.items() if k not in item.shown | item.picked | common
+        }
         groups = [factor for factor in across if factor in GROUPS]
         if wide and sharing[*lines[item].values(), columns[item]] > 1:
             context = sentences(item.words(factor, factors) for factor in groups)
@@ -102,14 +153,14 @@ def comparison(results: Results, layout: Layout) -> Table:
             own = {k: v for f in groups for k, v in item.settings(f, factors).items()}
             unseen |= {k: v for k, v in own.items() if not item.is_as_shipped(k)}
         notes = [spelled(unseen), "" if counts.get(item, usual) == usual else counts[item]]
-        contest = repr([(variant.name(f), item.settings(f)) for f in GROUPS if f != "defense"])
+        if item.picked:
+            notes.insert(0, f"chosen on validation: {spelled(item.picked)}")
+        contest = item.place("defense") if variant in eligible else ""
         fields, note = summarise(variant), "; ".join(filter(None, notes))
         entries.append(Entry(*place, context=context, note=note, contest=contest, **fields))
-        gain, hurt = gain_of(results, variant, layout.baseline), is_hurt(results, variant)
-        record = variant.names(*GROUPS, "problem") | fields | fields["marks"].columns()
-        record |= {key: variant.settings[key] for key in item.shown} | {"attack_hurts": hurt}
-        record |= {"splits": variant.splits, "draws": variant.draws}
-        record |= {"settings": spelled(variant.overrides), "gain_doubts": ""}
+        gain, hurt = _gain(item, items, layout), is_hurt(results, variant)
+        record = _record(item, fields)
+        record |= {"attack_hurts": hurt, "best_on_validation": variant in eligible}
         if gain:
             gained.append(
                 Entry(*place, context=context, reason=caveats(gain, hurt), **estimated(gain))
@@ -118,24 +169,23 @@ def comparison(results: Results, layout: Layout) -> Table:
             record |= gained[-1].extra
         records.append(record)
 
-    order, note = list(dict.fromkeys(columns.values())), _note(items, fixed, common)
+    order, note = (
+        list(dict.fromkeys(columns.values())),
+        _note(items, fixed, common, results.display),
+    )
     if usual:
         note = f"Mean ± standard deviation of {usual}, unless a footnote says otherwise. {note}"
+    is_picked = any(item.picked for item in items)
+    if is_picked or len(eligible) < len(items):
+        note = sentences([note, AT_BEST if is_picked else ON_VALIDATION])
     grids = [pivot("comparison", results.title, entries, note, results.display, order)]
     if gained:
-        note = INTERVALS
-        if len({entry.reason for entry in gained}) == 1:
-            note, gained = (
-                f"{note} All: {gained[0].reason}.",
-                [replace(e, reason="") for e in gained],
-            )
-        over = results.display.title("defense", layout.baseline)
-        over = "the backbone alone" if layout.baseline == "none" else over
-        caption = f"Paired gain over {over}, in {in_words(results.metric)}"
-        grids.append(pivot("comparison_gains", caption, gained, note, results.display, order))
-    varying = sorted({key for item in items for key in item.shown})
+        grids.append(_gains_grid(results, gained, layout.baseline, order))
     frame = pd.DataFrame(records, columns=[*GROUPS, *varying, *COLUMNS], dtype=object)
-    return Table(frame, grids, _budget_chart(results, items))
+    chart = _budget_chart(results, items)
+    if is_picked:
+        chart = replace(chart, caption=f"{chart.caption} At each budget, {AT_BEST.lower()}")
+    return Table(frame, grids, chart)
 
 
 def _curve(points: dict[float, Variant], clean: Variant | None) -> dict[float, dict[str, Any]]:
@@ -151,7 +201,7 @@ def _curve(points: dict[float, Variant], clean: Variant | None) -> dict[float, d
 
 
 def _budget_chart(results: Results, items: Sequence[Compared]) -> Chart:
-    """A panel for each attack that ran at several rates. The clean figure stands at 0."""
+    """A panel for each attack that ran at several budgets. The clean figure stands at 0."""
     attacked: dict[tuple[Any, ...], dict[float, Variant]] = defaultdict(dict)
     clean, display = {}, results.display
     for item in (item for item in items if item.variant.finished):
@@ -162,24 +212,29 @@ def _budget_chart(results: Results, items: Sequence[Compared]) -> Chart:
         place = item.label("dataset", apart), item.label("protocol", apart)
         if item.variant.name("attack") == "none":
             clean[place, model] = item.variant
-        elif RATE in item.shown:
-            threat = item.variant.name("attack"), item.label("attack", [RATE])
-            attacked[place, model, threat][item.variant.settings[RATE]] = item.variant
-    curves = {key: rates for key, rates in attacked.items() if len(rates) > 1}
-    # The leaderboard draws the worst cases, so here they give way to any other attack.
-    curves = {k: v for k, v in curves.items() if k[2][0] != layouts()["worst_case"]} or curves
+        elif (level := level_of(item.variant)) is not None:
+            key = threat_of(item.variant).level_key
+            attack = is_suite(item.variant), item.label("attack", [key])
+            attacked[place, model, attack][level] = item.variant
+    curves = {key: levels for key, levels in attacked.items() if len(levels) > 1}
+    # The leaderboards draw the worst cases, so here they give way to any other attack.
+    others = {key: levels for key, levels in curves.items() if not key[2][0]}
+    curves = others or curves
     alone, points = len({model[0] for _, model, _ in curves if model[1] != "none"}) == 1, []
-    for (place, model, (_, threat)), rates in curves.items():
-        panel = ", ".join(name for name in place if name != "paper") + f"\n{threat}"
+    for (place, model, (_, attack)), levels in curves.items():
+        panel = ", ".join(name for name in place if name != "paper") + f"\n{attack}"
         series = sentences([display.model(*model[:2], alone=alone), model[2]])
-        for rate, found in _curve(rates, clean.get((place, model))).items():
-            figures = 100 * rate, found["mean"], found["std"] or 0.0, found["marks"]
-            points.append(point_of(results, panel, series, *figures, defense=model[1]))
+        first = next(iter(levels.values()))
+        for level, found in _curve(levels, clean.get((place, model))).items():
+            at = threat_of(first).position(level)
+            figures = at, found["mean"], found["std"] or 0.0, found["marks"]
+            point = point_of(results, panel, series, *figures, defense=model[1])
+            points.append(replace(point, axis=axis_of(first), certificate=found["certificate"]))
     caption = (
         "Each model against the attack's budget, on the splits that its points share. "
         "Bars are one standard deviation."
     )
-    return Chart("comparison", caption, points)
+    return Chart("comparison", caption, points, gives_way=not others)
 
 
 def gains(results: Results) -> Table:
@@ -224,4 +279,5 @@ def gains(results: Results) -> Table:
         points = {key: point for key, point in points.items() if key[0] == backbone}
         legend += " The table has the other backbones."
     chart = Chart("gains", legend, list(points.values()), "dots")
-    return replace(Table.of("gains", caption, entries, INTERVALS, display), chart=chart)
+    note = sentences([INTERVALS, *threat_notes(results.select(), display)])
+    return replace(Table.of("gains", caption, entries, note, display), chart=chart)

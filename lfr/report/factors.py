@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import PurePath
 from typing import Any
@@ -10,11 +10,15 @@ from typing import Any
 from lfr.experiment.schema import GROUPS
 from lfr.report.paper import layouts
 from lfr.report.rows import MODE
+from lfr.report.selection import winners
+from lfr.report.threats import BUDGET_KEYS, EDGES, LOCAL, needs_saying, threat_of
 from lfr.report.typesetting import DASH
 from lfr.report.variants import OWN, Results, Variant, spelled
 
 #: Hashes, by the factor that they belong to. One is shown only where nothing else differs.
 HASHES = {"data": "dataset", "split": "dataset", "flips": "attack"}
+#: The factors whose settings the defender may choose.
+MODEL = ("backbone", "defense")
 
 
 @cache
@@ -40,8 +44,19 @@ def _telling(variant: Variant, key: str) -> Any:
     return variant.label.get(key) if known else variant.settings[key]
 
 
-def _varying(variants: Sequence[Variant]) -> dict[Variant, dict[str, Any]]:
-    """For each, the settings in which some variant with the same name of that factor differs."""
+def _budget(variant: Variant) -> dict[str, Any]:
+    """The settings that state it. A row that lacks a local budget has none."""
+    threat = threat_of(variant)
+    keys = [threat.level_key, *([EDGES] if threat.changes == "injection" else [])]
+    stated = {key: variant.settings[key] for key in keys if key in variant.settings}
+    return {LOCAL: threat.local_budget, **stated} if variant.mode else {}
+
+
+def _varying(variants: Sequence[Variant], *, budgets: bool) -> dict[Variant, dict[str, Any]]:
+    """For each, the settings in which some variant with the same name of that factor differs.
+
+    With `budgets`, also those that state its budget.
+    """
     values = defaultdict(set)
     for variant in variants:
         for key in variant.settings:
@@ -51,6 +66,8 @@ def _varying(variants: Sequence[Variant]) -> dict[Variant, dict[str, Any]]:
         v: {k: v.settings[k] for k in sorted(v.settings) if (v.name(_factor(k)), k) in differing}
         for v in variants
     }
+    if budgets:
+        shown = {v: dict(sorted((shown[v] | _budget(v)).items())) for v in variants}
     if any(variant.mode == "poisoning" for variant in variants):  # whatever the attack's name
         for variant in variants:
             shown[variant] |= {MODE: "evasion"} if variant.mode == "evasion" else {}
@@ -75,6 +92,8 @@ class Compared:
     shown: dict[str, Any]
     results: Results
     undefended: str  # the name for no defense, if not its own
+    stated: tuple[str, ...] = ()  # the settings that no label drops, however long
+    picked: dict[str, Any] = field(default_factory=dict)  # those that validation chose
 
     def settings(self, factor: str, apart: Iterable[str] = ()) -> dict[str, Any]:
         return {k: v for k, v in self.shown.items() if _factor(k) == factor and k not in apart}
@@ -92,9 +111,14 @@ class Compared:
 
     def words(self, factor: str, apart: Iterable[str]) -> str:
         own = self.settings(factor, apart)
+        own = {key: value for key, value in own.items() if (key, value) != (LOCAL, None)}
         if len(own) > 2:  # a long label keeps only what departs from the shipped settings
-            own = {k: v for k, v in own.items() if k == MODE or not self.is_as_shipped(k)}
+            own = {k: v for k, v in own.items() if k in self.stated or not self.is_as_shipped(k)}
         return spelled({key.removeprefix(f"{factor}."): value for key, value in own.items()})
+
+    def place(self, *free: str) -> str:
+        """All its names and settings, but for those of the factors that are `free`."""
+        return repr([(self.variant.name(f), self.settings(f)) for f in GROUPS if f not in free])
 
     def is_as_shipped(self, key: str) -> bool:
         return key in self.variant.shipped and key not in self.variant.overrides
@@ -113,4 +137,26 @@ def compared(results: Results) -> list[Compared]:
     # A backbone that is not one of the paper's may be robust by design.
     plain = {variant.name("backbone") for variant in variants} <= {*layouts()["backbones"]}
     undefended = "" if plain else "Backbone alone"
-    return [Compared(v, shown, results, undefended) for v, shown in _varying(variants).items()]
+    budgets = needs_saying(variants)
+    stated = (MODE, *BUDGET_KEYS) if budgets else (MODE,)
+    found = _varying(variants, budgets=budgets).items()
+    return [Compared(v, shown, results, undefended, stated) for v, shown in found]
+
+
+def at_best_settings(items: Sequence[Compared], apart: Sequence[str]) -> list[Compared]:
+    """Each backbone and defense once on each graph and attack. `apart` are not chosen among."""
+    by_variant, kept = {item.variant: item for item in items}, []
+
+    def method(item: Compared) -> tuple[str, ...]:
+        fixed = repr([item.variant.settings.get(key) for key in apart])
+        return item.place(*MODEL), *map(item.variant.name, MODEL), fixed
+
+    for variant, rivals in winners((method(item), item.variant) for item in items).items():
+        item = by_variant[variant]
+        own = {key: value for f in MODEL for key, value in item.settings(f, apart).items()}
+        picked = {
+            k: v for k, v in own.items() if any(by_variant[r].shown.get(k) != v for r in rivals)
+        }
+        shown = {key: value for key, value in item.shown.items() if key not in own}
+        kept.append(replace(item, shown=shown, picked=picked))
+    return kept

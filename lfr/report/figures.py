@@ -1,4 +1,4 @@
-"""A chart as PNG and PDF: at most six panels, and one legend."""
+"""A chart as PNG and PDF: a few panels, and one legend."""
 
 import io
 import re
@@ -11,8 +11,9 @@ from typing import Any
 import matplotlib as mpl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
-from lfr.report.chart import Chart, Point
+from lfr.report.chart import Chart, Guide, Point
 from lfr.report.typesetting import without_folders
 
 #: Names are plain text, and a PDF embeds its fonts as TrueType, as publishers ask.
@@ -31,6 +32,7 @@ PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#3
 PALETTE_MORE = ("#117733", "#999933", "#AA4499", "#44AA99", "#CC6677", "#DDCC77", "#000000")
 #: Series differ in these too, so that colour is never the only difference.
 MARKERS, DASHES = "osD^vP*X<>ph", ("-", "--", "-.", ":")
+SHADES, CERTIFIED = ("#F4C9A8", "#FCEFE4"), "certified"
 #: More curves than this cannot be told apart, so each gets a line of dots instead.
 MOST_CURVES = 8
 #: In inches: the height of a line of text, and the width of a wide letter.
@@ -58,6 +60,23 @@ def _colours(points: Sequence[Point]) -> dict[str, str]:
     return chosen
 
 
+def _certified(
+    panel: Axes, chart: Chart, points: Sequence[Point], places: Sequence[float], **style: Any
+) -> None:
+    """Hollow marks, on a dashed curve or at the end of a dashed line from the attacked figure."""
+    proved = [
+        (p, at) for p, at in zip(points, places, strict=True) if p.certificate.bound is not None
+    ]
+    bounds, ats = [p.certificate.bound or 0.0 for p, _ in proved], [at for _, at in proved]
+    style |= {"mfc": "none", "ms": 6, "mew": 0.8, "lw": 1.0}
+    if proved and chart.kind == "dots":
+        panel.plot(bounds, ats, **style)
+        panel.hlines(ats, bounds, [p.value for p, _ in proved], style["color"], "dashed", lw=0.7)
+    elif proved:
+        style["ls"] = "--"
+        panel.plot(ats, bounds, **style)
+
+
 def _plot(
     panel: Axes, chart: Chart, points: Sequence[Point], places: Sequence[float], **style: Any
 ) -> Any:
@@ -65,15 +84,67 @@ def _plot(
     xs, ys = (values, places) if chart.kind == "dots" else (places, values)
     if chart.kind == "scatter":
         style |= {"marker": ".", "ms": 2, "rasterized": True}  # thousands of points
+    elif chart.kind == "bands":
+        style["marker"] = ""
     (line,) = panel.plot(xs, ys, **style)
     if bars := [(p, at) for p, at in zip(points, places, strict=True) if p.error]:
         ends = [p.value - p.error for p, _ in bars], [p.value + p.error for p, _ in bars]
-        bar = panel.hlines if chart.kind == "dots" else panel.vlines
-        bar([at for _, at in bars], *ends, style["color"], lw=0.9)
+        if chart.kind == "bands":
+            panel.fill_between([at for _, at in bars], *ends, color=style["color"], alpha=0.2, lw=0)
+        else:
+            bar = panel.hlines if chart.kind == "dots" else panel.vlines
+            bar([at for _, at in bars], *ends, style["color"], lw=0.9)
+    _certified(panel, chart, points, places, **style)
     for point, x, y in zip(points, xs, ys, strict=True):
-        if (signs := point.marks.signs) and (chart.kind != "scatter" or point is points[0]):
-            panel.annotate(signs, (x, y), (3, 2), textcoords="offset points", size=9)
+        words = point.label + point.marks.signs
+        if words and (chart.kind != "scatter" or point is points[0]):
+            panel.annotate(words, (x, y), (3, 2), textcoords="offset points", size=9)
     return line
+
+
+def _guides(panel: Axes, guides: Iterable[Guide]) -> dict[str, Any]:
+    """Their handles, by label. Shades that overlap add up, so each is drawn from the last's end."""
+    handles, start = dict[str, Any](), 0.0
+    for number, guide in enumerate(sorted(guides, key=lambda guide: guide.at)):
+        if guide.shaded:
+            shade = SHADES[min(number, len(SHADES) - 1)]
+            handles[guide.label] = panel.axvspan(start, guide.at, color=shade, lw=0, zorder=0)
+            start = guide.at
+        else:
+            handles[guide.label] = panel.axvline(guide.at, color="k", lw=0.8, ls=":", zorder=0)
+    return handles
+
+
+def _with_confidence(chart: Chart) -> Chart:
+    """A figure may be used without its caption, so a series says how sure its certificate is."""
+    said = {p.series: p.certificate.suffix for p in chart.points if p.certificate.suffix}
+    points = [
+        replace(p, series=f"{p.series} {said[p.series]}") if p.series in said else p
+        for p in chart.points
+    ]
+    return replace(chart, points=points)
+
+
+def _as_dots(chart: Chart) -> tuple[Chart, str]:
+    """Each curve as a line of dots, with the title of the legend, which now has the budgets."""
+    axes = {point.axis or chart.axis for point in chart.points}
+    panels = {p.panel: p.panel for p in chart.points}
+    if len(axes) > 1:
+        panels = {p.panel: f"{p.panel}\n{p.axis or chart.axis}" for p in chart.points}
+    points = [
+        replace(p, panel=panels[p.panel], series=f"{p.at:g}", at=p.series, colour=None)
+        for p in chart.points
+    ]
+    guides = [replace(g, panel=panels[g.panel]) for g in chart.guides if g.panel in panels]
+    title = axes.pop() if len(axes) == 1 else "budget, in the unit of each panel"
+    return replace(chart, points=points, kind="dots", guides=guides), title
+
+
+def _style(chart: Chart, number: int, *, certified: bool) -> dict[str, Any]:
+    """Beside certificates, only those are dashed."""
+    dash = "-" if certified else DASHES[number % len(DASHES)]
+    has_line = chart.kind not in ("dots", "scatter")
+    return {"marker": MARKERS[number % len(MARKERS)], "ms": 4, "ls": dash if has_line else ""}
 
 
 @mpl.rc_context(STYLE)
@@ -83,18 +154,22 @@ def draw(chart: Chart) -> Figure:
         figure = Figure((4, 0.6))
         figure.text(0.5, 0.5, "not run", ha="center", va="center")
         return figure
-    points, legend_title = chart.points, None
-    if chart.kind == "curves" and len({point.series for point in points}) > MOST_CURVES:
-        points = [replace(p, series=f"{p.at:g}", at=p.series, colour=None) for p in points]
-        chart, legend_title = replace(chart, kind="dots"), chart.axis
-    dots, colours = chart.kind == "dots", _colours(points)
+    chart, legend_title = _with_confidence(chart), None
+    if chart.kind == "curves" and len({point.series for point in chart.points}) > MOST_CURVES:
+        chart, legend_title = _as_dots(chart)
+    elif chart.kind == "curves":  # a guide is a value, and each has its own curve here
+        chart = replace(chart, guides=())
+    points, dots = chart.points, chart.kind == "dots"
+    colours, certified = _colours(points), any(p.certificate.bound is not None for p in points)
     titles = {panel: folded(panel, 26 if dots else 40) for panel in chart.panels}
-    names = {name: folded(name, 36) for name in colours}
+    extras = [CERTIFIED] if certified else []
+    extras += dict.fromkeys(guide.label for guide in chart.guides if guide.panel in titles)
+    names = {name: folded(name, 36) for name in [*colours, *extras]}
     lines = {p.at: folded(p.at, 36) for p in points} if dots else {}
     rows = {name: row for row, name in enumerate(lines)}
     # The series of a line stand one below the other, unless they are budgets or come singly.
     stacked = not legend_title and len({(p.panel, p.at) for p in points}) < len(points)
-    across = len(titles) if dots or len(titles) < 4 else -(-len(titles) // 2)
+    across = len(titles) if len(titles) < (7 if dots else 4) else -(-len(titles) // 2)
     down, (label_width, label_height) = -(-len(titles) // across), _size(lines.values())
     left, gap, top = (
         label_width + 0.2 if dots else 0.75,
@@ -102,43 +177,52 @@ def draw(chart: Chart) -> Figure:
         _size(titles.values())[1] + 0.15,
     )
     width = max(2.0, 3.6 / across) if dots else max(2.9, 4.6 / across)
-    row_height = max(label_height + 0.03, 0.055 * len(names) if stacked else 0)
+    row_height = max(label_height + 0.03, 0.055 * len(colours) if stacked else 0)
     height = max(1.0, len(lines) * row_height) if dots else 2.4
+    axes = {p.panel: folded(p.axis or chart.axis, 44) for p in points}
+    foot = 0.5 if dots else 0.5 + _size(axes.values())[1] - LINE
     total, (name_width, name_height) = (
         left + across * (width + gap) - gap + 0.2,
         _size(names.values()),
     )
     columns = max(1, min(len(names), int(total / (name_width + 0.65))))
     below = -(-len(names) // columns) * (name_height + 0.03) + 0.15 + (LINE if legend_title else 0)
-    whole = down * (top + height + 0.5) + below
-    figure, handles = Figure((total, whole), dpi=110), {}
+    whole = down * (top + height + foot) + below
+    figure = Figure((total, whole), dpi=110)
+    handles = {CERTIFIED: Line2D([], [], color="k", lw=1.0, ls="--", marker="o", mfc="none")}
     for index, (key, title) in enumerate(titles.items()):
-        x, y = left + index % across * (width + gap), (index // across + 1) * (top + height + 0.5)
-        panel = figure.add_axes((x / total, 1 - (y - 0.5) / whole, width / total, height / whole))
+        x, y = left + index % across * (width + gap), (index // across + 1) * (top + height + foot)
+        panel = figure.add_axes((x / total, 1 - (y - foot) / whole, width / total, height / whole))
         series = defaultdict(list)
         for point in (point for point in points if point.panel == key):
             series[point.series].append(point)
-        for number, name in enumerate(names):
-            if own := sorted(series[name], key=lambda p: rows[p.at] if dots else p.at):
-                shift = 0.75 * ((number + 0.5) / len(names) - 0.5) if stacked else 0
+        for number, (name, colour) in enumerate(colours.items()):
+            if own := series[name]:
+                if chart.kind != "paths":  # a path keeps the order of its setting
+                    own.sort(key=lambda p: rows[p.at] if dots else p.at)
+                shift = 0.75 * ((number + 0.5) / len(colours) - 0.5) if stacked else 0
                 places = [rows[p.at] + shift if dots else p.at for p in own]
-                style = {"color": colours[name], "marker": MARKERS[number % len(MARKERS)], "ms": 4}
-                dash = DASHES[number % len(DASHES)] if chart.kind == "curves" else ""
-                handles[name], quantity = (
-                    _plot(panel, chart, own, places, ls=dash, **style),
-                    own[0].quantity,
-                )
+                style = _style(chart, number, certified=certified)
+                handles[name] = _plot(panel, chart, own, places, color=colour, **style)
+                quantity = own[0].quantity
+        handles |= _guides(panel, (guide for guide in chart.guides if guide.panel == key))
         panel.set_title(title)
         panel.locator_params(nbins=5, steps=[1, 2, 5, 10])  # ticks are slow to draw
         if dots:
-            panel.set_yticks(*((range(len(lines)), lines.values()) if index == 0 else ([], [])))
+            is_first = index % across == 0
+            panel.set_yticks(*((range(len(lines)), lines.values()) if is_first else ([], [])))
             panel.set(ylim=(len(lines) - 0.5, -0.5), xlabel=quantity)
             rules = [row + 0.5 for row in rows.values()]
             panel.hlines(rules, 0, 1, "#e5e5e5", lw=0.6, transform=panel.get_yaxis_transform())
             if not legend_title:  # these are gains
                 panel.axvline(0, color="k", lw=0.8)
         else:
-            panel.set(xlabel=chart.axis, ylabel=quantity)
+            panel.set(xlabel=axes[key], ylabel=quantity)
+        if chart.kind == "paths":
+            panel.margins(0.12)  # room for the labels
+        elif chart.kind == "bands":
+            panel.margins(x=0)
+            panel.axhline(0, color="k", lw=0.5)
         # Fixed places save measuring the ticks at every draw.
         panel.xaxis.set_label_coords(0.5, -0.27 / height)
         panel.yaxis.set_label_coords(-0.56 / width, 0.5)

@@ -7,16 +7,19 @@ from pathlib import Path
 import pandas as pd
 
 from lfr.core.errors import InputError
-from lfr.report.rows import APPROXIMATE, DOUBTFUL, MODE, Marks, read
+from lfr.report.rows import APPROXIMATE, DOUBTFUL, MODE, Certificate, Marks, read
+from lfr.report.selection import validation_mean
+from lfr.report.threats import BUDGET_KEYS, needs_saying, threat_notes, threat_of
 from lfr.report.variants import Results, Variant, spelled
 from lfr.store import Row
 
 log = logging.getLogger(__name__)
 
 CELL = ["dataset", "backbone", "attack", "defense", "protocol"]
-LEADING = [*CELL, "seed", "split_seed", "status", "accuracy", "seconds", "reason"]
+LEADING = [*CELL, "seed", "split_seed", "status", "accuracy", "certified", "confidence"]
+LEADING += ["seconds", "reason"]
 DETAILS = ["val_accuracy", "flips", "edges", "edges_kept", "adversarial_removed", "device"]
-DETAILS += ["data", "key", "problem", "metric", "budget", "budget_of"]
+DETAILS += ["data", "key", "problem", "metric", "budget", "budget_of", "certificate"]
 MARKS = ["doubts", "approximations"]
 
 
@@ -40,11 +43,15 @@ def _frame(rows: Sequence[Row], settings: pd.DataFrame) -> pd.DataFrame:
     measured = [key for key in keys if key.startswith("chosen.")]
     measured += [key for key in keys if key.endswith("_seconds")]
     table = pd.DataFrame(rows, columns=[*LEADING, *measured, *DETAILS])
-    table = table.astype({"flips": "Int64", "budget": "Int64"})
-    names = {variant: _name(variant) for variant in {row["variant"] for row in rows}}
+    table = table.astype({"flips": "Int64", "budget": "Int64", "certificate": "string"})
+    table = table.astype({"certified": float, "confidence": float})
+    names = {
+        variant: {"variant": _name(variant), "threat": threat_of(variant).changes}
+        for variant in {row["variant"] for row in rows}
+    }
     last = pd.DataFrame(
-        [row["marks"].columns() | {"variant": names[row["variant"]]} for row in rows],
-        columns=[*MARKS, "variant"],
+        [row["marks"].columns() | names[row["variant"]] for row in rows],
+        columns=["threat", *MARKS, "variant"],
     )
     whole = pd.concat([table[LEADING], settings, table[[*measured, *DETAILS]], last], axis=1)
     return whole.sort_values([*CELL, "split_seed", "seed", "key"], ignore_index=True)
@@ -56,6 +63,13 @@ def results_frame(results: Results) -> pd.DataFrame:
     settings = _settings(rows)
     differing = [key for key in settings if len({*map(str, settings[key].fillna(""))}) > 1]
     return _frame(rows, settings[differing])
+
+
+def _typed(values: pd.Series) -> pd.Series:
+    kinds = {type(value) for value in values.dropna()}
+    if kinds <= {int, float}:
+        return values.astype("Int64" if kinds == {int} else float)
+    return values.astype("boolean" if kinds == {bool} else "string")
 
 
 def typed_frame(out: Path) -> pd.DataFrame:
@@ -71,15 +85,14 @@ def typed_frame(out: Path) -> pd.DataFrame:
                 ", ".join(found),
             )
     for key, values in _settings(rows).items():
-        kinds = {type(value) for value in values.dropna()}
         words = values.map(lambda value: isinstance(value, str))
-        if (values == "auto").any() or (str in kinds and kinds & {int, float}):
-            columns[str(key)] = pd.to_numeric(values.mask(words)).astype(float)
+        others = _typed(values.mask(words))
+        is_numeric = others.dtype.kind in "if" and others.notna().any()
+        if (values == "auto").any() or (words.any() and is_numeric):
+            columns[str(key)] = others.astype(float) if is_numeric else others
             columns[f"{key}_rule"] = values.mask(~words & values.notna(), "fixed").astype("string")
-        elif kinds <= {int, float}:
-            columns[str(key)] = values.astype("Int64" if kinds == {int} else float)
         else:
-            columns[str(key)] = values.astype("boolean" if kinds == {bool} else "string")
+            columns[str(key)] = _typed(values)
     return _frame(rows, pd.DataFrame(columns))
 
 
@@ -94,23 +107,43 @@ def targets_frame(results: Results) -> pd.DataFrame:
     return cells.assign(**columns)[[*names, *details[:2], "flips", *details[2:], *MARKS]]
 
 
-def _decimal(value: float) -> str:
-    return "-" if pd.isna(value) else f"{value:.3f}"
+def _decimal(value: float | None) -> str:
+    return "-" if value is None or pd.isna(value) else f"{value:.3f}"
+
+
+def _certified(certificate: Certificate) -> str:
+    if certificate.bound is None or certificate.confidence is None:
+        return _decimal(certificate.bound)
+    return f"{certificate.bound:.3f} ({100 * certificate.confidence:g} % confidence)"
+
+
+def _certificate_notes(variants: Sequence[Variant]) -> list[str]:
+    lacking = (v for v in variants if v.certificate.bound is None and v.certificate.text)
+    notes = {
+        f"{v.name('defense')} under {v.name('attack')} has {v.certificate.note}." for v in lacking
+    }
+    if any(variant.certificate.bound is not None for variant in variants):
+        return ["No attack within the threat can leave less than is certified.", *sorted(notes)]
+    return sorted(notes)
 
 
 def summary(stored: Sequence[Row]) -> str:
     """One line for each cell of a command, with its seeds pooled."""
     measured = sum(row["measure"] != "accuracy" and row["status"] == "ok" for row in stored)
     lines = [f"{measured} measurement(s) of the data are stored."] if measured else []
-    if not (rows := _scored(Results(stored))):
+    if not (rows := _scored(results := Results(stored))):
         return "\n".join(lines)
-    table, settings = pd.DataFrame(rows, columns=[*LEADING, "problem", "metric"]), _settings(rows)
+    table = pd.DataFrame(rows, columns=[*LEADING, "problem", "metric"])
+    settings, variants = _settings(rows), [*dict.fromkeys(row["variant"] for row in rows)]
     names, figure = [*CELL, "problem"] if set(table.problem) != {"node"} else CELL, "accuracy"
     if set(table.metric) != {"accuracy"}:
         names, figure = [*names, "metric"], "mean"
     # A setting is shown only if the names of the choices do not already imply it.
     by_name = settings.fillna("-").map(str).groupby([table[name] for name in names]).nunique().max()
     swept = list(by_name.index[by_name > 1])
+    if needs_saying(variants):
+        stated = [key for key in BUDGET_KEYS if key in settings and settings[key].notna().any()]
+        swept = sorted({*swept, *stated})
     table[swept] = settings[swept].fillna("-").astype(str)
     keys, records, numbers = [*names, *swept, "status"], [], dict[str, int]()
     for place, group in table.groupby(keys, sort=False):
@@ -122,11 +155,16 @@ def summary(stored: Sequence[Row]) -> str:
         splits = str(variant.splits)
         if variant.draws > variant.splits:
             splits += f", attacked {variant.draws} times"
-        records.append(
-            dict(zip(keys, place, strict=True))
-            | {figure: mean, "std": _decimal(group.accuracy.std()), "runs": len(group)}
-            | {"splits": splits, "seconds": f"{group.seconds.sum():.1f}"}
-        )
+        record = dict(zip(keys, place, strict=True)) | {figure: mean}
+        record["std"] = _decimal(group.accuracy.std())
+        if any(one.certificate.bound is not None for one in variants):
+            record["certified"] = _certified(variant.certificate)
+        if any(key.startswith(("backbone.", "defense.")) for key in swept):  # to choose by
+            record["validation"] = _decimal(validation_mean(variant))
+        record |= {"runs": len(group), "splits": splits, "seconds": f"{group.seconds.sum():.1f}"}
+        records.append(record)
     notes = [f"{DOUBTFUL}{number} Doubtful: {doubts}." for doubts, number in numbers.items()]
     notes += filter(None, [Marks.of(row["marks"] for row in rows).approximation_note()])
+    notes += threat_notes(variants, results.display)
+    notes += _certificate_notes(variants)
     return "\n".join(["", pd.DataFrame(records).to_string(index=False), *notes, *lines, ""])

@@ -1,7 +1,7 @@
 """The report as one self-contained HTML page. It answers first, and its details fold away."""
 
 import base64
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -12,20 +12,33 @@ from lfr.report.paper.verdicts import Verdict
 from lfr.report.rows import Marks
 from lfr.report.statistics import gain_of
 from lfr.report.table import Table
+from lfr.report.threats import threat_of
 from lfr.report.typesetting import without_folders
 from lfr.report.variants import Results
 
+Tally = dict[str, tuple[Counter[str], Marks]]
 
-def _tally(results: Results, baseline: str) -> dict[str, tuple[Counter[str], Marks]]:
-    """For each defense, how many of its gains under attack lie above 0, below it, or neither."""
-    found: dict[str, tuple[Counter[str], Marks]] = {}
-    for variant in (v for kind in results.kinds() for v in kind.select() if v.mode):
-        if variant.name("defense") != baseline and (gain := gain_of(results, variant, baseline)):
-            title = results.display.title("defense", variant.name("defense"))
-            (low, high), (counts, marks) = gain.interval, found.get(title, (Counter(), Marks()))
-            counts["better" if (low or 0) > 0 else "worse" if (high or 0) < 0 else "unclear"] += 1
-            found[title] = counts, Marks.of([marks, gain.marks])
-    return dict(sorted(found.items()))
+
+def _tally(results: Results, baseline: str) -> dict[str, Tally]:
+    """By threat and defense, how many gains under attack lie above 0, below it, or neither."""
+    found: dict[str, Tally] = defaultdict(dict)
+    for kind in results.kinds():
+        attacked = (v for v in kind.select() if v.mode and v.name("defense") != baseline)
+        for variant in sorted(attacked, key=lambda variant: threat_of(variant).order()[1:]):
+            if gain := gain_of(results, variant, baseline):
+                threat = threat_of(variant).words()
+                if kind.problem != "node":
+                    threat = f"{results.display.title('problem', kind.problem)}: {threat.lower()}"
+                title, (low, high) = (
+                    results.display.title("defense", variant.name("defense")),
+                    gain.interval,
+                )
+                counts, marks = found[threat].get(title, (Counter(), Marks()))
+                counts[
+                    "better" if (low or 0) > 0 else "worse" if (high or 0) < 0 else "unclear"
+                ] += 1
+                found[threat][title] = counts, Marks.of([marks, gain.marks])
+    return dict(found)
 
 
 def page(
@@ -45,13 +58,20 @@ def page(
         for group in ("dataset", "backbone", "attack", "defense")
         if (names := Counter(r[group] for r in results.rows if r.get(group, "none") != "none"))
     }
+    if (problems := [*dict.fromkeys(kind.problem for kind in results.kinds())]) not in (
+        [],
+        ["node"],
+    ):
+        ran = {"problem": [results.display.title("problem", name) for name in problems]} | ran
+    tally = _tally(results, baseline)
     return environment.get_template("page.html").render(
         counts=Counter(row["status"] for row in results.rows),
         ran=ran,
         remark=remark,
         verdicts=verdicts if any(verdict.gain for verdict in verdicts) else [],
         marks=Marks.of(verdict.marks for verdict in verdicts),
-        tally=_tally(results, baseline),
+        tally=tally,
+        tallied=sorted({title for own in tally.values() for title in own}),
         baseline="" if baseline == "none" else results.display.title("defense", baseline),
         tables=[table for table in tables if table.has_rows],
         empty=[table.name for table in tables if not table.has_rows],

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 from typing import Any, NamedTuple
 
 from lfr.experiment.inputs import file_flips, sorted_rows
@@ -62,6 +63,46 @@ class Marks(NamedTuple):
 
 
 UNMARKED = Marks()
+
+
+class Certificate(NamedTuple):
+    bound: float | None = None  # proven to be at most the metric, under the row's threat
+    confidence: float | None = None  # None unless the proof is statistical
+    text: str = ""  # the threat that it covers, or why there is no bound
+
+    @classmethod
+    def of_row(cls, row: Row) -> "Certificate":
+        return cls(row.get("certified"), row.get("confidence"), row.get("certificate") or "")
+
+    @classmethod
+    def of(cls, parts: Sequence["Certificate"]) -> "Certificate":
+        """Their mean. One over only some of the runs would not bound the mean of all."""
+        bounds = [part.bound for part in parts if part.bound is not None]
+        if not parts or len(bounds) < len(parts):
+            why = (part.text for part in parts if part.bound is None and part.text)
+            return cls(text=next(why, "only some of its runs have one" if bounds else ""))
+        levels = [part.confidence for part in parts if part.confidence is not None]
+        return cls(fmean(bounds), min(levels, default=None), parts[0].text)
+
+    @property
+    def note(self) -> str:
+        """What must be said wherever its bound appears, or in place of one."""
+        if self.bound is None:
+            return f"no certificate: {self.text.rstrip('.')}" if self.text else ""
+        if self.confidence is None:
+            return ""
+        return f"certified with {100 * self.confidence:g} % confidence"
+
+    @property
+    def suffix(self) -> str:
+        """Its confidence, for a label."""
+        return f"({self.note})" if self.note and self.bound is not None else ""
+
+    def columns(self) -> dict[str, Any]:
+        return {"certified": self.bound, "confidence": self.confidence, "certificate": self.text}
+
+
+UNCERTIFIED = Certificate()
 
 
 def _marks(row: Row, rises: bool) -> Marks:

@@ -8,9 +8,9 @@ from typing import Any
 
 import pandas as pd
 
-from lfr.report.chart import Chart
+from lfr.report.chart import Chart, sentences
 from lfr.report.choices import Display
-from lfr.report.rows import UNMARKED, Marks
+from lfr.report.rows import UNCERTIFIED, UNMARKED, Certificate, Marks
 from lfr.report.statistics import Estimate, spread
 from lfr.report.typesetting import DASH, Cell, Grid
 from lfr.report.variants import Variant, splits_in_words
@@ -20,6 +20,10 @@ HARMLESS = "the attack costs the undefended model no more than noise"
 INTERVALS = (
     "In brackets, a 95 % t interval over the splits, each with its own attack. On one split it is "
     "over the attacks, or else the targets or the seeds, and speaks of that split alone."
+)
+BRACKETS = (
+    'In "a to b", a is certified: no attack within the threat can leave less. b is what an attack '
+    "left, and bold goes by it."
 )
 FIGURES = ["column", "status", "mean", "std", "runs", "paper", "difference"]
 
@@ -40,19 +44,23 @@ class Entry:
     context: str = ""  # the settings that put it on a line of its own
     note: str = ""  # its footnote, besides its reason and its doubts
     contest: str = ""  # entries with the same one are ranked against each other
+    certificate: Certificate = UNCERTIFIED
 
     def cell(self, rank: int = 0) -> Cell:
         if self.mean is None:
             text = DASH if self.status == NOT_RUN else self.status
         else:
             text = f"{self.mean:.{self.digits}f}{self.marks.signs}"
+        if self.certificate.bound is not None:
+            text = f"{self.certificate.bound:.{self.digits}f} to {text}"
         if self.std is not None:
             text += f" ± {self.std:.{self.digits}f}"
         if self.extra.get("low") is not None:
             text += f" [{self.extra['low']:.3f}, {self.extra['high']:.3f}]"
         if self.status == "partial":
             text += " (partial)"
-        return Cell(text, "; ".join(filter(None, [self.note, self.reason])), self.marks, rank)
+        notes = [self.note, self.reason, self.certificate.note]
+        return Cell(text, "; ".join(filter(None, notes)), self.marks, rank)
 
 
 def summarise(variant: Variant | None, value: str = "accuracy") -> dict[str, Any]:
@@ -69,6 +77,7 @@ def summarise(variant: Variant | None, value: str = "accuracy") -> dict[str, Any
         "runs": len(values),
         "reason": others[0]["reason"] if others else "",
         "marks": variant.marks if values else UNMARKED,
+        "certificate": variant.certificate if value == "accuracy" else UNCERTIFIED,
     }
 
 
@@ -128,6 +137,8 @@ def pivot(
         [*map(Cell, place[1:]), *(cells.get(column, Cell(DASH)) for column in filled)]
         for place, cells in lines.items()
     ]
+    if any(entry.certificate.bound is not None for entry in entries):
+        note = sentences([note, BRACKETS])
     return Grid(name, caption, side, filled, body, note)
 
 
@@ -173,5 +184,6 @@ def stacked(tables: Sequence[tuple[str, Table]]) -> Table:
     ]
     frames = [table.frame.assign(metric=metric) for metric, table in filled]
     charts = [table.chart for _, table in filled if table.chart]
-    chart = replace(charts[0], points=[p for c in charts for p in c.points]) if charts else None
-    return Table(pd.concat(frames, ignore_index=True), grids, chart)
+    return Table(
+        pd.concat(frames, ignore_index=True), grids, Chart.merged(charts) if charts else None
+    )

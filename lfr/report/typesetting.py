@@ -124,7 +124,7 @@ def _as_latex(text: str) -> str:
 def _wrapped(text: str, limit: int, *, stack: bool = False) -> list[str]:
     """With `stack`, a figure stands above its ± or its interval."""
     text = " ".join(without_folders(text).split())
-    if stack and (figure := re.match(r"(-?\d\S*) (± \S+|\[.*\])(.*)", text)):
+    if stack and (figure := re.match(r"(-?\d\S*(?: to \S+)?) (± \S+|\[.*\])(.*)", text)):
         return [figure[1] + figure[3], *_wrapped(figure[2], limit)]
     words = re.findall(r"\S{1,18}(?!\S)|\S{0,17}[=/._]|\S{18}", text)  # none is longer than 18
     if len(text) > limit:
@@ -178,7 +178,8 @@ def _tabular(grid: Grid) -> Iterator[str]:
     def shown(cell: Cell, texts: list[str]) -> str:
         first, *rest = map(_as_latex, texts)
         if cell.rank:
-            first = re.sub(r"^\S+", rf"\\{('textbf', 'underline')[cell.rank - 1]}{{\g<0>}}", first)
+            style = ("textbf", "underline")[cell.rank - 1]
+            first = re.sub(r"^\S+( to \S+)?", rf"\\{style}{{\g<0>}}", first)
         if letter := grid.footnotes.get(cell.footnote):
             first += rf"\raisebox{{.4ex}}{{\textit{{{letter}}}}}"
         text = r"\\".join([first, *rest])

@@ -10,7 +10,7 @@ from typing import Any
 
 from lfr.experiment.schema import CHOICES, DIVIDING
 from lfr.report.choices import Display, capital, in_words, shipped
-from lfr.report.rows import APPROXIMATIONS, IMPLIED, MODE, Marks, tidy
+from lfr.report.rows import APPROXIMATIONS, IMPLIED, MODE, UNCERTIFIED, Certificate, Marks, tidy
 from lfr.store import Row
 
 Where = Mapping[str, Any]
@@ -101,6 +101,13 @@ class Variant:
     @cached_property
     def marks(self) -> Marks:
         return Marks.of(row["marks"] for row in self.rows)
+
+    @cached_property
+    def certificate(self) -> Certificate:
+        """With no attack there is nothing to bound."""
+        if not self.finished or not self.mode:
+            return UNCERTIFIED
+        return Certificate.of([*map(Certificate.of_row, self.finished)])
 
     @cached_property
     def split_numbers(self) -> dict[int, int]:

@@ -2,23 +2,34 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from itertools import product
-from statistics import fmean, mode
-from typing import Any
+from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 
 from lfr.defenses import Defense
 from lfr.report.chart import Chart, point_of, sentences
-from lfr.report.choices import built_in, class_of, in_words
+from lfr.report.choices import class_of, in_words
+from lfr.report.draws import (
+    CLEAN,
+    WORST,
+    Budget,
+    Draw,
+    Record,
+    contenders,
+    curve_of,
+    draws_of,
+    entrants_of,
+    entry_of,
+    grids_of,
+    known_mean,
+    record_of,
+    setups_of,
+)
 from lfr.report.paper import layouts
 from lfr.report.rows import MODE, RATE, Marks
-from lfr.report.statistics import spread
-from lfr.report.table import NOT_RUN, Entry, Table, long_frame, pivot, summarise
-from lfr.report.variants import Results, Variant, spelled, splits_in_words
-from lfr.robustness.suite import NOISE, RISES
+from lfr.report.table import Entry, Table, long_frame, pivot, summarise
+from lfr.report.threats import Threat, is_suite, threat_of
+from lfr.report.variants import Results, Variant, spelled
 
 #: The settings that make one attack another, at the same budget.
 STYLES = ("attack.evade", MODE, "attack.adaptive")
@@ -28,12 +39,12 @@ MODES = ("evasion", "poisoning")
 RAUC_UP_TO = 0.15
 COLUMNS = ["dataset", "backbone", "defense", "mode", "rate", "mean", "std", "splits"]
 COLUMNS += ["worst_attack", "rauc", "status", "flags", "settings", "clean", "draws", "doubts"]
-WORST = "worst {}"
+COLUMNS += ["approximations", "val_accuracy", "certified", "confidence", "certificate"]
 
 
-def _grids(experiment: str) -> list[dict[str, list[str]]]:
-    grids = built_in("experiment", experiment)["grids"]
-    return [{key: str(values).split(",") for key, values in grid.items()} for grid in grids]
+def _plain(variants: Sequence[Variant]) -> list[Variant]:
+    """These tables are about flips of any edges. The same rate on features is another budget."""
+    return [variant for variant in variants if threat_of(variant).is_plain]
 
 
 def _budget(variant: Variant) -> tuple[float, str] | None:
@@ -79,20 +90,20 @@ def _worst(blank: Entry, own: Sequence[Variant], rivals: Sequence[Variant]) -> l
 
 
 def adaptive(results: Results) -> Table:
-    (floor, *grids), display = _grids("adaptive"), results.display
+    (floor, *grids), display = grids_of("adaptive"), results.display
     backbone, defenses = grids[-1]["backbone"][0], grids[-1]["defense"]
     attacks = {name for grid in grids for name in grid["attack"]}
     # A dataset appears once an adaptive attack has run on it.
     knowing = [name for grid in grids if "attack.adaptive" in grid for name in grid["attack"]]
     graphs: dict[str, set[str]] = defaultdict(set)
-    for variant in (v for name in knowing for v in results.select(attack=name)):
+    for variant in (v for name in knowing for v in _plain(results.select(attack=name))):
         graphs[variant.name("dataset")].add(variant.name("data"))
     if results.metric == "accuracy":  # the experiment's own lines are listed before they run
         graphs.setdefault(floor["dataset"][0], set())
 
     def first_split(dataset: str, **names: str) -> list[Variant]:
         where = layouts()["published"] | {MODE: None, "protocol": "paper"}
-        found = results.select(where, dataset=dataset, **names)
+        found = _plain(results.select(where, dataset=dataset, **names))
         if graphs[dataset]:  # another experiment may have used another part of this graph
             found = [variant for variant in found if variant.name("data") in graphs[dataset]]
         return sorted((first for v in found if (first := v.on([0])).rows), key=Variant.rank)
@@ -126,7 +137,8 @@ def adaptive(results: Results) -> Table:
         if is_first and entry.mean is not None and rate is not None and not missed:
             panel, defense = display.title("dataset", entry.line["dataset"]), entry.extra["defense"]
             place = panel, entry.column, 100 * rate, entry.mean, 0.0, entry.marks
-            points.append(point_of(results, *place, defense=defense, quantity=WORST))
+            point = point_of(results, *place, defense=defense, quantity=WORST)
+            points.append(replace(point, certificate=entry.certificate))
     note = (
         f"{display.title('backbone', backbone)}, on the first split. The CSV has other settings, "
         f"names each cell's worst attack, and counts the attacks that ran. {edgeless} is scored on "
@@ -138,159 +150,62 @@ def adaptive(results: Results) -> Table:
     return Table(long_frame(entries), [grid], chart)
 
 
-Threat = tuple[str, float]  # a mode and a rate
-CLEAN = "clean", 0.0
-
-
-@dataclass
-class _Draw:
-    """One set-up of one model on one split, under one draw of the attacks."""
-
-    split: int = 0  # the same for all draws on a fixed split
-    #: Each accuracy, with the attack that left it.
-    scores: dict[Threat, list[tuple[float, str]]] = field(default_factory=dict)
-    #: Where the whole suite has run, and on the clean graph; or why it could not.
-    whole: dict[Threat, Marks] = field(default_factory=dict)
-    refused: dict[Threat, str] = field(default_factory=dict)
-
-    def add(self, variant: Variant) -> None:
-        attack, rows = variant.name("attack"), variant.finished
-        threat = CLEAN if attack == "none" else (variant.mode, variant.settings.get(RATE, 0))
-        is_suite = attack == layouts()["worst_case"]
-        if not rows and is_suite:
-            self.refused[threat] = variant.rows[0]["reason"]
-        elif rows and (threat[1] or threat == CLEAN):
-            name = mode(row.get("worst_attack", attack) for row in rows)
-            self.scores.setdefault(threat, []).append((fmean(r["accuracy"] for r in rows), name))
-            if is_suite or threat == CLEAN:
-                # Only here does it stand beside figures of a greater effort.
-                effort = variant.settings.get("attack.effort", 1)
-                weak = Marks((f"effort {effort:g}",) if effort < 1 else ())
-                self.whole[threat] = Marks.of([variant.marks, weak])
-
-    def worst(self, threat: Threat) -> tuple[float, str]:
-        """An attacker need not spend the whole budget, nor any of it."""
-        within = [t for t in self.scores if t[0] == threat[0] and t[1] <= threat[1]]
-        scores = [score for t in [*within, CLEAN] for score in self.scores.get(t, ())]
-        return min(scores, key=lambda score: score[0])
-
-    def marks(self, threat: Threat) -> Marks:
-        rises = min(self.scores[threat])[0] > self.worst(threat)[0] + NOISE
-        return Marks.of([self.whole[threat], Marks((RISES,) if rises else ())])
-
-    def rauc(self, name: str, owed: Sequence[float], floor: "_Draw | None") -> float | None:
-        """The mean of max(0, accuracy − floor) / (1 − floor), linear between rates."""
-        threats = [CLEAN, *sorted(threat for threat in self.whole if threat[0] == name)]
-        rates = [rate for _, rate in threats]
-        if not floor or CLEAN not in floor.whole.keys() & self.whole or not {*owed} <= {*rates}:
-            return None
-        budgets, least = (np.arange(300) + 0.5) / 300 * RAUC_UP_TO, floor.worst(CLEAN)[0]
-        curve = np.interp(budgets, rates, [self.worst(threat)[0] for threat in threats])
-        return float((curve - least).clip(min=0).mean() / (1 - least)) if least < 1 else None
-
-
-def _mean(values: Sequence[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return fmean(known) if known else None
-
-
-def _record(draws: Sequence[_Draw], threat: Threat) -> dict[str, Any]:
-    ran = [draw for draw in draws if threat in draw.whole]
-    worst, marks = [d.worst(threat) for d in ran], Marks.of(d.marks(threat) for d in ran)
-    values = [value for value, _ in worst]
-    refused = list(dict.fromkeys(draw.refused[threat] for draw in draws if threat in draw.refused))
-    return marks.columns() | {
-        "mode": threat[0],
-        "rate": threat[1],
-        "mean": _mean(values),
-        "std": spread(values) if len(values) > 1 else None,
-        "splits": len({draw.split for draw in ran}),
-        "draws": len(ran),
-        "worst_attack": mode(name for _, name in worst) if ran and threat != CLEAN else "",
-        "status": "ok" if ran else "skipped" if refused else NOT_RUN,
-        "flags": "; ".join([*marks.doubts, *refused]),
-        "refused": "; ".join(refused),
-        "marks": marks,
-        "clean": _mean([draw.worst(CLEAN)[0] for draw in ran if CLEAN in draw.whole]),
-    }
-
-
-def _models(results: Results, owed: Sequence[float]) -> list[list[dict[str, Any]]]:
-    """For each model on each graph, a record for each threat. The experiment's own come first."""
-    pairs = (product(grid["backbone"], grid["defense"]) for grid in _grids("leaderboard"))
-    entrants = list(dict.fromkeys(pair for some in pairs for pair in some))
-    floor = _grids("adaptive")[0]["backbone"][0], "none"
-    suites, models = results.select(attack=layouts()["worst_case"]), []
+def _models(results: Results, owed: Sequence[float]) -> list[list[Record]]:
+    """For each model on each graph, a record for each budget. The experiment's own come first."""
+    entrants, floor = entrants_of("leaderboard"), (grids_of("adaptive")[0]["backbone"][0], "none")
+    suites, models = _plain([*filter(is_suite, results.select())]), []
+    threats = [Threat("edges", name) for name in MODES]
     for dataset, data in sorted({(v.name("dataset"), v.name("data")) for v in suites}):
-        setups: dict[tuple[str, ...], list[Variant]] = defaultdict(list)
-        here = results.select(dataset=dataset, data=data)
-        for variant in here:
-            own = variant.name("protocol"), spelled(variant.apart_from("attack."))
-            setups[variant.name("backbone"), variant.name("defense"), *own].append(variant)
-        entered: dict[tuple[str, ...], tuple[str, dict[int, _Draw]]] = {}
-        for setup, variants in sorted(setups.items()):
-            draws: dict[int, _Draw] = defaultdict(_Draw)
-            for seed, part in (pair for variant in variants for pair in variant.by_split().items()):
-                draws[seed].add(part)
-            for seed, split in Variant([r for v in variants for r in v.rows]).split_numbers.items():
-                draws[seed].split = split
+        here = _plain(results.select(dataset=dataset, data=data))
+        entered: dict[tuple[str, ...], tuple[str, dict[int, Draw]]] = {}
+        for setup, variants in setups_of(here).items():
             label = variants[0].label
             implied = [key for key in label if key.startswith(("attack.", "dataset.largest"))]
             settings = spelled(label, implied)
             if {*variants} & {*suites} or (setup[:2] in entrants and not settings):
-                entered[setup] = settings, draws
+                entered[setup] = settings, draws_of(variants)
         floors = next((draws for setup, (_, draws) in entered.items() if setup[:2] == floor), {})
         entered |= {pair: ("", {}) for pair in entrants if pair not in {s[:2] for s in entered}}
         rates = sorted({*owed, *(v.settings[RATE] for v in {*here} & {*suites})} - {0})
+        budgets = [CLEAN, *(Budget(threat, rate) for threat in threats for rate in rates)]
         for setup in sorted(entered, key=lambda setup: [*entrants, setup[:2]].index(setup[:2])):
             settings, draws = entered[setup]
             names = {"dataset": dataset, "backbone": setup[0], "defense": setup[1]}
             names["settings"] = settings
             rauc = {
-                name: _mean([d.rauc(name, owed, floors.get(seed)) for seed, d in draws.items()])
-                for name in MODES
+                t: known_mean(d.rauc(t, owed, RAUC_UP_TO, floors.get(s)) for s, d in draws.items())
+                for t in threats
             }
-            threats = [CLEAN, *product(MODES, rates)]
-            models.append(
-                [names | _record([*draws.values()], t) | {"rauc": rauc.get(t[0])} for t in threats]
-            )
+            own = [record_of([*draws.values()], budget) for budget in budgets]
+            models.append([names | one | {"rauc": rauc.get(one["budget"].threat)} for one in own])
     return models
 
 
 def leaderboard(results: Results) -> Table:
-    grid, display = _grids("leaderboard")[-1], results.display
+    grid, display = grids_of("leaderboard")[-1], results.display
     models, entries, points = _models(results, [*map(float, grid[RATE])]), [], []
+    records = [record for model in models for record in model]
     defended = {clean["backbone"] for clean, *_ in models if clean["defense"] != "none"}
-    alone = len(defended) == 1
+    alone, eligible = len(defended) == 1, contenders(records)
     for clean, *attacked in models:
         model = display.model(clean["backbone"], clean["defense"], alone=alone)
         line = {"dataset": clean["dataset"], "model": sentences([model, clean["settings"]])}
-        for name in (CLEAN[0], *MODES):
+        for name in (clean["mode"], *MODES):
             own = [record for record in (clean, *attacked) if record["mode"] == name]
             for record in own:
                 column = name.capitalize()
                 if record["rate"]:
                     column += f" {100 * record['rate']:g} %"
-                fields = {key: record[key] for key in ("status", "mean", "std", "marks")}
-                fields |= {"reason": record["refused"], "contest": f"{clean['dataset']} {column}"}
-                if 0 < record["splits"] < len(grid["split_seed"]):
-                    fields["note"] = f"on {splits_in_words(record['splits'], record['draws'])}"
-                entries.append(Entry(line, column, **fields))
+                contest = f"{clean['dataset']} {column}" if record["variant"] in eligible else ""
+                entries.append(entry_of(record, line, column, contest, len(grid["split_seed"])))
             if name in MODES and own[0]["rauc"] is not None:
                 marks = Marks.of(record["marks"] for record in own)
                 area = f"{name.capitalize()} RAUC"
                 entries.append(Entry(line, area, "ok", own[0]["rauc"], marks=marks))
-            if name in MODES and (ran := [record for record in own if record["draws"]]):
-                # A mean over more or fewer splits than its neighbours' could make a curve rise.
-                ran = [record for record in ran if record["draws"] == ran[0]["draws"]]
-                if ran[0]["clean"] is not None:
-                    std = clean["std"] if clean["draws"] == ran[0]["draws"] else None
-                    ran.insert(0, clean | {"mean": ran[0]["clean"], "std": std})
-                place = f"{display.title('dataset', clean['dataset'])}, {name}", line["model"]
-                for one in ran:
-                    at = *place, 100 * one["rate"], one["mean"], one["std"] or 0.0, one["marks"]
-                    points.append(point_of(results, *at, defense=one["defense"], quantity=WORST))
-    metric, floor = in_words(results.metric), _grids("adaptive")[0]["backbone"][0]
+            if name in MODES:
+                panel = f"{display.title('dataset', clean['dataset'])}, {name}"
+                points += curve_of(results, panel, line["model"], clean, own)
+    metric, floor = in_words(results.metric), grids_of("adaptive")[0]["backbone"][0]
     note = (
         f"The lowest {metric} over the suite's attacks and all smaller budgets; the mean and the "
         "standard deviation over splits. RAUC is the mean share of the errors of "
@@ -299,10 +214,9 @@ def leaderboard(results: Results) -> Table:
     )
     if alone:
         note += f" Defenses are on {display.title('backbone', min(defended))}."
-    records = [record for model in models for record in model]
     caption = "Each model's worst case under the suite. Bars are one standard deviation."
     return Table(
-        pd.DataFrame(records, columns=[*COLUMNS, "approximations"]),
+        pd.DataFrame(records, columns=COLUMNS),
         [pivot("leaderboard", f"Leaderboard: {metric}", entries, note, display)],
         Chart("leaderboard", caption, points),
     )

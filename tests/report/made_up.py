@@ -34,6 +34,27 @@ def suite(accuracy, defense="none", rate=0.1, adaptive=("pgd", "probe"), **field
     return rows([accuracy], "suite", defense, settings, members=members, **fields)
 
 
+def new_nodes(accuracy, attack="suite", defense="none", splits=(0,), validation=0.5, **given):
+    """Rows of the inductive problem. `rate`, `nodes` and `local_budget` are the attack's."""
+    usual = {
+        "none": {},
+        "feature_suite": {"rate": 0.1, "editable": "test"},
+        "injection_suite": {"nodes": 60, "edges": 20, "local_budget": None},
+    }.get(attack, {"rate": 0.1, "local_budget": None})
+    settings = {f"attack.{key}": given.pop(key, value) for key, value in usual.items()}
+    settings |= {"dataset.largest_component": True} | given.pop("settings", {})
+    if attack != "none":
+        settings.setdefault("attack.mode", "evasion")
+    if attack == "feature_suite":
+        given.setdefault("budget_of", "the 4961 ones, at 273 nodes")
+    given |= {"problem": "inductive", "val_accuracy": validation}
+    return [
+        row
+        for split in splits
+        for row in rows([accuracy], attack, defense, settings, split_seed=split, **given)
+    ]
+
+
 def pair(gains, attack="mettack", plain=0.7, **names):
     """Undefended and LFR rows for `gains` [splits, seeds]."""
     return [

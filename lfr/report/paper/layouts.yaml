@@ -5,7 +5,9 @@ datasets: &datasets [cora, citeseer, pubmed, coauthor_cs, amazon_photo]
 backbones: &backbones [gcn, jknet, sgc, graph_unet, gcnii]
 # These have their lines, so a table that lacks one does not gain it from a stray row.
 placed: [*datasets, *backbones, [wisconsin, chameleon, mlp]]
-worst_case: suite
+suites: [suite, feature_suite, injection_suite]
+# The defense that a model for new nodes has to beat. It reads none of their edges.
+floor: taught_features
 # The settings that make a method the one that the paper means.
 published:
   attack.mode: poisoning
@@ -252,6 +254,15 @@ figures:
     attacks: [none, nettack_one]
     setting: defense.alpha
     axis: α
+
+response:
+  caption: >-
+    Each learned filter's gain by frequency, scaled to a largest size of 1 and signed to be
+    positive at 0. Lines are means over splits, with one standard deviation around them.
+  axis: eigenvalue of L
+  defenses: [none, adversarial]
+  bands: [0.05, 0.5]
+  band: "LFR's band: the lowest {share}"
 
 # A claim is that the gain over the defense `over` exceeds `bar`. With `then`, it is about the
 # variants that differ from the selected ones in those settings, on the same runs.
