@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import product
 from statistics import fmean, mode
 from typing import Any, NamedTuple
@@ -31,6 +32,7 @@ class Budget(NamedTuple):
 CLEAN = Budget(NO_THREAT, 0.0)
 
 
+@cache
 def grids_of(experiment: str) -> list[dict[str, list[str]]]:
     grids = built_in("experiment", experiment)["grids"]
     return [{key: str(values).split(",") for key, values in grid.items()} for grid in grids]

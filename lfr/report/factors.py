@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import PurePath
 from typing import Any
 
@@ -57,13 +57,14 @@ def _varying(variants: Sequence[Variant], *, budgets: bool) -> dict[Variant, dic
 
     With `budgets`, also those that state its budget.
     """
-    values = defaultdict(set)
+    values, factors = defaultdict(set), {_factor(key) for v in variants for key in v.settings}
+    names = {variant: variant.names(*factors) for variant in variants}
     for variant in variants:
         for key in variant.settings:
-            values[variant.name(_factor(key)), key].add(repr(_telling(variant, key)))
+            values[names[variant][_factor(key)], key].add(repr(_telling(variant, key)))
     differing = {place for place, found in values.items() if len(found) > 1}
     shown = {
-        v: {k: v.settings[k] for k in sorted(v.settings) if (v.name(_factor(k)), k) in differing}
+        v: {k: v.settings[k] for k in sorted(v.settings) if (names[v][_factor(k)], k) in differing}
         for v in variants
     }
     if budgets:
@@ -96,7 +97,14 @@ class Compared:
     picked: dict[str, Any] = field(default_factory=dict)  # those that validation chose
 
     def settings(self, factor: str, apart: Iterable[str] = ()) -> dict[str, Any]:
-        return {k: v for k, v in self.shown.items() if _factor(k) == factor and k not in apart}
+        return {k: v for k, v in self._by_factor.get(factor, ()) if k not in apart}
+
+    @cached_property
+    def _by_factor(self) -> dict[str, list[tuple[str, Any]]]:
+        found = defaultdict(list)
+        for key, value in self.shown.items():
+            found[_factor(key)].append((key, value))
+        return found
 
     def label(self, factor: str, apart: Iterable[str] = ()) -> str:
         """`apart` are settings that are factors of their own."""

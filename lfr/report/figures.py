@@ -32,7 +32,7 @@ PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#3
 PALETTE_MORE = ("#117733", "#999933", "#AA4499", "#44AA99", "#CC6677", "#DDCC77", "#000000")
 #: Series differ in these too, so that colour is never the only difference.
 MARKERS, DASHES = "osD^vP*X<>ph", ("-", "--", "-.", ":")
-SHADES, CERTIFIED = ("#F4C9A8", "#FCEFE4"), "certified"
+SHADES = ("#F4C9A8", "#FCEFE4")
 #: More curves than this cannot be told apart, so each gets a line of dots instead.
 MOST_CURVES = 8
 #: In inches: the height of a line of text, and the width of a wide letter.
@@ -115,14 +115,11 @@ def _guides(panel: Axes, guides: Iterable[Guide]) -> dict[str, Any]:
     return handles
 
 
-def _with_confidence(chart: Chart) -> Chart:
-    """A figure may be used without its caption, so a series says how sure its certificate is."""
-    said = {p.series: p.certificate.suffix for p in chart.points if p.certificate.suffix}
-    points = [
-        replace(p, series=f"{p.series} {said[p.series]}") if p.series in said else p
-        for p in chart.points
-    ]
-    return replace(chart, points=points)
+def _certified_label(points: Sequence[Point]) -> str:
+    """A figure may be used without its caption, so its legend has each confidence."""
+    proved = [point for point in points if point.certificate.bound is not None]
+    notes = dict.fromkeys(f"{p.series}: {p.certificate.note}" for p in proved if p.certificate.note)
+    return "; ".join(["certified", *notes]) if proved else ""
 
 
 def _as_dots(chart: Chart) -> tuple[Chart, str]:
@@ -154,17 +151,16 @@ def draw(chart: Chart) -> Figure:
         figure = Figure((4, 0.6))
         figure.text(0.5, 0.5, "not run", ha="center", va="center")
         return figure
-    chart, legend_title = _with_confidence(chart), None
+    certified, legend_title = _certified_label(chart.points), None
     if chart.kind == "curves" and len({point.series for point in chart.points}) > MOST_CURVES:
         chart, legend_title = _as_dots(chart)
     elif chart.kind == "curves":  # a guide is a value, and each has its own curve here
         chart = replace(chart, guides=())
     points, dots = chart.points, chart.kind == "dots"
-    colours, certified = _colours(points), any(p.certificate.bound is not None for p in points)
+    colours = _colours(points)
     titles = {panel: folded(panel, 26 if dots else 40) for panel in chart.panels}
-    extras = [CERTIFIED] if certified else []
-    extras += dict.fromkeys(guide.label for guide in chart.guides if guide.panel in titles)
-    names = {name: folded(name, 36) for name in [*colours, *extras]}
+    extras = [certified, *(guide.label for guide in chart.guides if guide.panel in titles)]
+    names = {name: folded(name, 36) for name in [*colours, *filter(None, extras)]}
     lines = {p.at: folded(p.at, 36) for p in points} if dots else {}
     rows = {name: row for row, name in enumerate(lines)}
     # The series of a line stand one below the other, unless they are budgets or come singly.
@@ -179,7 +175,8 @@ def draw(chart: Chart) -> Figure:
     width = max(2.0, 3.6 / across) if dots else max(2.9, 4.6 / across)
     row_height = max(label_height + 0.03, 0.055 * len(colours) if stacked else 0)
     height = max(1.0, len(lines) * row_height) if dots else 2.4
-    axes = {p.panel: folded(p.axis or chart.axis, 44) for p in points}
+    axes = {p.panel: p.axis or chart.axis for p in points}
+    axes = {panel: folded(axis, 44) for panel, axis in axes.items()}
     foot = 0.5 if dots else 0.5 + _size(axes.values())[1] - LINE
     total, (name_width, name_height) = (
         left + across * (width + gap) - gap + 0.2,
@@ -189,7 +186,7 @@ def draw(chart: Chart) -> Figure:
     below = -(-len(names) // columns) * (name_height + 0.03) + 0.15 + (LINE if legend_title else 0)
     whole = down * (top + height + foot) + below
     figure = Figure((total, whole), dpi=110)
-    handles = {CERTIFIED: Line2D([], [], color="k", lw=1.0, ls="--", marker="o", mfc="none")}
+    handles = {certified: Line2D([], [], color="k", lw=1.0, ls="--", marker="o", mfc="none")}
     for index, (key, title) in enumerate(titles.items()):
         x, y = left + index % across * (width + gap), (index // across + 1) * (top + height + foot)
         panel = figure.add_axes((x / total, 1 - (y - foot) / whole, width / total, height / whole))
@@ -202,7 +199,7 @@ def draw(chart: Chart) -> Figure:
                     own.sort(key=lambda p: rows[p.at] if dots else p.at)
                 shift = 0.75 * ((number + 0.5) / len(colours) - 0.5) if stacked else 0
                 places = [rows[p.at] + shift if dots else p.at for p in own]
-                style = _style(chart, number, certified=certified)
+                style = _style(chart, number, certified=bool(certified))
                 handles[name] = _plot(panel, chart, own, places, color=colour, **style)
                 quantity = own[0].quantity
         handles |= _guides(panel, (guide for guide in chart.guides if guide.panel == key))

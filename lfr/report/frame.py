@@ -61,7 +61,7 @@ def results_frame(results: Results) -> pd.DataFrame:
     """With a column for each setting that differs among the rows."""
     rows = _scored(results)
     settings = _settings(rows)
-    differing = [key for key in settings if len({*map(str, settings[key].fillna(""))}) > 1]
+    differing = [key for key in settings if len({*map(str, settings[key].fillna("").tolist())}) > 1]
     return _frame(rows, settings[differing])
 
 

@@ -124,6 +124,8 @@ def _record(
 
 def _heading(threat: Threat, level: float | None = None) -> str:
     words = threat.words(level)
+    if threat.is_plain:
+        words += ", no local budget"
     return words if threat.mode == "evasion" else f"{words}, {threat.mode}"
 
 

@@ -14,6 +14,8 @@ from lfr.store import Row
 NAME = "response"
 COLUMNS = ["dataset", "problem", "backbone", "defense", "settings", "eigenvalue", "share_below"]
 COLUMNS += ["mean", "std", "splits"]
+#: The shares are estimates, so they may stay just below 1.
+NEARLY_ALL = 0.995
 
 
 def comparable(gains: np.ndarray) -> np.ndarray:
@@ -29,8 +31,8 @@ def comparable(gains: np.ndarray) -> np.ndarray:
 
 def _curve(rows: Sequence[Row]) -> pd.DataFrame:
     """Up to the graph's highest eigenvalue: beyond it a filter is untrained, and may be huge."""
-    shares = np.array([row["response"]["share_below"] for row in rows]).mean(0)
-    end = min(len(shares), np.count_nonzero(shares < 1 - 1e-9) + 1)
+    shares = np.maximum.accumulate(np.mean([row["response"]["share_below"] for row in rows], 0))
+    end = min(len(shares), np.count_nonzero(shares < NEARLY_ALL) + 1)
     gains = comparable(np.array([row["response"]["gains"][:end] for row in rows], float))
     splits = pd.DataFrame(gains).groupby(np.array([row["split_seed"] for row in rows])).mean()
     columns = {"eigenvalue": np.linspace(0, 2, len(shares))[:end], "share_below": shares[:end]}

@@ -88,15 +88,11 @@ class Certificate(NamedTuple):
     def note(self) -> str:
         """What must be said wherever its bound appears, or in place of one."""
         if self.bound is None:
-            return f"no certificate: {self.text.rstrip('.')}" if self.text else ""
+            why = self.text.removeprefix("none: ").rstrip(".")
+            return f"no certificate: {why}" if why else ""
         if self.confidence is None:
             return ""
-        return f"certified with {100 * self.confidence:g} % confidence"
-
-    @property
-    def suffix(self) -> str:
-        """Its confidence, for a label."""
-        return f"({self.note})" if self.note and self.bound is not None else ""
+        return f"each node certified with {100 * self.confidence:g} % confidence"
 
     def columns(self) -> dict[str, Any]:
         return {"certified": self.bound, "confidence": self.confidence, "certificate": self.text}

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from lfr.report.choices import Display
@@ -57,6 +58,7 @@ def _budget_of(variant: Variant) -> str:
     return next((row["budget_of"] for row in variant.rows if row.get("budget_of")), "")
 
 
+@lru_cache(maxsize=4096)
 def threat_of(variant: Variant) -> Threat:
     """It goes by the settings, which a plug-in inherits from the base class of its threat."""
     if not variant.mode:

@@ -119,7 +119,7 @@ def _shown(
     if threat.changes == "edges":
         words += f"\n(% of {share_of(like)})"
     series = f"{series}, by {key}" if key else f"{series} (the floor)"
-    place = f"{dataset}: {words}", sentences([series, proof.suffix])
+    place = f"{dataset}: {words}", f"{series}, {proof.note}" if proof.note else series
     point = point_of(
         results,
         *place,
@@ -139,7 +139,7 @@ def tradeoff(results: Results) -> Table:
             shown = [_shown(results, model, like, key) for model in swept]
             if floor := _floor(results, swept[0]):
                 shown.append(_shown(results, floor, like, ""))
-                guides.append(Guide(shown[-1][2].panel, "the floor", shown[-1][2].at))
+                guides.append(Guide(shown[-1][2].panel, "", shown[-1][2].at))
             for record, own, point in (one for one in shown if one[0] not in records):
                 records.append(record)
                 entries += own

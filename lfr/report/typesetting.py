@@ -38,6 +38,8 @@ class Cell(NamedTuple):
 
     @property
     def footnote(self) -> str:
+        if not self.note and not self.marks.doubts:
+            return ""
         note = f"{self.note.rstrip('.')}." if self.note else ""
         return sentences([note, self.marks.doubt_note()]) if self.marks.doubts else note
 

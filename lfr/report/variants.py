@@ -177,6 +177,7 @@ class Results:
                     variant.label |= {k: v for k, v in own if twin.settings.get(k, v) != v}
         self.variants = sorted((v for n in rivals.values() for v in n.values()), key=Variant.rank)
         self._indexes: dict[tuple[str, ...], dict[tuple[str, ...], list[Variant]]] = {}
+        self._baselines: dict[tuple[Variant, str], Variant | None] = {}
 
     def of(self, problem: str, metric: str) -> "Results":
         view = copy.copy(self)
@@ -210,6 +211,11 @@ class Results:
 
     def baseline(self, variant: Variant, defense: str = "none") -> Variant | None:
         """The variant that it can be paired with. Data goes by content, its own name first."""
+        if (variant, defense) not in self._baselines:
+            self._baselines[variant, defense] = self._baseline(variant, defense)
+        return self._baselines[variant, defense]
+
+    def _baseline(self, variant: Variant, defense: str) -> Variant | None:
         place = variant.names("problem", "metric", "data", "backbone", "attack", "protocol")
         found = self.select({"protocol.adjacency": "normalized"}, **place, defense=defense)
         alike = [other for other in found if other.context == variant.context]
