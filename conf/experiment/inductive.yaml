@@ -14,7 +14,7 @@ grids:
     defense: none,features_only,lfr_robust,lfr_screen,jaccard,gnnguard,lfr,svd
   - &backbones
     <<: *graphs
-    backbone: mlp,appnp,gprgnn,gat,sage,grand,rung,soft_median
+    backbone: mlp,appnp,gprgnn,robust_gcn,gat,sage,grand,rung,soft_median
     defense: none
 
   - <<: [&local {attack: suite, attack.local_budget: 0.5, attack.rate: "0.1,0.25,0.5"}, *defenses]

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from lfr.report.paper import layouts
+from lfr.report.threats import CHANGES
 from tests.helpers import ROOT
 from tests.report.made_up import as_latex, as_markdown, as_page, on, pair, rows, table, wide
 
@@ -91,6 +92,7 @@ def test_only_the_layouts_name_a_method_or_a_dataset():
     names = {path.stem for group in ("dataset", "backbone", "attack", "defense")
              for path in (ROOT / "conf" / group).glob("*.yaml")} - {"none"}  # fmt: skip
     assert {*layouts()["datasets"], *layouts()["backbones"]} < names
+    names -= {*CHANGES}  # an attack may be named after its threat
     for path in (ROOT / "lfr/report").rglob("*.py"):
         assert not names & {*re.findall(r'"(\w+)"', path.read_text("utf-8"))}, path
 
