@@ -9,6 +9,7 @@ from lfr.attacks.grbcd import GRBCD
 from lfr.attacks.meta_pgd import MetaPGD
 from lfr.attacks.mettack import Mettack, MettackExact
 from lfr.attacks.nettack import Nettack
+from lfr.attacks.optimal import Optimal
 from lfr.attacks.pgd import PGD
 from lfr.attacks.prbcd import PRBCD
 from lfr.attacks.precomputed import Precomputed
@@ -32,6 +33,7 @@ __all__ = [
     "MettackExact",
     "Nettack",
     "NoAttack",
+    "Optimal",
     "PGDInjection",
     "Precomputed",
     "Probe",

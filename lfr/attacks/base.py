@@ -18,6 +18,7 @@ from lfr.problems.base import Problem, ProblemInstance
 from lfr.runtime.progress import Checkpoint, bar
 from lfr.runtime.resources import CPU
 from lfr.threats import Mode, Perturbation, ThreatModel
+from lfr.threats.certificate import Proof
 from lfr.threats.local import flips_at, local_budgets
 
 Engine = Literal["native", "deeprobust"]
@@ -44,6 +45,9 @@ class KnownModel(Protocol):
     @property
     def rewires_by_features(self) -> bool:
         """Whether the result of `near` may be another once the features have changed."""
+
+    def proof(self) -> Proof | None:
+        """Its defense's certificate, on the clean graph."""
 
     def unrolled(
         self, edge_index: torch.Tensor, edge_weight: torch.Tensor, steps: int, draw: int

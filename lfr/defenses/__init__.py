@@ -1,6 +1,9 @@
 """Defenses: each trains any backbone on a graph that may be poisoned."""
 
+from lfr.defenses.adversarial import Adversarial
 from lfr.defenses.base import Defense, NoDefense, Traits
+from lfr.defenses.certified.smoothing import Smoothed
+from lfr.defenses.certified.votes import LFRCertified, TaughtFeatures
 from lfr.defenses.features_only import FeaturesOnly
 from lfr.defenses.garnet import GARNET
 from lfr.defenses.gnnguard import GNNGuard
@@ -18,14 +21,18 @@ __all__ = [
     "LFR",
     "STRG",
     "SVD",
+    "Adversarial",
     "Defense",
     "Edges",
     "FeaturesOnly",
     "GNNGuard",
     "Jaccard",
+    "LFRCertified",
     "LFRRobust",
     "LFRScreen",
     "NoDefense",
     "ProGNN",
+    "Smoothed",
+    "TaughtFeatures",
     "Traits",
 ]

@@ -18,6 +18,7 @@ from lfr.defenses.weighting import Edges, WeightedPropagation
 from lfr.models.layers import Features
 from lfr.models.propagation import Adjacency, Propagation, PrunedPropagation
 from lfr.models.weighted import AdjacencyPropagation, WeightedGraph
+from lfr.threats.certificate import Certificate
 from lfr.training import Channel, Fit, Step, Task, replay, train
 
 #: The methods through which a defense changes the model.
@@ -50,6 +51,9 @@ class Traits:
 
     needs_features: bool = False
     ignores_features: bool = False  # its operator depends on the edges alone
+    needs_new_nodes: bool = False  # it has a meaning only under problem=inductive
+    memorises: bool = False  # its training rewards knowing the clean graph by heart
+    randomised: bool = False  # it votes on random graphs, and its relaxation is one of them
     stackable: bool = False  # it takes a task with several graphs, and trains them side by side
     reweighs: bool = False  # it marks weights with `reweighting`
     reads_edges: bool | None = None  # None: if its backbone does
@@ -155,6 +159,10 @@ class Defense(Tunable):
             return fit.channel.propagation.scores()
         ends = fit.logits[0].softmax(1).numpy()[task.graphs[0].edges.T]
         return (ends[0] * ends[1]).sum(1) + (fit.kept_edges[0] if fit.kept_edges else 0)
+
+    def certificate(self) -> Certificate | None:
+        """Its proof that predictions survive flips, if it has one."""
+        return None
 
     def unseen(self, task: Task, u: np.ndarray, v: np.ndarray) -> np.ndarray:
         """For each pair: whether an edge there is sure to be dropped, with no other effect."""

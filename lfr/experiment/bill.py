@@ -63,6 +63,8 @@ def _untrained(cell: Cell) -> Any:
     """For a suite, which asks its victim only what is known before training."""
     return SimpleNamespace(
         reweighs=cell.backbone.reweighs or cell.defense.traits.reweighs,
+        is_randomised=cell.defense.traits.randomised,
+        certificate=candidates(cell.defense)[0].certificate,
         rewires_by_features=not cell.defense.traits.ignores_features,
         settled_defense=lambda: cell.defense,
     )

@@ -4,16 +4,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from lfr.attacks import GlobalAttack
+from lfr.core.graph import Graph
+from lfr.defenses.bands import density_of
 from lfr.defenses.memory import fitting
 from lfr.experiment.cell import Cell
 from lfr.experiment.exports import export
 from lfr.experiment.poisoning import assessed
 from lfr.experiment.victims import victim_of
 from lfr.robustness.suite import BaseSuite
-from lfr.runtime.resources import require_memory
+from lfr.runtime.resources import CPU, require_memory
 from lfr.store import Row, Store
 
 _OF_A_TARGET = ("node", "degree", "flips", "feature_flips", "margin", "correct")
@@ -38,6 +41,17 @@ def _budget(cell: Cell) -> Row:
     if not (isinstance(attack, GlobalAttack) and hasattr(attack, "rate")):
         return {}
     return {"budget": attack.threat_model(problem).budget, "budget_of": attack.rate_of(problem)}
+
+
+def _response(network: Any, graph: Graph) -> Row:
+    """A learned filter's gain at even steps of λ, and how much of the spectrum is below each."""
+    eigenvalues, density = np.linspace(0, 2, 41), density_of(graph, CPU)
+    shares = (density.count_below(eigenvalues) / graph.num_nodes).clip(0, 1)
+    gains = network.frequency_response(eigenvalues)
+    return {
+        "gains": [float(f"{gain:.4g}") for gain in gains],
+        "share_below": shares.round(3).tolist(),
+    }
 
 
 def fitted(cell: Cell, device: torch.device) -> Cell:
@@ -68,7 +82,14 @@ def evaluate(cell: Cell, store: Store, device: torch.device, workers: int = 1) -
         "chosen": result.chosen,
         **_edge_summary(result.edge_counts),
     }
-    export(cell, result)
+    if bound := result.bound:
+        row |= {"certified": bound.certified, "certificate": bound.statement}
+        row |= {} if bound.confidence is None else {"confidence": bound.confidence}
+    if cell.attack.evasion and hasattr(
+        network := victim.trained[1].channel.network, "frequency_response"
+    ):
+        row["response"] = _response(network, victim.task.graphs[0])
+    export(cell, result, victim)
     if cell.targeted:
         row["targets"] = [{k: one[k] for k in _OF_A_TARGET if k in one} for one in result.outcomes]
     else:

@@ -10,7 +10,7 @@ from lfr.core.graph import Graph
 from lfr.data import Files
 from lfr.data.matrices import write_graph
 from lfr.experiment.cell import Cell
-from lfr.robustness import Assessment
+from lfr.robustness import Assessment, Victim
 from lfr.runtime.files import atomic, inert, write_csv
 from lfr.store import Row
 from lfr.threats import Injection, Perturbation
@@ -71,7 +71,7 @@ def _flip_table(graph: Graph, made: Perturbation) -> pd.DataFrame:
     return table
 
 
-def export(cell: Cell, result: Assessment) -> None:
+def export(cell: Cell, result: Assessment, victim: Victim) -> None:
     if not (folder := export_folder(cell)):
         return
     graph, targets, outputs = cell.graph, result.attacked.targets, result.logits
@@ -86,4 +86,10 @@ def export(cell: Cell, result: Assessment) -> None:
             write_graph(result.attacked.flips[0].apply(graph), file)
     write_csv(folder / "flips.csv", pd.concat(tables))
     predictions = cell.instance.predictions(outputs)
+    made, is_poisoned = (
+        result.attacked.flips[0],
+        len(result.attacked.flips[0]) and not cell.attack.evasion,
+    )
+    if victim.certificate() and not (targets or is_poisoned) and (proof := victim.proof(made)):
+        predictions["survives"] = proof.radii(np.arange(graph.num_nodes))
     write_csv(folder / "predictions.csv", predictions.iloc[targets] if targets else predictions)

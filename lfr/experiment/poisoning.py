@@ -12,7 +12,7 @@ from lfr.defenses.memory import fitting
 from lfr.experiment.cell import Cell
 from lfr.experiment.victims import victim_of
 from lfr.robustness import Assessment, DefendedVictim
-from lfr.robustness.assessment import find_flips, score_flips
+from lfr.robustness.assessment import MEMORISED, find_flips, score_flips
 from lfr.robustness.suite import BaseSuite, Findings, Member, worst
 from lfr.store import Row, Store, key_of
 from lfr.store.files import read_arrays
@@ -63,7 +63,8 @@ def _worst_member(
     findings = Findings(victim, suite.members(victim), suite, flips_of)
     if not (lowest := worst(findings.assessments, suite.level)):
         raise Skipped(findings.records[0]["reason"])
-    result = replace(findings.assessments[lowest], notes=findings.signs(suite.level))
+    result = findings.assessments[lowest]
+    result = replace(result, notes=[*findings.signs(suite.level), *({MEMORISED} & {*result.notes})])
     return result, {"worst_attack": lowest.name, "members": findings.records}
 
 

@@ -56,6 +56,11 @@ class Features:
         """[1, N, 1]: each node's sum of absolute values."""
         return torch.as_tensor(abs(self.matrix).sum(axis=1), device=self._device)[None, :, None]
 
+    def lengths(self, scale: Tensor) -> Tensor:
+        """[1, N, 1]: of each node's features, with each column times its `scale` [F]."""
+        squares = self.matrix.power(2) @ scale.square().cpu().numpy()
+        return torch.as_tensor(squares, device=self._device).sqrt()[None, :, None]
+
     def dropped(self, drop: Drop, weight: Tensor) -> Tensor:
         """X W with dropout on X, for one replica."""
         if drop is no_dropout:

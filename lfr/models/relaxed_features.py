@@ -32,6 +32,10 @@ class RelaxedFeatures(Features):
         totals = torch.where(self.rows < 0, -self.rows, self.rows).sum(1)
         return self.real.row_totals.index_copy(1, self.nodes, totals[None, :, None])
 
+    def lengths(self, scale: Tensor) -> Tensor:
+        own = (self.rows * scale).norm(dim=1)
+        return self.real.lengths(scale).index_copy(1, self.nodes, own[None, :, None])
+
     def __matmul__(self, weight: Tensor) -> Tensor:
         return (self.real @ weight).index_copy(1, self.nodes, self.rows @ weight)
 

@@ -10,9 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lfr.attacks import Attack, AttackContext
+from lfr.attacks import Attack, AttackContext, NoAttack
 from lfr.core.errors import InputError
 from lfr.core.metrics import Metric, check_classes, score
+from lfr.robustness.certificates import Bound
 from lfr.robustness.victim import TargetOutcome, Victim, edge_counts
 from lfr.runtime.cache import Arrays
 from lfr.runtime.progress import Checkpoint
@@ -21,6 +22,8 @@ from lfr.threats import Attacked, Mode, Perturbation
 
 #: Given how to compute an attack's arrays, returns them, perhaps from an earlier time.
 Keep = Callable[[Callable[[], Arrays]], Arrays]
+#: Stored rows hold these words.
+MEMORISED = "it trained on these very nodes, and may have memorised their clean graph"
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,12 @@ class Assessment:
     notes: list[str]
     seconds: float  # of scoring
     outcomes: list[TargetOutcome] = field(default_factory=list)
+    bound: Bound | None = None  # if the defense has a certificate, and there is an attack
+
+    @property
+    def certified(self) -> float | None:
+        """A proven lower bound on the metric, under every attack within this one's budgets."""
+        return self.bound.certified if self.bound else None
 
 
 def _context(victim: Victim, attack: Attack, seed: int, checkpoint: Checkpoint) -> AttackContext:
@@ -126,9 +135,26 @@ def score_flips(
         chosen, validation = prediction.chosen, prediction.val_accuracy
         figure, notes = victim.problem.score(logits), [*notes, *prediction.notes]
         counts = [edge_counts(victim.graph, flips, prediction.kept_edges)]
+    bound = None
+    if victim.certifier and not isinstance(attack, NoAttack):
+        each = zip_longest(attacked.flips, attacked.targets)
+        threats = [attack.threat_model(victim.problem, target) for _, target in each]
+        bound = victim.certifier.assess(threats, attacked, logits, figure, evasion=evasion)
+    if evasion and victim.may_memorise:
+        notes.append(MEMORISED)
     seconds = time.perf_counter() - started
     return Assessment(
-        attacked, metric, figure, validation, logits, chosen, counts, notes, seconds, outcomes
+        attacked,
+        metric,
+        figure,
+        validation,
+        logits,
+        chosen,
+        counts,
+        notes,
+        seconds,
+        outcomes,
+        bound,
     )
 
 

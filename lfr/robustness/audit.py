@@ -35,6 +35,8 @@ class Audit:
         metric: What the figures are, and what the attacks aimed at.
         clean: The figure without an attack.
         worst: By rate, the lowest figure that any attack reached within that budget.
+        certified: By rate, a figure that no attack within that budget can get under. It is empty
+            unless the model's defense has a certificate for this threat.
         flips: By rate, the node pairs [P, 2] that gave it. Injected nodes are numbered after
             the graph's own.
         table: One row per attack and rate: `attack`, `kind`, `rate`, `budget`, `flips`,
@@ -52,6 +54,7 @@ class Audit:
     metric: Metric
     clean: float
     worst: dict[float, float]
+    certified: dict[float, float]
     flips: dict[float, Tensor] = field(repr=False)
     table: pd.DataFrame = field(repr=False)
     by_class: pd.DataFrame = field(repr=False)
@@ -81,6 +84,8 @@ class Audit:
             )
         rates = [0, *(100 * rate for rate in self.worst)]
         axes.plot(rates, [self.clean, *self.worst.values()], "k--", label="worst case")
+        if self.certified:
+            axes.plot(rates[1:], [*self.certified.values()], "k:", marker="_", label="certified")
         axes.legend(fontsize="small")
         if path:
             figure.savefig(path)
@@ -153,6 +158,18 @@ def audit(
     rates = sorted({member.rate for member in members})
     lowest = {rate: worst(found, rate) or unattacked for rate in rates}
     signs = [f"At {rate:g}: {sign}." for rate in rates for sign in findings.signs(rate)]
+    bounds = {
+        s.rate: own.bound
+        for s, own in findings.assessments.items()
+        if s.kind == "control" and own.bound
+    }
+    for bound in [*bounds.values()][:1]:
+        if bound.certified is None:
+            signs.append(f"The defense's certificate is {bound.statement}.")
+        elif bound.confidence:
+            signs.append(
+                f"Each node's certificate holds with a confidence of {bound.confidence:g}."
+            )
     for note in (notes := [*notes, *signs]):
         log.warning("%s", note)
     budgets = [member.attack.threat_model(problem).budget for member in members]
@@ -160,6 +177,7 @@ def audit(
         problem.metric,
         unattacked.accuracy,
         {rate: score.accuracy for rate, score in lowest.items()},
+        {rate: own.certified for rate, own in bounds.items() if own.certified is not None},
         {rate: torch.as_tensor(found[score][0].pairs) for rate, score in lowest.items()},
         pd.DataFrame(findings.records).assign(budget=budgets, metric=problem.metric),
         _by_class(victim, {"clean": clean} | {r: found[s][1] for r, s in lowest.items()}, classes),

@@ -30,6 +30,7 @@ from lfr.robustness.validation import Tuning, attacked_score, validation_problem
 from lfr.robustness.victim import Prediction, TargetOutcome, Victim, on_whole_edges
 from lfr.runtime.progress import Checkpoint, bar
 from lfr.threats import Perturbation
+from lfr.threats.certificate import Certificate, Proof
 from lfr.training import Fit, Task
 from lfr.training.unrolled import unrolled
 
@@ -205,6 +206,24 @@ class DefendedVictim(Victim):
     def reweighs(self) -> bool:
         return self.task.backbone.reweighs or self.defense.traits.reweighs
 
+    @property
+    def may_memorise(self) -> bool:
+        return self.defense.traits.memorises and not self.problem.is_inductive
+
+    @property
+    def is_randomised(self) -> bool:
+        return self.defense.traits.randomised
+
+    def certificate(self) -> Certificate | None:
+        return candidates(self.defense)[0].certificate()
+
+    def proof(self, perturbation: Perturbation | None = None) -> Proof | None:
+        defense, fit = self.trained
+        if not (certificate := defense.certificate()):
+            return None
+        task = self.test_task(perturbation or Flips.of())
+        return Proof(certificate, task, fit, np.arange(task.graphs[0].num_nodes))
+
     @cached_property
     def _x(self) -> Features:
         return Features(self.graph.features, 1, self.device)
@@ -293,6 +312,8 @@ class DefendedVictim(Victim):
         rows = torch.as_tensor(self.graph.features[node].toarray(), device=self.device)
         if reason := self.defense.traits.no_transfer:
             raise Skipped(reason)
+        if self.is_randomised:
+            return True
         with self.trained[1].channel.network.without_ties():
             real = self.predict(flips).logits
             for relaxed in (True, False):
@@ -309,7 +330,7 @@ class DefendedVictim(Victim):
         return self._near(perturbation, nodes, relaxed=self.relaxes_features)
 
     def _is_real(self, relaxed: RelaxedModel, flips: Flips) -> bool:
-        if super()._is_real(relaxed, flips):
+        if self.is_randomised or super()._is_real(relaxed, flips):  # one sample is no vote
             return True
         # Rounding breaks the ties in Graph-U-Net's pooling, so it may keep every node for this.
         with self.trained[1].channel.network.without_ties():

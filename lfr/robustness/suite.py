@@ -12,6 +12,7 @@ from lfr.attacks import (
     Collapse,
     MetaPGD,
     MettackExact,
+    Optimal,
     Probe,
     RandomFlips,
 )
@@ -154,8 +155,10 @@ class Suite(BaseSuite):
             attacks["pgd_held"] = pgd.model_copy(update={"through_reweighting": False})
         if isinstance(victim.settled_defense(), SVD):  # each query would be a decomposition
             attacks["collapse"] = Collapse(rate=rate, rounds=steps(40))
-        else:
+        elif not victim.is_randomised:  # each query would be a whole vote
             attacks["probe"] = Probe(rate=rate, queries=steps(25))
+        if self.evasion and (certificate := victim.certificate()) and certificate.turning:
+            attacks["optimal"] = Optimal(rate=rate)
         return [Member(name, "adaptive", attack) for name, attack in attacks.items()]
 
 

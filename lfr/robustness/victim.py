@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,10 @@ from lfr.core.graph import Flips, Graph, PairTest
 from lfr.defenses import Defense
 from lfr.numerics.agreement import agree
 from lfr.problems import ProblemInstance
+from lfr.robustness.certificates import Certifier
 from lfr.runtime.progress import bar
 from lfr.threats import Perturbation
+from lfr.threats.certificate import Certificate, Proof
 from lfr.training import Fit
 
 #: What happened to one target, in plain values.
@@ -112,6 +115,19 @@ class Victim(ABC):
         """The logits after `steps` of training on these weights, with a gradient in them."""
         raise Skipped("this model's training cannot be unrolled")
 
+    def certificate(self) -> Certificate | None:
+        """Its defense's, for what it covers. Nothing is trained for this."""
+        return None
+
+    def proof(self, perturbation: Perturbation | None = None) -> Proof | None:
+        """The trained model's certificate, on the clean graph or on the perturbed one."""
+        return None
+
+    @cached_property
+    def certifier(self) -> Certifier | None:
+        certificate = self.certificate()
+        return Certifier(self, certificate) if certificate else None
+
     def tuning_candidates(self) -> int:
         """Among how many settings `refit` chooses, if `unrolled` tells them apart."""
         return 1
@@ -139,6 +155,16 @@ class Victim(ABC):
     @property
     def reweighs(self) -> bool:
         """Whether its gradient differs under `holding_reweighting`."""
+        return False
+
+    @property
+    def may_memorise(self) -> bool:
+        """Whether its training rewards predicting the scored nodes without reading their edges."""
+        return False
+
+    @property
+    def is_randomised(self) -> bool:
+        """Whether each prediction is a vote on many random graphs."""
         return False
 
     def logits(self, flips: Perturbation) -> Tensor:

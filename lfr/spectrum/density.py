@@ -32,6 +32,10 @@ class Density:
         waves = 2 * np.sin(np.outer(angles, order)) / order
         self._below = ((np.pi - angles) * operator.shape[0] - waves @ smoothed) / np.pi
 
+    def count_below(self, bounds: np.ndarray) -> np.ndarray:
+        """Roughly, for each bound."""
+        return np.interp(bounds, 1 + np.cos(self._angles), self._below)
+
     def eigenvalue(self, count: int) -> float:
         """Roughly the `count`-th lowest."""
         reached = np.append(self._below[:-1] >= count, True)

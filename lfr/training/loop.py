@@ -97,6 +97,11 @@ class Trainer:
         own = channel.network.further_loss(channel.propagation, self._plain_loss)
         return loss if own is None else loss + own
 
+    def loss_through(self, channel: Channel, x: Features) -> Tensor:
+        """With dropout, for a channel on another graph that begins with the same nodes."""
+        logits = channel(x, self.drop)[:, : self._task.only_graph.num_nodes]
+        return self.loss_on_rows(self.objective.rows["train"].take(logits), channel)
+
     def forward(self, channel: Channel) -> Tensor:
         """[N, C], of all rows and with dropout."""
         return channel(self.x, self.drop).reshape(self._task.only_graph.num_nodes, -1)

@@ -149,6 +149,7 @@ class Fit:
     #: What `replay` needs, if the defense's `fit` does more than train through its operator.
     trainings: Sequence[list[Tensor]] | None = None
     notes: tuple[str, ...] = ()
+    backbone: Backbone | None = None  # that of the channel's network, if it is not the task's
     merit: float | None = None  # what `auto` maximises, if that is not the validation score
 
     def __post_init__(self) -> None:

@@ -1,0 +1,171 @@
+"""Adversarial training with self-training (Gosch et al., 2023)."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, Literal, cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lfr.attacks import PGD, AttackContext, FeaturePGD, GlobalAttack, PGDInjection
+from lfr.attacks.base import FeatureModel, KnownModel, RelaxedModel
+from lfr.core.graph import Flips, Graph, Split
+from lfr.core.settings import Count, Fraction, NonNegative
+from lfr.defenses.base import Defense, NoDefense, Traits, relaxed
+from lfr.defenses.tuning import fitted
+from lfr.models.base import Network
+from lfr.models.layers import Features
+from lfr.models.relaxed_features import RelaxedFeatures
+from lfr.models.weighted import WeightedGraph
+from lfr.problems.inductive import InductiveInstance
+from lfr.runtime.allocator import reusing_memory
+from lfr.runtime.progress import bar
+from lfr.runtime.randomness import generator
+from lfr.threats import Perturbation
+from lfr.training import Channel, Fit, Task, Trainer, replay
+
+#: The attacked validation nodes are scored every so many epochs.
+VALIDATING_EVERY = 10
+#: The candidates for insertion, for each edge of the graph.
+BLOCK = 2
+
+
+class _InTraining:
+    """The network as it is now, as far as an attack asks for it."""
+
+    rewires_by_features = False
+
+    def __init__(self, task: Task, network: Network) -> None:
+        self._task, self._graph, self._network = task, task.only_graph, network
+        self._x = Features(self._graph.features, 1, task.device)
+
+    def inputs(self, graph: Graph) -> tuple[Channel, Features]:
+        same = graph.features is self._graph.features
+        x = self._x if same else Features(graph.features, 1, self._task.device)
+        return Channel(self._network, self._task.propagation([graph.adjacency])), x
+
+    @torch.no_grad()
+    def logits(self, flips: Perturbation) -> Tensor:
+        channel, x = self.inputs(flips.apply(self._graph))
+        return channel(x)[0].cpu()
+
+    def _on(self, task: Task, x: Features, edge_index: Tensor, edge_weight: Tensor) -> Tensor:
+        graph = WeightedGraph.of(edge_index, edge_weight, task.only_graph.num_nodes)
+        return self._network(x, relaxed(task, graph.adjacency()))[0]
+
+    def relaxed(self) -> RelaxedModel:
+        return lambda *edges: self._on(self._task, self._x, *edges)
+
+    def near(self, perturbation: Perturbation, nodes: np.ndarray) -> FeatureModel:
+        task = replace(self._task, graphs=[perturbation.apply(self._graph)])
+        real = self.inputs(task.only_graph)[1]
+        return lambda rows, *edges: self._on(task, RelaxedFeatures(real, nodes, rows), *edges)
+
+
+@contextmanager
+def _frozen(network: Network) -> Iterator[None]:
+    """The attacker needs no gradient in the weights."""
+    learning = [parameter for parameter in network.parameters() if parameter.requires_grad]
+    network.requires_grad_(False)
+    try:
+        yield
+    finally:
+        for parameter in learning:
+            parameter.requires_grad_()
+
+
+class Adversarial(Defense):
+    """Each epoch attacks the network on its training graph, and takes one step on the result.
+
+    A clean model labels the nodes that have no label. The epoch is chosen by the mean of the
+    clean and the attacked validation score.
+    """
+
+    threat: Literal["edges", "features", "injection"] = "edges"
+    #: The attack's budget, as `attack.rate`. An injection has five times that many edges a node.
+    rate: Fraction = 0.2
+    local_budget: NonNegative | None = 0.5  # for edges: the most flips at a node, by its degree
+    steps: Count = 10  # of each attack
+    warm_up: int = 10  # the first epochs, which are clean
+
+    traits = Traits(ignores_features=True, memorises=True)
+
+    def effective(self) -> dict[str, Any]:
+        return self.model_dump(
+            mode="json", exclude=None if self.threat == "edges" else {"local_budget"}
+        )
+
+    def memory(self, graph: Graph, targeted: bool) -> float:
+        dense = graph.num_nodes * graph.num_features if self.threat == "features" else 0
+        return 500 * (1 + BLOCK + 8 * self.rate) * graph.num_edges + 90 * dense
+
+    def _attack(self, graph: Graph, attacked: int) -> GlobalAttack:
+        if self.threat == "features":
+            return FeaturePGD(rate=self.rate, epochs=self.steps)
+        block = max(1, BLOCK * graph.num_edges)
+        if self.threat == "injection":  # of 20 edges each
+            return PGDInjection(
+                nodes=max(1, round(self.rate * attacked / 4)), epochs=self.steps, block_size=block
+            )
+        return PGD(
+            rate=self.rate,
+            local_budget=self.local_budget,
+            epochs=self.steps,
+            block_size=block,
+            step_size=0.6,
+        )
+
+    def attacked(
+        self, task: Task, model: _InTraining, nodes: np.ndarray, network: Network, seed: int
+    ) -> Perturbation:
+        """Against those nodes of the task's graph, with a budget that is counted at them."""
+        problem = InductiveInstance(
+            task.only_graph, Split(nodes[:0], nodes[:0], nodes), task.metric
+        )
+        attack = self._attack(task.only_graph, len(nodes))
+        local = attack.threat_model(problem).local_budgets
+        context = AttackContext(
+            problem, seed, task.device, known=cast("KnownModel", model), local_budgets=local
+        )
+        with _frozen(network):
+            return attack.run(context, ())[0]
+
+    def _self_trained(self, task: Task) -> Task:
+        """With a label for every node that does not validate."""
+        graph = task.only_graph
+        guesses = task.remember("guesses", lambda: fitted(NoDefense(), task).predictions[0])
+        nodes = np.union1d(np.setdiff1d(np.arange(graph.num_nodes), task.val), task.train)
+        labels = np.where(graph.labels < 0, guesses, graph.labels)
+        return replace(task, graphs=[replace(graph, labels=labels)], train=nodes)
+
+    def _merit(self, task: Task, network: Network) -> float:
+        model = _InTraining(task, network)
+        both = Flips.of(), self.attacked(task, model, task.val, network, task.seed)
+        size = task.only_graph.num_nodes
+        return float(
+            np.mean([task.validation_score(model.logits(made)[None, :size]) for made in both])
+        )
+
+    def fit(self, task: Task) -> Fit:
+        taught, network, epochs = self._self_trained(task), task.network(), task.backbone.epochs
+        channel, model = Channel(network, self.propagation(task)), _InTraining(taught, network)
+        trainer, seeds = Trainer(taught, [channel]), generator(task.seed, "attacks")
+        merit, best = -1.0, network.state_dict()
+        with reusing_memory():
+            for epoch in bar(range(epochs), "adversarial training"):
+                graph = taught.only_graph
+                if epoch >= self.warm_up:
+                    graph = self.attacked(
+                        taught, model, taught.train, network, int(seeds.integers(2**31))
+                    ).apply(graph)
+                trainer.step([trainer.loss_through(*model.inputs(graph))])
+                is_due = (epochs - 1 - epoch) % VALIDATING_EVERY == 0
+                if is_due and (found := self._merit(task.for_validation(), network)) > merit:
+                    merit, best = found, copy.deepcopy(network.state_dict())
+        network.load_state_dict(best)
+        with torch.no_grad():
+            trainer.validate(channel.stem(trainer.x))
+        return replay.through_propagation(replace(trainer.finish(), merit=merit), task)

@@ -1,0 +1,1 @@
+"""Defenses whose worst case is proved."""
