@@ -43,7 +43,7 @@ def real(mirror, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def new_cora(real):
-    """From a defense to a GCN under it, on the inductive split of Cora's largest component."""
+    """From a defense to a GCN under it, on an inductive split that no table uses."""
     graph = real("cora", largest_component=True)
-    problem = InductiveInstance(graph, InductiveProblem().drawn(graph, 0))
+    problem = InductiveInstance(graph, InductiveProblem().drawn(graph, 10))
     return functools.cache(lambda defense: DefendedVictim(problem, defense, problem.task(GCN())))

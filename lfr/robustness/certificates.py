@@ -93,7 +93,7 @@ class Certifier:
         lost = stakes[at_risk].sum()
         if certificate.separable and isinstance(budgets, int):
             lost = _most_lost(costs[at_risk], stakes[at_risk], budgets)
-        figure = max(0.0, (stakes[right].sum() - lost) / stakes.sum())
+        figure = max(0.0, float((stakes[right].sum() - lost) / stakes.sum()))
         return Bound(figure, certificate.covers, certificate.confidence)
 
     def check(

@@ -16,7 +16,7 @@ from lfr.core.graph import Flips, Split, adjacency_of
 from lfr.defenses import Defense, LFRCertified, NoDefense, Smoothed, TaughtFeatures
 from lfr.defenses.certified import ballot, smoothing
 from lfr.defenses.tuning import candidates
-from lfr.models import GCN, MLP
+from lfr.models import APPNP, GCN, MLP
 from lfr.problems.inductive import InductiveInstance
 from lfr.problems.node import NodeInstance
 from lfr.robustness import assess
@@ -221,7 +221,7 @@ def test_the_noise_has_its_stated_chances(graph):
 
 def test_an_abstention_counts_as_wrong_and_the_bound_states_its_confidence():
     problem = inductive(random_graph(0, nodes=150, density=0.3))
-    victim = victim_of(problem, Smoothed(add=0.03, delete=0.5, votes=12, samples=400))
+    victim = victim_of(problem, Smoothed(add=0.03, delete=0.5, votes=12, samples=400), APPNP(steps=2, teleport=0.15, epochs=40, lr=0.03))
     logits = victim.clean_logits()[problem.split.test]
     abstains = (logits.argmax(1) == 3).numpy()
     guessed = logits[:, :3].argmax(1).numpy() == problem.labels()
