@@ -305,7 +305,10 @@ class Cell:
         if self.kind == "rows":
             settings |= self._tuning_settings()
         if self.problem.name != "node" and not self.dataset.split:
+            drawn = self.problem.kind == "node" and settings.get("dataset.random_split")
             settings = {key: value for key, value in settings.items() if key not in DIVIDING}
+            if drawn:  # in place of the graph's own split, which the inductive problem would use
+                settings["dataset.random_split"] = True
         if "attack.evade" in settings and not self.evaded:
             settings["attack.evade"] = "none"  # with no filter to evade, it is the plain attack
         if "attack" in self.names:

@@ -151,8 +151,9 @@ def _rises(rows: Sequence[Row]) -> set[int]:
 def _content(row: Row) -> dict[str, str]:
     """The hashes of what its settings name only by a path or a class."""
     content = {f"{group}.code": code for group, code in row.get("sources", {}).items()}
-    if row["settings"].get("dataset.split"):
-        content["split"] = row["split"]
+    if given := row["settings"].get("dataset.split"):
+        # A graph's public splits are averaged, as drawn ones are.
+        content["split"] = given if given == "public" else row["split"]
     if flips := file_flips(row):
         content["flips"] = flips
     return content | {"data": row["data"]}

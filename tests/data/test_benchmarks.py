@@ -179,3 +179,13 @@ def test_arxiv_is_downloaded_and_read_with_its_split(tmp_path, served, monkeypat
     results = run(tmp_path / "out", "dataset=ogbn_arxiv", "problem=node,inductive", *QUICK).results
     assert results[["status", "metric"]].to_numpy().tolist() == [["ok", "accuracy"]] * 2
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("problem", ["node", "inductive"])
+def test_public_splits_are_averaged_and_kept_apart_from_drawn_ones(tmp_path, problem):
+    write_platonov(tmp_path / "data/roman_empire/raw", "roman_empire")
+    command = ["dataset=roman_empire", f"problem={problem}", "split_seed=0,1,2", *QUICK]
+    run(tmp_path / "public", *command, "dataset.split=public")
+    run(tmp_path / "both", *command, "dataset.random_split=false,true")
+    for name, splits in (("public", [3]), ("both", [3, 3])):
+        assert pd.read_csv(tmp_path / name / "tables/comparison.csv").splits.tolist() == splits
