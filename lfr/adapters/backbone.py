@@ -1,5 +1,7 @@
 """A caller's module in the place of a backbone."""
 
+from typing import Any
+
 from pydantic import ConfigDict, Field
 from torch import nn
 
@@ -21,6 +23,8 @@ class ModuleBackbone(PyGBackbone):
     adapter: ModelAdapter = Field(exclude=True)
     #: Run on the caller's own edges, in place of the undirected, simple graph.
     own_edges: bool = Field(False, exclude=True)
+    #: Under an inductive problem: the sample's subgraphs for training and for validation.
+    parts: tuple[Any, ...] = Field((), exclude=True)
 
     def model(self, features: int, classes: int) -> nn.Module:
         return plain_copy(self.adapter.model)
@@ -32,4 +36,4 @@ class ModuleBackbone(PyGBackbone):
         model, seed = self.model(features, classes), int(init.rng.integers(2**31))
         with seeded_torch(seed, "weights", CPU):
             adapter = ModelAdapter(model, self.adapter.sample, [classes], self.adapter.inputs)
-        return PyGNetwork(adapter, seed, on_sample=True, own_edges=self.own_edges)
+        return PyGNetwork(adapter, seed, on_sample=True, own_edges=self.own_edges, parts=self.parts)

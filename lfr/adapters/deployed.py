@@ -1,5 +1,6 @@
 """A trained backbone together with its defense, as one module that can be saved."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -11,7 +12,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor, nn
 
-from lfr.adapters import known_nodes, saved, subgraphs
+from lfr.adapters import known_nodes, saved, subgraphs, trusted
 from lfr.adapters.backbone import ModuleBackbone
 from lfr.adapters.edges import per_edge, pyg_data
 from lfr.adapters.inputs import Prepare
@@ -111,10 +112,13 @@ class Defended(nn.Module):
 
     @classmethod
     def of(
-        cls, defense: Defense, task: Task, fit: Fit, classes: np.ndarray, data: Any
+        cls, defense: Defense, task: Task, fit: Fit, classes: np.ndarray, data: Any, old: np.ndarray
     ) -> "Defended":
-        """It keeps the least of the training data with which it predicts as with all of it."""
-        graph, backbone = task.graphs[0], task.backbone
+        """It keeps the least of the training data with which it predicts as with all of it.
+
+        `task` and `fit` are on the whole graph, of which the training saw the nodes `old`.
+        """
+        graph, backbone = task.graphs[0], fit.backbone or task.backbone
         network: nn.Module = fit.channel.network
         recipe: Recipe = {
             "format": saved.FORMAT,
@@ -134,6 +138,9 @@ class Defended(nn.Module):
         }
         if not graph.has_features:
             recipe["degrees"] = torch.tensor(graph.degrees)
+        if defense.traits.needs_new_nodes:  # a node's logits need only its old neighbours
+            known = {"trusted": trusted.remembered(graph, old), "hops": 1, "binary": True}
+            return cls(network, recipe | known)
         prepare = None
         if isinstance(backbone, ModuleBackbone):
             network, prepare = network.get_submodule("model"), backbone.adapter.inputs.prepare
@@ -186,7 +193,10 @@ class Defended(nn.Module):
         values = np.ones(ends.shape[1]) if weights is None else weights.detach().cpu().flatten()
         adjacency = simplified(sp.coo_array((values, tuple(ends)), (size, size)), "The graph")[0]
         labels, names = np.full(size, UNLABELLED), np.array(self.classes, str)
-        return Graph(adjacency, features, labels, names, np.arange(size).astype(str), has_features)
+        graph = Graph(adjacency, features, labels, names, np.arange(size).astype(str), has_features)
+        if "trusted" not in self._recipe:
+            return graph
+        return replace(graph, node_ids=trusted.old_indices(self._recipe["trusted"], graph, data).astype(str))
 
     def _labelled(self, part: str) -> np.ndarray:
         """[2, n]: nodes by their old indices, and their classes."""
@@ -326,6 +336,11 @@ class Defended(nn.Module):
     def _around(self, data: Any, nodes: np.ndarray, hops: int, *, real: bool = False) -> Tensor:
         """`real` says that the whole graph has features other than 0 and 1, if `data` does not."""
         data = subgraphs.unambiguous(data, {*self._recipe["on_edges"], *per_edge(data)})
+        if "trusted" in self._recipe:  # in the part, their order would tell nothing
+            data = copy.copy(data)
+            data.n_id = torch.as_tensor(self._graph(data).node_ids.astype(np.int64))
+            part, places = subgraphs.around(data, nodes, hops)
+            return self._logits(part)[places]
         part, places = subgraphs.around(data, nodes, hops)
         if subgraphs.is_binary(part.x) and (real or not subgraphs.is_binary(data.x)):
             part = subgraphs.with_real_features(part)
@@ -356,15 +371,28 @@ class Defended(nn.Module):
         built_in = backbone["class"] and saved.restored(Backbone, backbone).reweighs
         return bool(self.defense.traits.reweighs or built_in)
 
-    def relaxed(self, data: Any) -> RelaxedModel:
-        """Its logits on `data` as a function of edge weights, for an attacker who knows it."""
+    def as_victim(self, data: Any) -> tuple[DefendedVictim, Tensor]:
+        """On `data`, for an attacker who knows it; and each node's place in the victim's graph."""
         data = edge_list_of(data)[0]
         task, fit, rank = self._trained(self._graph(data), data)
-        split, rank = Split(task.train, task.val, _NOBODY), rank.to(task.device)
+        split = Split(task.train, task.val, _NOBODY)
         victim = DefendedVictim(NodeInstance(task.graphs[0], split), self.defense, task)
         victim.trained = self.defense, self.defense.transfer(fit, task)
-        logits = victim.relaxed()
-        return lambda edge_index, edge_weight: logits(rank[edge_index], edge_weight)[rank]
+        return victim, rank
+
+    def survives(
+        self,
+        x: Any,
+        edge_index: Tensor | None = None,
+        edge_weight: Tensor | None = None,
+        **attributes: Any,
+    ) -> Tensor:
+        """[N]: how many flips each prediction is proved to survive. It may be infinite, or −1."""
+        victim, rank = self.as_victim(_edge_list(x, edge_index, edge_weight, attributes))
+        if not (proof := victim.proof()):
+            name = type(self.defense).__name__
+            raise InputError(f"{name} has no certificate. Use LFRCertified or Smoothed.")
+        return torch.as_tensor(proof.radii(rank.numpy()))
 
     def save(self, path: str | Path) -> None:
         """Tensors and plain values only. Labels and logits are there if the defense needs them."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 import torch
 from torch import Tensor
 
@@ -23,11 +24,15 @@ def _summed(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
     return np.diff(np.cumsum(np.append(np.uint64(0), values), dtype=np.uint64)[starts])
 
 
+def feature_hashes(x: sp.csr_array) -> np.ndarray:
+    """[N]."""
+    entries = _mixed(x.indices.astype(np.uint64) << np.uint64(32) | x.data.view(np.uint32))
+    return _mixed(_summed(entries, x.indptr)).view(np.int64)
+
+
 def fingerprints(graph: Graph) -> Tensor:
     """[3, N]: hashes of each node's features, of its neighbours' as well, and of their indices."""
-    x, edges = graph.features.sorted_indices(), graph.adjacency
-    entries = _mixed(x.indices.astype(np.uint64) << np.uint64(32) | x.data.view(np.uint32))
-    own = _mixed(_summed(entries, x.indptr))
+    own, edges = feature_hashes(graph.features).view(np.uint64), graph.adjacency
     around = own + _mixed(_summed(own[edges.indices], edges.indptr))
     indices = _summed(_mixed(edges.indices + 1), edges.indptr)
     return torch.as_tensor(np.stack([own, around, indices]).view(np.int64))

@@ -32,6 +32,7 @@ from lfr.robustness.suite import WIDE_SOURCE
 from lfr.robustness.victim import Prediction, Victim
 from lfr.runtime.randomness import seeded_torch
 from lfr.threats import Injection, Perturbation
+from lfr.threats.certificate import Certificate, Proof
 
 #: A `Data` → a model that was trained on it from the start.
 Train = Callable[[Any], nn.Module]
@@ -75,6 +76,8 @@ class ModelVictim(Victim):
     def notes(self) -> list[str]:
         """What the model leaves unread."""
         adapter = self._adapter
+        if self._defended and self._defended.defense.traits.memorises:
+            return ["If it trained on the scored nodes, it may have memorised their clean graph."]
         if self._defended:
             return []
         if adapter.ignores_edges:
@@ -136,9 +139,29 @@ class ModelVictim(Victim):
     def reweighs(self) -> bool:
         return bool(self._defended and self._defended.reweighs)
 
+    @property
+    def is_randomised(self) -> bool:
+        return bool(self._defended and self._defended.defense.traits.randomised)
+
+    def _is_real(self, relaxed: RelaxedModel, flips: Flips) -> bool:
+        return self.is_randomised or super()._is_real(relaxed, flips)
+
+    def certificate(self) -> Certificate | None:
+        return self._defended.defense.certificate() if self._defended else None
+
+    def proof(self, perturbation: Perturbation | None = None) -> Proof | None:
+        if not self._defended:
+            return None
+        data = self._given.flipped(perturbation or Flips.of(), self._data)
+        victim, rank = self._defended.as_victim(self._adapter.inputs(data))
+        proof = victim.proof()
+        return proof and replace(proof, rank=rank.numpy())
+
     def _relaxation(self) -> RelaxedModel:
         if self._defended:
-            return self._defended.relaxed(self._adapter.inputs(self._data))
+            victim, rank = self._defended.as_victim(self._adapter.inputs(self._data))
+            logits, rank = victim.relaxed(), rank.to(victim.device)
+            return lambda edge_index, edge_weight: logits(rank[edge_index], edge_weight)[rank]
         relaxing = self._adapter.relaxing
         return partial(self._relaxed_on, relaxing, self._data)
 
@@ -162,15 +185,11 @@ class ModelVictim(Victim):
         return None
 
     def _near_defended(self, model: Defended, data: Any, nodes: np.ndarray) -> FeatureModel:
-        data = edge_list_of(data)[0]
-        task, fit, rank = model._trained(model._graph(data), data)
-        split = Split(task.train, task.val, task.val[:0])
-        victim = DefendedVictim(NodeInstance(task.graphs[0], split), model.defense, task)
-        victim.trained = model.defense, fit
+        victim, rank = model.as_victim(data)
         if self._relaxes is None:
             self._relaxes = victim.relaxes_features
         victim.relaxes_features = self._relaxes
-        logits, rank = victim.near(Flips.of(), rank.numpy()[nodes]), rank.to(task.device)
+        logits, rank = victim.near(Flips.of(), rank.numpy()[nodes]), rank.to(victim.device)
         return lambda rows, edge_index, edge_weight: logits(rows, rank[edge_index], edge_weight)[
             rank
         ]

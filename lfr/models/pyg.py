@@ -5,16 +5,20 @@ graph can stand in only where the aggregation is N(A + I) h anyway, as in `GCNCo
 low-frequency channel is the one exception: it takes the place of any aggregation.
 """
 
+import copy
 import functools
 import itertools
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
+import scipy.sparse as sp
 import torch
 from torch import Tensor, nn
 
 from lfr.adapters.edges import per_edge, pyg_data, with_edges
 from lfr.adapters.model import ModelAdapter
+from lfr.adapters.nodes import with_nodes
 from lfr.core.errors import Unsupported
 from lfr.models.base import Backbone, Network
 from lfr.models.layers import Drop, Features, Initializer, no_dropout
@@ -35,14 +39,15 @@ def _sample(features: int) -> Any:
 class PyGNetwork(Network):
     """`on_sample` says that the adapter's sample is the graph itself, with its other attributes.
 
-    With `own_edges`, the sample's edges also stand for the plain graph.
+    With `own_edges`, the sample's edges also stand for the plain graph. `parts` are the subgraphs
+    of the sample that it may be given too.
     """
 
     def __init__(
-        self, adapter: ModelAdapter, seed: int, *, on_sample: bool = False, own_edges: bool = False
+        self, adapter: ModelAdapter, seed: int, *, on_sample: bool = False, own_edges: bool = False, parts: Sequence[Any] = ()
     ) -> None:
         super().__init__()
-        self.model, self.adapter = adapter.model, adapter
+        self.model, self.adapter, self._parts = adapter.model, adapter, parts
         self._next_seed, self._on_sample, self._own_edges = seed, on_sample, own_edges
 
     def stem(self, x: Features, propagate: Propagation) -> Tensor:
@@ -52,11 +57,20 @@ class PyGNetwork(Network):
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in super().__getstate__().items() if key != "_features"}
 
+    def _sample_with(self, x: Tensor) -> Any:
+        """The one that `x` belongs to. An attacker may have changed it, or added nodes."""
+        samples = [self.adapter.sample, *(copy.copy(part).to(x.device) for part in self._parts)]
+        fitting = [one for one in samples if one.num_nodes == len(x)]
+        fitting = fitting or [one for one in samples if torch.equal(one.x, x[: one.num_nodes])]
+        sample = fitting[0]
+        if len(added := x[sample.num_nodes :]):
+            sample = with_nodes(sample, sp.csr_array(added.detach().cpu().numpy()))
+        sample.x = x
+        return sample
+
     def _data(self, x: Tensor, edge_index: Tensor | None = None) -> Any:
         if self._on_sample:
-            sample = self.adapter.sample
-            if x.requires_grad:  # an attacker is changing the features
-                sample.x = x.to(sample.x)
+            sample = self.adapter.sample if self._own_edges else self._sample_with(x)
             return sample if edge_index is None else with_edges(sample, edge_index)
         edges = x.new_zeros(2, 0, dtype=torch.int64) if edge_index is None else edge_index
         return pyg_data(x=x, edge_index=edges)

@@ -24,14 +24,14 @@ class InductiveInstance(NodeInstance):
     is_inductive = True
 
     @cached_property
-    def _validation_nodes(self) -> np.ndarray:
+    def validation_nodes(self) -> np.ndarray:
         return np.setdiff1d(np.arange(self.graph.num_nodes), self.split.test)
 
     @cached_property
     def training_nodes(self) -> np.ndarray:
         """Those of the graph that is trained on, with or without a label."""
         later = np.setdiff1d(self.split.val, self.split.train)
-        return np.setdiff1d(self._validation_nodes, later)
+        return np.setdiff1d(self.validation_nodes, later)
 
     @property
     def exposed(self) -> np.ndarray:
@@ -45,7 +45,7 @@ class InductiveInstance(NodeInstance):
 
     def for_training(self, task: Task, graphs: list[Graph]) -> Task:
         (graph,), split, nobody = graphs, self.split, np.zeros(0, np.int64)
-        known, nodes = np.concatenate([split.train, split.val]), self._validation_nodes
+        known, nodes = np.concatenate([split.train, split.val]), self.validation_nodes
         places = Split(
             np.searchsorted(nodes, split.train), np.searchsorted(nodes, split.val), nobody
         )
