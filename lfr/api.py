@@ -15,9 +15,8 @@ accuracy where one class has over three quarters of the labels.
 changed one, before your model reads it.
 """
 
-import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -28,35 +27,37 @@ from torch import Tensor, nn
 
 from lfr.adapters.backbone import ModuleBackbone
 from lfr.adapters.checks import check_follows_edges
+from lfr.adapters.defending import (
+    Result,
+    classes_of,
+    deployed,
+    on_its_subgraphs,
+    result_of,
+    victim_of,
+)
 from lfr.adapters.deployed import Defended, load
 from lfr.adapters.derived import needs_prepare, surely_derived
 from lfr.adapters.graph import InputGraph
 from lfr.adapters.inputs import Prepare
 from lfr.adapters.messages import clear_caches
-from lfr.adapters.model import ModelAdapter
-from lfr.adapters.problems import instance_of, problem_named
+from lfr.adapters.problems import instance_of, on_nodes, problem_named
 from lfr.adapters.suites import members_at, suite_for
 from lfr.adapters.victim import ModelVictim, Train, adapted
 from lfr.adapters.wrappers import copy_weights
 from lfr.attacks import Attack, GlobalAttack, NoAttack
 from lfr.attacks.base import Adversary, SurrogateAttack
 from lfr.core.errors import InputError, Skipped
-from lfr.core.graph import Graph
-from lfr.core.metrics import Metric, chosen_metric
 from lfr.core.settings import Auto
 from lfr.defenses import LFR, Defense, NoDefense
-from lfr.defenses.memory import fitting
 from lfr.models import GCN, Backbone
-from lfr.problems import Problem
-from lfr.problems.node import NodeInstance
+from lfr.problems import NodeProblem, Problem
+from lfr.problems.inductive import InductiveInstance
 from lfr.report.frame import typed_frame
-from lfr.robustness import Assessment, DefendedVictim, Victim, assess
+from lfr.robustness import Assessment, Victim, assess
 from lfr.robustness.assessment import find_flips
 from lfr.robustness.audit import Audit, audit
 from lfr.robustness.suite import BaseSuite
 from lfr.robustness.validation import TRIALS, Tuning
-from lfr.runtime.resources import select_device
-from lfr.spectrum.source import Spectra
 
 __all__ = [
     "Audit",
@@ -70,39 +71,6 @@ __all__ = [
     "results",
     "score",
 ]
-
-log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Result:
-    """Every figure is that of `model` on the caller's graph.
-
-    Attributes:
-        logits: [N, C], of the best validation epoch.
-        predictions: [N], in the values of `data.y`.
-        metric: What the training served, and what the next two are.
-        val_accuracy: That metric on the validation nodes.
-        test_accuracy: That metric on the test nodes; NaN without any.
-        defense: With each `auto` settled.
-        model: The trained model, in eval mode.
-        data: A copy of the caller's, without the edges that the defense dropped.
-        edge_scores: [E], one for each column of the caller's `edge_index`; higher is more trusted.
-        notes: What had to be changed or left out. Each is also logged as a warning.
-        chosen: What each `auto` became, as in `{"d": 10.0, "backbone.lr": 0.02}`.
-    """
-
-    logits: Tensor
-    predictions: Tensor
-    metric: Metric
-    val_accuracy: float
-    test_accuracy: float
-    defense: Defense
-    model: Any = field(default=None, repr=False)
-    data: Any = None
-    edge_scores: Any = field(default=None, repr=False)
-    notes: tuple[str, ...] = ()
-    chosen: dict[str, Any] = field(default_factory=dict)
 
 
 def evaluate(
@@ -212,7 +180,13 @@ def attack(
     targets = [] if target is None else given.nodes([int(target)]).tolist()
     victim: Victim
     if model is None:
-        victim = _victim(given, given.graph, NoDefense(), GCN(), metric, split_seed, device)
+        victim = victim_of(
+            on_nodes(given, given.graph, NodeProblem(), metric),
+            NoDefense(),
+            GCN(),
+            split_seed,
+            device,
+        )
     else:
         victim = ModelVictim(model, given, seed=split_seed, metric=metric)
     with torch.enable_grad():
@@ -264,67 +238,10 @@ def score(
     instance = instance_of(data, problem, split_seed, first, method, defense.at_first_trial())
     if validation_attack and (reason := problem.refusal(instance.graph, validation_attack)):
         raise Skipped(reason)
-    graph, where = instance.graph, select_device(device)
-    method.check(graph)
-    defense = fitting(defense, graph, where)
-    task = instance.task(backbone, seed=seed, device=where, spectra=Spectra(where))
-    victim = DefendedVictim(instance, defense, task, tuning=tuning)
+    method.check(instance.graph)
+    victim = victim_of(instance, defense, backbone, seed, device, tuning)
     with torch.enable_grad():
         return assess(victim, method, seed=split_seed)
-
-
-def _victim(
-    given: InputGraph,
-    graph: Graph,
-    defense: Defense,
-    backbone: Backbone,
-    metric: str,
-    seed: int,
-    device: str,
-    tuning: Tuning | None = None,
-) -> DefendedVictim:
-    where, split = select_device(device), given.split
-    defense = fitting(defense, graph, where)
-    known = graph.labels[np.concatenate([split.train, split.val])]
-    instance = NodeInstance(
-        graph, split, chosen_metric(metric, known), joinable=given.kinds.insertable()
-    )
-    task = instance.task(backbone, seed=seed, device=where, spectra=Spectra(where))
-    return DefendedVictim(instance, defense, task, tuning=tuning)
-
-
-def _result(
-    given: InputGraph,
-    victim: DefendedVictim,
-    model: nn.Module,
-    logits: Tensor,
-    classes: np.ndarray,
-    notes: Sequence[str],
-) -> Result:
-    (defense, fit), places, on_host = victim.trained, given.places, logits.cpu()
-    scores = defense.edge_scores(victim.settled_task, replace(fit, logits=on_host[None]))
-    kept = fit.kept_edges[0] if fit.kept_edges else np.ones(len(scores), bool)
-    cleaned = given.with_changes(given.data, np.append(kept, True)[places], np.zeros((0, 2), int))
-    for note in (notes := (*notes, *fit.notes)):
-        log.warning("%s", note)
-    return Result(
-        logits.to(given.device),
-        torch.as_tensor(classes, device=given.device)[logits.argmax(1).to(given.device)],
-        victim.problem.metric,
-        victim.problem.score(on_host, "val"),
-        victim.problem.score(on_host),
-        defense,
-        model,
-        given.inputs(cleaned),
-        # The last place is that of self-loops, which no attacker made.
-        torch.as_tensor(np.append(scores, scores.max(initial=0))[places]).float().to(given.device),
-        (*given.doubts, *notes),
-        victim.chosen(defense),
-    )
-
-
-def _classes_of(given: InputGraph, adapter: ModelAdapter) -> tuple[Graph, np.ndarray]:
-    return given.for_width(adapter.tried(adapter.sample).shape[1])
 
 
 def defend(
@@ -332,6 +249,7 @@ def defend(
     defense: Defense,
     backbone: Backbone | nn.Module | None = None,
     *,
+    problem: Problem | str | None = None,
     metric: str = "auto",
     prepare: Prepare | None = None,
     trials: int = TRIALS,
@@ -352,6 +270,8 @@ def defend(
         backbone: One from `lfr.models`, by default a GCN; or your own module, as for `evaluate`.
             A copy of it is trained, from the weights that it has. It reads the defense's graph, in
             which your edges keep their attributes.
+        problem: "node" trains on the whole graph, and "inductive" without the validation and test
+            nodes. The default is "node", unless the defense is for new nodes.
         metric: See the module.
         prepare: See the module. It needs your own module, and runs on the defense's graph.
         trials: The trainings of a search, which runs if a setting with a search space is `auto`.
@@ -378,21 +298,31 @@ def defend(
     else:
         adapter = adapted(backbone, given, given.with_graph_features())
         check_follows_edges(adapter, but="x")  # each prediction brings its own
-        graph, classes = _classes_of(given, adapter)
+        graph, classes = classes_of(given, adapter)
         backbone = ModuleBackbone(adapter=adapter, **training)
     if not given.is_simple:
         notes.append(f"The defense changes the graph that it is given: {given.changed}.")
     tuning = Tuning(trials, validation_attack)
-    victim = _victim(given, graph, defense, backbone, metric, seed, device, tuning)
+    problem = problem_named(
+        problem or ("inductive" if defense.traits.needs_new_nodes else "node"), "auto"
+    )
+    instance = on_nodes(given, graph, problem, metric, defense.at_first_trial(), seed=split_seed)
+    if isinstance(instance, InductiveInstance):
+        backbone = on_its_subgraphs(backbone, instance)
+        if 2 * len(instance.training_nodes) < graph.num_nodes:
+            notes.append(
+                f"It trained on only {len(instance.training_nodes)} of {graph.num_nodes} nodes. To "
+                "let it learn from more, take them out of val_mask and test_mask."
+            )
+    victim = victim_of(instance, defense, backbone, seed, device, tuning)
     with torch.enable_grad():
-        tuned, fit = victim.trained
-    model = Defended.of(tuned, victim.settled_task, fit, classes, given.data)
+        model = deployed(victim, classes, given.data)
     logits = model(given.data)
     weights = given.data.edge_weight
     if model.attributes or (weights is not None and not weights.all()):
         names = ", ".join(model.attributes or ["edge_weight"])
         notes.append(f"These figures depend on {names}. Call the model with the whole Data.")
-    return _result(given, victim, model, logits, classes, notes)
+    return result_of(given, victim, model, logits, classes, notes)
 
 
 def co_train(
@@ -439,10 +369,17 @@ def co_train(
             "The model has no message-passing layer of PyG that LFR could filter. If it is "
             "TorchScript, give the module that it was made from."
         )
-    graph, classes = _classes_of(given, adapter)
+    graph, classes = classes_of(given, adapter)
     settings: dict[str, Any] = {"epochs": epochs, "lr": lr, "weight_decay": weight_decay}
     backbone = ModuleBackbone(adapter=adapter, own_edges=True, **settings)
-    victim = _victim(given, graph, defense, backbone, metric, seed, device, Tuning(trials))
+    victim = victim_of(
+        on_nodes(given, graph, NodeProblem(), metric),
+        defense,
+        backbone,
+        seed,
+        device,
+        Tuning(trials),
+    )
     with torch.enable_grad():
         fit = victim.trained[1]
     if fit.val_accuracy[0] > victim.problem.score(adapter.tried(adapter.sample).cpu(), "val"):
@@ -453,7 +390,7 @@ def co_train(
     clear_caches(model.eval())
     if not given.is_simple:
         notes.append(f"For its low frequencies only, the graph was changed: {given.changed}.")
-    return _result(given, victim, model, adapter.tried(adapter.sample), classes, notes)
+    return result_of(given, victim, model, adapter.tried(adapter.sample), classes, notes)
 
 
 def results(folder: str | Path) -> pd.DataFrame:

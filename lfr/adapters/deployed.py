@@ -22,7 +22,6 @@ from lfr.adapters.needs import Needs
 from lfr.adapters.reach import hops_needed
 from lfr.adapters.saved import Recipe
 from lfr.adapters.wrappers import device_of, plain_copy
-from lfr.attacks.base import RelaxedModel
 from lfr.core.errors import InputError, Skipped
 from lfr.core.graph import UNLABELLED, Flips, Graph, Split, digest
 from lfr.data.cleaning import simplified
@@ -196,7 +195,9 @@ class Defended(nn.Module):
         graph = Graph(adjacency, features, labels, names, np.arange(size).astype(str), has_features)
         if "trusted" not in self._recipe:
             return graph
-        return replace(graph, node_ids=trusted.old_indices(self._recipe["trusted"], graph, data).astype(str))
+        return replace(
+            graph, node_ids=trusted.old_indices(self._recipe["trusted"], graph, data).astype(str)
+        )
 
     def _labelled(self, part: str) -> np.ndarray:
         """[2, n]: nodes by their old indices, and their classes."""

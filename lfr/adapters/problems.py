@@ -66,24 +66,40 @@ def problem_named(problem: Problem | str, metric: str) -> Problem:
     return problem if metric == "auto" else problem.model_copy(update={"metric": metric})
 
 
+def on_nodes(
+    given: InputGraph,
+    graph: Graph,
+    problem: Problem,
+    metric: str,
+    *methods: Settings,
+    seed: int = 0,
+) -> ProblemInstance:
+    """With the caller's masks, if any. `graph` is `given.graph`, perhaps with more classes."""
+    if problem.kind != "node":
+        raise InputError(f"Use problem='node' or 'inductive'. For '{problem.name}', use api.score.")
+    problem = problem_named(problem, metric)
+    if refusal := problem.refusal(graph, *methods):
+        raise Skipped(refusal)
+    # A deployed model knows its old nodes by their indices.
+    graph = replace(graph, node_ids=np.arange(graph.num_nodes).astype(str))
+    instance = problem.instantiate(
+        graph, seed, lambda draw: given.split if given.split_is_given or not draw else draw()
+    )
+    return replace(instance, joinable=given.kinds.insertable())
+
+
 def instance_of(data: Any, problem: Problem, seed: int, *methods: Settings) -> ProblemInstance:
     """Raises `Skipped` for a pairing with no meaning."""
-    if isinstance(problem, GraphProblem | LinkProblem):
-        bare = TableOptions(labelled=False, random_split=True)
-        graph = (
-            _collection(data)
-            if problem.kind == "graph"
-            else read_data(data, "data", bare).reported()
-        )
-        split, is_given = Split(*np.zeros((3, 0), np.int64)), False
-    else:
-        caller = InputGraph(data, seed)
-        graph, split, is_given = caller.graph, caller.split, caller.split_is_given
+    if problem.kind == "node":
+        given = InputGraph(data, seed)
+        return on_nodes(given, given.graph, problem, "auto", *methods, seed=seed)
+    bare = TableOptions(labelled=False, random_split=True)
+    graph = (
+        _collection(data) if problem.kind == "graph" else read_data(data, "data", bare).reported()
+    )
     if refusal := problem.refusal(graph, *methods):
         raise Skipped(refusal)
     is_data = graph.batch is None and hasattr(data, "to_dict")
     insertable = Kinds(edge_list_of(data)[0]).insertable() if is_data else None
-    instance = problem.instantiate(
-        graph, seed, lambda draw: split if is_given or not draw else draw()
-    )
-    return replace(instance, joinable=insertable)
+    nobody = Split(*np.zeros((3, 0), np.int64))
+    return replace(problem.instantiate(graph, seed, lambda draw: nobody), joinable=insertable)

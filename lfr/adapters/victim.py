@@ -15,7 +15,6 @@ from lfr.adapters.checks import check_arguments, check_follows_edges, check_stea
 from lfr.adapters.convention import edge_values
 from lfr.adapters.deployed import Defended
 from lfr.adapters.graph import InputGraph
-from lfr.adapters.matrices import edge_list_of
 from lfr.adapters.messages import presence_in
 from lfr.adapters.model import ModelAdapter
 from lfr.adapters.nodes import with_nodes
@@ -23,7 +22,7 @@ from lfr.adapters.relaxing import Relaxing
 from lfr.adapters.wrappers import device_of, plain_copy
 from lfr.attacks.base import FeatureModel, RelaxedModel
 from lfr.core.errors import InputError, Skipped, Unsupported, first_line
-from lfr.core.graph import Flips, Split
+from lfr.core.graph import Flips
 from lfr.core.metrics import chosen_metric, score
 from lfr.defenses import Defense, NoDefense
 from lfr.problems.node import NodeInstance

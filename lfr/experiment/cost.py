@@ -81,6 +81,11 @@ def backbone_epoch(backbone: Backbone, size: Size) -> Work:
     return call * MS * max(layers, backbone.hops) * SERIAL + ns * NS * ARITHMETIC
 
 
+def _noisy_pass(backbone: Backbone, defense: defenses.Smoothed, size: Size) -> Work:
+    noisy = size.with_more(defense.add * size.nodes**2 / 2)
+    return backbone_epoch(backbone, noisy) / 3 + (MS + 0.1 * US * noisy.edges) * SERIAL
+
+
 def _epoch(backbone: Backbone, defense: Defense, size: Size) -> Work:
     plain = backbone_epoch(backbone, size)
     n, e, h = size.nodes, size.edges, _width(backbone, size) * max(1, backbone.hops - 1) ** 0.5
@@ -101,6 +106,14 @@ def _epoch(backbone: Backbone, defense: Defense, size: Size) -> Work:
             else:
                 low = n * band_size(defense, n) * (1.5 + 0.06 * h) * NS * ARITHMETIC
             return plain + (low + plain if defense.training == "joint" else defense.alpha * low)
+        case defenses.Smoothed():
+            return plain + 2 * _noisy_pass(backbone, defense, size)
+        case defenses.Adversarial():
+            tried = size.with_more(2 * e)
+            step = (
+                1.2 * backbone_epoch(backbone, tried) + (3 * MS + 0.25 * US * tried.edges) * SERIAL
+            )
+            return 2 * plain + defense.steps * step
         case defenses.ProGNN():
             dense = n**2 * (1 + defense.inner) * (2 + 0.06 * h) * NS * ARITHMETIC
             structure = 40 * NS * n**2 * ARITHMETIC
@@ -147,6 +160,8 @@ def _operator(backbone: Backbone, defense: Defense, size: Size) -> Work:
             work += 15 * NS * size.edges * graph.features.nnz / n * SERIAL
         case defenses.SVD(rank=rank):
             work += truncation(size, min(int(rank), 50))
+        case defenses.Smoothed():
+            work += defense.votes * _noisy_pass(backbone, defense, size)
         case defenses.GARNET():
             work += _rebuilding(defense, size)
         case defenses.LFR() if graph.batch is not None:
@@ -161,8 +176,14 @@ def training(backbone: Backbone, defense: Defense, size: Size) -> Work:
     options = candidates(defense)
     epochs = defense.epochs if isinstance(defense, defenses.ProGNN) else backbone.epochs
     each = [epochs * _epoch(backbone, option, size) for option in options]
-    if isinstance(defense, defenses.LFRRobust):  # its candidates share one network
+    if isinstance(
+        defense, defenses.LFRRobust | defenses.TaughtFeatures
+    ):  # its candidates share one network
         each = each[:1]
+    if isinstance(defense, defenses.TaughtFeatures):
+        each.append(150 * NS * size.graph.features.nnz * size.outputs * SERIAL)
+    if isinstance(defense, defenses.Smoothed):  # its certificate
+        each.append(defense.samples * _noisy_pass(backbone, defense, size))
     if isinstance(defense, defenses.STRG):  # its candidates share one teacher
         each.append(defense.epochs * backbone_epoch(defense.teacher, size))
     return sum(each, NOTHING) + sum(_operator(backbone, option, size) for option in options)
@@ -209,7 +230,8 @@ def _white_box(attack: Any, backbone: Backbone, defense: Defense, size: Size) ->
     """An attack on a trained model, without that model's training."""
     typical, flips = typical_candidate(defense), flip_count(attack, size.graph)
     tried = size.with_more(max(getattr(attack, "block_size", 20_000), 8 * flips))
-    relaxed = NoDefense() if isinstance(defense, defenses.LFR) else typical
+    in_training_only = isinstance(defense, defenses.LFR | defenses.Adversarial)
+    relaxed = NoDefense() if in_training_only else typical
     gradient = 1.5 * _epoch(backbone, relaxed, tried) + 0.25 * US * tried.edges * SERIAL
     if backbone.reweighs or isinstance(defense, defenses.LFRScreen | defenses.LFRRobust):
         gradient += _operator(backbone, relaxed, size) / 2
@@ -236,6 +258,8 @@ def _white_box(attack: Any, backbone: Backbone, defense: Defense, size: Size) ->
             if not defense.traits.ignores_features:
                 step += 2 * _operator(backbone, relaxed, size)
             return attack.epochs * step
+        case attacks.Optimal():
+            return gradient + 2 * MS * min(flips, size.scored) * SERIAL
         case attacks.PRBCD():
             return attack.epochs * (gradient + 0.7 * US * tried.edges * SERIAL) + 2 * SERIAL
         case attacks.PGD() | attacks.GRBCD():

@@ -44,7 +44,13 @@ class PyGNetwork(Network):
     """
 
     def __init__(
-        self, adapter: ModelAdapter, seed: int, *, on_sample: bool = False, own_edges: bool = False, parts: Sequence[Any] = ()
+        self,
+        adapter: ModelAdapter,
+        seed: int,
+        *,
+        on_sample: bool = False,
+        own_edges: bool = False,
+        parts: Sequence[Any] = (),
     ) -> None:
         super().__init__()
         self.model, self.adapter, self._parts = adapter.model, adapter, parts

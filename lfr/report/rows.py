@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from lfr.experiment.inputs import file_flips, sorted_rows
 from lfr.experiment.outdated import outdated_rows
+from lfr.robustness.assessment import MEMORISED
 from lfr.robustness.suite import NO_GRADIENT, NOISE, RISES, SIGNS, lacks_gradient
 from lfr.store import Row, Store
 
@@ -105,7 +106,7 @@ def _marks(row: Row, rises: bool) -> Marks:
     if row["status"] != "ok":
         return UNMARKED
     doubts = [*row.get("doubts", ()), *([RISES] if rises else [])]
-    doubts += [sign for sign in SIGNS if sign in row["reason"]]
+    doubts += [sign for sign in (*SIGNS, MEMORISED) if sign in row["reason"]]
     ran = [member for member in row.get("members", ()) if member["accuracy"] is not None]
     if lacks_gradient([member["attack"] for member in ran if member["kind"] == "adaptive"]):
         doubts.append(NO_GRADIENT)

@@ -134,7 +134,7 @@ class DefendedVictim(Victim):
         return replace(task, checkpoint=Checkpoint())
 
     @cached_property
-    def _clean_test_task(self) -> Task:
+    def clean_test_task(self) -> Task:
         return self.test_task(Flips.of()) if self.problem.is_inductive else self.settled_task
 
     def tested(self, defense: Defense, fit: Fit, perturbation: Perturbation) -> Fit:
@@ -230,7 +230,7 @@ class DefendedVictim(Victim):
 
     @cached_property
     def _relax(self) -> Relaxation:
-        return self.trained[0].relaxation(self._clean_test_task, self.trained[1])
+        return self.trained[0].relaxation(self.clean_test_task, self.trained[1])
 
     def tuning_candidates(self) -> int:
         return len(candidates(self.defense)) if self.defense.traits.grid_in_relaxation else 1

@@ -14,7 +14,7 @@ from lfr.attacks.block import Block, project
 from lfr.attacks.local_block import less_prices
 from lfr.core.errors import InputError, Skipped
 from lfr.core.graph import Flips, Split
-from lfr.defenses import Jaccard, NoDefense
+from lfr.defenses import Jaccard, LFRCertified, NoDefense
 from lfr.models import GCN
 from lfr.problems.node import NodeInstance
 from lfr.robustness import assess
@@ -80,6 +80,8 @@ def test_no_attack_breaks_a_budget(name):
             del settings["local_budget"]
         attack = every("attack", **QUICK, **settings)[name]
         defense = Jaccard(threshold=0.05) if seed % 3 else NoDefense()
+        if name == "optimal":
+            defense = LFRCertified(weight=1)
         try:
             result = assess(
                 victim_of(problem, defense, GCN(hidden=8, epochs=15)), attack, seed=seed

@@ -29,7 +29,7 @@ from tests.robustness.models import small_data
 from tests.robustness.test_assessment import PrunesInFit
 from tests.robustness.toy import TwoLayers, fit, toy_data, trained
 
-DEFENSES = every("defense", d=20, rank=15)
+DEFENSES = every("defense", d=20, rank=15, steps=1, warm_up=25, votes=30)
 BACKBONES = every("backbone", hidden=16, epochs=30, lr=0.03)
 FEATURES, INJECTION = FeaturePGD(rate=0.3, epochs=9), PGDInjection(nodes=6, edges=8, epochs=9)
 
@@ -66,10 +66,13 @@ def test_both_attacks_follow_the_real_model_and_harm_it(defense, backbone):
         other = made.apply(victim.graph)
         nodes = np.arange(other.num_nodes - 10, other.num_nodes)
         model, rows = victim.near(made, nodes), dense(other.features[nodes])
+        if victim.is_randomised:  # it follows one noisy graph, and predicts by a vote
+            assert result.accuracy < clean - 0.03
+            continue
         with victim.trained[1].channel.network.without_ties():
             followed = on_whole_edges(lambda *edges: model(rows, *edges), other, CPU)  # noqa: B023
             torch.testing.assert_close(followed, victim.logits(made), rtol=1e-3, atol=2e-3)
-        if attack is INJECTION and (backbone == "mlp" or defense == "features_only"):
+        if attack is INJECTION and (not victim.reads_edges or defense == "lfr_certified"):
             assert result.accuracy <= clean
         else:
             assert result.accuracy < clean - 0.03

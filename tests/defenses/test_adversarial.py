@@ -78,7 +78,7 @@ def test_it_trains_a_users_module(threat, problem):
             lr=0.03,
             problem=problem,
         )
-        for warm_up in (12, 20)
+        for warm_up in (5, 20)
     )
     assert hardened.test_accuracy > 0.5
     assert not torch.allclose(hardened.logits, plain.logits)

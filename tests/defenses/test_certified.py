@@ -1,4 +1,5 @@
 import itertools
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +9,9 @@ import scipy.sparse as sp
 import torch
 from scipy.optimize import linprog
 from scipy.stats import binomtest
+from torch_geometric import nn as pyg
+from torch_geometric.data import Data
+from torch_geometric.utils import k_hop_subgraph
 
 from lfr import api
 from lfr.attacks import PGD, FeaturePGD, Nettack, Optimal, RandomFlips, RandomInjection
@@ -17,12 +21,13 @@ from lfr.defenses import Defense, LFRCertified, NoDefense, Smoothed, TaughtFeatu
 from lfr.defenses.certified import ballot, smoothing
 from lfr.defenses.tuning import candidates
 from lfr.models import APPNP, GCN, MLP
-from lfr.problems.inductive import InductiveInstance
+from lfr.problems.inductive import InductiveInstance, InductiveProblem
 from lfr.problems.node import NodeInstance
 from lfr.robustness import assess
 from lfr.threats.certificate import Certificate
-from tests.helpers import TINY, every, random_graph, run, split_of
+from tests.helpers import ROOT, TINY, dense, every, random_graph, run, split_of
 from tests.problems.test_inductive import inductive, victim_of
+from tests.robustness.models import small_data
 
 QUICK = GCN(hidden=8, epochs=15, lr=0.05)
 
@@ -221,7 +226,11 @@ def test_the_noise_has_its_stated_chances(graph):
 
 def test_an_abstention_counts_as_wrong_and_the_bound_states_its_confidence():
     problem = inductive(random_graph(0, nodes=150, density=0.3))
-    victim = victim_of(problem, Smoothed(add=0.03, delete=0.5, votes=12, samples=400), APPNP(steps=2, teleport=0.15, epochs=40, lr=0.03))
+    victim = victim_of(
+        problem,
+        Smoothed(add=0.03, delete=0.5, votes=12, samples=400),
+        APPNP(steps=2, teleport=0.15, epochs=40, lr=0.03),
+    )
     logits = victim.clean_logits()[problem.split.test]
     abstains = (logits.argmax(1) == 3).numpy()
     guessed = logits[:, :3].argmax(1).numpy() == problem.labels()
@@ -236,3 +245,77 @@ def test_an_abstention_counts_as_wrong_and_the_bound_states_its_confidence():
         assess(victim, attack).accuracy
         < assess(victim, RandomFlips(rate=1, mode="evasion")).accuracy
     )
+
+
+@pytest.fixture(scope="module")
+def deployed():
+    graph = random_graph(0, nodes=300, features=60, density=0.08)
+    data = Data(dense(graph.features), graph.edge_index(), y=torch.tensor(graph.labels) * 10)
+    result = api.defend(data, LFRCertified(weight=0.5), pyg.GraphSAGE(60, 16, 2, 3), epochs=40)
+    data.test_mask = torch.zeros(300, dtype=torch.bool)
+    data.test_mask[InductiveProblem().drawn(graph, 0).test] = True
+    return data, result
+
+
+def test_an_audit_of_a_deployed_model_closes_the_gap_to_its_certificate(deployed, tmp_path):
+    data, result = deployed
+    result.model.save(tmp_path / "model.pt")
+    model = api.load(tmp_path / "model.pt")  # with no module: its teacher is not needed
+    assert torch.equal(model(data), result.logits)
+    audit = api.evaluate(model, data, [0.01, 0.03], effort=0.05, progress=False)
+    assert audit.clean == result.test_accuracy > 0.75
+    assert audit.certified == pytest.approx(audit.worst)
+    assert audit.certified[0.03] < audit.certified[0.01] < audit.clean
+    assert {"pgd", "optimal"} < {*audit.table.dropna(subset="accuracy").attack}
+    audit.plot(tmp_path / "audit.png")
+    other = api.evaluate(model, data, [0.1], threat="features", effort=0.1, progress=False)
+    assert not other.certified
+    assert any("no change of the features" in note for note in other.notes)
+
+
+def test_a_deployed_model_finds_its_trusted_nodes_or_refuses(deployed):
+    data, result = deployed
+    model, order = result.model, torch.randperm(300, generator=torch.Generator().manual_seed(0))
+    radii, shuffled = model.survives(data), data.subgraph(order)
+    assert radii[data.test_mask].isfinite().any()
+    assert radii.isinf().sum() >= 300 - 30 - 60
+    assert torch.equal(model(shuffled), result.logits[order])
+    assert torch.equal(model.survives(shuffled), radii[order])
+    new = data.test_mask.nonzero()[:3, 0]
+    assert torch.equal(model.score(new, data), result.logits[new])
+    nodes, edges, places, _ = k_hop_subgraph(new, model.hops, data.edge_index, True)
+    assert torch.equal(
+        model.score_subgraph(places, data.x[nodes], edges, hops=1), result.logits[new]
+    )
+    shuffled.x = shuffled.x * 2
+    with pytest.raises(InputError, match="cannot tell its trusted nodes"):
+        model(shuffled)
+    shuffled.x, shuffled.n_id = data.x[order], order
+    assert torch.equal(model(shuffled), result.logits[order])
+    shuffled.n_id = torch.arange(300)
+    with pytest.raises(InputError, match="had other features"):
+        model(shuffled)
+    with pytest.raises(InputError, match="no certificate"):
+        api.defend(small_data(), NoDefense(), epochs=1).model.survives(data)
+
+
+def test_a_deployed_smoothed_model_abstains_and_is_audited_with_its_confidence():
+    data = small_data()
+    result = api.defend(data, Smoothed(add=0.03, votes=12, samples=30), QUICK)
+    assert {-1} < set(result.predictions.tolist()) <= {-1, 0, 1, 2}
+    assert (result.model.survives(data)[result.predictions == -1] == -1).all()
+    audit = api.evaluate(
+        result.model, data, [0.2], attacks=[PGD(epochs=8, block_size=500)], progress=False
+    )
+    assert audit.certified[0.2] == 0 < audit.worst[0.2] < audit.clean == result.test_accuracy
+    assert any("confidence of 0.99" in note for note in audit.notes)
+
+
+def test_the_manuals_certificate():
+    names, blocks = (
+        {},
+        re.findall("```python\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.S),
+    )
+    exec(next(block for block in blocks if "Certificate" in block), names)
+    result = api.score(small_data(), names["NoEdges"](), RandomFlips(rate=1, mode="evasion"), QUICK)
+    assert result.certified == pytest.approx(result.accuracy)

@@ -18,11 +18,17 @@ from lfr.runtime.resources import CPU
 from lfr.store import Store
 from tests.helpers import every, random_graph, split_of, task_of
 
-ASKED = every("defense", epochs=20, smoothness=1e-3, d=30, rank=20) | {
+ASKED = every(
+    "defense", epochs=20, smoothness=1e-3, d=30, rank=20, steps=2, votes=30, samples=30
+) | {
     "gnnguard, paper": GNNGuard(variant="paper"),
     "lfr, joint": LFR(d=30, training="joint"),
 }
 DEFENSES = {name: candidates(d)[len(candidates(d)) // 3] for name, d in ASKED.items()}
+#: The others are tested on new nodes.
+ASKED, DEFENSES = (
+    {n: d for n, d in some.items() if not d.traits.needs_new_nodes} for some in (ASKED, DEFENSES)
+)
 BACKBONES = every("backbone", hidden=16, epochs=40, lr=0.03)
 TUNED = [Jaccard(), SVD(), GNNGuard(), LFR(), LFRScreen(benefit_of_doubt=0)]
 

@@ -20,7 +20,7 @@ from tests.helpers import PLUG_INS, TINY, every, random_graph, run
 from tests.robustness.models import small_data
 
 PROBLEM = InductiveProblem(train_per_class=8, val_per_class=8, test_share=0.2)
-DEFENSES = every("defense", epochs=5, first_candidates=2)
+DEFENSES = every("defense", epochs=5, first_candidates=2, steps=2, warm_up=5, votes=20)
 BACKBONES = every("backbone", hidden=16, epochs=8, lr=0.03)
 
 

@@ -17,8 +17,14 @@ from tests.helpers import every
 from tests.release.test_saved_models import FOLDER
 from tests.robustness.models import MODELS, Two, small_data, untidy
 
-ASKED = every("defense", epochs=3, d=30, rank=20, votes=10) | {"paper": GNNGuard(variant="paper")}
-DEFENSES = {name: candidates(d)[len(candidates(d)) // 3] for name, d in ASKED.items() if not d.traits.needs_new_nodes}
+ASKED = every("defense", epochs=3, d=30, rank=20, votes=10, steps=1) | {
+    "paper": GNNGuard(variant="paper")
+}
+DEFENSES = {
+    name: candidates(d)[len(candidates(d)) // 3]
+    for name, d in ASKED.items()
+    if not d.traits.needs_new_nodes
+}
 BACKBONES = every("backbone", hidden=16, epochs=15, lr=0.03)
 #: By the formulas: a hop for each propagation, and one more where it is normalised by degrees.
 HOPS = {"mlp": 0, "gat": 2, "sage": 2, "gcn": 3, "sgc": 3, "jknet": 3, "gcnii": 3, "tagcn": 5}
