@@ -120,7 +120,8 @@ def pivot(
 ) -> Grid:
     """Every entry gets a cell. Where two would share one, the second starts another line."""
     order = columns or dict.fromkeys(entry.column for entry in entries)
-    filled = [column for column in order if any(entry.column == column for entry in entries)]
+    used = {entry.column for entry in entries}
+    filled = [column for column in order if column in used]
     keys = list(entries[0].line) if entries else []
     if {entry.line.get("protocol") for entry in entries} == {"paper"}:
         keys.remove("protocol")

@@ -25,6 +25,8 @@ def spelled(settings: Where, without: Container[str] = ()) -> str:
     def word(value: Any) -> str:
         if isinstance(value, str):
             return value
+        if type(value) is int:  # the commonest, and JSON is slow
+            return str(value)
         return f"{value:g}" if isinstance(value, float) else json.dumps(value)
 
     return " ".join(f"{k}={word(v)}" for k, v in sorted(settings.items()) if k not in without)
@@ -45,7 +47,8 @@ class Variant:
         return str(self.rows[0].get(group, ""))
 
     def names(self, *groups: str) -> dict[str, str]:
-        return {group: self.name(group) for group in groups}
+        first = self.rows[0]
+        return {group: str(first.get(group, "")) for group in groups}
 
     def order(self, *groups: str) -> list[tuple[bool, str]]:
         """To sort by these names, with the plain choices first."""

@@ -11,4 +11,5 @@ Spec = dict[str, Any]
 
 @functools.cache
 def layouts() -> Spec:
-    return dict(yaml.safe_load(Path(__file__).with_name("layouts.yaml").read_bytes()))
+    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # far faster, where it is built
+    return dict(yaml.load(Path(__file__).with_name("layouts.yaml").read_bytes(), loader))
