@@ -22,9 +22,10 @@ from lfr.core.errors import InputError
 from lfr.runtime.files import write_csv
 from lfr.runtime.resources import select_device
 from scripts.benchmark_cases import AGAINST_PEERS, ALONE, Bench, Disagreement
+from scripts.defense_cases import OF_DEFENSES
 from scripts.scale_cases import AT_SCALE
 
-CASES = AGAINST_PEERS | ALONE | AT_SCALE
+CASES = AGAINST_PEERS | ALONE | AT_SCALE | OF_DEFENSES
 COLUMNS = ["case", "peer", "peer_seconds", "seconds", "ratio", "peak_mb"]
 
 

@@ -3,12 +3,17 @@
 import contextlib
 import io
 import warnings
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
 import torch
+from torch import Tensor
+from torch_geometric.nn import SimpleConv
+from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
 from lfr.attacks.deeprobust_engine import load
+from lfr.attacks.pyg_prbcd import PRBCDAttack
 from lfr.defenses import ProGNN
 from lfr.training import Task
 
@@ -77,3 +82,41 @@ def peer_gcn(task: Task) -> torch.Tensor:
         if (correct := int((logits.argmax(1) == labels)[task.val].sum())) > best:
             best, best_logits = correct, logits
     return best_logits.cpu()
+
+
+class PeerGPRGNN(torch.nn.Module):
+    """In PyG's layers, with the weights of one of ours."""
+
+    def __init__(self, network: Any) -> None:
+        super().__init__()
+        self.layers = torch.nn.ModuleList()
+        for ours in network.mlp.layers:
+            self.layers.append(layer := torch.nn.Linear(*ours.weight.shape[1:]))
+            layer.weight.data, layer.bias.data = (
+                ours.weight[0].T.detach().clone(),
+                ours.bias[0, 0].detach().clone(),
+            )
+        self.gamma, self.spread = (
+            torch.nn.Parameter(network.gamma[0].detach().clone()),
+            SimpleConv(),
+        )
+
+    def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Tensor:
+        drop = partial(torch.nn.functional.dropout, p=0.2, training=self.training)
+        h = self.layers[1](drop(self.layers[0](drop(x)).relu()))
+        edges, total = gcn_norm(edge_index, edge_weight, len(x)), self.gamma[0] * h
+        for gamma in self.gamma[1:]:
+            total = total + gamma * (h := self.spread(h, *edges))
+        return total
+
+
+def peer_adversarial_epoch(
+    model: PeerGPRGNN, x: Tensor, edge_index: Tensor, labels: Tensor, budget: int, steps: int
+) -> None:
+    """`PRBCDAttack` with our block and steps, and its other defaults; then one step of Adam."""
+    attack = PRBCDAttack(model, edge_index.shape[1], steps, steps - 2, "tanh_margin", log=False)
+    attacked, _ = attack.attack(x, edge_index, labels, budget)
+    optimizer = torch.optim.Adam(model.train().parameters(), 0.01, weight_decay=1e-3)
+    optimizer.zero_grad()
+    torch.nn.functional.cross_entropy(model(x, attacked), labels).backward()
+    optimizer.step()

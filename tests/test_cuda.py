@@ -32,6 +32,8 @@ FAST = [*TINY, "backbone.epochs=2", "attack.epochs=2", "attack.rate=0.01", f"dev
 FAST += ["defense.d=10", "defense.rank=8", "defense.cut=0.1", "defense.threshold=0.02"]
 FAST += ["defense.min_score=0.1", "defense.neighbour_weight=0.25", "checkpoint_seconds=0.001"]
 ALL = "defense=none,jaccard,svd,gnnguard,prognn,lfr,lfr_screen"
+NEW = ["problem=inductive", "attack.rate=0.1", "attack.nodes=3", "defense.votes=10"]
+NEW += ["defense.samples=10", "defense.strictness=1", "defense.steps=2"]
 
 
 @pytest.mark.parametrize("defense", DEFENSES.values(), ids=DEFENSES)
@@ -85,6 +87,24 @@ def test_the_check_passes(tmp_path):
         ["attack=prbcd", "backbone=graph_unet", "defense=svd,gnnguard", "defense.variant=paper"],
         ["problem=link", "attack=random,pgd", "defense=lfr", "defense.basis=eigen,polynomial"],
         ["attack=nettack_one", "defense=lfr", "defense.basis=polynomial"],
+        [
+            *NEW,
+            "attack=feature_pgd,injection",
+            "defense=jaccard,gnnguard,lfr_robust,lfr_screen,svd",
+        ],
+        [
+            *NEW,
+            "attack=pgd,optimal,feature_pgd",
+            "defense=lfr_certified",
+            "attack.local_budget=0.5",
+        ],
+        [
+            *NEW,
+            "attack=pgd",
+            "defense=smoothed,adversarial",
+            "backbone=gprgnn",
+            "defense.warm_up=1",
+        ],
         ["attack=nettack_multi", ALL, "export=true"],
         ["attack=nettack_one", "protocol=released", "defense=lfr_noshare"],
         ["attack=nettack_one,mettack", "attack.evade=middle", "defense=lfr_screen"],

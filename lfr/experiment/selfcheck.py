@@ -46,6 +46,7 @@ ONE_PRODUCT, ITERATED, TRAINED = 1e-5, 2e-3, 2e-2
 
 #: For every method that has them, so that it takes a moment.
 QUICK: dict[str, Any] = {"epochs": EPOCHS, "d": 10, "smoothness": 1e-3}
+QUICK |= {"votes": 20, "warm_up": EPOCHS - 1}
 QUICK_ATTACKS: dict[str, Any] = {"rate": 0.005, "epochs": 3, "steps": 3, "block_size": 3000}
 QUICK_ATTACKS |= {"targets": 2, "stages": 2, "queries": 2}
 #: Settings under which a built-in runs other code.
@@ -172,7 +173,7 @@ class _Cases:
     def attack(self, method: Attack, device: torch.device, plain: bool) -> Tensor:
         """The loss that the flips cause: a near tie may change a flip, and hardly the harm."""
         flips = find_flips(self.victim(NoDefense(), device), method).flips[0]
-        logits = self.victim(NoDefense(), CPU).logits(flips)
+        logits = self.victim(NoDefense(), CPU).logits(flips)[:NODES]
         return torch.nn.functional.cross_entropy(logits, torch.as_tensor(self.graph.labels))
 
     def all(self, plug_ins: Sequence[str], *, on_gpu: bool) -> Iterator[tuple[str, Compute, float]]:

@@ -68,7 +68,7 @@ def _table(plan: Plan, cells: Sequence[Cell]) -> pd.DataFrame:
         settings.append(header["settings"])
     table = pd.DataFrame(rows, columns=[*NAMES, "seed", "split_seed", *SECONDS, "skipped", "key"])
     found = pd.DataFrame(settings, dtype=object)
-    differing = [name for name in found if found[name].dropna().astype(str).nunique() > 1]
+    differing = [name for name in found if len({str(s[name]) for s in settings if name in s}) > 1]
     return pd.concat([table, found[sorted(differing)]], axis=1)
 
 

@@ -19,7 +19,7 @@ from lfr.store import Store
 from tests.helpers import every, random_graph, split_of, task_of
 
 ASKED = every(
-    "defense", epochs=20, smoothness=1e-3, d=30, rank=20, steps=2, votes=30, samples=30
+    "defense", epochs=20, smoothness=1e-3, d=30, rank=20, steps=2, warm_up=35, votes=30, samples=30
 ) | {
     "gnnguard, paper": GNNGuard(variant="paper"),
     "lfr, joint": LFR(d=30, training="joint"),

@@ -162,13 +162,18 @@ def test_the_threat_decides_between_evasion_and_poisoning(graph):
 
 
 def test_every_attack_keeps_its_budget_against_every_defense(tmp_path):
-    attacks = [name for name in every("attack") if not name.startswith(("feature", "injection"))]
-    defenses = every("defense")
+    others = (
+        "feature",
+        "injection",
+        "optimal",
+    )  # these, and defenses of new nodes, have their own tests
+    attacks = [name for name in every("attack") if not name.startswith(others)]
+    defenses = [name for name, one in every("defense").items() if not one.traits.needs_new_nodes]
     command = [f"attack={','.join(attacks)}", f"defense={','.join(defenses)}", "attack.targets=1"]
     command += ["defense.d=10", "defense.rank=10", "defense.cut=0.1", "defense.threshold=0.05"]
     command += ["defense.min_score=0.25", "defense.neighbour_weight=0.25", "defense.strictness=1"]
     command += ["attack.effort=0.02", "attack.queries=3", "attack.stages=2", "attack.rounds=3"]
-    command += ["defense.sharpness=5"]
+    command += ["defense.sharpness=5", "defense.votes=10", "defense.samples=10"]
     rows = run(tmp_path / "out", f"--config-dir={PLUG_INS}", *TINY, *command).results
     assert len(rows) == len(attacks) * len(defenses)
     assert {*rows.status} == {"ok", "skipped"}

@@ -32,7 +32,7 @@ GRAPH = random_graph(0, nodes=90)
 PROBLEM = NodeInstance(GRAPH, split_of(GRAPH))
 SHORT = {"hidden": 8, "epochs": 6}
 RATES = {"search_space": {"lr": [1e-5, 0.003, 0.2]}, "lr": "auto"}
-BACKBONES, DEFENSES = every("backbone", epochs=3), every("defense", epochs=2)
+BACKBONES, DEFENSES = every("backbone", epochs=3), every("defense", epochs=2, votes=10)
 QUICK_PGD = PGD(rate=0.2, epochs=2, block_size=100, mode="evasion")
 DATA = Data(
     x=torch.as_tensor(GRAPH.features.toarray()),
