@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from lfr.attacks.base import Adversary
+from lfr.attacks.features.injection import InjectionBudget
 from lfr.core.errors import InputError
 from lfr.core.graph import Graph, Split
 from lfr.core.protocol import Protocol
@@ -167,6 +168,10 @@ class Cell:
         words += [f"split {self.options.split_seed}"] * (self.options.split_seed != 0)
         if "attack" in self.names:
             words += [f"rate {self.attack.rate:g}"] if hasattr(self.attack, "rate") else []
+            if isinstance(self.attack, InjectionBudget):
+                words.append(f"{self.attack.nodes} nodes")
+            if (share := self.attack.effective().get("local_budget")) is not None:
+                words.append(f"local {share:g}")
             words += ["evasion"] * self.attack.evasion
         return " ".join(words if self.kind == "rows" else [self.options.measure, *words])
 

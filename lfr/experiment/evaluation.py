@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 import torch
 
 from lfr.attacks import GlobalAttack
@@ -45,7 +46,9 @@ def _budget(cell: Cell) -> Row:
 
 def _response(network: Any, graph: Graph) -> Row:
     """A learned filter's gain at even steps of λ, and how much of the spectrum is below each."""
-    eigenvalues, density = np.linspace(0, 2, 41), density_of(graph, CPU)
+    loops = sp.eye_array(graph.num_nodes, dtype="f4", format="csr")  # the filter is one of I − Â
+    looped = replace(graph, adjacency=graph.adjacency + loops)
+    eigenvalues, density = np.linspace(0, 2, 41), density_of(looped, CPU)
     shares = (density.count_below(eigenvalues) / graph.num_nodes).clip(0, 1)
     gains = network.frequency_response(eigenvalues)
     return {

@@ -6,12 +6,14 @@ import torch
 
 from lfr import api
 from lfr.attacks import PGD, FeaturePGD, PGDInjection, RandomFlips
+from lfr.data import Demo
 from lfr.defenses import Adversarial, NoDefense
 from lfr.models import GCN, GPRGNN
 from lfr.problems.node import NodeInstance
 from lfr.robustness import assess
 from lfr.robustness.assessment import MEMORISED
-from tests.helpers import TINY, random_graph, run
+from lfr.store import Store
+from tests.helpers import TINY, dense, dense_normalized, random_graph, run
 from tests.problems.test_inductive import inductive, victim_of
 from tests.robustness.models import Two, small_data
 
@@ -83,3 +85,12 @@ def test_it_trains_a_users_module(threat, problem):
     assert hardened.test_accuracy > 0.5
     assert not torch.allclose(hardened.logits, plain.logits)
     torch.testing.assert_close(hardened.model(data.x, data.edge_index), hardened.logits)
+
+
+def test_a_row_holds_the_learned_filter_over_the_spectrum_that_it_acts_on(tmp_path):
+    command = "backbone=gprgnn", "attack=random", "attack.mode=evasion", "dataset.nodes=400"
+    (row,) = Store(run(tmp_path / "out", *TINY[1:], *command).out).rows()
+    a_hat = dense_normalized(dense(Demo(nodes=400).load().adjacency))
+    below = (1 - torch.linalg.eigvalsh(a_hat).numpy()[:, None] < np.linspace(0, 2, 41)).mean(0)
+    np.testing.assert_allclose(row["response"]["share_below"][2:], below[2:], atol=0.06)
+    assert len(set(row["response"]["gains"])) > 30
