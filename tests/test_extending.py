@@ -36,7 +36,7 @@ def test_the_manual_shows_each_example_as_it_is(path):
 
 def test_a_defense_has_few_public_names():
     own = {name for name in vars(Defense) if not re.match("_|model_", name)}
-    assert len(own | {*Defense.model_fields}) <= 16
+    assert len(own | {*Defense.model_fields}) <= 15
 
 
 def test_plug_ins_appear_in_the_report(tmp_path):

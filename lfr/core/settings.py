@@ -47,10 +47,6 @@ class Settings(BaseModel):
     #: The problems on which a method has a meaning. On any other its cells are skipped.
     problems: ClassVar[tuple[str, ...]] = ("node",)
 
-    def needs_all_nodes(self) -> str:
-        """Why it cannot meet nodes that arrive after the training; empty if it can."""
-        return ""
-
     def effective(self) -> dict[str, Any]:
         """The settings that can change the output."""
         return self.model_dump(mode="json")

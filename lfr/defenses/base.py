@@ -61,6 +61,7 @@ class Traits:
     bonus: float = 0.0  # the validation score that these settings may lose and still be chosen
     switches: tuple[str, ...] = ()  # those of `Protocol` that only this defense reads
     no_transfer: str = ""  # why a trained model cannot meet another graph
+    needs_all_nodes: str = ""  # why it can meet other edges, but no new nodes
     cheaper: str = ""  # what to use where its `memory` is not to be had
 
 
@@ -171,9 +172,6 @@ class Defense(Tunable):
     def memory(self, graph: Graph, targeted: bool) -> float:
         """Bytes that it needs beyond the backbone's, with none of its settings at `auto`."""
         return 0
-
-    def needs_all_nodes(self) -> str:
-        return self.traits.no_transfer
 
     def check(self, graph: Graph) -> None:
         """Raise `Skipped` if it has no meaning on a graph like this one."""

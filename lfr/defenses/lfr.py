@@ -97,7 +97,10 @@ class LFR(Defense):
 
     @property
     def traits(self) -> Traits:  # type: ignore[override]
+        per_vector = self.predict != "main" and self.basis == "eigen" and self.filter == "learned"
+        reason = "the low channel has a gain for each eigenvector of the graph that it trained on"
         return Traits(
+            needs_all_nodes=reason if per_vector else "",
             ignores_features=True,
             stackable=True,
             grid_in_relaxation=False,
@@ -117,11 +120,6 @@ class LFR(Defense):
         unused = {"alpha": self.training == "joint", "d": self.band == "all"}
         unused["order"] = self.basis == "eigen"
         return self.model_dump(mode="json", exclude={name for name in unused if unused[name]})
-
-    def needs_all_nodes(self) -> str:
-        if self.predict != "main" and self.basis == "eigen" and self.filter == "learned":
-            return "the low channel has a gain for each eigenvector of the graph that it trained on"
-        return ""
 
     def check(self, graph: Graph) -> None:
         if self.basis == "polynomial" and graph.batch is not None:

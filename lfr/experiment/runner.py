@@ -31,7 +31,16 @@ from lfr.store import Row, Store
 
 log = logging.getLogger(__name__)
 
-LIBRARIES = ("torch", "torch-geometric", "numpy", "scipy", "numba", "hydra-core", "deeprobust")
+LIBRARIES = (
+    "torch",
+    "torch-geometric",
+    "numpy",
+    "scipy",
+    "numba",
+    "hydra-core",
+    "deeprobust",
+    "optuna",
+)
 #: Below this, more threads are no faster, and one makes results the same under every launcher.
 SMALL_GRAPH = 1000
 MEASURES: dict[str, Callable[[Cell, Store, torch.device], Row]] = {

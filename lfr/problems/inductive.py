@@ -83,7 +83,8 @@ class InductiveProblem(NodeProblem):
         return ""
 
     def refusal(self, graph: Graph, *methods: Settings) -> str:
-        reasons = (method.needs_all_nodes() for method in methods)
+        of_defenses = [method.traits for method in methods if hasattr(method, "traits")]
+        reasons = (traits.no_transfer or traits.needs_all_nodes for traits in of_defenses)
         return super().refusal(graph, *methods) or next(filter(None, reasons), "")
 
     def drawn(self, graph: Graph, seed: int) -> Split:

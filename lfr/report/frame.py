@@ -140,6 +140,8 @@ def summary(stored: Sequence[Row]) -> str:
         names, figure = [*names, "metric"], "mean"
     # A setting is shown only if the names of the choices do not already imply it.
     by_name = settings.fillna("-").map(str).groupby([table[name] for name in names]).nunique().max()
+    spaces = settings.filter(like=".search_space.").map(str, na_action="ignore")
+    by_name.update(spaces.groupby([table[name] for name in names]).nunique().max())
     swept = list(by_name.index[by_name > 1])
     if needs_saying(variants):
         stated = [key for key in BUDGET_KEYS if key in settings and settings[key].notna().any()]

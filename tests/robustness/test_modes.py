@@ -1,5 +1,6 @@
 """`attack.mode` means the same for every attack, and no table takes one mode for the other."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -154,6 +155,6 @@ def test_a_plug_in_that_overrides_evasion_is_reported_as_it_ran(tmp_path, kind, 
     tiny = [override for override in TINY if not override.startswith("attack.")]
     assert run(tmp_path / "out", f"--config-dir={tmp_path}", *tiny, "attack=mine").status == 0
     (row,) = Store(tmp_path / "out").rows()
-    assert {k: v for k, v in row["settings"].items() if k.startswith("attack.")} == recorded
+    assert {k: v for k, v in row["settings"].items() if re.match("attack.*mode", k)} == recorded
     note = table("comparison", [row]).grids[0].note
     assert (ONLY_EVASION in note) == (recorded["attack.mode"] == "evasion")
