@@ -2,6 +2,7 @@
 
 from lfr.attacks.base import Attack, AttackContext, GlobalAttack, NoAttack, TargetedAttack
 from lfr.attacks.collapse import Collapse
+from lfr.attacks.collapse_all import CollapseAll
 from lfr.attacks.dice import DICE
 from lfr.attacks.features.editing import FeatureAttack, FeaturePGD, RandomFeatures
 from lfr.attacks.features.injection import InjectionAttack, PGDInjection, RandomInjection
@@ -24,6 +25,7 @@ __all__ = [
     "Attack",
     "AttackContext",
     "Collapse",
+    "CollapseAll",
     "FeatureAttack",
     "FeaturePGD",
     "GlobalAttack",

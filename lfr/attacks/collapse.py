@@ -11,7 +11,7 @@ import numpy as np
 from lfr.attacks.base import AttackContext
 from lfr.attacks.gradient import Goal, WhiteBoxAttack
 from lfr.core.errors import Skipped
-from lfr.core.graph import Flips, Graph, PairTest
+from lfr.core.graph import Flips, Graph
 from lfr.core.settings import Count
 from lfr.runtime.progress import bar
 from lfr.spectrum.dominant import truncate
@@ -61,19 +61,23 @@ def _towards(effects: np.ndarray, wanted: float, most: int, largest: float) -> l
 
 
 def _collapsing(
-    clean: _Truncation, node: int, rank: int, budget: int, rounds: int, may_insert: PairTest
+    clean: _Truncation, node: int, rank: int, budget: int, rounds: int, context: AttackContext
 ) -> Iterator[Flips]:
     """Flips under which this node's degree is nearly 0. A round that does not help is undone."""
     state, made, refused = clean, list[tuple[int, int]](), list[int]()
     spare = np.argsort(-clean.reach, kind="stable").tolist()
     for _ in range(rounds):
         wanted, effects = AIM - state.degrees[node], state.effects(node)
+        full = context.room(made) < 1
+        spare = [other for other in spare if not full[other]]
+        # No node is in two pairs of a round, so room for one flip is enough.
+        effects[full] = np.inf
         effects[[*refused, *spare[-PER_ROUND:]]] = np.inf
         most = min(PER_ROUND, budget - len(made), len(spare))
         if not (chosen := _towards(effects, wanted, most, 1.2 * abs(wanted))):
             return
         pairs = np.array([(other, spare.pop()) for other in chosen])
-        pairs = pairs[~state.graph.has_edges(pairs) & may_insert(*pairs.T)]
+        pairs = pairs[~state.graph.has_edges(pairs) & context.may_insert(*pairs.T)]
         trial = _Truncation(state.graph.flip(Flips(pairs)), rank)
         if abs(AIM - trial.degrees[node]) >= abs(wanted):
             refused += chosen[: max(1, len(chosen) // 2)]
@@ -108,9 +112,8 @@ class Collapse(WhiteBoxAttack):
         ]
         for node in bar(nearest.tolist(), "collapse"):
             budget = self.budget(graph)
-            for flips in _collapsing(clean, node, rank, budget, self.rounds, context.may_insert):
-                if context.room(flips.pairs).min() >= 0:
-                    found[flips] = goal.real(flips)
+            for flips in _collapsing(clean, node, rank, budget, self.rounds, context):
+                found[flips] = goal.real(flips)
             if max(found.values()) > ENOUGH * len(context.split.test):
                 break
         return max(found, key=found.__getitem__)

@@ -245,6 +245,11 @@ def _white_box(attack: Any, backbone: Backbone, defense: Defense, size: Size) ->
         case attacks.Probe():
             query = _operator(backbone, relaxed, size) + 3 * US * size.nodes * SERIAL
             return attack.stages * attack.queries * query
+        case attacks.CollapseAll():
+            ranks = [int(one.rank) for one in candidates(defense) if isinstance(one, defenses.SVD)]
+            each = [truncation(size, rank + 30) for rank in ranks] or [NOTHING]
+            stars = (6 + min(attack.rounds, 8)) * sum(each, NOTHING)
+            return stars + min(4 * attack.rounds, 12) * each[-1]
         case attacks.Collapse():
             if not isinstance(typical, defenses.SVD):
                 return NOTHING
