@@ -32,7 +32,7 @@ class STRG(Defense):
     hidden: Count = 1024  # the teacher's
     epochs: Count = 200  # the teacher's
 
-    grid: ClassVar[dict[str, Any]] = {"per_class": (80, 20, 40, 160, 320)}
+    grid: ClassVar[dict[str, Any]] = {"per_class": (80, 40, 20, 160, 320, 1280, 5120)}
     traits = Traits(
         needs_features=True, ignores_features=True, stackable=True, grid_in_relaxation=False
     )
