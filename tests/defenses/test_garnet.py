@@ -14,7 +14,7 @@ from lfr.numerics import nearest
 from lfr.robustness import assess
 from lfr.robustness.victim import on_whole_edges
 from lfr.runtime.resources import CPU
-from tests.helpers import dense, dense_normalized, random_graph, task_of, victim_on
+from tests.helpers import dense, dense_normalized, every, random_graph, split_of, task_of, victim_on
 
 GRAPH = random_graph(0, nodes=120)
 
@@ -92,3 +92,10 @@ def test_its_gradient_finds_far_more_harm_than_chance(with_features):
     attacks = PGD(mode="evasion", epochs=20, block_size=3000), RandomFlips(mode="evasion")
     adaptive, control = (assess(victim, attack).accuracy for attack in attacks)
     assert adaptive < control - 0.07
+
+
+@pytest.mark.parametrize("name", ["sgc", "graph_unet", "sage", "rung", "gprgnn", "tagcn"])
+def test_backbones_of_each_kind_learn_on_its_weighted_graph(name):
+    backbone = every("backbone", hidden=16, epochs=30, lr=0.03)[name]
+    fit = GARNET(dimensions=12, neighbours=9, with_features=True).fit(task_of(GRAPH, backbone))
+    assert (fit.predictions[0] == GRAPH.labels)[split_of(GRAPH).test].mean() > 0.6
