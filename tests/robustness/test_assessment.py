@@ -178,8 +178,9 @@ def test_every_attack_keeps_its_budget_against_every_defense(tmp_path):
     assert len(rows) == len(attacks) * len(defenses)
     assert {*rows.status} == {"ok", "skipped"}
     skipped = rows[rows.status == "skipped"]
-    assert {*skipped.defense[skipped.attack != "collapse"]} == {"prognn", "features_only"}
-    assert rows.defense[(rows.attack == "collapse") & (rows.status == "ok")].tolist() == ["svd"]
+    for_svd = ("collapse", "collapse_all")
+    assert {*skipped.defense[~skipped.attack.isin(for_svd)]} == {"prognn", "features_only"}
+    assert rows.defense[rows.attack.isin(for_svd) & (rows.status == "ok")].tolist() == ["svd"] * 2
     edges = rows.edges[rows.attack == "none"].iloc[0]
     for row in Store(tmp_path / "out").rows("rows"):
         if row["status"] == "ok" and "targets" in row:
@@ -187,7 +188,7 @@ def test_every_attack_keeps_its_budget_against_every_defense(tmp_path):
             allowed = 1 if row["attack"] == "nettack_one" else target["degree"] + 2
             assert 0 < len(target["flips"]) <= allowed
         elif row["status"] == "ok":
-            assert (row["attack"] not in ("none", "collapse")) <= row["flips"] <= 0.03 * edges
+            assert (row["attack"] not in ("none", *for_svd)) <= row["flips"] <= 0.03 * edges
 
 
 @pytest.mark.parametrize("symmetric", [False, True])
