@@ -176,6 +176,10 @@ class Adversary(Settings):
             identity.pop("mode", None)
         return identity
 
+    def revision_against(self, defense: Settings) -> int:
+        """As `version`, for a change that concerns one defense, and leaves the others' rows."""
+        return 1
+
     def also_reads(self, graph: Graph) -> dict[str, str]:
         """A hash of whatever its flips depend on that the graph's digest leaves out."""
         return {}

@@ -270,6 +270,8 @@ class Cell:
         if "protocol" in self.names:
             spec |= self._training(self.defense)
             spec |= {"split": self.split.digest, "metric": self.instance.metric}
+            if (revision := self.attack.revision_against(self.defense)) > 1:
+                spec["attack_revision"] = revision
             if self.tunes_on_targets and self.tuning.targets == "all":
                 spec["tuned_on"] = "all targets"
         return key_of(spec)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from lfr.attacks.base import NoAttack
+from lfr.attacks.base import Adversary, NoAttack
 from lfr.core.errors import InputError
 from lfr.core.settings import Settings, is_built_in
 from lfr.defenses import NoDefense
@@ -56,6 +56,10 @@ def _is_outdated(row: Row) -> bool:
     today = {group: method.version for group, method in methods.items() if group != "dataset"}
     today["pipeline"] = PIPELINE_VERSION
     if any(version > row["method_versions"][part] for part, version in today.items()):
+        return True
+    attack, defense = methods.get("attack"), methods.get("defense")
+    stored = row.get("spec", {}).get("attack_revision", 1)
+    if isinstance(attack, Adversary) and defense and attack.revision_against(defense) > stored:
         return True
     if "spec" in row or "protocol" not in row:
         return False

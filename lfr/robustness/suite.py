@@ -10,6 +10,7 @@ from lfr.attacks import (
     GRBCD,
     PGD,
     Collapse,
+    CollapseAll,
     MetaPGD,
     MettackExact,
     Optimal,
@@ -18,7 +19,7 @@ from lfr.attacks import (
 )
 from lfr.attacks.base import Adversary, GlobalAttack, Rate, RatedAttack
 from lfr.core.errors import Skipped
-from lfr.core.settings import Positive
+from lfr.core.settings import Positive, Settings
 from lfr.defenses import SVD, Defense, GNNGuard, Jaccard, NoDefense
 from lfr.models import GCN, Backbone
 from lfr.robustness.assessment import Assessment, score_flips
@@ -147,6 +148,9 @@ class Suite(BaseSuite):
             from_sources += transferred("meta_pgd_longer", longer, WIDE_SOURCE, ["gcn"])
         return found + self._where_gradients_mislead(victim, pgd) + from_sources
 
+    def revision_against(self, defense: Settings) -> int:
+        return 2 if isinstance(defense, SVD) and not self.evasion else 1
+
     def _where_gradients_mislead(self, victim: Victim, pgd: PGD) -> list[Member]:
         """Under poisoning too: what fools the trained model may well fool the retrained one."""
         rate, steps = self.rate, self.steps
@@ -155,6 +159,8 @@ class Suite(BaseSuite):
             attacks["pgd_held"] = pgd.model_copy(update={"through_reweighting": False})
         if isinstance(victim.settled_defense(), SVD):  # each query would be a decomposition
             attacks["collapse"] = Collapse(rate=rate, rounds=steps(40))
+            if not self.evasion:
+                attacks["collapse_all"] = CollapseAll(rate=rate, rounds=steps(20))
         elif not victim.is_randomised:  # each query would be a whole vote
             attacks["probe"] = Probe(rate=rate, queries=steps(25))
         if self.evasion and (certificate := victim.certificate()) and certificate.turning:

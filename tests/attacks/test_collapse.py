@@ -12,13 +12,15 @@ from lfr.core.graph import Flips
 from lfr.data.splits import stratified_split
 from lfr.defenses import SVD, NoDefense
 from lfr.defenses.svd import EMPTY_ROW
+from lfr.experiment.outdated import outdated_rows
 from lfr.models import GCN
 from lfr.problems.node import NodeInstance
 from lfr.robustness import DefendedVictim, assess
 from lfr.robustness.assessment import find_flips
 from lfr.runtime.progress import Checkpoint
 from lfr.spectrum.resolvent import Truncations
-from tests.helpers import random_graph, task_of, victim_on
+from lfr.store import Store
+from tests.helpers import TINY, random_graph, run, task_of, victim_on
 
 
 class TwoRanks(SVD):
@@ -143,3 +145,19 @@ def test_collapse_searches_within_local_budgets(cora):
 
     assert not within(found(None), room)
     assert within(found(np.minimum(room, 1)), np.minimum(room, 1))
+
+
+def test_a_poisoning_suite_from_before_it_is_outdated_for_svd_alone(tmp_path):
+    command = [
+        *TINY,
+        "attack=suite",
+        "attack.mode=poisoning",
+        "attack.effort=0.02",
+        "defense.rank=8",
+    ]
+    rows = Store(run(tmp_path / "out", *command, "defense=none,svd").out).rows()
+    joined = {r["defense"]: "collapse_all" in {m["attack"] for m in r["members"]} for r in rows}
+    assert joined == {"none": False, "svd": True}
+    assert not outdated_rows(rows)
+    earlier = [row | {"spec": {}} for row in rows]
+    assert [row["defense"] for row in outdated_rows(earlier)] == ["svd"]
