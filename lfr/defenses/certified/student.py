@@ -1,4 +1,4 @@
-"""A logistic classifier on the features alone, which learns from a teacher."""
+"""A linear classifier on the features alone, which learns from a teacher."""
 
 import numpy as np
 import scipy.sparse as sp
@@ -22,6 +22,18 @@ MOST_EXAMPLES = 100_000
 #: Features with fewer non-zeros than this are counts of words, and the others measurements.
 WORDS_BELOW = 0.5
 SHORTEST = 1e-2
+#: On words, naive Bayes is mixed in: it also counts those that the logistic fit found needless.
+LOGISTIC, BAYES = 0.75, 0.5
+#: Each class's counts start from so many words of the whole corpus.
+PSEUDO_WORDS = 100
+
+
+def _naive_bayes(t: sp.csr_array, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The logarithms of each class's distribution of words [F, C], and of its share [C]."""
+    counts = t.T @ targets
+    overall = counts.sum(1, keepdims=True) / max(counts.sum(), 1e-9)
+    shares = (counts + PSEUDO_WORDS * overall + 0.01) / (counts.sum(0) + PSEUDO_WORDS)
+    return np.log(shares), np.log(targets.mean(0) + 1e-9)
 
 
 class StudentNetwork(Network):
@@ -84,6 +96,10 @@ class StudentNetwork(Network):
         start, options = np.zeros((width + 1) * targets.shape[1]), {"maxiter": ITERATIONS}
         found = minimize(loss, start, jac=True, method="L-BFGS-B", options=options).x
         weight, (bias,) = np.vsplit(found.reshape(width + 1, -1), [width])
+        if self.words:
+            counted, prior = _naive_bayes(t, targets)
+            weight = LOGISTIC * weight + BAYES * counted
+            bias = LOGISTIC * bias + BAYES * prior / 2
         self.weight.copy_(torch.as_tensor(weight))
         self.bias.copy_(torch.as_tensor(bias - centre @ weight))
 
