@@ -8,13 +8,13 @@ grids:
     split_seed: 0,1,2
     attack: none
     backbone: gcn
-    defense: none,features_only,lfr_robust,jaccard,gnnguard,lfr,svd,lfr_screen,prognn
+    defense: none,features_only,lfr_robust,jaccard,gnnguard,lfr,svd,lfr_screen,garnet,strg,adversarial,prognn
   - &backbones
     dataset: cora,citeseer
     dataset.largest_component: true
     split_seed: 0,1,2
     attack: none
-    backbone: mlp,appnp,sage,grand,rung,gat,soft_median
+    backbone: mlp,appnp,sage,grand,rung,gat,soft_median,gprgnn,robust_gcn
     defense: none
   - <<: *defenses
     attack: suite
