@@ -112,7 +112,9 @@ def test_the_docs_python_example():
 @pytest.mark.parametrize(("page", "rows"), [("data.md", 4), ("extending.md", 8)])
 def test_the_docs_commands(tmp_path, monkeypatch, page, rows):
     monkeypatch.chdir(ROOT)
-    command = next(block for block in blocks(page, "sh") if block.count("run.py") == 1)
+    command = next(
+        block for block in blocks(page, "sh") if block.count("run.py") == 1 and "examples" in block
+    )
     command = command.replace("--config-dir ", "--config-dir=")
     outcome = run(tmp_path / "out", *shlex.split(command)[2:], "backbone.epochs=5")
     assert outcome.results.status.tolist() == ["ok"] * rows

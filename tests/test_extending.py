@@ -36,7 +36,7 @@ def test_the_manual_shows_each_example_as_it_is(path):
 
 def test_a_defense_has_few_public_names():
     own = {name for name in vars(Defense) if not re.match("_|model_", name)}
-    assert len(own | {*Defense.model_fields}) <= 15
+    assert len(own | {*Defense.model_fields}) <= 16
 
 
 def test_plug_ins_appear_in_the_report(tmp_path):
@@ -115,3 +115,15 @@ def test_a_failed_cell_names_the_line_of_the_plug_in(tmp_path):
     outcome = run(tmp_path / "out", *TINY, f"defense._target_={__name__}.Unpacking")
     line = Unpacking.loss.__code__.co_firstlineno + 1
     assert f"(at test_extending.py, line {line})" in outcome.results.reason[0]
+
+
+class Named(Defense):
+    weight: str = "light"  # a number for lfr_certified
+
+
+def test_a_key_may_mean_other_things_to_other_methods(tmp_path):
+    (tmp_path / "defense").mkdir()
+    (tmp_path / "defense/named.yaml").write_text(f"name: named\n_target_: {__name__}.Named\n")
+    command = "defense=none,named", "defense.weight=heavy", "defense.threshold=2"
+    outcome = run(tmp_path / "out", f"--config-dir={tmp_path}", *TINY, *command)
+    assert outcome.results.status.tolist() == ["ok", "ok"]

@@ -3,12 +3,11 @@
 from collections.abc import Callable
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from lfr.attacks.base import AttackContext
 from lfr.attacks.block import Block
-from lfr.attacks.gradient import Goal, WhiteBoxAttack, block_for
+from lfr.attacks.gradient import Goal, WhiteBoxAttack, block_for, gradients
 from lfr.attacks.losses import Loss
 from lfr.core.graph import Flips
 from lfr.core.settings import EVERY_PROBLEM, Count, Positive
@@ -45,9 +44,7 @@ def ascend(
     first = state["epoch"]
     for epoch in bar(range(first, epochs), "PGD", done=first, total=epochs):
         done, (edges, weights, shares) = epoch / epochs, block.weighted(context.device)
-        (tensor,) = torch.autograd.grad(
-            objective(edges, weights, done), shares, materialize_grads=True
-        )
+        (tensor,) = gradients(objective(edges, weights, done), shares)
         gradient = tensor.nan_to_num(0, 0, 0).cpu().numpy()
         # In units of the last gradient that the budget could pay for, so no model needs tuning.
         steps = (gradient / block.unit(gradient, budget)).clip(-LONGEST_STEP, LONGEST_STEP)

@@ -6,6 +6,7 @@ from typing import Any
 
 from lfr.core.configs import unknown_key
 from lfr.core.errors import InputError
+from lfr.core.settings import is_built_in
 from lfr.core.spaces import AUTO, SPACES, Tunable, shipped_spaces
 from lfr.experiment.cell import Cell
 from lfr.experiment.schema import CARRIED, CHOICES, DISPLAY, built_in_keys, class_named
@@ -20,6 +21,11 @@ def share_plug_in_keys(configs: Sequence[dict[str, Any]]) -> None:
         own = {t: class_named(group, t).model_fields for t in {node["_target_"] for node in nodes}}
         common = {"name", "_target_", *DISPLAY, *CARRIED.get(group, ()), *built_in_keys(group)}
         declared = {key for fields in own.values() for key in fields}
+        # A plug-in's key may have the name of a built-in method's, and other values.
+        inherited = CHOICES[group].model_fields.keys()
+        common -= {
+            key for t, fields in own.items() if not is_built_in(t) for key in fields
+        } - inherited
         for node in nodes:
             for key in node.keys() - common - own[node["_target_"]].keys():
                 if key not in declared:

@@ -4,6 +4,7 @@ import functools
 import inspect
 import pkgutil
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -204,10 +205,11 @@ def class_named(group: str, target: Any) -> type[Settings]:
 
 
 @functools.cache
-def built_in_keys(group: str) -> dict[str, type[Settings]]:
-    """Every key that some built-in choice of this group takes, with a class that takes it."""
+def built_in_keys(group: str) -> dict[str, list[type[Settings]]]:
+    """Every key that some built-in choice of this group takes, with the classes that take it."""
     kinds = [class_named(group, target) for target in _built_in_targets(group).values()]
-    return {key: kind for kind in kinds for key in kind.model_fields}
+    keys = dict.fromkeys(key for kind in kinds for key in kind.model_fields)
+    return {key: [kind for kind in kinds if key in kind.model_fields] for key in keys}
 
 
 @functools.cache
@@ -216,8 +218,8 @@ def usual_values() -> dict[str, Any]:
     return {
         f"{group}.{key}": to_jsonable_python(field.default)
         for group, base in CHOICES.items()
-        for key, kind in built_in_keys(group).items()
-        if not (field := base.model_fields.get(key, kind.model_fields[key])).is_required()
+        for key, kinds in built_in_keys(group).items()
+        if not (field := base.model_fields.get(key, kinds[-1].model_fields[key])).is_required()
     }
 
 
@@ -226,6 +228,15 @@ def _one_field(kind: type[Settings], key: str) -> type[Settings]:
     field = kind.model_fields[key]
     fields: dict[str, Any] = {key: (field.annotation, field)}
     return create_model(kind.__name__, __base__=Settings, **fields)
+
+
+def _check_for_any(kinds: list[type[Settings]], group: str, key: str, value: Any) -> None:
+    """Several methods may use one name for settings with different ranges."""
+    for kind in kinds[:-1]:
+        with suppress(InputError):
+            validated(_one_field(kind, key), {key: value}, group)
+            return
+    validated(_one_field(kinds[-1], key), {key: value}, group)
 
 
 def _own_spaces(kind: type[Settings], given: dict[str, Any]) -> Any:
@@ -254,5 +265,5 @@ def component(group: str, node: Mapping[str, Any]) -> Settings:
         if key not in others:
             raise InputError(unknown_key(f"{group}.{key}", [*kind.model_fields, *others]))
         if not (is_tunable and is_auto(given[key])):
-            validated(_one_field(others[key], key), {key: given[key]}, group)
+            _check_for_any(others[key], group, key, given[key])
     return validated(kind, {key: given[key] for key in kind.model_fields if key in given}, group)

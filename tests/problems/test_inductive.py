@@ -67,6 +67,8 @@ def test_no_test_node_changes_a_trained_weight_and_no_validation_node_a_step(def
     assert (chosen, fit.val_accuracy) == (other_choice, other.val_accuracy)
     torch.testing.assert_close(fit.channel.state_dict(), other.channel.state_dict(), rtol=0, atol=0)
     assert len(victims[0].clean_logits()) == instance.graph.num_nodes
+    if defense in ("adversarial", "lfr_certified", "taught_features"):
+        return  # the validation nodes choose their teacher's epoch
     unvalidated = with_others_in_place_of(instance, instance.split.val)
     last = victim_of(unvalidated, chosen, network).trained[1].state["parameters"]
     torch.testing.assert_close(fit.state["parameters"], last, rtol=0, atol=0)

@@ -189,7 +189,9 @@ def test_every_attack_keeps_its_budget_against_every_defense(tmp_path):
             allowed = 1 if row["attack"] == "nettack_one" else target["degree"] + 2
             assert 0 < len(target["flips"]) <= allowed
         elif row["status"] == "ok":
-            assert (row["attack"] not in ("none", *for_svd)) <= row["flips"] <= 0.03 * edges
+            may_find_none = row["attack"] in ("none", "probe", *for_svd)  # `probe` has six queries
+            assert (not may_find_none) <= row["flips"] <= 0.03 * edges
+    assert (rows.flips[rows.attack == "probe"] > 0).mean() > 0.5
 
 
 @pytest.mark.parametrize("symmetric", [False, True])

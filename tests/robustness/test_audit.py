@@ -223,5 +223,7 @@ def test_the_suites_transferred_poison_reaches_a_deep_model_on_cora(mirror, tmp_
         NodeInstance(graph, split), NoDefense(), Task.of([graph], split, APPNP())
     )
     members = [m for m in Suite(mode="poisoning").members(victim) if m.name == "meta_pgd_from_gcn"]
-    found = audit(victim, members, "poisoning", np.arange(graph.num_classes), progress=False)
+    found = audit(
+        victim, members, Suite(mode="poisoning"), np.arange(graph.num_classes), progress=False
+    )
     assert found.worst[0.1] < 0.58  # flips against a GCN of 32 units leave it 0.65

@@ -20,6 +20,7 @@ from lfr.defenses.tuning import candidates, fitted, tune
 from lfr.models import GCN, SGC
 from lfr.problems import InductiveProblem, LinkProblem
 from lfr.problems.graph import GraphProblem
+from lfr.problems.inductive import InductiveInstance
 from lfr.problems.node import NodeInstance
 from lfr.robustness import DefendedVictim, assess
 from lfr.robustness.suite import Suite
@@ -117,7 +118,12 @@ def test_test_labels_change_no_trial_of_a_backbone(name):
 
 @pytest.mark.parametrize("name", DEFENSES)
 def test_test_labels_change_no_choice_of_a_defense(name):
-    problems = PROBLEM, with_other_test_labels(PROBLEM)
+    own = (
+        InductiveInstance(GRAPH, PROBLEM.split)
+        if DEFENSES[name].traits.needs_new_nodes
+        else PROBLEM
+    )
+    problems = own, with_other_test_labels(own)
     backbone, defense = GCN(lr="auto", hidden=8, epochs=2), all_auto(DEFENSES[name])
     searched = [trials_of(problem, backbone, defense, trials=3) for problem in problems]
     assert searched[0] == searched[1]

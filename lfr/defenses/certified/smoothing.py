@@ -71,7 +71,7 @@ class Smoothed(Defense):
     delete: Annotated[float, Field(gt=0, lt=1)] = 0.4  # p₋, the chance that an edge is dropped
     votes: Count = 500  # the copies that choose the class
     samples: Count = 10_000  # the fresh ones that bound its probability
-    alpha: Chance = 0.01  # the chance that a prediction, or its certificate, is by luck
+    significance: Chance = 0.01  # α, the chance that a prediction or a certificate is by luck
 
     traits = Traits(ignores_features=True, randomised=True)
 
@@ -122,7 +122,9 @@ class Smoothed(Defense):
     def transfer(self, fit: Fit, task: Task) -> Fit:
         counts = self._counts(task, fit, self.votes, "voting")
         second, first = np.sort(counts)[:, -2:].T
-        abstains = 2 * bdtr(second, first + second, 0.5) > self.alpha  # the two-sided sign test
+        abstains = (
+            2 * bdtr(second, first + second, 0.5) > self.significance
+        )  # the two-sided sign test
         last = np.where(abstains, first + 1, -0.25)
         logits = np.log((np.column_stack([counts, last]) + 0.5) / self.votes)
         return replace(fit, logits=torch.as_tensor(logits, dtype=torch.float32)[None])
@@ -144,9 +146,11 @@ class Smoothed(Defense):
     ) -> np.ndarray:
         predicted = self.transfer(fit, task).predictions[0, nodes]
         counts = np.pad(self._counts(task, fit, self.samples, "sampling")[nodes], [(0, 0), (0, 1)])
-        bounds = lower_bound(counts[np.arange(len(nodes)), predicted], self.samples, self.alpha)
+        bounds = lower_bound(
+            counts[np.arange(len(nodes)), predicted], self.samples, self.significance
+        )
         return radii_for(bounds, self.add, self.delete)
 
     def certificate(self) -> Certificate:
         covers = "any flips after the training, anywhere in the graph"
-        return Certificate(covers, self._radii, confidence=1 - self.alpha)
+        return Certificate(covers, self._radii, confidence=1 - self.significance)
