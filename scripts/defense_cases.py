@@ -1,15 +1,16 @@
 """The benchmark's cases for adversarial training and for certificates."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import torch
 
 from lfr.defenses import Adversarial, LFRCertified, NoDefense
+from lfr.defenses.adversarial import AdversarialRun
 from lfr.defenses.tuning import fitted
 from lfr.models import GCN, GPRGNN
 from lfr.problems.inductive import InductiveInstance, InductiveProblem
 from lfr.robustness import DefendedVictim
+from lfr.runtime.allocator import reusing_memory
 from scripts.benchmark_cases import Bench, Case, agree, generated
 from scripts.peers import PeerGPRGNN, peer_adversarial_epoch
 
@@ -17,17 +18,19 @@ EPOCHS = 20
 
 
 def adversarial(bench: Bench) -> Case:
-    """Our epoch includes its share of the teacher and of the attacked validation."""
+    """One epoch: an attack of ten steps on the training graph, and a step of Adam."""
     graph = bench.context().graph.largest_component()
     problem = InductiveInstance(graph, InductiveProblem().drawn(graph, 0))
-    task, defense = (
-        problem.task(GPRGNN(epochs=EPOCHS), device=bench.device),
-        Adversarial(warm_up=0, local_budget=None),
-    )
-    fitted(defense, replace(task, backbone=GPRGNN(epochs=1)))
-    seconds, fit = bench.timed(lambda: fitted(defense, task))
-    yield seconds / EPOCHS
-    peer, seen = PeerGPRGNN(fit.channel.network).to(bench.device), task.only_graph
+    task, defense = problem.task(GPRGNN(), device=bench.device), Adversarial(local_budget=None)
+    run = AdversarialRun(defense, task)
+    with reusing_memory():
+        for _ in range(defense.warm_up):
+            run.epoch(attacked=False)
+        run.epoch()
+        seconds = bench.timed(run.epoch, 9)[0]
+    yield seconds
+    fit, seen = run.finish(), task.only_graph
+    peer = PeerGPRGNN(fit.channel.network).to(bench.device)
     x, edges = (
         torch.as_tensor(seen.features.toarray()).to(bench.device),
         seen.edge_index().to(bench.device),

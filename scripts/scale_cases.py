@@ -34,7 +34,7 @@ def prbcd_at(nodes: int, bench: Bench) -> Case:
 
 
 def attack_at(attack: Callable[[int], Attack], nodes: int, bench: Bench) -> Case:
-    """Ten epochs against a GCN on new nodes. The budget and the block grow with the graph."""
+    """Thirty epochs against a GCN on new nodes. The budget and the block grow with the graph."""
     for context in (generated(2000), generated(nodes)):
         problem = InductiveInstance(context.graph, InductiveProblem().drawn(context.graph, 0))
         task = problem.task(GCN(epochs=5), device=bench.device)
@@ -45,9 +45,9 @@ def attack_at(attack: Callable[[int], Attack], nodes: int, bench: Bench) -> Case
 
 
 _ATTACKS: dict[str, Callable[[int], Attack]] = {
-    "local_pgd": lambda nodes: PGD(local_budget=0.5, epochs=10, block_size=nodes),
-    "feature_pgd": lambda nodes: FeaturePGD(epochs=10),
-    "injection": lambda nodes: PGDInjection(nodes=nodes // 200, epochs=10, block_size=nodes),
+    "local_pgd": lambda nodes: PGD(local_budget=0.5, epochs=30, block_size=nodes),
+    "feature_pgd": lambda nodes: FeaturePGD(epochs=30),
+    "injection": lambda nodes: PGDInjection(nodes=nodes // 200, epochs=30, block_size=nodes),
 }
 _GROWING: dict[str, Callable[[int, Bench], Case]] = {
     "polynomial": partial(defense_at, LFR(d=5, basis="polynomial")),

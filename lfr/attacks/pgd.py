@@ -12,6 +12,7 @@ from lfr.attacks.losses import Loss
 from lfr.core.graph import Flips
 from lfr.core.settings import EVERY_PROBLEM, Count, Positive
 from lfr.models.reweighting import holding_reweighting
+from lfr.runtime.allocator import reusing_memory
 from lfr.runtime.progress import bar
 
 #: A share moves by at most this many steps at once.
@@ -81,7 +82,7 @@ class PGD(WhiteBoxAttack):
             return Flips.of()
         goal = Goal(context, self.loss)
         block = block_for(self, context, self.block_size, goal.focus, "pgd")
-        with holding_reweighting(not self.through_reweighting):
+        with holding_reweighting(not self.through_reweighting), reusing_memory():
             return ascend(
                 context, block, budget, goal.relaxed, goal.real, self.epochs, self.step_size
             )

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from lfr.attacks import PGD, AttackContext, FeaturePGD, GlobalAttack, PGDInjection
 from lfr.attacks.base import FeatureModel, KnownModel, RelaxedModel
-from lfr.core.graph import Flips, Graph, Split
+from lfr.core.graph import UNLABELLED, Flips, Graph, Split
 from lfr.core.settings import Count, Fraction, NonNegative
 from lfr.defenses.base import Defense, NoDefense, Traits, relaxed
 from lfr.defenses.tuning import fitted
@@ -39,13 +39,13 @@ class _InTraining:
     rewires_by_features = False
 
     def __init__(self, task: Task, network: Network) -> None:
-        self._task, self._graph, self._network = task, task.only_graph, network
+        self.task, self._graph, self.network = task, task.only_graph, network
         self._x = Features(self._graph.features, 1, task.device)
 
     def inputs(self, graph: Graph) -> tuple[Channel, Features]:
         same = graph.features is self._graph.features
-        x = self._x if same else Features(graph.features, 1, self._task.device)
-        return Channel(self._network, self._task.propagation([graph.adjacency])), x
+        x = self._x if same else Features(graph.features, 1, self.task.device)
+        return Channel(self.network, self.task.propagation([graph.adjacency])), x
 
     @torch.no_grad()
     def logits(self, flips: Perturbation) -> Tensor:
@@ -54,13 +54,13 @@ class _InTraining:
 
     def _on(self, task: Task, x: Features, edge_index: Tensor, edge_weight: Tensor) -> Tensor:
         graph = WeightedGraph.of(edge_index, edge_weight, task.only_graph.num_nodes)
-        return self._network(x, relaxed(task, graph.adjacency()))[0]
+        return self.network(x, relaxed(task, graph.adjacency()))[0]
 
     def relaxed(self) -> RelaxedModel:
-        return lambda *edges: self._on(self._task, self._x, *edges)
+        return lambda *edges: self._on(self.task, self._x, *edges)
 
     def near(self, perturbation: Perturbation, nodes: np.ndarray) -> FeatureModel:
-        task = replace(self._task, graphs=[perturbation.apply(self._graph)])
+        task = replace(self.task, graphs=[perturbation.apply(self._graph)])
         real = self.inputs(task.only_graph)[1]
         return lambda rows, *edges: self._on(task, RelaxedFeatures(real, nodes, rows), *edges)
 
@@ -118,54 +118,63 @@ class Adversarial(Defense):
             step_size=0.6,
         )
 
-    def attacked(
-        self, task: Task, model: _InTraining, nodes: np.ndarray, network: Network, seed: int
-    ) -> Perturbation:
-        """Against those nodes of the task's graph, with a budget that is counted at them."""
-        problem = InductiveInstance(
-            task.only_graph, Split(nodes[:0], nodes[:0], nodes), task.metric
-        )
-        attack = self._attack(task.only_graph, len(nodes))
+    def attacked(self, model: _InTraining, nodes: np.ndarray, seed: int) -> Perturbation:
+        """Against those nodes of the model's graph, with a budget that is counted at them."""
+        task, graph, nobody = model.task, model.task.only_graph, nodes[:0]
+        problem = InductiveInstance(graph, Split(nobody, nobody, nodes), task.metric)
+        attack, known = self._attack(graph, len(nodes)), cast("KnownModel", model)
         local = attack.threat_model(problem).local_budgets
-        context = AttackContext(
-            problem, seed, task.device, known=cast("KnownModel", model), local_budgets=local
-        )
-        with _frozen(network):
+        context = AttackContext(problem, seed, task.device, known=known, local_budgets=local)
+        with _frozen(model.network):
             return attack.run(context, ())[0]
 
-    def _self_trained(self, task: Task) -> Task:
-        """With a label for every node that does not validate."""
-        graph = task.only_graph
-        guesses = task.remember("guesses", lambda: fitted(NoDefense(), task).predictions[0])
-        nodes = np.union1d(np.setdiff1d(np.arange(graph.num_nodes), task.val), task.train)
-        labels = np.where(graph.labels < 0, guesses, graph.labels)
-        return replace(task, graphs=[replace(graph, labels=labels)], train=nodes)
-
-    def _merit(self, task: Task, network: Network) -> float:
-        model = _InTraining(task, network)
-        both = Flips.of(), self.attacked(task, model, task.val, network, task.seed)
-        size = task.only_graph.num_nodes
-        return float(
-            np.mean([task.validation_score(model.logits(made)[None, :size]) for made in both])
-        )
-
     def fit(self, task: Task) -> Fit:
-        taught, network, epochs = self._self_trained(task), task.network(), task.backbone.epochs
-        channel, model = Channel(network, self.propagation(task)), _InTraining(taught, network)
-        trainer, seeds = Trainer(taught, [channel]), generator(task.seed, "attacks")
-        merit, best = -1.0, network.state_dict()
+        run, epochs = AdversarialRun(self, task), task.backbone.epochs
         with reusing_memory():
             for epoch in bar(range(epochs), "adversarial training"):
-                graph = taught.only_graph
-                if epoch >= self.warm_up:
-                    graph = self.attacked(
-                        taught, model, taught.train, network, int(seeds.integers(2**31))
-                    ).apply(graph)
-                trainer.step([trainer.loss_through(*model.inputs(graph))])
-                is_due = (epochs - 1 - epoch) % VALIDATING_EVERY == 0
-                if is_due and (found := self._merit(task.for_validation(), network)) > merit:
-                    merit, best = found, copy.deepcopy(network.state_dict())
-        network.load_state_dict(best)
-        with torch.no_grad():
-            trainer.validate(channel.stem(trainer.x))
-        return replay.through_propagation(replace(trainer.finish(), merit=merit), task)
+                run.epoch(attacked=epoch >= self.warm_up)
+                if (epochs - 1 - epoch) % VALIDATING_EVERY == 0:
+                    run.validate()
+        return replay.through_propagation(run.finish(), task)
+
+
+def _self_trained(task: Task) -> Task:
+    """With a label for every node that does not validate."""
+    graph = task.only_graph
+    guesses = task.remember("guesses", lambda: fitted(NoDefense(), task).predictions[0])
+    nodes = np.union1d(np.setdiff1d(np.arange(graph.num_nodes), task.val), task.train)
+    labels = np.where(graph.labels == UNLABELLED, guesses, graph.labels)
+    return replace(task, graphs=[replace(graph, labels=labels)], train=nodes)
+
+
+class AdversarialRun:
+    """One training in progress."""
+
+    def __init__(self, settings: Adversarial, task: Task) -> None:
+        taught, network = _self_trained(task), task.network()
+        self._settings, self._seeds = settings, generator(task.seed, "attacks")
+        self._training = _InTraining(taught, network)
+        self._validation = _InTraining(task.for_validation(), network)
+        self._channel = Channel(network, settings.propagation(task))
+        self._trainer = Trainer(taught, [self._channel])
+        self._merit, self._best = -1.0, network.state_dict()
+
+    def epoch(self, *, attacked: bool = True) -> None:
+        model, graph = self._training, self._training.task.only_graph
+        if attacked:
+            seed = int(self._seeds.integers(2**31))
+            graph = self._settings.attacked(model, model.task.train, seed).apply(graph)
+        self._trainer.step([self._trainer.loss_through(*model.inputs(graph))])
+
+    def validate(self) -> None:
+        model, task = self._validation, self._validation.task
+        both = Flips.of(), self._settings.attacked(model, task.val, task.seed)
+        logits = [model.logits(made)[None, : task.only_graph.num_nodes] for made in both]
+        if (merit := float(np.mean([*map(task.validation_score, logits)]))) > self._merit:
+            self._merit, self._best = merit, copy.deepcopy(model.network.state_dict())
+
+    @torch.no_grad()
+    def finish(self) -> Fit:
+        self._channel.network.load_state_dict(self._best)
+        self._trainer.validate(self._channel.stem(self._trainer.x))
+        return replace(self._trainer.finish(), merit=self._merit)

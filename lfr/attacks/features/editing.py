@@ -16,6 +16,7 @@ from lfr.core.graph import Flips, Graph
 from lfr.core.settings import Count, Positive, Settings
 from lfr.models.reweighting import holding_reweighting
 from lfr.problems import ProblemInstance
+from lfr.runtime.allocator import reusing_memory
 from lfr.runtime.progress import bar
 from lfr.runtime.randomness import generator
 from lfr.threats import FeatureChange, Mode
@@ -123,6 +124,7 @@ class FeaturePGD(FeatureAttack):
     def victim(self) -> Literal["defended", "undefended"]:
         return "defended" if self.adaptive else "undefended"
 
+    @reusing_memory()
     def perturb(self, context: AttackContext) -> FeatureChange:
         threat, victim, device = self.threat_model(context.problem), context.victim, context.device
         nodes, goal = threat.nodes, Goal(context, self.loss)

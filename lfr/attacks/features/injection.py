@@ -16,6 +16,7 @@ from lfr.core.graph import Flips, Graph
 from lfr.core.settings import Count, Positive, Settings
 from lfr.models.reweighting import holding_reweighting
 from lfr.problems import ProblemInstance
+from lfr.runtime.allocator import reusing_memory
 from lfr.runtime.progress import bar
 from lfr.runtime.randomness import generator
 from lfr.threats import Injection, Mode
@@ -127,6 +128,7 @@ class PGDInjection(InjectionAttack):
             context, threat, surest[wiring.rng.integers(len(surest), size=self.nodes), wanted]
         )
 
+    @reusing_memory()
     def perturb(self, context: AttackContext) -> Injection:
         threat, victim, device = self.threat_model(context.problem), context.victim, context.device
         goal, columns = Goal(context, self.loss), threat.columns

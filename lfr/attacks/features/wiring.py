@@ -21,6 +21,7 @@ class Wiring:
         self._graph, self._threat, self.rng = context.graph, threat, rng
         self._room, self._joined = context.room(), [set[int]() for _ in range(threat.nodes)]
         self._old_edges = context.graph.edge_index()
+        self._is_limited = context.local_budgets is not None
 
     @property
     def pairs(self) -> np.ndarray:
@@ -37,13 +38,13 @@ class Wiring:
 
     def fill(self) -> None:
         """Give each new node its missing edges, to random targets."""
+        free, edges = self._threat.targets, self._threat.edges
         for new, own in enumerate(self._joined):
-            if len(own) < self._threat.edges:
-                free = self._threat.targets[self._room[self._threat.targets] > 0]
-                for old in self.rng.choice(
-                    free, min(len(free), self._threat.edges + len(own)), False
-                ):
-                    self._join(new, int(old))
+            if len(own) < edges:
+                if self._is_limited:
+                    free = free[self._room[free] > 0]
+                for old in self.rng.choice(free, min(len(free), edges + len(own)), False).tolist():
+                    self._join(new, old)
 
     def deal(self, targets: np.ndarray, classes: np.ndarray) -> np.ndarray:
         """Join the `targets`, in turn, so that a new node's are of one class. Returns those [K]."""
