@@ -8,6 +8,7 @@ from lfr.defenses import ProGNN
 from lfr.experiment.cell import Cell
 from lfr.experiment.inputs import sorted_rows
 from lfr.report import write_report
+from lfr.report.rows import read
 from lfr.store import RESULTS, Store
 
 
@@ -27,7 +28,7 @@ def keep(source: Path, reference: Path) -> None:
         (ours.root / "attacks").mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, ours.root / "attacks" / path.name)
     # A checkout forgets the files' ages, so the reference must hold one version of each result.
-    for row in sorted_rows(ours).older:
+    for row in read(reference).older:
         (ours.root / RESULTS[row["measure"] != "accuracy"] / f"{row['key']}.json").unlink()
     write_report(reference)
     shutil.rmtree(ours.root / "locks")

@@ -183,9 +183,17 @@ class Stored:
     touched: list[str]  # files that were written after their rows ran
 
 
+def _cell_of(row: Row) -> str:
+    names = ("backbone", "attack", "defense", "problem", "data", "split", "seed", "split_seed")
+    return repr([*map(row.get, names), sorted(row["settings"].items())])
+
+
 def read(out: Path) -> Stored:
     found = sorted_rows(Store(out))
     outdated = outdated_rows(found.current)
     left_out = {row["key"] for row in outdated}
     current = [row for row in found.current if row["key"] not in left_out]
-    return Stored(current, found.older, outdated, found.display, found.touched)
+    again = {*map(_cell_of, current)} if outdated else set()
+    replaced = [row for row in outdated if _cell_of(row) in again]
+    outdated = [row for row in outdated if _cell_of(row) not in again]
+    return Stored(current, found.older + replaced, outdated, found.display, found.touched)

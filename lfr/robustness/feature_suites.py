@@ -53,4 +53,7 @@ class InjectionSuite(InjectionBudget, BaseSuite):
         return _adaptive_and_transferred("injection", attack, victim)
 
     def can_move(self, victim: Victim) -> bool:
+        defense = victim.settled_defense()
+        if defense and defense.traits.needs_new_nodes:  # it listens to old nodes alone
+            return False
         return victim.reads_edges or victim.rewires_by_features

@@ -15,6 +15,7 @@ from lfr.defenses.svd import EMPTY_ROW
 from lfr.experiment.outdated import outdated_rows
 from lfr.models import GCN
 from lfr.problems.node import NodeInstance
+from lfr.report.rows import read
 from lfr.robustness import DefendedVictim, assess
 from lfr.robustness.assessment import find_flips
 from lfr.runtime.progress import Checkpoint
@@ -161,3 +162,7 @@ def test_a_poisoning_suite_from_before_it_is_outdated_for_svd_alone(tmp_path):
     assert not outdated_rows(rows)
     earlier = [row | {"spec": {}} for row in rows]
     assert [row["defense"] for row in outdated_rows(earlier)] == ["svd"]
+    store = Store(tmp_path / "out")
+    store.write_row("rows", outdated_rows(earlier)[0] | {"key": 20 * "0"})
+    stored = read(tmp_path / "out")  # a row that has run again is no longer asked for
+    assert (len(stored.current), len(stored.older), stored.outdated) == (2, 1, [])
