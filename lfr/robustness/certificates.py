@@ -9,6 +9,7 @@ from torch import Tensor
 
 from lfr.core.errors import InputError
 from lfr.core.metrics import loss_weights
+from lfr.problems.node import NodeInstance
 from lfr.threats import Attacked, ThreatModel
 from lfr.threats.certificate import Certificate
 from lfr.threats.features import FeatureThreat
@@ -28,6 +29,8 @@ class Bound:
 
 
 def _uncovered(victim: "Victim", threat: ThreatModel, *, evasion: bool) -> str:
+    if not isinstance(victim.problem, NodeInstance):
+        return "it is about the classes of nodes"
     if not evasion:
         return "under poisoning the graph that it trains on has changed"
     if isinstance(threat, FeatureThreat) or threat.features:
