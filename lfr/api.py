@@ -300,6 +300,11 @@ def defend(
         check_follows_edges(adapter, but="x")  # each prediction brings its own
         graph, classes = classes_of(given, adapter)
         backbone = ModuleBackbone(adapter=adapter, **training)
+    if defense.at_first_trial().certificate() and "x" in surely_derived(given.data):
+        raise InputError(
+            "A column of data.x was computed from the edges. Flips would change it, so this "
+            "defense's certificate would not hold. Remove that column."
+        )
     if not given.is_simple:
         notes.append(f"The defense changes the graph that it is given: {given.changed}.")
     tuning = Tuning(trials, validation_attack)

@@ -20,6 +20,7 @@ from lfr.defenses import Defense
 from lfr.defenses.memory import fitting
 from lfr.models import Backbone
 from lfr.problems import ProblemInstance
+from lfr.problems.base import PARTS
 from lfr.problems.inductive import InductiveInstance
 from lfr.robustness import DefendedVictim
 from lfr.robustness.validation import Tuning
@@ -120,6 +121,10 @@ def result_of(
     scores = defense.edge_scores(victim.clean_test_task, replace(fit, logits=on_host[None]))
     kept = fit.kept_edges[0] if fit.kept_edges else np.ones(len(scores), bool)
     cleaned = given.with_changes(given.data, np.append(kept, True)[places], np.zeros((0, 2), int))
+    if victim.problem.is_inductive and not given.split_is_given:  # to tell which nodes are new
+        for part in PARTS:
+            mask = np.isin(np.arange(len(logits)), getattr(victim.split, part))
+            cleaned[f"{part}_mask"] = torch.as_tensor(mask, device=given.device)
     for note in (notes := (*notes, *fit.notes)):
         log.warning("%s", note)
     if logits.shape[1] > len(classes):  # the last column is an abstention

@@ -138,7 +138,7 @@ class Defended(nn.Module):
         if not graph.has_features:
             recipe["degrees"] = torch.tensor(graph.degrees)
         if defense.traits.needs_new_nodes:  # a node's logits need only its old neighbours
-            known = {"trusted": trusted.remembered(graph, old), "hops": 1, "binary": True}
+            known = {"trusted": trusted.remembered(graph, old, data), "hops": 1, "binary": True}
             return cls(network, recipe | known)
         prepare = None
         if isinstance(backbone, ModuleBackbone):
@@ -334,12 +334,26 @@ class Defended(nn.Module):
             subgraphs.check_complete(graph, nodes, self.hops, degrees)
         return self._around(data, nodes, self.hops, real=not self._recipe["binary"])
 
+    def trusts(self, data: Any) -> np.ndarray | None:
+        """[N] bool: the nodes whose prediction is frozen. None if its defense trusts none."""
+        if "trusted" not in self._recipe:
+            return None
+        return self._graph(edge_list_of(data)[0]).node_ids != str(trusted.NEW)
+
+    def with_ids(self, data: Any) -> Any:
+        """With an `n_id`, by which it finds its trusted nodes whatever else then changes."""
+        if "trusted" not in self._recipe or "n_id" in data:
+            return data
+        ids = trusted.old_ids(self._recipe["trusted"], self._graph(edge_list_of(data)[0]), data)
+        data = copy.copy(data)
+        data.n_id = ids.to(data.x.device)
+        return data
+
     def _around(self, data: Any, nodes: np.ndarray, hops: int, *, real: bool = False) -> Tensor:
         """`real` says that the whole graph has features other than 0 and 1, if `data` does not."""
         data = subgraphs.unambiguous(data, {*self._recipe["on_edges"], *per_edge(data)})
         if "trusted" in self._recipe:  # in the part, their order would tell nothing
-            data = copy.copy(data)
-            data.n_id = torch.as_tensor(self._graph(data).node_ids.astype(np.int64))
+            data = self.with_ids(data)
             part, places = subgraphs.around(data, nodes, hops)
             return self._logits(part)[places]
         part, places = subgraphs.around(data, nodes, hops)

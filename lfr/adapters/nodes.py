@@ -12,9 +12,11 @@ from lfr.adapters.edges import per_edge
 
 
 def _filler(name: str, value: Tensor) -> Tensor:
-    """A new node is in no mask and has no label. In all else it is typical."""
+    """A new node is in no mask and has no label or id. In all else it is typical."""
     if value.dtype == torch.bool:
         return torch.zeros_like(value[0])
+    if name == "n_id":
+        return value.min() - 1
     if name == "y":
         return torch.full_like(value[0], -1 if value.dtype.is_signed else 0)
     return value.median(0).values

@@ -23,16 +23,20 @@ def _suite_like(attack: GlobalAttack) -> BaseSuite:
     if isinstance(attack, FeatureAttack):
         return FeatureSuite(editable=attack.editable)
     if isinstance(attack, InjectionAttack):
-        return InjectionSuite(edges=attack.edges, ones=attack.ones)
-    return Suite()
+        return InjectionSuite(
+            edges=attack.edges, ones=attack.ones, local_budget=attack.local_budget
+        )
+    return Suite(local_budget=attack.local_budget)
 
 
 def suite_for(
     threat: str | BaseSuite | None, attacks: Sequence[GlobalAttack] | None, **settings: object
 ) -> BaseSuite:
     """With those `settings` that are not None."""
-    if isinstance(threat, str) and threat not in SUITES:
-        raise InputError(f"threat='{threat}' is unknown. Use one of {[*SUITES]}.")
+    if not isinstance(threat, BaseSuite | None) and threat not in [*SUITES]:
+        raise InputError(
+            f"threat={threat!r} is unknown. Use one of {[*SUITES]}, or FeatureSuite(...)."
+        )
     named = SUITES[threat]() if isinstance(threat, str) else threat
     implied = [_suite_like(attack) for attack in attacks or ()]
     suite = named or next(iter(implied), Suite())
@@ -40,6 +44,8 @@ def suite_for(
         raise InputError("These attacks are of different threats. Audit one threat at a time.")
     if isinstance(suite, FeatureSuite) and settings.get("local_budget") is not None:
         raise InputError("local_budget limits flips, and this threat makes none. Leave it out.")
+    if not named and len({other.local_budget for other in implied}) > 1:
+        suite = suite.model_copy(update={"local_budget": None})  # each attack keeps its own
     given = {name: value for name, value in settings.items() if value is not None}
     try:
         return type(suite).model_validate(dict(suite) | given)

@@ -13,54 +13,73 @@ from lfr.core.graph import Graph
 
 NEW = -1
 _ADVICE = (
-    "Set data.n_id to each node's index in the graph that `defend` was given, and −1 if it is new."
+    "Give n_id: each node's n_id in the graph that `defend` was given, or else its index there. "
+    "Any other number marks a new node."
 )
 
 
-def remembered(graph: Graph, trusted: np.ndarray) -> Tensor:
-    """[2, N]: the hashes of all nodes' features, and whether each is among the `trusted`."""
-    return torch.as_tensor(
-        np.stack([feature_hashes(graph.features), np.isin(np.arange(graph.num_nodes), trusted)])
-    )
+def ids_of(data: Any, size: int) -> np.ndarray:
+    """[N]: `data.n_id`, or the indices."""
+    if "n_id" not in data:
+        return np.arange(size)
+    ids = torch.as_tensor(data.n_id).cpu().numpy()
+    if ids.shape != (size,) or ids.dtype.kind not in "iu":
+        raise InputError(f"n_id must hold one integer for each node. {_ADVICE}")
+    return ids.astype(np.int64)
+
+
+def remembered(graph: Graph, trusted: np.ndarray, data: Any) -> Tensor:
+    """[3, N]: each node's id, the hash of its features, and whether it is among the `trusted`."""
+    ids = ids_of(data, graph.num_nodes)
+    if pd.Index(ids).has_duplicates:
+        raise InputError("data.n_id names a node twice. Give each its own, or delete n_id.")
+    is_trusted = np.isin(np.arange(graph.num_nodes), trusted)
+    return torch.as_tensor(np.stack([ids, feature_hashes(graph.features), is_trusted]))
+
+
+def _places(known: Tensor, graph: Graph, data: Any) -> np.ndarray:
+    """[n]: each node's index in the graph that `defend` was given, or `NEW`.
+
+    Without `data.n_id` every trusted node must be there, in its place or with its features.
+    """
+    ids, old, is_trusted = known.cpu().numpy()
+    new, is_trusted = feature_hashes(graph.features), is_trusted > 0
+    was_seen = np.isin(new, old)
+    if "n_id" in data:
+        places = pd.Index(ids).get_indexer(pd.Index(ids_of(data, len(new))))
+        fits = (places != NEW) & (old[places] == new)
+        # Features may change, and a new node may copy some. Another numbering misplaces most.
+        misplaced = was_seen & ~fits
+        if misplaced.sum() > max(fits.sum(), len(new) // 2):
+            raise InputError(f"n_id numbers the nodes in another way than before. {_ADVICE}")
+    elif _stayed(old, new, was_seen, is_trusted):
+        places = np.where(np.arange(len(new)) < len(old), np.arange(len(new)), NEW)
+    else:
+        once = ~pd.Index(old).duplicated(keep=False)
+        places = pd.Series(np.flatnonzero(once), old[once]).reindex(new, fill_value=NEW).to_numpy()
+        if (np.bincount(places[places != NEW], minlength=len(old))[is_trusted] != 1).any():
+            raise InputError(f"This model cannot find all its trusted nodes here. {_ADVICE}")
+    return places
 
 
 def old_indices(known: Tensor, graph: Graph, data: Any) -> np.ndarray:
-    """[n]: each node's index in the graph of the training, if it is trusted; and otherwise `NEW`.
+    """[n]: each trusted node's index in the graph that `defend` was given; `NEW` for the others."""
+    places, is_trusted = _places(known, graph, data), known[2].cpu().numpy() > 0
+    places = np.where((places != NEW) & is_trusted[places], places, NEW)
+    if pd.Index(places[places != NEW]).has_duplicates:
+        raise InputError(f"n_id names a trusted node twice. {_ADVICE}")
+    return places
 
-    They come from `data.n_id`; or else from the nodes' order, or from their features.
-    """
-    old, is_trusted = known.cpu().numpy()
-    new, is_trusted = feature_hashes(graph.features), np.append(is_trusted > 0, False)
 
-    def trusted(indices: np.ndarray) -> np.ndarray:
-        return np.where(
-            is_trusted[np.where((indices >= 0) & (indices < len(old)), indices, NEW)], indices, NEW
-        )
+def old_ids(known: Tensor, graph: Graph, data: Any) -> Tensor:
+    """[n]: an `n_id` for this graph."""
+    ids = known[0].cpu()
+    return torch.cat([ids, ids.min()[None] - 1])[_places(known, graph, data).copy()]
 
-    def fit(indices: np.ndarray) -> bool:
-        found = indices != NEW
-        return bool(2 * (old[indices[found]] == new[found]).sum() >= found.sum())
 
-    if "n_id" in data:
-        given = torch.as_tensor(data.n_id).cpu().numpy()
-        if (
-            given.shape != new.shape
-            or given.dtype.kind not in "iu"
-            or not fit(indices := trusted(given.astype(np.int64)))
-        ):
-            raise InputError(f"data.n_id names nodes that had other features. {_ADVICE}")
-        return indices
-    if len(new) >= len(old) and fit(indices := trusted(np.arange(len(new)))):
-        return indices
-    places = pd.Series(np.arange(len(old)), old)
-    twice = places.index.duplicated(keep=False)
-    indices = trusted(places[~twice].reindex(new, fill_value=NEW).to_numpy())
-    is_ambiguous = (
-        np.isin(new, old[twice & is_trusted[:-1]]).any()
-        or pd.Index(indices[indices != NEW]).has_duplicates
-    )
-    if is_ambiguous or (len(new) >= len(old) and (indices == NEW).all()):
-        raise InputError(
-            f"This model cannot tell its trusted nodes by their order or features. {_ADVICE}"
-        )
-    return indices
+def _stayed(old: np.ndarray, new: np.ndarray, was_seen: np.ndarray, is_trusted: np.ndarray) -> bool:
+    """Whether most trusted nodes are as they were, and none has given its place to another."""
+    if len(new) < len(old):
+        return False
+    same = (old == new[: len(old)])[is_trusted]
+    return bool(same.mean() > 0.5 and not (was_seen[: len(old)][is_trusted] & ~same).any())

@@ -68,6 +68,21 @@ class ModelVictim(Victim):
         self._data, self._seed = self._adapter.sample, seed
         graph, self.classes = given.for_width(self._adapter.tried(self._data).shape[1])
         split = given.split if scored is None else replace(given.split, test=scored)
+        self._trusted = 0
+        if (
+            self._defended
+            and (is_trusted := self._defended.trusts(self._adapter.inputs(self._data))) is not None
+        ):
+            self._data.n_id = self._defended.with_ids(self._adapter.inputs(self._data)).n_id
+            self._trusted, split = (
+                int(is_trusted[split.test].sum()),
+                replace(split, test=split.test[~is_trusted[split.test]]),
+            )
+            if self._trusted and not len(split.test):
+                raise InputError(
+                    "This model trained on all the scored nodes, and has frozen their predictions. "
+                    "Score nodes that arrived later, with data.test_mask or targets=."
+                )
         chosen = chosen_metric(metric, graph.labels[split.test])
         problem = NodeInstance(graph, split, chosen, joinable=given.kinds.insertable())
         super().__init__(problem, device_of(model))
@@ -75,6 +90,10 @@ class ModelVictim(Victim):
     def notes(self) -> list[str]:
         """What the model leaves unread."""
         adapter = self._adapter
+        if self._trusted:
+            return [
+                f"{self._trusted} nodes are not scored: their predictions were frozen in training."
+            ]
         if self._defended and self._defended.defense.traits.memorises:
             return ["If it trained on the scored nodes, it may have memorised their clean graph."]
         if self._defended:
@@ -88,7 +107,11 @@ class ModelVictim(Victim):
     def _run(self, adapter: ModelAdapter, flips: Perturbation) -> Prediction:
         try:
             with torch.no_grad():
-                logits = adapter(self._given.flipped(flips, adapter.sample)).cpu()
+                logits = adapter(
+                    self._given.flipped(
+                        flips, self._data if adapter is self._adapter else adapter.sample
+                    )
+                ).cpu()
         except (RuntimeError, IndexError, ValueError) as error:
             if not isinstance(flips, Injection) or isinstance(error, torch.OutOfMemoryError):
                 raise
@@ -144,6 +167,13 @@ class ModelVictim(Victim):
 
     def _is_real(self, relaxed: RelaxedModel, flips: Flips) -> bool:
         return self.is_randomised or super()._is_real(relaxed, flips)
+
+    @cached_property
+    def flips_change_features(self) -> bool:
+        other = self._given.flipped(Flips.scrambling(self.graph), self._data)
+        return not torch.equal(
+            *(self._adapter.inputs(own).x.to_dense() for own in (self._data, other))
+        )
 
     def certificate(self) -> Certificate | None:
         return self._defended.defense.certificate() if self._defended else None

@@ -163,6 +163,11 @@ class Victim(ABC):
         return False
 
     @property
+    def flips_change_features(self) -> bool:
+        """Whether some of what it reads as features is computed from the edges."""
+        return False
+
+    @property
     def is_randomised(self) -> bool:
         """Whether each prediction is a vote on many random graphs."""
         return False

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import scipy.sparse as sp
 
-from lfr.core.graph import Graph
+from lfr.core.graph import Graph, row_indices
 from lfr.threats.local import flips_at
 from lfr.threats.model import ThreatModel
 from lfr.threats.perturbation import FeatureChange, Injection, Perturbation
@@ -19,7 +19,7 @@ class Columns:
     low: np.ndarray
     high: np.ndarray
     spread: np.ndarray  # the standard deviation
-    binary: np.ndarray  # whether its values are 0 and 1, and no others
+    binary: np.ndarray  # whether it holds just 0 and 1; or, once it is scaled, two other values
 
     @classmethod
     def of(cls, x: sp.csr_array) -> Self:
@@ -32,18 +32,27 @@ class Columns:
         mean, square = (
             np.bincount(x.indices, x.data.astype(float) ** p, width) / size for p in (1, 2)
         )
-        others = np.bincount(x.indices[(x.data != 0) & (x.data != 1)], minlength=width)
+        between = (x.data != low[x.indices]) & (x.data != high[x.indices])
+        has_two = (np.bincount(x.indices[between], minlength=width) == 0) & (low < high)
         spread = np.sqrt((square - mean**2).clip(min=0)).astype(np.float32)
-        return cls(low, high, spread, (others == 0) & (low < high))
+        return cls(low, high, spread, has_two & (is_full | ((low == 0) & (high == 1))))
 
     def ones(self, x: sp.csr_array) -> np.ndarray:
         """For each row: how many of its binary features are 1."""
-        return (x @ self.binary.astype(np.float32)).astype(np.int64)
+        is_one = self.binary[x.indices] & (x.data == self.high[x.indices])
+        return np.bincount(row_indices(x)[is_one], minlength=x.shape[0])
+
+    def switched(self, rows: np.ndarray) -> np.ndarray:
+        """Each of these features [n, F] at the other end of its column's range."""
+        return np.where(rows == self.high, self.low, self.high)
 
     def admits(self, columns: np.ndarray, values: np.ndarray) -> bool:
-        """Whether each value is within its column's range, and 0 or 1 in a binary one."""
-        within = (values >= self.low[columns]) & (values <= self.high[columns])
-        return bool((within & (~self.binary[columns] | (values % 1 == 0))).all())
+        """Whether each value is within its column's range, and at an end of it in a binary one."""
+        low, high = self.low[columns], self.high[columns]
+        at_an_end = (values == low) | (values == high)
+        return bool(
+            ((values >= low) & (values <= high) & (at_an_end | ~self.binary[columns])).all()
+        )
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -53,8 +53,8 @@ class ThreatModel:
             if (over := made > self.local_budgets).any():
                 node = over.argmax()
                 return (
-                    f"made {made[node]} flips at node {node}, over its local budget of "
-                    f"{self.local_budgets[node]} (see context.local_budgets)"
+                    f"made {made[node]} flips at node {graph.node_ids[node]}, over its local "
+                    f"budget of {self.local_budgets[node]}"
                 )
         return self._misplaced(pairs[pairs[:, 1] < graph.num_nodes], graph)
 

@@ -105,6 +105,20 @@ def test_the_gradient_through_a_filter_or_the_neighbours_helps(defense):
     assert assess(victim, attack).accuracy < assess(victim, held).accuracy
 
 
+def test_binary_features_stay_binary_when_they_are_standardised(graph):
+    x = graph.features.toarray()
+    scaled = replace(graph, features=sp.csr_array((x - x.mean(0)) / x.std(0)))
+    victim, before = victim_of(NodeInstance(scaled, split_of(graph))), scaled.features.toarray()
+    for attack in (FEATURES, RandomFeatures(rate=0.3), INJECTION, RandomInjection(nodes=6, ones=2)):
+        (made,) = assess(victim, attack).attacked.flips
+        after = made.apply(scaled).features.toarray()
+        assert ((after == before.min(0)) | (after == before.max(0))).all()
+        if len(after) == len(x):
+            assert len(made) == int(0.3 * x[split_of(graph).test].sum())
+        else:
+            assert 0 < (after[len(x) :] > 0).sum(1).max() <= x.sum(1).max()
+
+
 def test_a_graph_without_features_has_none_to_change(graph):
     victim = victim_of(NodeInstance(replace(graph, has_features=False), split_of(graph)))
     for attack in (RandomFeatures(), INJECTION):

@@ -23,7 +23,7 @@ from lfr.defenses.tuning import candidates
 from lfr.models import APPNP, GCN, MLP
 from lfr.problems.inductive import InductiveInstance, InductiveProblem
 from lfr.problems.node import NodeInstance
-from lfr.robustness import assess
+from lfr.robustness import FeatureSuite, assess
 from lfr.threats.certificate import Certificate
 from tests.helpers import ROOT, TINY, dense, every, random_graph, run, split_of
 from tests.problems.test_inductive import inductive, victim_of
@@ -284,19 +284,72 @@ def test_a_deployed_model_finds_its_trusted_nodes_or_refuses(deployed):
     new = data.test_mask.nonzero()[:3, 0]
     assert torch.equal(model.score(new, data), result.logits[new])
     nodes, edges, places, _ = k_hop_subgraph(new, model.hops, data.edge_index, True)
-    assert torch.equal(
-        model.score_subgraph(places, data.x[nodes], edges, hops=1), result.logits[new]
-    )
-    shuffled.x = shuffled.x * 2
-    with pytest.raises(InputError, match="cannot tell its trusted nodes"):
-        model(shuffled)
-    shuffled.x, shuffled.n_id = data.x[order], order
-    assert torch.equal(model(shuffled), result.logits[order])
-    shuffled.n_id = torch.arange(300)
-    with pytest.raises(InputError, match="had other features"):
-        model(shuffled)
+    fetched = model.score_subgraph(places, data.x[nodes], edges, hops=1, n_id=nodes)
+    assert torch.equal(fetched, result.logits[new])
+    # The old nodes outside the subgraph can be joined too.
+    assert torch.equal(model.survives(data.x[nodes], edges, n_id=nodes)[places], radii[new])
+    old = int(radii.argmax())
+    one_left = data.subgraph(torch.cat([torch.arange(old), torch.arange(old + 1, 300), new[:1]]))
+    for unclear in ((data.x[nodes], edges), (shuffled.x * 2, shuffled.edge_index), (one_left,)):
+        with pytest.raises(InputError, match="cannot find all its trusted nodes"):
+            model(*unclear)
+    drifted = data.clone()
+    drifted.x[model.trusts(data), 0] += 0.01
+    assert torch.equal(model(drifted.x, drifted.edge_index, n_id=torch.arange(300)), result.logits)
+    for wrong in (torch.arange(300), order + 1000):
+        with pytest.raises(InputError, match="in another way"):
+            model(shuffled.x, shuffled.edge_index, n_id=wrong)
     with pytest.raises(InputError, match="no certificate"):
         api.defend(small_data(), NoDefense(), epochs=1).model.survives(data)
+
+
+def test_an_audit_scores_only_new_nodes_and_no_certificate_covers_derived_features(deployed):
+    data, result = deployed
+    quick = {"rates": [0.02], "attacks": [Optimal()], "progress": False}
+    assert torch.equal(result.data.test_mask, data.test_mask)
+    trusted, new = (
+        torch.as_tensor(result.model.trusts(data)),
+        api.evaluate(result.model, data, **quick),
+    )
+    both = api.evaluate(result.model, data, targets=data.test_mask | trusted, **quick)
+    assert (both.clean, both.certified) == (new.clean, new.certified)
+    assert any("are not scored" in note for note in both.notes)
+    with pytest.raises(InputError, match="frozen"):
+        api.evaluate(result.model, data, targets=trusted, **quick)
+    everyone = FeatureSuite(editable="all")
+    assert (
+        api.evaluate(result.model, data, [0.5], threat=everyone, effort=0.05).worst[0.5] < new.clean
+    )
+
+    def with_degrees(data):
+        data.x = torch.cat(
+            [data.x[:, :60], data.edge_index[0].bincount(minlength=len(data.x))[:, None] / 5], 1
+        )
+        return data
+
+    with pytest.raises(InputError, match="certificate would not hold"):
+        api.defend(with_degrees(small_data()), LFRCertified())
+
+    def smoothed(data):
+        data.x = data.x.index_add(0, data.edge_index[0], data.x[data.edge_index[1]] / 4)
+        return data
+
+    model = api.defend(smoothed(small_data()), LFRCertified(weight=1), QUICK).model
+    audit = api.evaluate(model, small_data(), [0.2], attacks=[], prepare=smoothed, progress=False)
+    assert not audit.certified
+    assert any("computes features from the edges" in note for note in audit.notes)
+
+
+def test_the_callers_own_ids_name_its_trusted_nodes():
+    data, numbered = small_data(), small_data()
+    numbered.n_id = 7 * torch.arange(150) + 1000
+    plain, result = (api.defend(own, LFRCertified(weight=1), QUICK) for own in (data, numbered))
+    assert torch.equal(plain.logits, result.logits)
+    assert torch.equal(result.model.score([70, 80], data), plain.logits[[70, 80]])
+    audit = api.evaluate(result.model, numbered, [0.05], threat="injection", effort=0.05)
+    assert audit.worst[0.05] == audit.clean
+    local = api.evaluate(result.model, numbered, [0.5], attacks=[Optimal(local_budget=0.5)])
+    assert local.certified[0.5] > local.worst[0.5] - 0.1
 
 
 def test_a_deployed_smoothed_model_abstains_and_is_audited_with_its_confidence():

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from lfr.attacks.block import BISECTIONS
 from lfr.attacks.pgd import COMMITMENT, LONGEST_STEP
+from lfr.threats.features import Columns
 
 #: So many binary features for each of the budget may hold a share.
 CANDIDATES = 4
@@ -30,7 +31,7 @@ class FeatureAscent:
     Args:
         base: [n, F].
         start: [n, F], where the search begins.
-        binary: [F] bool.
+        columns: Which are binary, and their two values.
         bounds: The least and the most for the other columns. They broadcast to [n, F].
         budget: The most switches: of each row if `per_row`, and otherwise of all.
     """
@@ -39,7 +40,7 @@ class FeatureAscent:
         self,
         base: np.ndarray,
         start: np.ndarray,
-        binary: np.ndarray,
+        columns: Columns,
         bounds: tuple[np.ndarray, np.ndarray],
         budget: int,
         *,
@@ -49,10 +50,14 @@ class FeatureAscent:
         def tensor(array: np.ndarray) -> Tensor:
             return torch.as_tensor(np.ascontiguousarray(array), device=device)
 
+        binary = columns.binary
         self._shape, self._budget, self._groups = base.shape, budget, len(base) if per_row else 1
         self._binary, self._real = tensor(np.flatnonzero(binary)), tensor(np.flatnonzero(~binary))
-        self._base, self._shares = tensor(base[:, binary]), tensor(abs(start - base)[:, binary])
-        self._sign = 1 - 2 * self._base
+        self._base, self._other = tensor(base[:, binary]), tensor(columns.switched(base)[:, binary])
+        self._shares, self._sign = (
+            tensor((start != base)[:, binary]).float(),
+            self._other - self._base,
+        )
         self._values = tensor(start[:, ~binary])
         self._low, self._high = (tensor(bound[..., ~binary]) for bound in bounds)
 
@@ -60,7 +65,7 @@ class FeatureAscent:
         if not len(self._binary):
             return self._values.clone()
         rows = self._values.new_empty(self._shape).index_copy_(1, self._real, self._values)
-        return rows.index_copy_(1, self._binary, self._base.addcmul(self._sign, shares))
+        return rows.index_copy_(1, self._binary, self._base.lerp(self._other, shares))
 
     def relaxed(self) -> Tensor:
         """[n, F], for a gradient."""

@@ -39,7 +39,10 @@ class FeatureBudget(Settings):
     @field_validator("editable", mode="before")
     @classmethod
     def _as_ids(cls, given: Any) -> Any:
-        return given if isinstance(given, str) else tuple(map(str, np.ravel(given).tolist()))
+        if isinstance(given, str):
+            return given
+        nodes = np.ravel(given)
+        return tuple(map(str, (np.flatnonzero(nodes) if nodes.dtype == bool else nodes).tolist()))
 
     def effective(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude={"local_budget"})  # it flips no edge
@@ -104,7 +107,9 @@ class RandomFeatures(FeatureAttack):
         after = np.where(rng.random(before.shape, np.float32) < 0.5, *threat.bounds(before))
         switched = np.zeros((len(before), binary.sum()), bool)
         switched.flat[rng.choice(switched.size, threat.budget, replace=False)] = True
-        after[:, binary] = before[:, binary] != switched
+        after[:, binary] = np.where(
+            switched, threat.columns.switched(before)[:, binary], before[:, binary]
+        )
         return FeatureChange.of_rows(threat.nodes, before, after)
 
 
@@ -129,7 +134,7 @@ class FeaturePGD(FeatureAttack):
         threat, victim, device = self.threat_model(context.problem), context.victim, context.device
         nodes, goal = threat.nodes, Goal(context, self.loss)
         model, before = victim.near(Flips.of(), nodes), context.graph.features[nodes].toarray()
-        limits = threat.columns.binary, threat.bounds(before), threat.budget or 0
+        limits = threat.columns, threat.bounds(before), threat.budget or 0
         ascent = FeatureAscent(before, before, *limits, per_row=False, device=device)
         edges = context.graph.edge_index().to(device)
         weights = torch.ones(edges.shape[1], device=device)

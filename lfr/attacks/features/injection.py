@@ -72,8 +72,9 @@ class InjectionAttack(InjectionBudget, GlobalAttack, ABC):
 
 def _copies(context: AttackContext, threat: InjectionThreat, nodes: np.ndarray) -> np.ndarray:
     """Those nodes' features [K, F], without the ones that are too many."""
-    rows, binary = context.graph.features[nodes].toarray(), threat.columns.binary
-    return np.where(binary & ((rows * binary).cumsum(1) > threat.ones), 0, rows)
+    rows, columns = context.graph.features[nodes].toarray(), threat.columns
+    ones = (columns.binary & (rows == columns.high)).cumsum(1)
+    return np.where(columns.binary & (ones > threat.ones), columns.low, rows)
 
 
 class RandomInjection(InjectionAttack):
@@ -137,8 +138,8 @@ class PGDInjection(InjectionAttack):
             self._start(context, threat, wiring),
             np.arange(self.nodes) + context.graph.num_nodes,
         )
-        limits = columns.binary, (columns.low, columns.high), threat.ones
-        ascent = FeatureAscent(0 * start, start, *limits, per_row=True, device=device)
+        limits = columns, (columns.low, columns.high), threat.ones
+        ascent = FeatureAscent(0 * start + columns.low, start, *limits, per_row=True, device=device)
         best = made = Injection(start, wiring.pairs)
         merit, model = goal.real(best), victim.near(best, new)
         for epoch in bar(range(self.epochs), "injection"):

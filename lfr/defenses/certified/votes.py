@@ -71,9 +71,10 @@ class _Tally:
         self._graph, self._student = graph, student
         places = pd.Index(known["ids"].cpu().numpy()).get_indexer(pd.Index(_hashed(graph)))
         self.is_old = places >= 0
-        self.beliefs = known["beliefs"].cpu().double().numpy()[places[self.is_old]]
-        self.votes = np.zeros((graph.num_nodes, self.beliefs.shape[1]), np.int64)
-        self.votes[self.is_old] = in_quanta(weight * _sharpened(self.beliefs, VOTE_POWER))
+        beliefs, present = known["beliefs"].cpu().double().numpy(), places[self.is_old]
+        votes, self.beliefs = in_quanta(weight * _sharpened(beliefs, VOTE_POWER)), beliefs[present]
+        self.votes = np.zeros((graph.num_nodes, beliefs.shape[1]), np.int64)
+        self.votes[self.is_old], self._absent = votes[present], np.delete(votes, present, 0)
 
     def _own(self, nodes: np.ndarray) -> np.ndarray:
         return in_quanta(self._student.exactly(self._graph.features[nodes]))
@@ -96,7 +97,12 @@ class _Tally:
 
     def radii(self, nodes: np.ndarray, local: np.ndarray | None) -> np.ndarray:
         radii, new = np.full(len(nodes), np.inf), ~self.is_old[nodes]
-        radii[new] = self._ballot(local).costs(nodes[new], self._own(nodes[new])) - 1
+        ballot = self._ballot(local)
+        if local is None and len(self._absent):  # the graph is a part, and any old node may join
+            votes, adjacency = np.vstack([self.votes, self._absent]), self._graph.adjacency.copy()
+            adjacency.resize((len(votes),) * 2)
+            ballot = Ballot(adjacency, votes, np.ones(len(votes), bool))
+        radii[new] = ballot.costs(nodes[new], self._own(nodes[new])) - 1
         return radii
 
     def turning(self) -> Turning:
