@@ -176,11 +176,17 @@ def _inductive(dataset: str) -> str:
     for row in rows.to_dict("records"):
         place = row["threat"], row["local"], row["level"]
         cells[row["backbone"], row["defense"]][place] = _bracket(row)
+    ran = {name: own for name, own in cells.items() if {*own.values()} != {DASH}}
+    columns = {
+        title: place
+        for title, place in THREATS.items()
+        if any(own.get(place, DASH) != DASH for own in ran.values())
+    }
     lines = [
-        [f"`{backbone}`", f"`{defense}`", *(own.get(place, DASH) for place in THREATS.values())]
-        for (backbone, defense), own in cells.items()
+        [f"`{backbone}`", f"`{defense}`", *(own.get(place, DASH) for place in columns.values())]
+        for (backbone, defense), own in ran.items()
     ]
-    return _markdown(["Backbone", "Defense", *THREATS], lines)
+    return _markdown(["Backbone", "Defense", *columns], lines)
 
 
 def inductive() -> str:

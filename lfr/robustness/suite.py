@@ -197,7 +197,12 @@ class Findings:
             self.records.append(record)
 
     def signs(self, rate: float) -> list[str]:
-        """No attack is too weak for a model that none can move."""
+        """No attack is too weak for a model that none can move, or that is at its certificate."""
+        for found, result in self.assessments.items():
+            bound = result.bound
+            if found.rate == rate and bound and bound.certified is not None:
+                if bound.confidence is None and found.accuracy <= bound.certified + NOISE:
+                    return []
         return weak_signs([*self.assessments], rate) if self._movable else []
 
 

@@ -121,7 +121,9 @@ class Attacked:
             case [FeatureChange() as change]:
                 arrays = {"entries": change.features.astype(np.int32), "values": change.values}
             case [Injection() as injection]:
-                arrays = {"pairs": injection.pairs, "injected": injection.x.toarray()}
+                x = injection.x.tocoo()
+                arrays = {"pairs": injection.pairs.astype(np.int32), "injected": np.array(x.shape)}
+                arrays |= {"entries": np.column_stack(x.coords).astype(np.int32), "values": x.data}
             case _:
                 arrays = _flips_as_arrays(self.flips)
         targets = np.array(self.targets, np.int64)
@@ -130,10 +132,13 @@ class Attacked:
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:
         made: list[Perturbation]
-        if "values" in arrays:
+        if "injected" in arrays:
+            x = sp.csr_array(
+                (arrays["values"], tuple(arrays["entries"].T)), tuple(arrays["injected"])
+            )
+            made = [Injection(x, arrays["pairs"])]
+        elif "values" in arrays:
             made = [FeatureChange(arrays["entries"].astype(np.int64), arrays["values"])]
-        elif "injected" in arrays:
-            made = [Injection(arrays["injected"], arrays["pairs"])]
         else:
             made = _flips_from_arrays(arrays)
         return cls(made, arrays["targets"].tolist(), float(arrays["seconds"]))

@@ -267,6 +267,9 @@ def test_an_audit_of_a_deployed_model_closes_the_gap_to_its_certificate(deployed
     assert audit.certified == pytest.approx(audit.worst)
     assert audit.certified[0.03] < audit.certified[0.01] < audit.clean
     assert {"pgd", "optimal"} < {*audit.table.dropna(subset="accuracy").attack}
+    assert not api.evaluate(
+        model, data, [0.01], local_budget=0.1, effort=0.05
+    ).notes  # nothing is weak
     audit.plot(tmp_path / "audit.png")
     other = api.evaluate(model, data, [0.1], threat="features", effort=0.1, progress=False)
     assert not other.certified
