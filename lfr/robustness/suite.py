@@ -199,10 +199,10 @@ class Findings:
     def signs(self, rate: float) -> list[str]:
         """No attack is too weak for a model that none can move, or that is at its certificate."""
         for found, result in self.assessments.items():
-            bound = result.bound
-            if found.rate == rate and bound and bound.certified is not None:
-                if bound.confidence is None and found.accuracy <= bound.certified + NOISE:
-                    return []
+            is_exact = result.bound and result.bound.confidence is None
+            proven = result.certified if is_exact and found.rate == rate else None
+            if proven is not None and found.accuracy <= proven + NOISE:
+                return []
         return weak_signs([*self.assessments], rate) if self._movable else []
 
 
