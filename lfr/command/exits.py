@@ -3,8 +3,10 @@
 import os
 import signal
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from hydra.errors import HydraException
 
@@ -43,8 +45,20 @@ def ending_on_sigterm() -> Iterator[None]:
     def handle(*_: object) -> None:
         raise _Terminated
 
-    before = signal.signal(signal.SIGTERM, handle)
+    def again(lost: Any) -> None:
+        """Python drops what a signal raises within a finaliser, so the signal is sent again."""
+        if not isinstance(lost.exc_value, KeyboardInterrupt):
+            usual(lost)
+            return
+        number = signal.SIGTERM if isinstance(lost.exc_value, _Terminated) else signal.SIGINT
+        timer = threading.Timer(0.05, os.kill, (os.getpid(), number))
+        timer.daemon = True
+        timer.start()
+
+    before, usual = signal.signal(signal.SIGTERM, handle), sys.unraisablehook
+    sys.unraisablehook = again
     try:
         yield
     finally:
         signal.signal(signal.SIGTERM, before)
+        sys.unraisablehook = usual

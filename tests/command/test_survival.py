@@ -7,7 +7,9 @@ import sys
 import time
 
 import psutil
+import pytest
 
+from lfr.command.exits import ending_on_sigterm, plain_errors
 from lfr.defenses.prognn import ProGNNRun
 from lfr.store import Store
 from tests.helpers import ROOT, TINY, arguments, finish, run, start
@@ -167,3 +169,17 @@ def test_joblib_runs_each_attack_as_one_job_and_its_cells_after_it(tmp_path):
     assert "its attack failed: ValueError: no flips today" in results.reason.iloc[-1]
     begun = sorted(path.name.split("-")[0] for path in tmp_path.glob("attack?-*"))
     assert (begun, "".join(cell_logs(out)).count("Finished")) == (["attack0"] * 2 + ["attack1"], 2)
+
+
+def test_a_sigterm_that_arrives_within_a_finaliser_still_ends_the_command():
+    class Garbage:
+        def __del__(self):
+            signal.raise_signal(signal.SIGTERM)
+
+    def waiting():
+        with plain_errors(), ending_on_sigterm():
+            Garbage()
+            time.sleep(20)
+
+    with pytest.raises(SystemExit, match="143"):
+        waiting()

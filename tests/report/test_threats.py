@@ -148,8 +148,8 @@ def test_the_docs_table_has_the_experiments_threats_and_its_certificates(tmp_pat
     table("inductive", found).frame.to_csv(tmp_path / "tables/inductive.csv", index=False)
     monkeypatch.setattr(write_docs, "REFERENCE", tmp_path)
     text = write_docs.inductive()
-    assert "`none` | 0.800 | 0.700 | 0.700† | – | 0.600 | 0.500 | – | 0.050 | 0.200 |" in text
-    assert "`jaccard` | – | – | – | – | 0.500 to 0.600 (99 % confidence) | – |" in text
+    assert "`none` | 0.800 | 0.700 | 0.700† | 0.600 | 0.500 | 0.050 | 0.200 |" in text
+    assert "`jaccard` | – | – | – | 0.500 to 0.600 (99 % confidence) | – |" in text
 
 
 def test_the_experiment_runs_each_threat_and_a_plug_in_joins_it(tmp_path):
