@@ -12,6 +12,13 @@ from lfr.threats.features import Columns
 
 #: So many binary features for each of the budget may hold a share.
 CANDIDATES = 4
+#: Late in a search, the real model scores it every so many epochs.
+SCORING_EVERY = 4
+
+
+def is_scoring_epoch(epoch: int, epochs: int, after: float) -> bool:
+    """Scoring starts `after` this part of the search, and always includes the last epoch."""
+    return (epochs - 1 - epoch) % SCORING_EVERY == 0 and (epoch + 1) / epochs > after
 
 
 def projected(values: Tensor, budget: int) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from pydantic import field_validator
 
 from lfr.attacks.base import AttackContext, GlobalAttack, Rate
-from lfr.attacks.features.ascent import FeatureAscent
+from lfr.attacks.features.ascent import FeatureAscent, is_scoring_epoch
 from lfr.attacks.gradient import Goal, gradients
 from lfr.attacks.losses import Loss
 from lfr.core.errors import InputError, Skipped
@@ -22,8 +22,6 @@ from lfr.runtime.randomness import generator
 from lfr.threats import FeatureChange, Mode
 from lfr.threats.features import Columns, FeatureThreat
 
-#: In the last third, the real model scores the search every so many epochs.
-SCORING_EVERY = 4
 #: What one entry of the editable rows takes, in all its copies.
 ENTRY_BYTES = 90
 
@@ -145,9 +143,7 @@ class FeaturePGD(FeatureAttack):
             with holding_reweighting(not self.through_reweighting):
                 harm = goal.on(model(rows, edges, weights), done)
             ascent.step(gradients(harm, rows)[0], self.step_size, done)
-            is_scored = (
-                self.epochs - 1 - epoch
-            ) % SCORING_EVERY == 0 and 3 * epoch + 3 > 2 * self.epochs
+            is_scored = is_scoring_epoch(epoch, self.epochs, after=2 / 3)
             if is_scored or victim.rewires_by_features:
                 change = FeatureChange.of_rows(nodes, before, ascent.rounded())
             if victim.rewires_by_features:

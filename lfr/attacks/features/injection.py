@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from lfr.attacks.base import AttackContext, GlobalAttack
-from lfr.attacks.features.ascent import FeatureAscent
+from lfr.attacks.features.ascent import FeatureAscent, is_scoring_epoch
 from lfr.attacks.features.wiring import Wiring
 from lfr.attacks.gradient import PAIR_BYTES, Goal, gradients
 from lfr.attacks.losses import Loss, logit_margins, stakes
@@ -24,7 +24,6 @@ from lfr.threats.features import Columns, InjectionThreat
 
 #: Edges move every so many epochs, until this part of the search is done.
 REWIRING_EVERY, REWIRING_UNTIL = 3, 0.8
-SCORING_EVERY = 4
 
 
 class InjectionBudget(Settings):
@@ -140,7 +139,7 @@ class PGDInjection(InjectionAttack):
         )
         limits = columns, (columns.low, columns.high), threat.ones
         ascent = FeatureAscent(0 * start + columns.low, start, *limits, per_row=True, device=device)
-        best = made = Injection(start, wiring.pairs)
+        best = Injection(start, wiring.pairs)
         merit, model = goal.real(best), victim.near(best, new)
         for epoch in bar(range(self.epochs), "injection"):
             rows, done = ascent.relaxed(), epoch / self.epochs
@@ -156,9 +155,7 @@ class PGDInjection(InjectionAttack):
             made = Injection(ascent.rounded(), wiring.pairs)
             if rewires or victim.rewires_by_features:
                 model = victim.near(made, new)
-            is_scored = (
-                self.epochs - 1 - epoch
-            ) % SCORING_EVERY == 0 and 2 * epoch + 2 > self.epochs
+            is_scored = is_scoring_epoch(epoch, self.epochs, after=1 / 2)
             if is_scored and (found := goal.real(made)) > merit:
                 best, merit = made, found
         return best

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from lfr.core.errors import Skipped
 from lfr.core.graph import Graph, normalize
-from lfr.core.metrics import class_weights
+from lfr.core.metrics import class_weights, loss_weights
 from lfr.core.settings import Auto, NonNegative
 from lfr.defenses.base import Defense, NoDefense, Relaxation, Traits
 from lfr.defenses.certified.ballot import QUANTUM, Ballot, in_quanta
@@ -222,5 +222,5 @@ class LFRCertified(TaughtFeatures):
         labels = other.only_graph.labels[other.val]
         right = tally.logits()[0, other.val].argmax(1).numpy() == labels
         proved = right & (tally.radii(other.val, local) >= local[other.val])
-        weights = class_weights(task.metric, labels)[labels]
+        weights = loss_weights(task.metric, labels)
         return replace(fit, merit=float(np.mean(weights * (right.astype(float) + proved) / 2)))
