@@ -26,6 +26,19 @@ from lfr.data.tensors import attributes, read_data
 from lfr.threats import Injection, Perturbation
 
 
+def _has_partial_split(arrays: Named) -> bool:
+    """Whether its masks say what to score, but lack training or validation nodes."""
+
+    def is_filled(name: str) -> bool:
+        if name not in arrays.names:
+            return False
+        values = arrays.dense(name)
+        return values.size == 1 or bool(values.any())  # [0] is a list of one node
+
+    says_what_to_score = bool({"train_mask", "test_mask"} & {*arrays.names})
+    return says_what_to_score and not (is_filled("train_mask") and is_filled("val_mask"))
+
+
 class InputGraph:
     """A caller's `Data`, beside the undirected, simple graph that attacks and defenses see.
 
@@ -48,8 +61,7 @@ class InputGraph:
         from_matrix = None if "edge_index" in held else edges_in_matrix(held)
         if from_matrix is not None:
             held["edge_index"] = from_matrix
-        partial = not training and not {"train_mask", "val_mask"} <= {*held}
-        partial = partial and bool({"train_mask", "test_mask"} & {*held})
+        partial = not training and _has_partial_split(Named(held, "data"))
         reading = read_data(held, "data", TableOptions(random_split=partial), training=training)
         self.graph, self.changed = reading.reported(), reading.changed
         assert self.graph.origin
@@ -79,10 +91,13 @@ class InputGraph:
     def _partial_split(self, arrays: Named, seed: int) -> Split:
         """Its training nodes serve only an attacker's surrogate."""
         labelled, masks = self.graph.labels != UNLABELLED, {}
-        for name in {"train_mask", "test_mask"} & {*arrays.names}:
+        for name in {"train_mask", "val_mask", "test_mask"} & {*arrays.names}:
             several = masks_of(arrays, name, len(labelled))
             masks[name] = several[seed % len(several)]
-        test = labelled & (masks["test_mask"] if "test_mask" in masks else ~masks["train_mask"])
+        if "test_mask" in masks:
+            test = labelled & masks["test_mask"]
+        else:
+            test = labelled & ~(masks["train_mask"] | masks.get("val_mask", False))
         known = labelled & masks.get("train_mask", ~test)
         train = np.flatnonzero(known if known.any() else labelled)
         return Split(train, train, np.flatnonzero(test))

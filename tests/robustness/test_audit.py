@@ -113,6 +113,19 @@ def test_chosen_targets_and_a_test_mask_alone(data):
     assert "Set data.test_mask" in api.evaluate(model, data, [0], **QUICK).notes[0]
 
 
+@pytest.mark.parametrize("empty", [["train_mask"], ["val_mask"], ["train_mask", "val_mask"]])
+def test_an_audit_needs_no_training_or_validation_nodes(data, empty):
+    model = trained(Two, data)
+    for name in empty:
+        data[name] = torch.zeros_like(data[name])
+    assert api.evaluate(model, data, [0], **QUICK).clean == accuracy(model, data)
+    others = (~data.train_mask & ~data.val_mask).nonzero().ravel().tolist()
+    del data.test_mask
+    audit = api.evaluate(model, data, [0], **QUICK)
+    assert audit.by_class.nodes.sum() == len(others)
+    assert audit.clean == pytest.approx(accuracy(model, data, others))
+
+
 def test_poisoning_scores_a_model_trained_on_the_flipped_graph(data):
     def train(poisoned):
         return trained(Two, poisoned)
