@@ -5,6 +5,7 @@ import inspect
 import pkgutil
 from collections.abc import Mapping
 from contextlib import suppress
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -33,7 +34,7 @@ from lfr.core.settings import (
     is_built_in,
     stable_name,
 )
-from lfr.core.spaces import SPACES, Tunable, is_auto
+from lfr.core.spaces import AUTO, SPACES, Tunable, is_auto
 from lfr.data import Dataset
 from lfr.defenses import Defense
 from lfr.models import Backbone
@@ -147,6 +148,12 @@ class Options(Settings):
     tuning: TuningOptions = TuningOptions()
 
 
+def _wanted(message: str) -> str:
+    """What one of pydantic's messages asks for."""
+    message = message.removeprefix("Input should be ").removeprefix("Value error, ")
+    return message.partition(", unable to parse")[0]
+
+
 def _explain(error: ValidationError, prefix: str, kind: type[BaseModel]) -> str:
     first, *others = error.errors()
     location = [str(part) for part in first["loc"]]
@@ -163,11 +170,13 @@ def _explain(error: ValidationError, prefix: str, kind: type[BaseModel]) -> str:
     if not location:
         return f"{key}: {first['msg'].removeprefix('Value error, ')}."
     alternatives = [first, *(e for e in others if e["loc"][:depth] == first["loc"][:depth])]
-    wanted = ", or ".join(
-        e["msg"].removeprefix("Input should be ").removeprefix("Value error, ")
-        for e in alternatives
-    )
-    return f"{key}={first['input']} is not valid: it should be {wanted}."
+    wanted = ", or ".join(_wanted(e["msg"]) for e in alternatives)
+    message = f"{key}={first['input']} is not valid: it should be {wanted}."
+    may_be_auto = issubclass(kind, Tunable) or f"'{AUTO}'" in wanted
+    looks_like_auto = get_close_matches(str(first["input"]).lower(), [AUTO])
+    if may_be_auto and looks_like_auto and not is_auto(first["input"]):
+        return f"{message} Did you mean {key}={AUTO}?"
+    return message
 
 
 def validated(kind: type[Model], values: Mapping[str, Any], prefix: str = "") -> Model:

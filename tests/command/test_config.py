@@ -43,6 +43,8 @@ from tests.helpers import ROOT, TINY, arguments, run
         ("seed=interval(0,1)", "endless"),
         ("backbone.hidden=wide", "backbone.hidden=wide"),
         ("backbone.lr=nan", "backbone.lr"),
+        ("backbone.lr=Auto", "should be a valid number. Did you mean backbone.lr=auto?"),
+        ("threads=atuo", "should be a valid integer, or 'auto'. Did you mean threads=auto?"),
         ("dataset=kora", "cora"),
         ("dataset=files", "dataset.path is required"),
         ("dataset=files dataset.path=nowhere.npz", "does not exist"),
