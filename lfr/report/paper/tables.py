@@ -208,6 +208,11 @@ def _comparisons(
     }
 
 
+def _and(names: Sequence[str]) -> str:
+    *others, last = names
+    return f"{', '.join(others)} and {last}" if others else last
+
+
 def _counts(shown: Sequence[dict[str, Variant]], spec: Spec) -> str:
     titles, several = defaultdict(list), False
     for title in spec["columns"]:
@@ -218,7 +223,7 @@ def _counts(shown: Sequence[dict[str, Variant]], spec: Spec) -> str:
     if not several:
         return "Each figure is from one run." if titles else ""
     usual, *others = sorted(titles, key=lambda count: -len(titles[count]))
-    counts = [usual, *(f"for {' and '.join(titles[count])}, {count}" for count in others)]
+    counts = [usual, *(f"for {_and(titles[count])}, {count}" for count in others)]
     return f"Mean ± standard deviation of n runs, over splits and seeds: n is {'; '.join(counts)}."
 
 
