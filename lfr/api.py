@@ -134,7 +134,7 @@ def evaluate(
         )
     mode = "evasion" if train is None else "poisoning"
     suite = suite_for(threat, attacks, mode=mode, effort=effort, local_budget=local_budget)
-    members = [member for rate in rates for member in members_at(rate, suite, attacks, victim)]
+    members = members_at(rates, suite, attacks, victim)
     with torch.enable_grad():
         found = audit(
             victim, members, suite, victim.classes, seed=seed, notes=notes, progress=progress

@@ -112,12 +112,10 @@ def result_of(
     classes: np.ndarray,
     notes: Sequence[str],
 ) -> Result:
-    defense, fit, places, on_host = (
-        victim.trained[0],
-        _on_whole_graph(victim),
-        given.places,
-        logits.cpu(),
-    )
+    defense = victim.trained[0]
+    fit = _on_whole_graph(victim)
+    places = given.places
+    on_host = logits.cpu()
     scores = defense.edge_scores(victim.clean_test_task, replace(fit, logits=on_host[None]))
     kept = fit.kept_edges[0] if fit.kept_edges else np.ones(len(scores), bool)
     cleaned = given.with_changes(given.data, np.append(kept, True)[places], np.zeros((0, 2), int))

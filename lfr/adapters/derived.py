@@ -139,11 +139,9 @@ def before_preparing(data: Any, inputs: Inputs) -> tuple[Any, Inputs]:
         return data, inputs
     forms = {n: replace(f, diagonal=0) if n in names else f for n, f in inputs.matrices.items()}
     plain, plain_inputs = _without(data, names), replace(inputs, matrices=forms)
-    given, bare, again = (
-        inputs.unprepared(data),
-        plain_inputs.unprepared(plain),
-        plain_inputs(plain),
-    )
+    given = inputs.unprepared(data)
+    bare = plain_inputs.unprepared(plain)
+    again = plain_inputs(plain)
     if len(bare) == len(again) and all(_same_values(v, again.get(n)) for n, v in bare):
         return data, inputs  # a `prepare` that does nothing vouches for them
     for name in names:

@@ -55,15 +55,16 @@ def suite_for(
 
 
 def members_at(
-    rate: float, suite: BaseSuite, attacks: Sequence[GlobalAttack] | None, victim: Victim
+    rates: Sequence[float], suite: BaseSuite, attacks: Sequence[GlobalAttack] | None, victim: Victim
 ) -> list[Member]:
-    graph = victim.graph
-    own = None if attacks is None else [member_of(one.at_rate(rate, graph)) for one in attacks]
-    members = suite.at_rate(rate, graph).members(victim, own)
-    for member in members:
-        member.attack.check(graph)
     try:
         suite.control().threat_model(victim.problem)
     except Skipped as reason:
         raise InputError(f"This threat does not apply: {reason}. Use threat='edges'.") from reason
-    return [replace(member, rate=rate) for member in members]
+    graph, members = victim.graph, []
+    for rate in rates:
+        own = None if attacks is None else [member_of(one.at_rate(rate, graph)) for one in attacks]
+        for member in suite.at_rate(rate, graph).members(victim, own):
+            member.attack.check(graph)
+            members.append(replace(member, rate=rate))
+    return members

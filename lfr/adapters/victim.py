@@ -74,10 +74,8 @@ class ModelVictim(Victim):
             and (is_trusted := self._defended.trusts(self._adapter.inputs(self._data))) is not None
         ):
             self._data.n_id = self._defended.with_ids(self._adapter.inputs(self._data)).n_id
-            self._trusted, split = (
-                int(is_trusted[split.test].sum()),
-                replace(split, test=split.test[~is_trusted[split.test]]),
-            )
+            self._trusted = int(is_trusted[split.test].sum())
+            split = replace(split, test=split.test[~is_trusted[split.test]])
             if self._trusted and not len(split.test):
                 raise InputError(
                     "This model trained on all the scored nodes, and has frozen their predictions. "
@@ -164,9 +162,6 @@ class ModelVictim(Victim):
     @property
     def is_randomised(self) -> bool:
         return bool(self._defended and self._defended.defense.traits.randomised)
-
-    def _is_real(self, relaxed: RelaxedModel, flips: Flips) -> bool:
-        return self.is_randomised or super()._is_real(relaxed, flips)
 
     @cached_property
     def flips_change_features(self) -> bool:

@@ -28,10 +28,8 @@ class _Truncation:
     def __init__(self, graph: Graph, rank: int) -> None:
         values, vectors = truncate(graph.adjacency, min(rank + BEYOND, graph.num_nodes))
         order = np.argsort(-np.abs(values), kind="stable")
-        self._values, self._vectors = (
-            np.split(values[order], [rank]),
-            np.hsplit(vectors[:, order], [rank]),
-        )
+        self._values = np.split(values[order], [rank])
+        self._vectors = np.hsplit(vectors[:, order], [rank])
         self.graph, kept = graph, self._vectors[0]
         self.degrees = 1 + kept @ (self._values[0] * kept.sum(0))
         self.reach = np.linalg.norm(vectors, axis=1)

@@ -24,11 +24,9 @@ class DICE(RatedAttack):
     mode: Mode = "poisoning"
 
     def perturb(self, context: AttackContext) -> Flips:
-        graph, budget, rng = (
-            context.graph,
-            self.budget(context.graph),
-            generator(context.seed, "dice"),
-        )
+        graph = context.graph
+        budget = self.budget(context.graph)
+        rng = generator(context.seed, "dice")
         labels, ends, exposed = graph.labels, graph.labels[graph.edges], context.problem.exposed
         inside = graph.edges[(ends[:, 0] == ends[:, 1]) & (ends[:, 0] != UNLABELLED)]
         if exposed is not None:

@@ -79,10 +79,8 @@ class Goal:
 
     def __init__(self, context: AttackContext, loss: Loss = "tanh_margin") -> None:
         self._victim, self._loss = context.victim, loss
-        self._logits, self._labels = (
-            context.problem.logits,
-            torch.as_tensor(context.problem.labels()),
-        )
+        self._logits = context.problem.logits
+        self._labels = torch.as_tensor(context.problem.labels())
         self._metric = context.problem.attacked_metric
         clean = self._logits(self._victim.logits(Flips.of()))
         self._typical = typical_margin(clean, self._labels)

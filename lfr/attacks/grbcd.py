@@ -26,10 +26,8 @@ class GRBCD(WhiteBoxAttack):
     def perturb(self, context: AttackContext) -> Flips:
         if not (budget := self.budget(context.graph)):
             return Flips.of()
-        goal, epochs = (
-            Goal(context, self.loss),
-            min(self.epochs, int(self.budgets(context.graph).max())),
-        )
+        goal = Goal(context, self.loss)
+        epochs = min(self.epochs, int(self.budgets(context.graph).max()))
         block = block_for(self, context, self.block_size, goal.focus, "grbcd")
         block.renew()
         for epoch in bar(range(epochs), "GRBCD"):

@@ -27,10 +27,8 @@ class Optimal(WhiteBoxAttack):
         proof, problem = context.victim.proof(), context.problem
         if not (proof and (turning := proof.turning())):
             raise Skipped("this attack needs a defense whose worst case is known, as lfr_certified")
-        logits, labels = (
-            problem.logits(context.victim.logits(Flips.of())),
-            torch.as_tensor(problem.labels()),
-        )
+        logits = problem.logits(context.victim.logits(Flips.of()))
+        labels = torch.as_tensor(problem.labels())
         right = (logits.argmax(1) == labels).numpy()
         nodes, room = context.split.test[right], context.room()
         costs = proof.radii(nodes, context.local_budgets) + 1

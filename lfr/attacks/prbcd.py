@@ -55,10 +55,8 @@ class PRBCD(WhiteBoxAttack):
         graph, budget = context.graph, self.budget(context.graph)
         if not budget:
             return Flips.of()
-        edges, labels, test = (
-            graph.edge_index(),
-            *map(torch.tensor, (graph.labels, context.split.test)),
-        )
+        edges = graph.edge_index()
+        labels, test = torch.tensor(graph.labels), torch.tensor(context.split.test)
         attack = ResumingPRBCD(
             _within_rules(context, context.victim.relaxed()),
             context,

@@ -146,10 +146,8 @@ def bill_of(cell: Cell, machine: Machine) -> Bill:
         return Bill(NOTHING, [], {}, fits=False)
     fitting = affordable(defense, graph, cell.targeted, machine.memory, machine.device)
     defense = defense.model_copy(update={"first_candidates": len(fitting) or None})
-    cell, size = (
-        replace(cell, defense=defense),
-        Size(graph, graph.num_edges, graph.num_classes, len(cell.split.test)),
-    )
+    cell = replace(cell, defense=defense)
+    size = Size(graph, graph.num_edges, graph.num_classes, len(cell.split.test))
     if isinstance(cell.problem, LinkProblem):
         size = replace(size, outputs=cell.problem.dimensions, scored_pairs=graph.num_edges)
     trials, backbone = _tunings(cell, size), backbone.at_first_trial()

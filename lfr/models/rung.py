@@ -44,10 +44,8 @@ class RUNGNetwork(AggregatingNetwork):
 
     def head(self, h: Tensor, propagate: Propagation, drop: Drop) -> Tensor:
         f = start = self.mlp.rest(h, drop)
-        prepared, teleport = (
-            self.prepared(propagate),
-            self._settings.anchor / (1 + self._settings.anchor),
-        )
+        prepared = self.prepared(propagate)
+        teleport = self._settings.anchor / (1 + self._settings.anchor)
         for hop in range(self._settings.steps):
             if prepared:
                 f = self._step(f[0], start[0], *prepared)[None]

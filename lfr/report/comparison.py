@@ -169,10 +169,8 @@ def comparison(results: Results, layout: Layout) -> Table:
             record |= gained[-1].extra
         records.append(record)
 
-    order, note = (
-        list(dict.fromkeys(columns.values())),
-        _note(items, fixed, common, results.display),
-    )
+    order = list(dict.fromkeys(columns.values()))
+    note = _note(items, fixed, common, results.display)
     if usual:
         note = f"Mean ± standard deviation of {usual}, unless a footnote says otherwise. {note}"
     is_picked = any(item.picked for item in items)

@@ -167,21 +167,17 @@ def draw(chart: Chart) -> Figure:
     stacked = not legend_title and len({(p.panel, p.at) for p in points}) < len(points)
     across = len(titles) if len(titles) < (7 if dots else 4) else -(-len(titles) // 2)
     down, (label_width, label_height) = -(-len(titles) // across), _size(lines.values())
-    left, gap, top = (
-        label_width + 0.2 if dots else 0.75,
-        0.2 if dots else 0.75,
-        _size(titles.values())[1] + 0.15,
-    )
+    left = label_width + 0.2 if dots else 0.75
+    gap = 0.2 if dots else 0.75
+    top = _size(titles.values())[1] + 0.15
     width = max(2.0, 3.6 / across) if dots else max(2.9, 4.6 / across)
     row_height = max(label_height + 0.03, 0.055 * len(colours) if stacked else 0)
     height = max(1.0, len(lines) * row_height) if dots else 2.4
     axes = {p.panel: p.axis or chart.axis for p in points}
     axes = {panel: folded(axis, 44) for panel, axis in axes.items()}
     foot = 0.5 if dots else 0.5 + _size(axes.values())[1] - LINE
-    total, (name_width, name_height) = (
-        left + across * (width + gap) - gap + 0.2,
-        _size(names.values()),
-    )
+    total = left + across * (width + gap) - gap + 0.2
+    name_width, name_height = _size(names.values())
     columns = max(1, min(len(names), int(total / (name_width + 0.65))))
     below = -(-len(names) // columns) * (name_height + 0.03) + 0.15 + (LINE if legend_title else 0)
     whole = down * (top + height + foot) + below

@@ -29,10 +29,8 @@ def _tally(results: Results, baseline: str) -> dict[str, Tally]:
                 threat = threat_of(variant).words()
                 if kind.problem != "node":
                     threat = f"{results.display.title('problem', kind.problem)}: {threat.lower()}"
-                title, (low, high) = (
-                    results.display.title("defense", variant.name("defense")),
-                    gain.interval,
-                )
+                title = results.display.title("defense", variant.name("defense"))
+                low, high = gain.interval
                 counts, marks = found[threat].get(title, (Counter(), Marks()))
                 counts[
                     "better" if (low or 0) > 0 else "worse" if (high or 0) < 0 else "unclear"

@@ -48,9 +48,8 @@ def _most_lost(costs: np.ndarray, stakes: np.ndarray, budget: int) -> float:
     """A knapsack. With equal stakes it is a prefix of the costs; otherwise its last item is cut."""
     order = np.argsort(costs / stakes, kind="stable")
     costs, stakes = costs[order], stakes[order]
-    shares = np.where(costs > 0, (budget - costs.cumsum() + costs) / costs.clip(min=1), 1).clip(
-        0, 1
-    )
+    left = budget - costs.cumsum() + costs  # before each item
+    shares = np.where(costs > 0, left / costs.clip(min=1), 1).clip(0, 1)
     return float(stakes @ (shares if np.ptp(stakes) > 1e-6 else shares // 1)) if len(costs) else 0.0
 
 
@@ -83,17 +82,13 @@ class Certifier:
         victim, certificate, local = self._victim, self._certificate, threat.local_budgets
         if reason := _uncovered(victim, threat, evasion=evasion):
             return Bound(None, f"none: {reason}")
-        labels, costs = (
-            victim.graph.labels[nodes],
-            np.floor(self.radii(nodes, local)).clip(min=-1) + 1,
-        )
+        labels = victim.graph.labels[nodes]
+        costs = np.floor(self.radii(nodes, local)).clip(min=-1) + 1
         right = self.predicted[nodes] == labels
         stakes = loss_weights(victim.problem.metric, labels).astype(float)
-        limit = (
-            budgets
-            if local is None or not certificate.separable
-            else np.minimum(budgets, local[nodes])
-        )
+        limit = budgets
+        if local is not None and certificate.separable:
+            limit = np.minimum(budgets, local[nodes])
         at_risk = right & (costs <= limit)
         lost = stakes[at_risk].sum()
         if certificate.separable and isinstance(budgets, int):
@@ -105,10 +100,8 @@ class Certifier:
         self, threat: ThreatModel, nodes: np.ndarray, flips: np.ndarray, logits: Tensor
     ) -> None:
         """Raises if a node's prediction, by `logits` [n, C], changed within its radius."""
-        radii, changed = (
-            self.radii(nodes, threat.local_budgets),
-            logits.argmax(1).numpy() != self.predicted[nodes],
-        )
+        radii = self.radii(nodes, threat.local_budgets)
+        changed = logits.argmax(1).numpy() != self.predicted[nodes]
         if (broken := changed & (flips <= radii)).any():
             place = broken.argmax()
             raise InputError(
@@ -142,10 +135,8 @@ class Certifier:
         flips = np.array([len(made) for made in attacked.flips])
         if not attacked.targets:
             own = flips_at(attacked.flips[0].pairs, self._victim.graph.num_nodes)[nodes]
-            flips, logits = (
-                own if self._certificate.separable else flips.repeat(len(nodes)),
-                logits[nodes],
-            )
+            flips = own if self._certificate.separable else flips.repeat(len(nodes))
+            logits = logits[nodes]
         self.check(threats[0], nodes, flips, logits)
         if figure < bound.certified - 1e-6:
             raise InputError(

@@ -330,7 +330,7 @@ class DefendedVictim(Victim):
         return self._near(perturbation, nodes, relaxed=self.relaxes_features)
 
     def _is_real(self, relaxed: RelaxedModel, flips: Flips) -> bool:
-        if self.is_randomised or super()._is_real(relaxed, flips):  # one sample is no vote
+        if super()._is_real(relaxed, flips):
             return True
         # Rounding breaks the ties in Graph-U-Net's pooling, so it may keep every node for this.
         with self.trained[1].channel.network.without_ties():

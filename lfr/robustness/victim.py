@@ -83,6 +83,8 @@ class Victim(ABC):
 
     def _is_real(self, relaxed: RelaxedModel, flips: Flips) -> bool:
         """Whether it gives the real model's logits on the graph with these flips."""
+        if self.is_randomised:  # one sample cannot be compared with a vote
+            return True
         real = self.predict(flips).logits if len(flips) else self.clean_logits()
         return agree(on_whole_edges(relaxed, flips.apply(self.graph), self.device), real)
 

@@ -1,19 +1,38 @@
 """Projected gradient ascent on some rows of X, whose columns may be binary or real."""
 
 import math
+from typing import ClassVar, Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from lfr.attacks.block import BISECTIONS
+from lfr.attacks.losses import Loss
 from lfr.attacks.pgd import COMMITMENT, LONGEST_STEP
+from lfr.core.settings import Positive, Settings
 from lfr.threats.features import Columns
 
 #: So many binary features for each of the budget may hold a share.
 CANDIDATES = 4
 #: Late in a search, the real model scores it every so many epochs.
 SCORING_EVERY = 4
+
+
+class AscentSettings(Settings):
+    """What the attacks that follow the features' gradient have in common."""
+
+    adaptive: bool = True  # false attacks the undefended backbone, and transfers the change
+    step_size: Positive = 0.3  # of a switch's share; and at first, of a real feature's range
+    loss: Loss = "tanh_margin"  # the smooth stand-in for a wrong prediction
+    #: Whether gradients pass through the weights that a model or a filter gives the edges.
+    through_reweighting: bool = True
+
+    needs_edge_gradient: ClassVar[bool] = False
+
+    @property
+    def victim(self) -> Literal["defended", "undefended"]:
+        return "defended" if self.adaptive else "undefended"
 
 
 def is_scoring_epoch(epoch: int, epochs: int, after: float) -> bool:
@@ -61,10 +80,8 @@ class FeatureAscent:
         self._shape, self._budget, self._groups = base.shape, budget, len(base) if per_row else 1
         self._binary, self._real = tensor(np.flatnonzero(binary)), tensor(np.flatnonzero(~binary))
         self._base, self._other = tensor(base[:, binary]), tensor(columns.switched(base)[:, binary])
-        self._shares, self._sign = (
-            tensor((start != base)[:, binary]).float(),
-            self._other - self._base,
-        )
+        self._shares = tensor((start != base)[:, binary]).float()
+        self._sign = self._other - self._base
         self._values = tensor(start[:, ~binary])
         self._low, self._high = (tensor(bound[..., ~binary]) for bound in bounds)
 

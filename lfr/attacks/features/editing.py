@@ -8,12 +8,11 @@ import torch
 from pydantic import field_validator
 
 from lfr.attacks.base import AttackContext, GlobalAttack, Rate
-from lfr.attacks.features.ascent import FeatureAscent, is_scoring_epoch
+from lfr.attacks.features.ascent import AscentSettings, FeatureAscent, is_scoring_epoch
 from lfr.attacks.gradient import Goal, gradients
-from lfr.attacks.losses import Loss
 from lfr.core.errors import InputError, Skipped
 from lfr.core.graph import Flips, Graph
-from lfr.core.settings import Count, Positive, Settings
+from lfr.core.settings import Count, Settings
 from lfr.models.reweighting import holding_reweighting
 from lfr.problems import ProblemInstance
 from lfr.runtime.allocator import reusing_memory
@@ -111,21 +110,10 @@ class RandomFeatures(FeatureAttack):
         return FeatureChange.of_rows(threat.nodes, before, after)
 
 
-class FeaturePGD(FeatureAttack):
+class FeaturePGD(AscentSettings, FeatureAttack):
     """Projected gradient ascent on the test nodes' loss, through the model and its defense."""
 
-    adaptive: bool = True  # false attacks the undefended backbone, and transfers the change
     epochs: Count = 60  # steps of ascent
-    step_size: Positive = 0.3  # of a switch's share; and at first, of a real feature's range
-    loss: Loss = "tanh_margin"  # the smooth stand-in for a wrong prediction
-    #: Whether gradients pass through the weights that a model or a filter gives the edges.
-    through_reweighting: bool = True
-
-    needs_edge_gradient = False
-
-    @property
-    def victim(self) -> Literal["defended", "undefended"]:
-        return "defended" if self.adaptive else "undefended"
 
     @reusing_memory()
     def perturb(self, context: AttackContext) -> FeatureChange:

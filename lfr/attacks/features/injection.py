@@ -7,13 +7,13 @@ import numpy as np
 import torch
 
 from lfr.attacks.base import AttackContext, GlobalAttack
-from lfr.attacks.features.ascent import FeatureAscent, is_scoring_epoch
+from lfr.attacks.features.ascent import AscentSettings, FeatureAscent, is_scoring_epoch
 from lfr.attacks.features.wiring import Wiring
 from lfr.attacks.gradient import PAIR_BYTES, Goal, gradients
-from lfr.attacks.losses import Loss, logit_margins, stakes
+from lfr.attacks.losses import logit_margins, stakes
 from lfr.core.errors import InputError, Skipped
 from lfr.core.graph import Flips, Graph
-from lfr.core.settings import Count, Positive, Settings
+from lfr.core.settings import Count, Settings
 from lfr.models.reweighting import holding_reweighting
 from lfr.problems import ProblemInstance
 from lfr.runtime.allocator import reusing_memory
@@ -87,25 +87,14 @@ class RandomInjection(InjectionAttack):
         return Injection(_copies(context, threat, nodes), wiring.pairs)
 
 
-class PGDInjection(InjectionAttack):
+class PGDInjection(AscentSettings, InjectionAttack):
     """Gradient ascent on the new nodes' features, while their edges move to where they harm more.
 
     Each step meets the defense as it is on the latest whole graph, with its filter and neighbours.
     """
 
-    adaptive: bool = True  # false attacks the undefended backbone, and transfers the nodes
     block_size: Count = 20_000  # the pairs that are candidates for an edge at one time
     epochs: Count = 100  # steps of ascent
-    step_size: Positive = 0.3  # of a switch's share; and at first, of a real feature's range
-    loss: Loss = "tanh_margin"  # the smooth stand-in for a wrong prediction
-    #: Whether gradients pass through the weights that a model or a filter gives the edges.
-    through_reweighting: bool = True
-
-    needs_edge_gradient = False
-
-    @property
-    def victim(self) -> Literal["defended", "undefended"]:
-        return "defended" if self.adaptive else "undefended"
 
     def memory_needed(self, context: AttackContext, model: float) -> float:
         pairs = context.graph.num_edges + self.block_size + self.nodes * self.edges
@@ -133,10 +122,8 @@ class PGDInjection(InjectionAttack):
         threat, victim, device = self.threat_model(context.problem), context.victim, context.device
         goal, columns = Goal(context, self.loss), threat.columns
         wiring = Wiring(context, threat, generator(context.seed, "injection"))
-        start, new = (
-            self._start(context, threat, wiring),
-            np.arange(self.nodes) + context.graph.num_nodes,
-        )
+        start = self._start(context, threat, wiring)
+        new = np.arange(self.nodes) + context.graph.num_nodes
         limits = columns, (columns.low, columns.high), threat.ones
         ascent = FeatureAscent(0 * start + columns.low, start, *limits, per_row=True, device=device)
         best = Injection(start, wiring.pairs)

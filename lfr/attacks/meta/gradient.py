@@ -96,10 +96,8 @@ class MetaGradient:
         sums = self._sums.sum(0)
         weight = 1 / torch.as_tensor((np.diff(adjacency.indptr) + 1.0) * self._unlabelled).to(sums)
         scale = weight.sqrt()
-        squares, trend = (
-            (sums[:4] * weight).T.contiguous(),
-            self._trend().mul_(scale[:, None, None]),
-        )
+        squares = (sums[:4] * weight).T.contiguous()
+        trend = self._trend().mul_(scale[:, None, None])
         rest = (squares * (1 + REST_MARGIN) - trend.square().sum(2)).clamp(min=0).sqrt()
         r = -sums[4] * weight / 2
         return Factors(self._blocks, scale, squares.sqrt(), trend.flatten(1), rest, r)
@@ -119,10 +117,8 @@ class MetaGradient:
     def _fill_portably(self, a_hat: sp.csr_array) -> None:
         """From each block's Z: G, ÂG, ÂZ, their squared row lengths, and the numerator of r."""
         matrix = SparseMatrix(a_hat, self._blocks.device, self._blocks.dtype).csr
-        targets, counted = (
-            self._one_hot[self._labels],
-            (self._stakes * (self._labels >= 0))[:, None],
-        )
+        targets = self._one_hot[self._labels]
+        counted = (self._stakes * (self._labels >= 0))[:, None]
         for index, (sums, live) in enumerate(zip(self._sums, self._live, strict=True)):
             g, a_g, a_z, z = block = self._blocks[:, index]
             logits = multiply(matrix, a_z.copy_(multiply(matrix, z)))

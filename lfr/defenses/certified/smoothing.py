@@ -93,10 +93,8 @@ class Smoothed(Defense):
         return task.propagation([self.noisy(task.only_graph, generator(task.seed, "noise"))])
 
     def fit(self, task: Task) -> Fit:
-        channel, rng = (
-            Channel(task.network(), self.propagation(task)),
-            generator(task.seed, "copies"),
-        )
+        channel = Channel(task.network(), self.propagation(task))
+        rng = generator(task.seed, "copies")
         trainer = Trainer(replace(task, keep_best_weights=True), [channel])
         for _ in bar(range(task.backbone.epochs), "training"):
             own = Channel(channel.network, task.propagation([self.noisy(task.only_graph, rng)]))
@@ -110,10 +108,8 @@ class Smoothed(Defense):
     def _counts(self, task: Task, fit: Fit, copies: int, stage: str) -> np.ndarray:
         """[N, C]: how often each class wins."""
         graph, rng = task.only_graph, generator(task.seed, stage)
-        x, counts = (
-            Features(graph.features, 1, task.device),
-            np.zeros((graph.num_nodes, graph.num_classes), int),
-        )
+        x = Features(graph.features, 1, task.device)
+        counts = np.zeros((graph.num_nodes, graph.num_classes), int)
         for _ in bar(range(copies), stage):
             logits = fit.channel.network(x, task.propagation([self.noisy(graph, rng)]))
             counts[np.arange(graph.num_nodes), logits[0].argmax(1).cpu().numpy()] += 1

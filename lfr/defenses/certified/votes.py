@@ -97,11 +97,12 @@ class _Tally:
 
     def radii(self, nodes: np.ndarray, local: np.ndarray | None) -> np.ndarray:
         radii, new = np.full(len(nodes), np.inf), ~self.is_old[nodes]
-        ballot = self._ballot(local)
         if local is None and len(self._absent):  # the graph is a part, and any old node may join
             votes, adjacency = np.vstack([self.votes, self._absent]), self._graph.adjacency.copy()
             adjacency.resize((len(votes),) * 2)
             ballot = Ballot(adjacency, votes, np.ones(len(votes), bool))
+        else:
+            ballot = self._ballot(local)
         radii[new] = ballot.costs(nodes[new], self._own(nodes[new])) - 1
         return radii
 
@@ -109,11 +110,9 @@ class _Tally:
         ballot = self._ballot()
 
         def turn(node: int, room: np.ndarray) -> np.ndarray | None:
-            return (
-                None
-                if self.is_old[node]
-                else ballot.turning(node, self._own(np.array([node]))[0], room)
-            )
+            if self.is_old[node]:
+                return None
+            return ballot.turning(node, self._own(np.array([node]))[0], room)
 
         return turn
 
@@ -131,10 +130,8 @@ class _RelaxedVotes(OldNodes):
 def _taught(task: Task, teacher: np.ndarray, spread: float) -> Channel:
     """`teacher` [N, C] holds probabilities. The student's own are mixed in once."""
     graph, student = task.only_graph, StudentNetwork(task.only_graph.num_features, teacher.shape[1])
-    operator, labels = (
-        normalize(graph.adjacency, 1.0),
-        np.eye(graph.num_classes)[graph.labels[task.train]],
-    )
+    operator = normalize(graph.adjacency, 1.0)
+    labels = np.eye(graph.num_classes)[graph.labels[task.train]]
     beliefs = teacher
     for mixed in (False, True):
         start = (beliefs + np.exp(student.exactly(graph.features))) / 2 if mixed else teacher.copy()
