@@ -12,7 +12,7 @@ from lfr.core.graph import UNLABELLED, Graph, Origin, adjacency_of, distinct
 from lfr.data.features import checked_features
 from lfr.data.found import Found
 from lfr.data.labels import encode_labels
-from lfr.data.options import TableOptions, Unsettled
+from lfr.data.options import TableOptions, Unsettled, listed
 from lfr.data.scaling import ScaledOrigin, Scaling
 
 log = logging.getLogger(__name__)
@@ -122,8 +122,10 @@ def checked(found: Found) -> Reading:
     width = f"{graph.num_features} features" if graph.has_features else "no features"
     if graph.has_features and options.scale_features != "none":
         width += f" (scaled: {options.scale_features})"
+    # A stray word among the labels shows only if the classes are named.
+    kinds = f"{len(classes)} classes" + (f" ({listed(names)})" if names.dtype.kind == "U" else "")
     summary = (
-        f"{source}: {size} nodes, {graph.num_edges} edges, {width}, {len(classes)} classes, "
+        f"{source}: {size} nodes, {graph.num_edges} edges, {width}, {kinds}, "
         f"{(labels == UNLABELLED).sum()} unlabelled nodes; {changed}"
     )
     return Reading(graph, [*found.notes, summary], [*found.warnings, *doubts], changed)

@@ -16,7 +16,12 @@ _NO_LABEL = re.compile(
     r"na|nan|nd|none|null|nil|blank|empty|missing|tbd|pending|unk|unset|novalue|nodata"
     r"|(un|not|no)(known|label+ed|label|class|classified|categori[sz]ed|assigned|defined"
     r"|determined|specified|annotated|available|applicable|set|rated)"
-    r"|unbekannt|inconnue?|desconocid[oa]|desconhecid[oa]|sconosciut[oa]|onbekend|未知|不明"
+    r"|keineangabe|unbekannt|inconnue?|desconocid[oa]|desconhecid[oa]|sconosciut[oa]|onbekend|未知|不明"
+)
+#: Marks that letters alone would not show: dashes, -1, "k.A.", and Excel's errors in any language.
+_NO_LABEL_MARK = re.compile(
+    r"[?.*_–—-]+|-1([.,]0+)?|(?i:k\.\s?a|n\.\s?[bcv]|s\.\s?[do])\.?|(?i:s/[do]|n/[bc])"
+    r"|#(NV|YOK|HIÁNYZIK|NEDOSTUPNÝ|NENÍ_K_DISPOZICI|\w+/\w+|[\w/¡¿ ]+[!?])"
 )
 #: Surveys, image formats and torch's losses have these for a missing number.
 _SENTINELS = (-9999, -999, -100, -99, -9, 99, 255, 999, 9999, 65535)
@@ -29,7 +34,7 @@ _BINS = 4
 
 def may_mean_none(label: str) -> bool:
     letters = re.sub(r"[\W_]", "", label.lower())
-    return bool(_NO_LABEL.fullmatch(letters) or re.fullmatch(r"[?.*_–—-]+|-1([.,]0+)?", label))
+    return bool(_NO_LABEL.fullmatch(letters) or _NO_LABEL_MARK.fullmatch(label))
 
 
 def are_not_classes(labels: np.ndarray | list[str]) -> bool:

@@ -1,5 +1,6 @@
 """A graph from a table of nodes, and edges in a table or in an array."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -16,9 +17,9 @@ from lfr.data.labels import may_mean_none
 from lfr.data.named import Named
 from lfr.data.node_table import Nodes, read_nodes
 from lfr.data.numerals import number
-from lfr.data.options import short
+from lfr.data.options import Unsettled, override, short
 from lfr.data.sheet import Sheet, tidy
-from lfr.data.splits import PART_OF, splits_among
+from lfr.data.splits import PART_OF, PARTS, splits_among
 
 _NO_PART = ("", "unused", "other")
 
@@ -34,6 +35,11 @@ def _splits(sheet: Sheet, nodes: Nodes, split: list[Column]) -> GivenSplits | No
             if word not in PART_OF and word not in _NO_PART and not may_mean_none(word):
                 cause = f"'{short(word)}' is no part of a split. Write train, val, test or nothing"
                 raise sheet.error(cause, line)
+        lacking = {0, 1} - {*map(PART_OF.get, words)}
+        if lacking and all(map(columns.names_parts, split)):
+            cause = f"'{column.name}' has no {PARTS[min(lacking)]} nodes. Mark some"
+            cause = sheet.cause(f"{cause}, or else a random split could be drawn")
+            raise Unsettled(cause, random_split=True)
         for part, name in enumerate(("train", "val", "test")):
             if any(mask := [PART_OF.get(word) == part for word in words]):
                 masks[f"{name}_{count}"] = mask
@@ -41,8 +47,27 @@ def _splits(sheet: Sheet, nodes: Nodes, split: list[Column]) -> GivenSplits | No
     return splits and replace(splits, source=names(split, 3))
 
 
+def _numbered_splits(table: Sheet, others: Collection[Column | None]) -> list[Column]:
+    """No convention says which number is which part, so they can only be left out."""
+    trusted = set(map(tidy, table.options.trusted_columns))
+    found = [
+        column
+        for column in filter(columns.numbers_parts, table.wanted)
+        if column not in others and not {column.name, column.key} & trusted
+    ]
+    if found and not table.options.random_split:
+        as_feature = override("dataset.trusted_columns", [column.name for column in found])
+        raise Unsettled(
+            table.cause(f"{names(found)} looks like a split in numbers, which could be left out"),
+            f"To use it, write train, val and test there. For a feature, set {as_feature}.",
+            ignore_columns=(*table.options.ignore_columns, *(column.name for column in found)),
+        )
+    return found
+
+
 def _without_edges(table: Sheet, id_column: Column, label: Column | None) -> Found:
     split = [column for column in columns.split_columns(table) if column != label]
+    split += _numbered_splits(table, [id_column, label])
     nodes = read_nodes(table, id_column, label, split)
     lines, size = list(nodes.lines.values()), len(nodes.lines)
     labels = nodes.cells[label] if label else [""] * size

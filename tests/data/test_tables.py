@@ -11,6 +11,7 @@ from torch_geometric.data import Data
 from lfr.attacks.deeprobust_engine import load
 from lfr.core.errors import InputError
 from lfr.data import Files
+from tests.data.commands import following_advice
 from tests.data.test_files import Payload
 from tests.helpers import ROOT, dense, run
 
@@ -172,3 +173,47 @@ def test_polblogs_runs_under_both_attacks_with_lfr(beside_mirror, tmp_path):
                   "defense=lfr", "defense.d=5", "backbone.epochs=30")  # fmt: skip
     assert outcome.results.status.tolist() == ["ok", "ok"]
     assert outcome.results.accuracy[0] > 0.7
+
+
+def with_nodes(tmp_path, change):
+    folder = shutil.copytree(SAMPLE, tmp_path / "graph")
+    change(pd.read_csv(SAMPLE / "nodes.csv")).to_csv(folder / "nodes.csv", index=False)
+    return folder
+
+
+@pytest.mark.parametrize("name", ["split", "Fold", "subset"])
+def test_a_split_in_numbers_is_no_feature(tmp_path, name):
+    folder = with_nodes(tmp_path, lambda nodes: nodes.assign(**{name: nodes.index % 5 % 3}))
+    width = Files(path=SAMPLE).load().num_features
+    dataset, refusals = following_advice(folder)
+    assert (refusals, dataset.load().num_features) == (1, width)
+    assert Files(path=folder, random_split=True).load().num_features == width
+    assert Files(path=folder, trusted_columns=[name]).load().num_features == width + 1
+
+
+def test_a_rare_word_called_split_is_a_feature(tmp_path):
+    folder = with_nodes(tmp_path, lambda nodes: nodes.assign(split=1 * (nodes.index == 3)))
+    assert Files(path=folder).load().num_features == Files(path=SAMPLE).load().num_features + 1
+
+
+def test_a_split_without_validation_nodes_is_refused_by_its_columns_name(tmp_path):
+    folder = with_nodes(
+        tmp_path, lambda nodes: nodes.assign(split=np.where(nodes.index % 2, "train", "test"))
+    )
+    with pytest.raises(InputError, match="'split' has no validation nodes"):
+        Files(path=folder).load()
+    assert following_advice(folder)[1] == 1
+
+
+@pytest.mark.parametrize("mark", ["#NV", "#N/D", "#Н/Д", "#WERT!", "#NAME?", "k.A.", "s/d"])
+def test_a_missing_label_in_another_language_is_no_class(tmp_path, mark):
+    folder = with_nodes(tmp_path, lambda n: n.assign(label=n.label.mask(n.index < 4, mark)))
+    dataset, refusals = following_advice(folder)
+    assert refusals == 1
+    assert dataset.load().class_names.tolist() == Files(path=SAMPLE).load().class_names.tolist()
+
+
+@pytest.mark.parametrize("name", ["#metoo", "#FF0000", "ka", "NV", "C#"])
+def test_a_class_may_look_a_little_like_such_a_mark(tmp_path, name):
+    folder = with_nodes(tmp_path, lambda n: n.assign(label=n.label.mask(n.index < 4, name)))
+    assert name in Files(path=folder).load().class_names
