@@ -34,12 +34,12 @@ def main() -> None:
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     register_schema()
-    sys.argv[1:] = prepared(sys.argv[1:])
-    # A single cell is a sweep of one, so that it too is resumed, launched and reported.
-    flags = {argument.partition("=")[0] for argument in sys.argv[1:]}
-    if flags.isdisjoint({*_INFORMATION_FLAGS, "-m", "--multirun"}):
-        sys.argv.insert(1, "--multirun")
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises, and does not print and exit
     with plain_errors():
+        sys.argv[1:] = prepared(sys.argv[1:])
+        # A single cell is a sweep of one, so that it too is resumed, launched and reported.
+        flags = {argument.partition("=")[0] for argument in sys.argv[1:]}
+        if flags.isdisjoint({*_INFORMATION_FLAGS, "-m", "--multirun"}):
+            sys.argv.insert(1, "--multirun")
         refuse_other_sweepers(sys.argv[1:])
         hydra.main(str(CONF), "config", version_base="1.3")(_without_our_sweeper)()

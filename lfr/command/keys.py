@@ -10,8 +10,12 @@ from lfr.core.settings import is_built_in
 from lfr.core.spaces import AUTO, SPACES, Tunable, shipped_spaces
 from lfr.experiment.cell import Cell
 from lfr.experiment.schema import CARRIED, CHOICES, DISPLAY, built_in_keys, class_named
+from lfr.problems.inductive import InductiveProblem
 
 log = logging.getLogger(__name__)
+
+#: The settings that size a drawn split of the nodes: a dataset's, and the inductive problem's.
+DRAWING = {"train_share", "val_share", "train_per_class", "val_per_class", "test_share"}
 
 
 def share_plug_in_keys(configs: Sequence[dict[str, Any]]) -> None:
@@ -53,6 +57,27 @@ def tune_everything(config: dict[str, Any], given: Iterable[str]) -> None:
                 form = space if isinstance(space, Mapping) else {"values": space}
                 spaces[name] = {"first": node[name], **form}
             node[name] = AUTO
+
+
+def without_overruled_shares(cells: Sequence[Cell]) -> list[Cell]:
+    """A given split overrules the settings of a drawn one, so no row may claim to have had them."""
+    found, overruled = [], set[str]()
+    for cell in cells:
+        group = "problem" if isinstance(cell.problem, InductiveProblem) else "dataset"
+        keys = getattr(cell, group).identity().keys() & DRAWING
+        if keys and cell.problem.kind == "node" and cell.dataset.given_splits(cell.data):
+            overruled.update(f"{group}.{key} on {cell.names['dataset']}" for key in keys)
+            node = {key: value for key, value in cell.config[group].items() if key not in keys}
+            found.append(Cell.of({**cell.config, group: node}))
+        else:
+            found.append(cell)
+    if overruled:
+        log.warning(
+            "Warning: %s has no effect, as the split is given. To draw one, leave out "
+            "dataset.split, or add dataset.random_split=true.",
+            ", ".join(sorted(overruled)),
+        )
+    return found
 
 
 def _read_keys(cell: Cell) -> set[str]:

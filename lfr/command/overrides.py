@@ -5,8 +5,10 @@ Nothing here imports torch, so that a mistake is answered at once.
 
 import difflib
 import functools
+import itertools
 import os
 import re
+import shlex
 from collections.abc import Sequence
 
 import yaml
@@ -60,11 +62,38 @@ def _quoted(override: str) -> str:
     return f"{key}={','.join(map(hydra_value, value.split(',')))}"
 
 
+def _as_choice(override: str) -> str:
+    """Hydra crashes on a choice that reads as a number, a list or null."""
+    key, _, value = override.partition("=")
+    if key not in (*group_keys(), "experiment") or override == "experiment=null":
+        return override
+    if items := re.fullmatch(r"\[(.*)\]", value):
+        choices = re.sub(r"[\s'\"]", "", items[1])
+        raise InputError(f"To run several, leave out the brackets: {key}={choices}")
+    if value and os.path.lexists(value) and re.search(r"[/.]", value) and key == "dataset":
+        path = shlex.quote(f"dataset.path={value}")
+        raise InputError(f"{override} names a file. Use: dataset=files {path}")
+    if not _parses(override):
+        return override
+    parsed = OverridesParser.create().parse_override(override)
+    is_plain = parsed.is_sweep_override() or isinstance(parsed.value(), str | dict)
+    return override if is_plain else f"{key}='{value}'"
+
+
+def _refuse_spaces(arguments: Sequence[str]) -> None:
+    """The shell has cut `a=b, c` or `a = b` in two."""
+    for first, second in itertools.pairwise(arguments):
+        is_cut = first.endswith((",", "=")) or second.startswith((",", "="))
+        if is_cut and not _OVERRIDE.match(second) and not second.startswith("-"):
+            raise InputError(f"An override has no spaces. Remove the one in '{first} {second}'.")
+
+
 def prepared(arguments: Sequence[str]) -> list[str]:
     """Flags first, as Hydra needs them, and `++` before the keys that only a plug-in may have.
 
     Hydra would refuse those before it knew the plug-in; planning checks them instead.
     """
+    _refuse_spaces(arguments)
     declared = group_keys()
 
     def forced(override: str) -> str:
@@ -73,15 +102,28 @@ def prepared(arguments: Sequence[str]) -> list[str]:
         return f"++{override}" if foreign else override
 
     flags = [argument for argument in arguments if not _OVERRIDE.match(argument)]
-    overrides = [forced(_quoted(text)) for text in arguments if _OVERRIDE.match(text)]
+    overrides = [forced(_quoted(_as_choice(text))) for text in arguments if _OVERRIDE.match(text)]
     keys = (override.partition("=")[0].lstrip("+") for override in overrides)
     return [*flags, *(f"++{key}=null" for key in keys if WHOLE_SPACE.fullmatch(key)), *overrides]
 
 
+def _meant_choices(group: str, choice: str, options: Sequence[str]) -> list[str]:
+    """As overrides, the likeliest few."""
+    word = "none" if choice.lower() in ("null", "false") else choice.lower()
+    if word in options:
+        return [f"{group}={word}"]
+    if parts := [name for name in options if word in re.findall(r"[a-z]+|\d+", name)]:
+        return [f"{group}={name}" for name in parts] if len(parts) <= 2 else []
+    if others := [other for other in group_keys() if (CONF / other / f"{word}.yaml").is_file()]:
+        return [f"{other}={word}" for other in others]
+    return [f"{group}={name}" for name in difflib.get_close_matches(word, options, 1)]
+
+
 def _unknown_choice(group: str, choice: str, options: Sequence[str]) -> InputError:
-    close = difflib.get_close_matches(choice, options, 1)
-    guess = f"Did you mean {group}={close[0]}? " if close else ""
-    return InputError(f"{group}={choice} is unknown. {guess}There are: {', '.join(options)}.")
+    meant = _meant_choices(group, choice, options)
+    guess = f"Did you mean {' or '.join(meant)}? " if meant else ""
+    known = f"There are: {', '.join(options)}. One of your own needs --config-dir FOLDER."
+    return InputError(f"{group}={choice} is unknown. {guess}{known}")
 
 
 def check_swept_choices(loader: ConfigLoader, arguments: Sequence[str]) -> None:
@@ -117,6 +159,9 @@ def explained(error: HydraException) -> InputError:
         close = difflib.get_close_matches(holder[0], outermost, 1) if holder else []
         if close and close != holder[:1]:
             return InputError(unknown_key(holder[0], close))
+        within = [f"{group}.{found[1]}" for group, keys in group_keys().items() if found[1] in keys]
+        if within:
+            return InputError(f"{found[1]} is not a setting. Did you mean {' or '.join(within)}?")
         if holder[:1] != ["hydra"]:
             nested = config.get(".".join(holder))
             known = nested if isinstance(nested, dict) else outermost

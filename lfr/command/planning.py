@@ -14,7 +14,12 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from lfr.command.composing import Composer
-from lfr.command.keys import share_plug_in_keys, tune_everything, warn_of_unread_keys
+from lfr.command.keys import (
+    share_plug_in_keys,
+    tune_everything,
+    warn_of_unread_keys,
+    without_overruled_shares,
+)
 from lfr.core.errors import InputError
 from lfr.experiment.cell import Cell, forget_data
 from lfr.experiment.grid import Axes, extended, narrowed, points
@@ -121,6 +126,7 @@ class Planner:
                 tune_everything(config, point)
         cells = list(map(Cell.of, configs))
         if cells[0].options.task in ("run", "status"):
+            cells = without_overruled_shares(cells)
             warn_of_unread_keys(asked, cells)
         return cells
 

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import pkgutil
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from difflib import get_close_matches
@@ -14,6 +15,7 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     Field,
+    PydanticUserError,
     ValidationError,
     create_model,
     field_validator,
@@ -58,6 +60,7 @@ CARRIED = {
 }
 #: The dataset's settings that divide its nodes. The others say where and how it is read.
 DIVIDING = ("dataset.split", "dataset.train_share", "dataset.val_share", "dataset.random_split")
+FIELDS = "Declare each setting with its type, as in `weight: float = 1.0`, and write no __init__."
 #: How a choice is shown. No result depends on these.
 DISPLAY = ("title", "colour", "citation")
 
@@ -167,6 +170,9 @@ def _explain(error: ValidationError, prefix: str, kind: type[BaseModel]) -> str:
         return f"{key} is required. Add {key}=... to the command."
     if first["type"] == "string_pattern_mismatch":
         return f"{key}={first['input']} is unknown. Use auto, cpu, cuda or cuda:N."
+    if span := re.fullmatch(r"(\d+)(?:-|:|\.\.+)(\d+)", str(first["input"])):
+        several = f"'{key}=range({int(span[1])},{int(span[2]) + 1})'"
+        return f"{key}={span[0]} is not a number. For {span[1]} to {span[2]}, write {several}."
     if not location:
         return f"{key}: {first['msg'].removeprefix('Value error, ')}."
     alternatives = [first, *(e for e in others if e["loc"][:depth] == first["loc"][:depth])]
@@ -204,6 +210,11 @@ def class_named(group: str, target: Any) -> type[Settings]:
         raise InputError(
             f"Cannot import {group}._target_ '{target}' ({error}). Name a class as module.Class, "
             "with the module installed or in the --config-dir folder."
+        ) from error
+    except PydanticUserError as error:
+        cause = re.split(r"\.\s", error.message)[0]
+        raise InputError(
+            f"Cannot import {group}._target_ '{target}' ({cause}). {FIELDS}"
         ) from error
     if not (inspect.isclass(kind) and issubclass(kind, base)) or inspect.isabstract(kind):
         raise InputError(
@@ -275,4 +286,9 @@ def component(group: str, node: Mapping[str, Any]) -> Settings:
             raise InputError(unknown_key(f"{group}.{key}", [*kind.model_fields, *others]))
         if not (is_tunable and is_auto(given[key])):
             _check_for_any(others[key], group, key, given[key])
-    return validated(kind, {key: given[key] for key in kind.model_fields if key in given}, group)
+    try:
+        return validated(kind, {k: given[k] for k in kind.model_fields if k in given}, group)
+    except (TypeError, AttributeError) as error:
+        if is_built_in(f"{kind.__init__.__module__}.") or kind.__init__ is Settings.__init__:
+            raise
+        raise InputError(f"{kind.__name__}.__init__ failed ({error}). {FIELDS}") from error

@@ -216,7 +216,7 @@ def train(
                 validate(stems.get(main))
             outputs = {c: runs[c].outputs(stem, "train", trainer.drop) for c, stem in stems.items()}
             steps = [
-                Step(trainer.loss_on_rows(rows, c), partial(trainer.forward, c), c, task)
+                Step(trainer.loss_on_rows(rows, c), partial(trainer.forward, c), c, task, epoch)
                 for c, rows in outputs.items()
             ]
             trainer.step([one_number(loss, step) for step in steps])

@@ -20,12 +20,14 @@ class Step:
         forward: Gives those logits again, under other dropout.
         channel: The module that is trained, for its `parameters()`.
         task: With the graph and the training labels.
+        epoch: From 0, for a loss that changes as the training goes on.
     """
 
     task_loss: Tensor
     forward: Callable[[], Tensor]
     channel: Channel
     task: Task
+    epoch: int
 
     @cached_property
     def logits(self) -> Tensor:

@@ -33,7 +33,7 @@ def unrolled(
     for step in range(1, steps + 1):
         logits = functional_call(network, weights, (x, propagation))
         loss = objective.loss(objective.readout(objective.rows["train"].take(logits), "train"))
-        loss = own(Step(loss, partial(torch.select, logits, 0, 0), channel, task))
+        loss = own(Step(loss, partial(torch.select, logits, 0, 0), channel, task, step - 1))
         gradients = torch.autograd.grad(
             loss, [*weights.values()], create_graph=True, materialize_grads=True
         )

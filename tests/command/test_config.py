@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import OmegaConf
 
+from lfr import api
 from lfr.cli import register_schema
 from lfr.command.composing import Composer
 from lfr.command.overrides import prepared
@@ -55,6 +57,17 @@ from tests.helpers import ROOT, TINY, arguments, run
         ("device=gpu", "Use auto, cpu, cuda or cuda:N"),
         ("device=cuda:99", "device=cuda:99, but"),
         ("task=stats", "'status'"),
+        ("experiment=3", "Did you mean experiment=table3?"),
+        ("attack=null", "Did you mean attack=none?"),
+        ("attack=nettack", "Did you mean attack=nettack_multi or attack=nettack_one?"),
+        ("defense=gcn", "Did you mean backbone=gcn?"),
+        ("defense=mine", "needs --config-dir"),
+        ("defense=[none,jaccard]", "leave out the brackets: defense=none,jaccard"),
+        ("defense=none, jaccard", "Remove the one in 'defense=none, jaccard'"),
+        ("seed = 1", "Remove the one in 'seed ='"),
+        ("seed=0-4", "'seed=range(0,5)'"),
+        ("dropout=0.2", "Did you mean backbone.dropout?"),
+        (f"dataset={ROOT}/docs/examples/papers", "Use: dataset=files dataset.path="),
     ],
 )
 def test_bad_settings_fail_at_once_and_plainly(tmp_path, overrides, message):
@@ -77,6 +90,24 @@ def test_bad_settings_fail_at_once_and_plainly(tmp_path, overrides, message):
 def test_a_key_that_nothing_reads_is_named(tmp_path, overrides, unread):
     text = run(tmp_path / "out", "task=status", *overrides.split()).text
     assert f"no selected method reads {unread}," in text if unread else "Warning" not in text
+
+
+@pytest.mark.parametrize(
+    ("overrides", "key", "default"),
+    [
+        (["dataset.train_share=0.3,0.5"], "dataset.train_share", 0.1),
+        (["problem=inductive", "problem.train_per_class=3,5"], "problem.train_per_class", 20),
+    ],
+)
+def test_no_row_claims_a_share_that_a_given_split_overruled(tmp_path, overrides, key, default):
+    parts = {"idx_train": range(20), "idx_val": range(20, 40), "idx_test": range(40, 60)}
+    (tmp_path / "split.json").write_text(json.dumps({k: [*v] for k, v in parts.items()}))
+    outcome = run(tmp_path / "out", *TINY, *overrides, f"dataset.split={tmp_path}/split.json")
+    assert f"{key} on demo has no effect" in outcome.text
+    assert api.results(outcome.out)[key].tolist() == [default]
+    assert key not in (outcome.out / "tables/comparison.md").read_text().replace("\\", "")
+    drawn = run(tmp_path / "drawn", *TINY, *overrides)
+    assert drawn.results[key].nunique() == 2
 
 
 @pytest.mark.parametrize("prefix", ["", "++"])
