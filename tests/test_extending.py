@@ -1,6 +1,7 @@
 """The manual's plug-ins, and what a plug-in can change without an edit to `lfr`."""
 
 import re
+from typing import ClassVar
 
 import numpy as np
 import pytest
@@ -115,6 +116,52 @@ def test_a_failed_cell_names_the_line_of_the_plug_in(tmp_path):
     outcome = run(tmp_path / "out", *TINY, f"defense._target_={__name__}.Unpacking")
     line = Unpacking.loss.__code__.co_firstlineno + 1
     assert f"(at test_extending.py, line {line})" in outcome.results.reason[0]
+
+
+class WarmUp(Defense):
+    seen: ClassVar[list] = []
+
+    def loss(self, step):
+        self.seen.append(step.epoch)
+        return step.task_loss
+
+
+def test_a_loss_knows_its_epoch(graph):
+    WarmUp().fit(task_of(graph, GCN(hidden=4, epochs=3)))
+    assert WarmUp.seen == [0, 1, 2]
+
+
+def plug_in_folder(tmp_path, module, source, **classes):
+    """Each class is in a YAML file of its own, and all of those have one `name`."""
+    (tmp_path / "defense").mkdir()
+    (tmp_path / f"{module}.py").write_text(f"from lfr.defenses import Defense\n{source}")
+    for file, kind in classes.items():
+        (tmp_path / f"defense/{file}.yaml").write_text(f"name: mine\n_target_: {module}.{kind}\n")
+    return f"--config-dir={tmp_path}"
+
+
+def test_two_classes_of_one_name_are_never_averaged(tmp_path):
+    source = "class Plain(Defense): pass\nclass Worst(Defense):\n"
+    source += "    def loss(self, step): return -step.task_loss\n"
+    folder = plug_in_folder(tmp_path, "namesakes", source, plain="Plain", worst="Worst")
+    outcome = run(tmp_path / "out", folder, *TINY, "defense=none,plain,worst", "seed=0,1")
+    means = api.results(outcome.out).query("defense == 'mine'").groupby("variant").accuracy.mean()
+    assert means.nunique() == 2
+    for text in (outcome.text, (outcome.out / "tables/comparison.md").read_text()):
+        summary = text.rpartition("Finished")[2]
+        assert all(f"{mean:.3f}" in summary for mean in means)
+        assert all(f"namesakes.{kind}" in summary for kind in ("Plain", "Worst"))
+
+
+@pytest.mark.parametrize(
+    ("module", "body"),
+    [("untyped", "weight = 1.0"), ("built", "def __init__(self, weight=1.0): self.w = weight")],
+)
+def test_a_plug_in_written_as_an_ordinary_class_is_told_how(tmp_path, module, body):
+    folder = plug_in_folder(tmp_path, module, f"class Mine(Defense):\n    {body}\n", mine="Mine")
+    outcome = run(tmp_path / "out", folder, *TINY, "defense=mine")
+    assert outcome.status == 2
+    assert "`weight: float = 1.0`" in outcome.text
 
 
 class Named(Defense):

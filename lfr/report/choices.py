@@ -43,9 +43,8 @@ def _stated(group: str, name: str) -> dict[str, Any]:
     fields = {key: field for key, field in kind.model_fields.items() if not field.is_required()}
     defaults = {key: field.get_default(call_default_factory=True) for key, field in fields.items()}
     given = {key: value for key, value in built_in(group, name).items() if value is not None}
-    values = (
-        built_in(group, name) | to_jsonable_python(defaults) | given | {"version": kind.version}
-    )
+    values = built_in(group, name) | to_jsonable_python(defaults) | given
+    values |= {"version": kind.version, "_target_": kind.__name__}
     return {f"{group}.{key}": value for key, value in values.items()}
 
 

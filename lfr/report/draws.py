@@ -52,6 +52,7 @@ def budget_of(variant: Variant) -> Budget:
 class Draw:
     """One set-up of one model on one split, under one draw of the attacks."""
 
+    seed: int = 0  # its `split_seed`
     split: int = 0  # the same for all draws on a fixed split
     #: Each accuracy, with the attack that left it.
     scores: dict[Budget, list[tuple[float, str]]] = field(default_factory=dict)
@@ -109,6 +110,7 @@ def draws_of(variants: Sequence[Variant]) -> dict[int, Draw]:
     """Of one set-up, by `split_seed`."""
     draws: dict[int, Draw] = defaultdict(Draw)
     for seed, part in (pair for variant in variants for pair in variant.by_split().items()):
+        draws[seed].seed = seed
         draws[seed].add(part)
     for seed, split in Variant([r for v in variants for r in v.rows]).split_numbers.items():
         draws[seed].split = split
@@ -138,6 +140,7 @@ def record_of(draws: Sequence[Draw], budget: Budget) -> Record:
         "val_accuracy": validation_mean(variant),
         "splits": len({draw.split for draw in ran}),
         "draws": len(ran),
+        "by_split": {draw.seed: value for draw, value in zip(ran, values, strict=True)},
         "worst_attack": mode(name for _, name in worst) if ran and budget != CLEAN else "",
         "status": "ok" if ran else "skipped" if refused else NOT_RUN,
         "flags": "; ".join([*marks.doubts, *refused]),
@@ -158,7 +161,7 @@ def contenders(records: Iterable[Record]) -> set[Variant]:
 
 def entry_of(record: Record, line: dict[str, str], column: str, contest: str, splits: int) -> Entry:
     """`splits` is how many the experiment has."""
-    fields = {key: record[key] for key in ("status", "mean", "std", "marks")}
+    fields = {key: record[key] for key in ("status", "mean", "std", "marks", "by_split")}
     if 0 < record["splits"] < splits:
         fields["note"] = f"on {splits_in_words(record['splits'], record['draws'])}"
     fields |= {"reason": record["refused"], "certificate": record["proof"]}

@@ -40,7 +40,7 @@ def short_paths(values: Iterable[Any]) -> dict[str, str]:
 
 def _telling(variant: Variant, key: str) -> Any:
     """A shipped value tells nothing: it follows from the names. Nor does a hash with no twin."""
-    known = key in variant.defaults or key in HASHES or key.endswith(".code")
+    known = key in variant.defaults or key in HASHES or key.endswith((".code", "._target_"))
     return variant.label.get(key) if known else variant.settings[key]
 
 

@@ -135,6 +135,8 @@ def summary(stored: Sequence[Row]) -> str:
         return "\n".join(lines)
     table = pd.DataFrame(rows, columns=[*LEADING, "problem", "metric"])
     settings, variants = _settings(rows), [*dict.fromkeys(row["variant"] for row in rows)]
+    # One name may stand for two classes.
+    settings = settings.join(pd.DataFrame([row["content"] for row in rows]).filter(like="_target_"))
     names, figure = [*CELL, "problem"] if set(table.problem) != {"node"} else CELL, "accuracy"
     if set(table.metric) != {"accuracy"}:
         names, figure = [*names, "metric"], "mean"

@@ -4,6 +4,7 @@ import base64
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from string import ascii_lowercase
 
 from jinja2 import Environment, FileSystemLoader
 
@@ -62,12 +63,14 @@ def page(
     ):
         ran = {"problem": [results.display.title("problem", name) for name in problems]} | ran
     tally = _tally(results, baseline)
+    departures = dict.fromkeys(verdict.settings for verdict in verdicts if verdict.settings)
     return environment.get_template("page.html").render(
         counts=Counter(row["status"] for row in results.rows),
         ran=ran,
         remark=remark,
         verdicts=verdicts if any(verdict.gain for verdict in verdicts) else [],
         marks=Marks.of(verdict.marks for verdict in verdicts),
+        letters=dict(zip(departures, ascii_lowercase, strict=False)),
         tally=tally,
         tallied=sorted({title for own in tally.values() for title in own}),
         baseline="" if baseline == "none" else results.display.title("defense", baseline),

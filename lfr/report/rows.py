@@ -7,11 +7,13 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
+from lfr.core.settings import stable_name
 from lfr.experiment.inputs import file_flips, sorted_rows
 from lfr.experiment.outdated import outdated_rows
 from lfr.robustness.assessment import MEMORISED
 from lfr.robustness.suite import NO_GRADIENT, NOISE, RISES, SIGNS, lacks_gradient
 from lfr.store import Row, Store
+from lfr.store.keys import METHODS, target_of
 
 MODE, RATE = "attack.mode", "attack.rate"
 #: What a row that lacks one of these settings ran with.
@@ -150,8 +152,11 @@ def _rises(rows: Sequence[Row]) -> set[int]:
 
 
 def _content(row: Row) -> dict[str, str]:
-    """The hashes of what its settings name only by a path or a class."""
+    """Its methods' classes, and the hashes of what it names only by a path or a class."""
     content = {f"{group}.code": code for group, code in row.get("sources", {}).items()}
+    for group in METHODS:  # two YAML files may give one name to two classes
+        if group in row and group in row.get("config", ()):
+            content[f"{group}._target_"] = stable_name(target_of(row, group))
     if given := row["settings"].get("dataset.split"):
         # A graph's public splits are averaged, as drawn ones are.
         content["split"] = given if given == "public" else row["split"]

@@ -19,8 +19,10 @@ NOT_RUN = "not run"
 HARMLESS = "the attack costs the undefended model no more than noise"
 INTERVALS = (
     "In brackets, a 95 % t interval over the splits, each with its own attack. On one split it is "
-    "over the attacks, or else the targets or the seeds, and speaks of that split alone."
+    "over the attacks, or else the targets or the seeds, and speaks of that split alone. It is "
+    "widened where it would be under a few test items."
 )
+ON_SHARED_SPLITS = "The best is bold, if it is also best on the splits that all share."
 BRACKETS = (
     'In "a to b", a is certified: no attack within the threat can leave less. b is what an attack '
     "left, and bold goes by it."
@@ -45,6 +47,7 @@ class Entry:
     note: str = ""  # its footnote, besides its reason and its doubts
     contest: str = ""  # entries with the same one are ranked against each other
     certificate: Certificate = UNCERTIFIED
+    by_split: dict[int, float] = field(default_factory=dict)  # its mean for each `split_seed`
 
     def cell(self, rank: int = 0) -> Cell:
         if self.mean is None:
@@ -67,7 +70,11 @@ def summarise(variant: Variant | None, value: str = "accuracy") -> dict[str, Any
     """The fields of an `Entry` that come from its rows."""
     if not variant or not variant.rows:
         return {}
-    values = [row[value] for row in variant.finished if row[value] is not None]
+    by_split = defaultdict(list)
+    for row in variant.finished:
+        if row[value] is not None:
+            by_split[row["split_seed"]].append(row[value])
+    values = [one for found in by_split.values() for one in found]
     others = [row for row in variant.rows if row["status"] != "ok"]
     unfinished = min((row["status"] for row in others), default="undefined")
     return {
@@ -78,6 +85,7 @@ def summarise(variant: Variant | None, value: str = "accuracy") -> dict[str, Any
         "reason": others[0]["reason"] if others else "",
         "marks": variant.marks if values else UNMARKED,
         "certificate": variant.certificate if value == "accuracy" else UNCERTIFIED,
+        "by_split": {split: fmean(found) for split, found in by_split.items()},
     }
 
 
@@ -93,21 +101,43 @@ def caveats(gain: Estimate, is_hurt: bool | None) -> str:
     return f"{splits}; {HARMLESS}" if is_hurt is False else splits
 
 
+def _contests(entries: Sequence[Entry]) -> list[dict[int, Entry]]:
+    """The entries that are ranked together, by their places. A doubtful one takes no part."""
+    found: dict[str, dict[int, Entry]] = defaultdict(dict)
+    for index, entry in enumerate(entries):
+        if entry.contest and entry.mean is not None and not entry.marks.doubts:
+            found[entry.contest][index] = entry
+    return list(found.values())
+
+
+def _is_uneven(contest: dict[int, Entry]) -> bool:
+    return len({frozenset(entry.by_split) for entry in contest.values()}) > 1
+
+
+def _leaders(scores: dict[int, float]) -> dict[int, int]:
+    leading = sorted({*scores.values()}, reverse=True)[: min(2, len(scores) - 1)]
+    return {index: leading.index(score) + 1 for index, score in scores.items() if score in leading}
+
+
 def ranks(entries: Sequence[Entry]) -> list[int]:
     """1 for the best of a contest, 2 for the second of three or more, and else 0.
 
-    Figures are ranked as they are printed, with ties. A doubtful one takes no part.
+    Figures are ranked as they are printed, with ties. One split is easier than another, so a rank
+    must also hold on the splits that all of the contest share.
     """
-    contests: dict[str, dict[int, float]] = defaultdict(dict)
-    found = [0 for _ in entries]
-    for index, entry in enumerate(entries):
-        if entry.contest and entry.mean is not None and not entry.marks.doubts:
-            contests[entry.contest][index] = round(entry.mean, entry.digits)
-    for scores in contests.values():
-        leading = sorted({*scores.values()}, reverse=True)[: min(2, len(scores) - 1)]
-        for index, score in scores.items():
-            found[index] = leading.index(score) + 1 if score in leading else 0
-    return found
+    found: dict[int, int] = {}
+    for contest in _contests(entries):
+        leaders = _leaders({i: round(e.mean or 0.0, e.digits) for i, e in contest.items()})
+        if _is_uneven(contest):
+            shared = set.intersection(*({*entry.by_split} for entry in contest.values()))
+            fair = {
+                index: round(fmean(entry.by_split[split] for split in shared), entry.digits)
+                for index, entry in contest.items()
+                if shared
+            }
+            leaders = dict(leaders.items() & _leaders(fair).items())
+        found |= leaders
+    return [found.get(index, 0) for index in range(len(entries))]
 
 
 def pivot(
@@ -138,6 +168,8 @@ def pivot(
         [*map(Cell, place[1:]), *(cells.get(column, Cell(DASH)) for column in filled)]
         for place, cells in lines.items()
     ]
+    if any(map(_is_uneven, _contests(entries))):
+        note = sentences([note, ON_SHARED_SPLITS])
     if any(entry.certificate.bound is not None for entry in entries):
         note = sentences([note, BRACKETS])
     return Grid(name, caption, side, filled, body, note)

@@ -145,6 +145,15 @@ class Variant:
             for key, value in where.items()
         )
 
+    def unmatched(self, other: "Variant") -> set[str]:
+        """The settings that both defenses take, and that their commands set differently."""
+        changed = {*self.overrides, *other.overrides} & self.settings.keys() & other.settings.keys()
+        return {
+            key
+            for key in changed
+            if key.startswith("defense.") and self.settings[key] != other.settings[key]
+        }
+
     def rank(self) -> tuple[Any, ...]:
         """The closest to the shipped settings is first. Results play no part in the order."""
         return (
@@ -222,6 +231,8 @@ class Results:
         place = variant.names("problem", "metric", "data", "backbone", "attack", "protocol")
         found = self.select({"protocol.adjacency": "normalized"}, **place, defense=defense)
         alike = [other for other in found if other.context == variant.context]
+        if variant.name("defense") != defense:  # as LFR with NoShare at the same d
+            alike.sort(key=lambda other: len(variant.unmatched(other)))
         return min(alike, key=lambda v: v.name("dataset") != variant.name("dataset"), default=None)
 
     def changed(self, variant: Variant, settings: Where) -> Variant | None:

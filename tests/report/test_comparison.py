@@ -195,3 +195,16 @@ def test_the_tutorials_commands(tmp_path, monkeypatch):
         outcome = run(tmp_path / "outputs", *words[2:], "backbone.epochs=5")
         assert (outcome.status, "Warning" in outcome.text) == (0, False)
     assert "gain over Jaccard" in (tmp_path / "outputs/mine/tables/comparison.md").read_text()
+
+
+@pytest.mark.parametrize(("name", "make"), [("comparison", rows), ("leaderboard", suite)])
+@pytest.mark.parametrize(("on_the_shared_split", "is_bold"), [(0.70, False), (0.76, True)])
+def test_an_easier_split_does_not_make_a_figure_bold(name, make, on_the_shared_split, is_bold):
+    def ran(accuracy, defense, split):
+        return make([accuracy] if make is rows else accuracy, defense=defense, split_seed=split)
+
+    ours = ran(on_the_shared_split, "jaccard", 0) + ran(0.9, "jaccard", 1)
+    text = as_markdown(table(name, ours, ran(0.75, "svd", 0)))
+    assert ("**0.8" in text) == is_bold
+    assert "**0.750" not in text
+    assert "the splits that all share" in text

@@ -11,7 +11,17 @@ import pytest
 from lfr.report.paper import layouts
 from lfr.report.threats import CHANGES
 from tests.helpers import ROOT
-from tests.report.made_up import as_latex, as_markdown, as_page, on, pair, rows, table, wide
+from tests.report.made_up import (
+    as_latex,
+    as_markdown,
+    as_page,
+    on,
+    pair,
+    rows,
+    table,
+    verdict,
+    wide,
+)
 
 CORA = "Cora", "VanillaGCN"
 
@@ -116,3 +126,29 @@ def test_the_largest_table_is_one_float_that_fits_its_page_when_every_cell_has_r
     command = ["pdflatex", "-halt-on-error", "paper.tex"]
     log = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
     assert (log.returncode, re.findall("Overfull.*|Float too large.*", log.stdout)) == (0, [])
+
+
+def test_noshare_is_judged_at_the_same_d():
+    tuned = rows([0.9], defense="lfr", settings={"defense.d": "auto"})
+    shared = rows([0.7], defense="lfr", settings={"defense.d": 5.0})
+    apart = rows([0.72], defense="lfr_noshare", settings={"defense.d": 5.0})
+    found = verdict("NoShare", tuned, shared, apart)
+    assert found.gain.mean == pytest.approx(-0.02)
+    assert found.settings == "defense.d=5"
+    assert verdict("NoShare", tuned, apart).word == "not run"
+
+
+def test_a_verdict_names_the_settings_that_are_not_the_shipped_ones():
+    weak = pair([[0.01], [0.02]], settings={"attack.rate": 0.02})
+    usual = pair([[0.01], [0.02]], settings={"attack.rate": 0.1}, **on("citeseer"))
+    claim = "backbone under Mettack"
+    assert verdict(claim, usual).record()["settings"] == ""
+    assert verdict(claim, weak, usual).record()["settings"] == "attack.rate=0.02 on Cora"
+    assert "With attack.rate=0.02." in as_page(table("comparison", weak), weak)
+
+
+def test_the_reader_is_told_what_one_split_cannot_show():
+    one, several = pair([[0.01, 0.02, 0.03]]), pair([[0.01], [0.02]])
+    assert "speaks of that split alone" in as_markdown(table("table_09", one))
+    assert "needs several splits" in as_page(table("comparison", one), one)
+    assert "needs several splits" not in as_page(table("comparison", several), several)

@@ -12,7 +12,17 @@ from lfr.report.choices import shipped
 from lfr.report.paper import Spec, layouts
 from lfr.report.rows import APPROXIMATIONS, Marks
 from lfr.report.statistics import Estimate, gain_of, is_hurt, p_value
-from lfr.report.table import HARMLESS, Entry, Table, estimated, long_frame, ranks, summarise
+from lfr.report.table import (
+    HARMLESS,
+    INTERVALS,
+    ON_SHARED_SPLITS,
+    Entry,
+    Table,
+    estimated,
+    long_frame,
+    ranks,
+    summarise,
+)
 from lfr.report.typesetting import DASH, Cell, Grid
 from lfr.report.variants import OWN, Results, Variant, Where, spelled
 
@@ -153,25 +163,15 @@ def _span(counts: Sequence[int]) -> str:
 
 
 def _cells(spec: Spec, line: Line, shown: dict[str, Variant]) -> list[Cell]:
-    """Pooled over all splits. The best is bold only if it also is on the splits that all share."""
+    """Pooled over all splits."""
     entries = [_entry(spec, line, title, shown.get(title)) for title in spec["columns"]]
-    seeds = defaultdict(list)
-    for entry in entries:
-        if entry.runs:
-            seeds[entry.contest].append({*shown[entry.column].split_numbers})
-    fair = [
-        _entry(spec, line, e.column, shown[e.column].on(set.intersection(*seeds[e.contest])))
-        if e.runs
-        else e
-        for e in entries
-    ]
     cells = []
-    for entry, *places in zip(entries, ranks(entries), ranks(fair), strict=True):
+    for entry, rank in zip(entries, ranks(entries), strict=True):
         if entry.status in ("not run", "skipped"):
             cells.append(Cell(DASH))
             continue
         variant, implied = shown[entry.column], [*_own(spec, entry.column), *APPROXIMATIONS]
-        cell = replace(entry, note=spelled(variant.label, implied)).cell(int(places == [1, 1]))
+        cell = replace(entry, note=spelled(variant.label, implied)).cell(int(rank == 1))
         key = f"chosen.{spec['columns'][entry.column].get('tuned')}"
         if chosen := [row[key] for row in variant.finished if key in row]:
             cell = cell._replace(text=f"{cell.text} ({mode(chosen):g})")
@@ -230,12 +230,12 @@ def _counts(shown: Sequence[dict[str, Variant]], spec: Spec) -> str:
 def _notes(results: Results, spec: Spec, grid: Grid, missing: list[Entry]) -> list[str]:
     cells, notes = [cell for line in grid.lines for cell in line], []
     if any(cell.rank for cell in cells):
-        notes.append("The best is bold, if it is also best on the splits that all share.")
+        notes.append(ON_SHARED_SPLITS)
     for title, column in spec["columns"].items():
         if "tuned" in column:
             notes.append(f"In brackets, the {column['tuned']} most often chosen for {title}.")
     if words := [f"{w.capitalize()}: {why}." for w, why in OUTCOMES.items() if Cell(w) in cells]:
-        notes += ["Our gain is paired, by split, and judged by its 95 % interval.", *words]
+        notes += ["Our gain is paired, and judged by its interval.", INTERVALS, *words]
     if missing:
         notes.append(f"A dash did not run; {grid.name}.csv has any reason or price.")
     for title in dict.fromkeys(entry.column for entry in missing):
@@ -246,7 +246,7 @@ def _notes(results: Results, spec: Spec, grid: Grid, missing: list[Entry]) -> li
             if (price := _price(results, dataset, _own(spec, title)))
         ]
         if prices:
-            notes.append(f"On one core, a seed of {title} would take {', '.join(prices)}.")
+            notes.append(f"On one core, a run of {title} would take {', '.join(prices)}.")
     return notes
 
 

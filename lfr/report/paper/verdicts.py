@@ -12,7 +12,7 @@ from lfr.report.paper.pairs import on_runs_of
 from lfr.report.rows import APPROXIMATIONS, Marks
 from lfr.report.statistics import Estimate, combined, is_hurt, paired
 from lfr.report.table import NOT_RUN
-from lfr.report.variants import Results, Variant
+from lfr.report.variants import Results, Variant, Where, spelled
 
 Names = tuple[str, ...]  # the titles of a graph, a backbone, and perhaps an attack
 POPULATIONS = {
@@ -29,9 +29,14 @@ class Verdict:
     gain: Estimate | None
     basis: list[str]  # the comparisons that went in
     scope: str  # their graphs, each with its backbones and splits
+    settings: str  # in which they depart from the shipped ones, with the graphs where they do
     left_out: str
     marks: Marks
     clean: Estimate | None  # the same models' gain with no attack, where the claim asks for it
+
+    @property
+    def lacks_interval(self) -> bool:
+        return bool(self.gain and self.gain.error is None)
 
     @property
     def word(self) -> str:
@@ -51,8 +56,29 @@ class Verdict:
             | {"population": POPULATIONS[self.gain.unit] if self.gain and low is not None else ""}
             | {"left_out": self.left_out, **self.marks.columns()}
             | {"clean_gain": self.clean and self.clean.mean}
-            | {"clean_low": clean_low, "clean_high": clean_high}
+            | {"clean_low": clean_low, "clean_high": clean_high, "settings": self.settings}
         )
+
+
+def _candidates(results: Results, spec: Spec, where: Where) -> list[Variant]:
+    """Those that can be judged: against another defense, only at the same settings."""
+    found = []
+    for variant in results.select(where):
+        baseline = results.baseline(variant, spec["over"])
+        if variant.finished and baseline and not variant.unmatched(baseline):
+            found.append(variant)
+    return found
+
+
+def _departures(settings: Mapping[Names, str]) -> str:
+    """Each set of overrides, with its graphs unless all comparisons have it."""
+    graphs = defaultdict(list)
+    for (graph, *_), words in settings.items():
+        graphs[words].append(graph)
+    if len(graphs) == 1:
+        return next(iter(graphs))
+    listed = {words: ", ".join(dict.fromkeys(own)) for words, own in graphs.items()}
+    return "; ".join(f"{words} on {own}" for words, own in listed.items() if words)
 
 
 def _gain(results: Results, spec: Spec, variants: Sequence[Variant]) -> Estimate | None:
@@ -97,15 +123,16 @@ def _listed(comparisons: Iterable[Names], splits: Mapping[str, list[int]] | None
 
 def _judge(results: Results, claim: str, spec: Spec) -> Verdict:
     where = layouts()["published"] | spec["where"] | {"protocol": "paper"}
-    gains, hurt, clean, title = {}, {}, {}, results.display.title
+    gains, hurt, clean, settings, title = {}, {}, {}, {}, results.display.title
     for place in product(spec["datasets"], spec["backbones"], spec["attacks"]):
         cell = dict(zip(("dataset", "backbone", "attack"), place, strict=True))
-        variants = [variant for variant in results.select(where | cell) if variant.finished]
+        variants = _candidates(results, spec, where | cell)
         if not variants or not (gain := _gain(results, spec, variants)):
             continue
         names = tuple("clean" if n == "none" else title(group, n) for group, n in cell.items())
         names = names if len(spec["attacks"]) > 1 else names[:2]
         gains[names], hurt[names] = gain, cell["attack"] == "none" or is_hurt(results, variants[0])
+        settings[names] = spelled(variants[0].overrides, [*where, *APPROXIMATIONS])
         if "clean" in spec:
             own = {
                 k: v
@@ -134,6 +161,7 @@ def _judge(results: Results, claim: str, spec: Spec) -> Verdict:
         combined(used.values()),
         [" ".join(names) for names in used],
         scope,
+        _departures({names: settings[names] for names in used}),
         ", and as ".join(left_out),
         marks,
         combined(costs) if len(costs) == len(used) else None,
