@@ -70,15 +70,16 @@ def _candidates(results: Results, spec: Spec, where: Where) -> list[Variant]:
     return found
 
 
-def _departures(settings: Mapping[Names, str]) -> str:
-    """Each set of overrides, with its graphs unless all comparisons have it."""
+def _departures(overrides: Mapping[Names, Where]) -> str:
+    """Each override of these comparisons, with its graphs unless all of them have it."""
     graphs = defaultdict(list)
-    for (graph, *_), words in settings.items():
-        graphs[words].append(graph)
-    if len(graphs) == 1:
-        return next(iter(graphs))
-    listed = {words: ", ".join(dict.fromkeys(own)) for words, own in graphs.items()}
-    return "; ".join(f"{words} on {own}" for words, own in listed.items() if words)
+    for (graph, *_), own in overrides.items():
+        for key, value in sorted(own.items()):
+            graphs[spelled({key: value})].append(graph)
+    return "; ".join(
+        words if len(own) == len(overrides) else f"{words} on {', '.join(dict.fromkeys(own))}"
+        for words, own in graphs.items()
+    )
 
 
 def _gain(results: Results, spec: Spec, variants: Sequence[Variant]) -> Estimate | None:
@@ -132,7 +133,8 @@ def _judge(results: Results, claim: str, spec: Spec) -> Verdict:
         names = tuple("clean" if n == "none" else title(group, n) for group, n in cell.items())
         names = names if len(spec["attacks"]) > 1 else names[:2]
         gains[names], hurt[names] = gain, cell["attack"] == "none" or is_hurt(results, variants[0])
-        settings[names] = spelled(variants[0].overrides, [*where, *APPROXIMATIONS])
+        implied = {*where, *APPROXIMATIONS}
+        settings[names] = {k: v for k, v in variants[0].overrides.items() if k not in implied}
         if "clean" in spec:
             own = {
                 k: v
