@@ -43,6 +43,8 @@ READS = {
     "epoch_time": ("defense",),
     "spectrum_shift": ("backbone", "attack"),
 }
+#: That of a cell whose problem does not apply.
+NO_SPLIT = Split(*np.zeros((3, 0), np.int64))
 STALE = {
     "cells": ("rows", "measurements"),
     "all": ("rows", "measurements", "attacks", "spectra", "progress"),
@@ -58,7 +60,7 @@ def _graph(dataset: Dataset, cache: Path, mirror: Path | None) -> Graph:
 def _instance(problem: Problem, dataset: Dataset, graph: Graph, seed: int) -> ProblemInstance:
     if problem.unfit(graph) or (dataset.split and problem.kind != "node"):
         # The cell is skipped, and needs a split only for a key of its own.
-        return NodeInstance(graph, Split(*np.zeros((3, 0), np.int64)))
+        return NodeInstance(graph, NO_SPLIT)
     instance = problem.instantiate(graph, seed, functools.partial(dataset.divide, graph, seed))
     if isinstance(instance, InductiveInstance):
         return replace(instance, graph=dataset.with_statistics_of(graph, instance.training_nodes))

@@ -13,7 +13,7 @@ from typing import Any
 from lfr.core.errors import InputError
 from lfr.core.settings import is_built_in
 from lfr.data.text import is_text
-from lfr.experiment.cell import Cell
+from lfr.experiment.cell import NO_SPLIT, Cell
 from lfr.experiment.outdated import settings_added_since
 from lfr.experiment.schema import CHOICES, DISPLAY, DIVIDING, usual_values
 from lfr.store import Row, Store, format1, key_of
@@ -41,7 +41,7 @@ def _slots(row: Row) -> Iterator[tuple[Slot, str]]:
     dataset, data = settings_of(row, "dataset"), row["data"]
     reading = {key: value for key, value in dataset.items() if key not in DIVIDING}
     yield (f"data {row['dataset']}", _named(reading)), data
-    if "protocol" in row:
+    if "protocol" in row and row["split"] != NO_SPLIT.digest[:12]:
         owner = f"split {row['dataset']} {data} {row['split_seed']}"
         if "problem" in row:
             owner += f" {row['problem']} {_named(settings_of(row, 'problem'))}"
