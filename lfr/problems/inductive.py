@@ -1,5 +1,6 @@
 """Classifying nodes that arrive after the training (Gosch et al., 2023)."""
 
+import logging
 import math
 from dataclasses import replace
 from functools import cached_property, partial
@@ -8,6 +9,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
+from lfr.core.errors import InputError
 from lfr.core.graph import UNLABELLED, Graph, Split
 from lfr.core.metrics import chosen_metric
 from lfr.core.settings import Count, Settings
@@ -16,6 +18,8 @@ from lfr.problems.base import NodeSplit, ProblemInstance
 from lfr.problems.node import NodeInstance, NodeProblem
 from lfr.runtime.randomness import generator
 from lfr.training import Task
+
+log = logging.getLogger(__name__)
 
 
 class InductiveInstance(NodeInstance):
@@ -89,7 +93,7 @@ class InductiveProblem(NodeProblem):
 
     def drawn(self, graph: Graph, seed: int) -> Split:
         """A small class shares what the test leaves of it between training and validation."""
-        rng, parts = generator(seed, "inductive split"), []
+        rng, parts, small = generator(seed, "inductive split"), [], 0
         for label in range(graph.num_classes):
             nodes = rng.permutation(np.flatnonzero(graph.labels == label))
             tested = min(math.ceil(self.test_share * len(nodes) - 1e-9), max(0, len(nodes) - 1))
@@ -97,6 +101,19 @@ class InductiveProblem(NodeProblem):
             trained = min(self.train_per_class, math.ceil(left * self.train_per_class / wanted))
             known = min(left, trained + self.val_per_class)
             parts.append((nodes[:trained], nodes[trained:known], nodes[left:]))
+            small += left < wanted
+        is_asked = {"train_per_class", "val_per_class"} & {*self.identity()}
+        if is_asked and small == graph.num_classes:
+            raise InputError(
+                f"No class has {self.train_per_class} training and {self.val_per_class} validation "
+                "nodes to give. Lower problem.train_per_class or problem.val_per_class."
+            )
+        if small:
+            log.warning(
+                "Warning: %d of the %d classes are too small for %d training and %d validation "
+                "nodes, and give fewer.",
+                *(small, graph.num_classes, self.train_per_class, self.val_per_class),
+            )
         return Split(*(np.sort(np.concatenate(part)) for part in zip(*parts, strict=True)))
 
     def instantiate(self, graph: Graph, seed: int, node_split: NodeSplit) -> ProblemInstance:

@@ -156,3 +156,9 @@ def test_a_sweep_defaults_to_evasion_and_its_rows_say_what_the_budget_is_of(tmp_
     done = rows.loc["none"]
     assert done.budget_of.str.fullmatch(r"the \d+ edges at the test nodes").all()
     assert (done.flips == done.budget).all()
+
+
+def test_more_training_nodes_than_any_class_has_are_refused(tmp_path):
+    outcome = run(tmp_path / "out", "problem=inductive", "problem.train_per_class=500")
+    assert outcome.status == 2
+    assert "No class has 500 training" in outcome.text
