@@ -60,6 +60,7 @@ class Traits:
     grid_in_relaxation: bool = True  # false if no setting of `grid` changes its operator
     bonus: float = 0.0  # the validation score that these settings may lose and still be chosen
     switches: tuple[str, ...] = ()  # those of `Protocol` that only this defense reads
+    replaces: tuple[str, ...] = ()  # the backbone's settings for which it has its own
     no_transfer: str = ""  # why a trained model cannot meet another graph
     needs_all_nodes: str = ""  # why it can meet other edges, but no new nodes
     cheaper: str = ""  # what to use where its `memory` is not to be had

@@ -225,7 +225,7 @@ class GNNGuard(Defense):
 
     grid: ClassVar[dict[str, Any]] = {"cut": (0.025, 0.05, 0.1, 0.15, 0.2)}
     version = 2
-    traits = Traits(needs_features=True, stackable=True)
+    traits = Traits(needs_features=True, stackable=True, replaces=("weight_decay",))
     problems = EVERY_PROBLEM
 
     def effective(self) -> dict[str, Any]:

@@ -140,7 +140,8 @@ class ProGNN(Defense):
     stride: Count = 1
 
     traits = Traits(
-        no_transfer="Pro-GNN predicts on the graph that it learned, so evasion does not apply"
+        no_transfer="Pro-GNN predicts on the graph that it learned, so evasion does not apply",
+        replaces=("lr", "epochs"),
     )
 
     def memory(self, graph: Graph, targeted: bool) -> float:

@@ -44,6 +44,16 @@ def _budget(cell: Cell) -> Row:
     return {"budget": attack.threat_model(problem).budget, "budget_of": attack.rate_of(problem)}
 
 
+def _replaced(cell: Cell) -> list[str]:
+    """The command's settings of the backbone that did not reach this training."""
+    changed = cell.backbone.identity()
+    return [
+        f"the defense has its own value in place of backbone.{name}"
+        for name in cell.defense.traits.replaces
+        if name in changed
+    ]
+
+
 def _response(network: Any, graph: Graph) -> Row:
     """A learned filter's gain at even steps of λ, and how much of the spectrum is below each."""
     loops = sp.eye_array(graph.num_nodes, dtype="f4", format="csr")  # the filter is one of I − Â
@@ -100,6 +110,6 @@ def evaluate(cell: Cell, store: Store, device: torch.device, workers: int = 1) -
     training = max(0.0, result.seconds - spectrum)
     return row | {
         "flips": sum(map(len, attacked.flips)),
-        "reason": "; ".join(result.notes),
+        "reason": "; ".join([*result.notes, *_replaced(cell)]),
         "timings": {"attack": attacked.seconds, "spectrum": spectrum, "training": training},
     }

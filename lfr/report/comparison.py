@@ -13,9 +13,9 @@ from lfr.experiment.schema import GROUPS, Layout
 from lfr.report.chart import Chart, Point, point_of, sentences
 from lfr.report.choices import Display, in_words
 from lfr.report.factors import Compared, at_best_settings, compared, short_paths
-from lfr.report.rows import RATE
+from lfr.report.rows import RATE, Marks
 from lfr.report.selection import ON_VALIDATION, validation_mean, winners
-from lfr.report.statistics import Estimate, gain_of, is_hurt, paired
+from lfr.report.statistics import Estimate, gain_of, is_hurt, paired, share_targets
 from lfr.report.table import INTERVALS, Entry, Table, caveats, estimated, pivot, summarise
 from lfr.report.threats import axis_of, is_suite, level_of, share_of, threat_notes, threat_of
 from lfr.report.typesetting import Grid
@@ -34,6 +34,7 @@ COLUMNS += ["status", "settings", "reason", "doubts", "gain_doubts", "approximat
 COLUMNS += ["val_accuracy", "best_on_validation", "certified", "confidence", "certificate"]
 COLUMNS += ["threat", "rate_of"]
 AT_BEST = "Each method is at its best settings on the validation nodes."
+OTHER_TARGETS = "a rival's backbone has other settings, and so other targets"
 
 
 def _common(items: Sequence[Compared]) -> dict[str, Any]:
@@ -80,14 +81,29 @@ def _gain(item: Compared, items: Sequence[Compared], layout: Layout) -> Estimate
         place = item.place("defense")
         for other in items:
             if other.variant.name("defense") == layout.baseline and other.place("defense") == place:
-                return paired(item.variant, other.variant)
+                is_paired = share_targets(item.variant, other.variant)
+                return paired(item.variant, other.variant) if is_paired else None
     return None
 
 
-def _record(item: Compared, fields: dict[str, Any]) -> dict[str, Any]:
+def _on_other_targets(items: Sequence[Compared]) -> set[Compared]:
+    """Those that are set beside a defense which was scored on other nodes."""
+    contests = defaultdict(list)
+    for item in items:
+        if "attack.targets" in item.variant.settings:
+            contests[item.place("defense")].append(item)
+    return {
+        item
+        for rivals in contests.values()
+        for item in rivals
+        if not all(share_targets(item.variant, other.variant) for other in rivals)
+    }
+
+
+def _record(item: Compared, fields: dict[str, Any], varying: Sequence[str]) -> dict[str, Any]:
     variant, threat = item.variant, threat_of(item.variant)
     record = variant.names(*GROUPS, "problem") | fields | fields["marks"].columns()
-    record |= {key: variant.settings.get(key) for key in item.shown | item.picked}
+    record |= {key: variant.settings.get(key) for key in varying}
     record |= variant.certificate.columns() | {"val_accuracy": validation_mean(variant)}
     record |= {"splits": variant.splits, "draws": variant.draws, "threat": threat.changes}
     if variant.mode and threat.level_key == RATE and RATE in variant.settings:
@@ -140,6 +156,7 @@ def comparison(results: Results, layout: Layout) -> Table:
     }
     usual = mode(counts.values()) if counts else ""
     common = _common(items)
+    unlike = _on_other_targets(items) if layout.settings == "best" else set()
     entries, gained, records = [], [], []
     for item in items:
         variant, place, context = item.variant, (lines[item], columns[item]), ""
@@ -157,9 +174,11 @@ def comparison(results: Results, layout: Layout) -> Table:
             notes.insert(0, f"chosen on validation: {spelled(item.picked)}")
         contest = item.place("defense") if variant in eligible else ""
         fields, note = summarise(variant), "; ".join(filter(None, notes))
+        if item in unlike:
+            fields["marks"] = Marks.of([fields["marks"], Marks((OTHER_TARGETS,))])
         entries.append(Entry(*place, context=context, note=note, contest=contest, **fields))
         gain, hurt = _gain(item, items, layout), is_hurt(results, variant)
-        record = _record(item, fields)
+        record = _record(item, fields, varying)
         record |= {"attack_hurts": hurt, "best_on_validation": variant in eligible}
         if gain:
             gained.append(

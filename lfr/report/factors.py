@@ -63,10 +63,20 @@ def _varying(variants: Sequence[Variant], *, budgets: bool) -> dict[Variant, dic
         for key in variant.settings:
             values[names[variant][_factor(key)], key].add(repr(_telling(variant, key)))
     differing = {place for place, found in values.items() if len(found) > 1}
-    shown = {
-        v: {k: v.settings[k] for k in sorted(v.settings) if (names[v][_factor(k)], k) in differing}
-        for v in variants
-    }
+
+    def among_differing(variant: Variant) -> dict[str, Any]:
+        own = sorted(variant.settings.items())
+        return {k: v for k, v in own if (names[variant][_factor(k)], k) in differing}
+
+    # Two that still look alike differ in a setting that only one of them has.
+    alike = defaultdict(list)
+    for variant in variants:
+        alike[repr((variant.names(*GROUPS), among_differing(variant)))].append(variant)
+    for twins in (twins for twins in alike.values() if len(twins) > 1):
+        for variant in twins:
+            own = [key for key in variant.overrides if any(key not in v.settings for v in twins)]
+            differing |= {(names[variant][_factor(key)], key) for key in own}
+    shown = {variant: among_differing(variant) for variant in variants}
     if budgets:
         shown = {v: dict(sorted((shown[v] | _budget(v)).items())) for v in variants}
     if any(variant.mode == "poisoning" for variant in variants):  # whatever the attack's name

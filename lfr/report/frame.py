@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from lfr.core.errors import InputError
+from lfr.report.choices import capital
 from lfr.report.rows import APPROXIMATE, DOUBTFUL, MODE, Certificate, Marks, read
 from lfr.report.selection import validation_mean
 from lfr.report.threats import BUDGET_KEYS, needs_saying, threat_notes, threat_of
@@ -150,12 +151,15 @@ def summary(stored: Sequence[Row]) -> str:
         swept = sorted({*swept, *stated})
     table[swept] = settings[swept].fillna("-").astype(str)
     keys, records, numbers = [*names, *swept, "status"], [], dict[str, int]()
+    unmet: dict[str, int] = {}
     for place, group in table.groupby(keys, sort=False):
         variant, mean = Variant([rows[i] for i in group.index]), _decimal(group.accuracy.mean())
         if variant.marks.approximations:
             mean += f" {APPROXIMATE}"
         if doubts := "; ".join(variant.marks.doubts):
             mean += f" {DOUBTFUL}{numbers.setdefault(doubts, len(numbers) + 1)}"
+        if variant.unmet:
+            mean += f" *{unmet.setdefault(variant.unmet, len(unmet) + 1)}"
         splits = str(variant.splits)
         if variant.draws > variant.splits:
             splits += f", attacked {variant.draws} times"
@@ -168,6 +172,7 @@ def summary(stored: Sequence[Row]) -> str:
         record |= {"runs": len(group), "splits": splits, "seconds": f"{group.seconds.sum():.1f}"}
         records.append(record)
     notes = [f"{DOUBTFUL}{number} Doubtful: {doubts}." for doubts, number in numbers.items()]
+    notes += [f"*{number} {capital(words)}." for words, number in unmet.items()]
     notes += filter(None, [Marks.of(row["marks"] for row in rows).approximation_note()])
     notes += threat_notes(variants, results.display)
     notes += _certificate_notes(variants)

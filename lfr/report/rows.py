@@ -1,5 +1,6 @@
 """The store's rows, made tidy: each states its problem, metric and mode, and carries its marks."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -33,6 +34,11 @@ APPROXIMATIONS = {
     "defense.basis": "a polynomial stands in for the eigenvectors",
     "defense.stride": "one step stands in for several epochs",
 }
+#: The parts of a finished row's `reason` which say that a setting was not met in full.
+UNMET = re.compile(
+    r"only \d+ (?:of \d+ flips were made|correct test nodes for \d+ targets)"
+    r"|no allowed flip left for \d+ target\(s\)|the defense has its own value in place of [\w.]+"
+)
 DOUBTFUL, APPROXIMATE = "†", "≈"
 
 

@@ -177,6 +177,16 @@ def paired(variant: Variant, baseline: Variant) -> Estimate | None:
     return _by_unit(variant, differences, Marks.of([variant.marks, baseline.marks]))
 
 
+def share_targets(variant: Variant, other: Variant) -> bool:
+    """On the splits that both have. A backbone with other settings chooses other targets."""
+
+    def targets(one: Variant) -> dict[int, set[int]]:
+        return {r["split_seed"]: {t["node"] for t in r.get("targets", ())} for r in one.finished}
+
+    ours, theirs = targets(variant), targets(other)
+    return all(ours[split] == theirs[split] for split in ours.keys() & theirs.keys())
+
+
 def gain_of(results: Results, variant: Variant, defense: str = "none") -> Estimate | None:
     baseline = results.baseline(variant, defense)
     return paired(variant, baseline) if baseline and baseline is not variant else None

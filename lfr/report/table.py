@@ -82,7 +82,7 @@ def summarise(variant: Variant | None, value: str = "accuracy") -> dict[str, Any
         "mean": fmean(values) if values else None,
         "std": spread(values) if len(values) > 1 else None,
         "runs": len(values),
-        "reason": others[0]["reason"] if others else "",
+        "reason": others[0]["reason"] if others else variant.unmet,
         "marks": variant.marks if values else UNMARKED,
         "certificate": variant.certificate if value == "accuracy" else UNCERTIFIED,
         "by_split": {split: fmean(found) for split, found in by_split.items()},

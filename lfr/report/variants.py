@@ -10,7 +10,16 @@ from typing import Any
 
 from lfr.experiment.schema import CHOICES, DIVIDING
 from lfr.report.choices import Display, capital, in_words, shipped
-from lfr.report.rows import APPROXIMATIONS, IMPLIED, MODE, UNCERTIFIED, Certificate, Marks, tidy
+from lfr.report.rows import (
+    APPROXIMATIONS,
+    IMPLIED,
+    MODE,
+    UNCERTIFIED,
+    UNMET,
+    Certificate,
+    Marks,
+    tidy,
+)
 from lfr.store import Row
 
 Where = Mapping[str, Any]
@@ -104,6 +113,13 @@ class Variant:
     @cached_property
     def marks(self) -> Marks:
         return Marks.of(row["marks"] for row in self.rows)
+
+    @cached_property
+    def unmet(self) -> str:
+        """Where it fell short of its settings. The first such run speaks for the others."""
+        found = ["; ".join(UNMET.findall(row["reason"])) for row in self.finished]
+        first = next(filter(None, found), "")
+        return first if len({*found}) < 2 else f"in one run, {first}"
 
     @cached_property
     def certificate(self) -> Certificate:

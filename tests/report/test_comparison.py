@@ -208,3 +208,47 @@ def test_an_easier_split_does_not_make_a_figure_bold(name, make, on_the_shared_s
     assert ("**0.8" in text) == is_bold
     assert "**0.750" not in text
     assert "the splits that all share" in text
+
+
+@pytest.mark.parametrize("shift", [0, 2])
+def test_best_settings_are_compared_only_on_the_same_targets(shift):
+    def ran(correct, defense, lr, first):
+        (row,) = rows([correct], "nettack_one", defense, {"backbone.lr": lr, "attack.targets": 4})
+        targets = [target | {"node": target["node"] + first} for target in row["targets"]]
+        return [row | {"targets": targets}]
+
+    plain, ours = ran([0, 0, 1, 0], "none", 0.01, 0), ran([1, 0, 1, 1], "lfr", 0.1, shift)
+    found = table("comparison", plain, ours, layout=Layout(settings="best"))
+    assert found.frame["backbone.lr"].tolist() == [0.01, 0.1]
+    assert found.frame.gain.dropna().tolist() == ([] if shift else [0.5])
+    assert ("**0.750" in as_markdown(found)) == (not shift)
+    assert ("other targets" in as_markdown(found)) == bool(shift)
+
+
+def test_a_setting_that_only_one_variant_has_labels_it():
+    tuned = {"defense.tuning.attacked": True, "defense.tuning.trials": 20}
+    found = table("comparison", rows([0.7], defense="svd"), rows([0.6], "mettack", "svd", tuned))
+    (line,) = found.grids[0].frame().to_dict("records")
+    assert (line["SVD"], line["SVD tuning.attacked=true tuning.trials=20"]) == ("0.700", "0.600")
+    assert "Settings:" not in as_markdown(found)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "words"),
+    [
+        ("attack=random attack.local_budget=0.01", "nly 0 of "),
+        ("defense=gnnguard defense.cut=0.1 backbone.weight_decay=0.5", "own value in place of"),
+    ],
+)
+def test_a_setting_that_was_not_met_is_said_beside_the_figure(tmp_path, overrides, words):
+    outcome = run(tmp_path / "out", *TINY, *overrides.split())
+    assert words in outcome.text.partition(" *1")[2]
+    for name in ("tables/comparison.md", "tables/comparison.csv", "report.html"):
+        assert words in (outcome.out / name).read_text()
+
+
+def test_a_refused_cell_leaves_the_finished_ones_in_the_tables(tmp_path):
+    (before,) = run(tmp_path / "out", *TINY, "problem=link").results.accuracy
+    outcome = run(tmp_path / "out", *TINY, "problem=link", "problem.metric=f1")
+    assert sorted(outcome.results.status) == ["ok", "skipped"]
+    assert outcome.results.accuracy.max() == before
