@@ -7,11 +7,11 @@ import torch
 from torch.nn.functional import normalize
 
 from lfr.attacks import PRBCD, AttackContext, Mettack
+from lfr.core.configs import CONF
 from lfr.data import Demo
 from lfr.defenses import LFRRobust, LFRScreen, NoDefense
 from lfr.defenses.embedding import centred, embed
 from lfr.defenses.tuning import candidates
-from lfr.experiment.schema import CONF
 from lfr.numerics import neighbours
 from lfr.problems.node import NodeInstance
 from lfr.runtime import progress, resources

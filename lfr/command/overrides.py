@@ -16,7 +16,7 @@ from hydra.core.config_loader import ConfigLoader
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, MissingConfigException
 
-from lfr.core.configs import CONF, hydra_value, unknown_key
+from lfr.core.configs import CONF, built_in_files, hydra_value, unknown_key
 from lfr.core.errors import InputError
 
 _OVERRIDE = re.compile(r"~|\+*[\w./@]+=")
@@ -33,8 +33,7 @@ def group_keys() -> dict[str, list[str]]:
     """For each group of settings, every key that one of its built-in YAML files has."""
     found = {}
     for group in ("dataset", "backbone", "attack", "defense", "protocol", "problem"):
-        files = (CONF / group).glob("*.yaml")
-        keys = {key for path in files for key in yaml.safe_load(path.read_bytes())}
+        keys = {key for node in built_in_files(group) for key in node}
         found[group] = sorted(keys - {"defaults"})
     return found
 

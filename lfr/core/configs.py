@@ -1,14 +1,24 @@
 """Where the config files are, and how a key or a value is written on the command line."""
 
 import difflib
+import functools
 import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 _PACKAGE = Path(__file__).parents[1]
 #: Inside the package when installed from a wheel, beside it in a checkout.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+
+
+@functools.cache
+def built_in_files(group: str) -> list[dict[str, Any]]:
+    """The content of each YAML file of this group, in the order of their names."""
+    paths = sorted((CONF / group).glob("*.yaml"))
+    return [yaml.safe_load(path.read_bytes()) for path in paths]
 
 
 def hydra_value(value: Any) -> str:

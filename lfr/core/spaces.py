@@ -6,11 +6,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Annotated, Any, Self
 
-import yaml
 from pydantic import Field, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
-from lfr.core.configs import CONF, unknown_key
+from lfr.core.configs import built_in_files, unknown_key
 from lfr.core.errors import InputError
 from lfr.core.settings import Settings, path_of, stable_name
 
@@ -72,10 +71,9 @@ class Space(Settings):
 @functools.cache
 def _shipped(group: str) -> dict[str, dict[str, Any]]:
     """By the name of its class, the spaces in each built-in method's file."""
-    nodes = (yaml.safe_load(path.read_bytes()) for path in sorted((CONF / group).glob("*.yaml")))
     found = {
         stable_name(node["_target_"]): node[SPACES]
-        for node in nodes
+        for node in built_in_files(group)
         if node.get("_target_") and node.get(SPACES)
     }
     if group == "backbone":  # Adam's settings mean the same for any network

@@ -10,7 +10,6 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-import yaml
 from pydantic import (
     BaseModel,
     BeforeValidator,
@@ -23,7 +22,7 @@ from pydantic import (
 from pydantic_core import to_jsonable_python
 
 from lfr.attacks.base import Adversary
-from lfr.core.configs import CONF, unknown_key
+from lfr.core.configs import built_in_files, unknown_key
 from lfr.core.errors import InputError
 from lfr.core.protocol import Protocol
 from lfr.core.settings import (
@@ -194,8 +193,7 @@ def validated(kind: type[Model], values: Mapping[str, Any], prefix: str = "") ->
 
 @functools.cache
 def _built_in_targets(group: str) -> dict[str, str]:
-    files = sorted((CONF / group).glob("*.yaml"))
-    targets = [yaml.safe_load(path.read_bytes()).get("_target_") for path in files]
+    targets = [node.get("_target_") for node in built_in_files(group)]
     return {stable_name(target): target for target in targets if target}
 
 

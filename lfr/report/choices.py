@@ -7,7 +7,8 @@ from typing import Any
 from omegaconf import OmegaConf
 from pydantic_core import to_jsonable_python
 
-from lfr.experiment.schema import CHOICES, CONF, class_named
+from lfr.core.configs import CONF
+from lfr.experiment.schema import CHOICES, class_named
 
 Card = Mapping[str, Any]
 _METRICS = {"balanced_accuracy": "balanced accuracy", "f1": "F1", "roc_auc": "ROC-AUC"}

@@ -13,8 +13,9 @@ from lfr import api
 from lfr.cli import register_schema
 from lfr.command.composing import Composer
 from lfr.command.overrides import prepared
+from lfr.core.configs import CONF
 from lfr.experiment.grid import narrowed, points
-from lfr.experiment.schema import CONF, GROUPS
+from lfr.experiment.schema import GROUPS
 from lfr.runtime.resources import select_device
 from tests.helpers import ROOT, TINY, arguments, run
 

@@ -15,10 +15,10 @@ from lfr.attacks.base import RatedAttack
 from lfr.attacks.block import project
 from lfr.attacks.collection_block import CollectionBlock
 from lfr.attacks.losses import logit_margins
+from lfr.core.configs import CONF
 from lfr.core.errors import InputError, Skipped
 from lfr.core.graph import Flips
 from lfr.defenses import LFR, NoDefense
-from lfr.experiment.schema import CONF
 from lfr.models import GCN, GraphUNet
 from lfr.models.layers import Features
 from lfr.problems import GraphProblem

@@ -9,13 +9,13 @@ from torch_geometric.data import Data
 
 from lfr import api
 from lfr.attacks import GRBCD, PGD, GlobalAttack, NoAttack, RandomFlips
+from lfr.core.configs import CONF
 from lfr.core.errors import InputError, Skipped
 from lfr.core.graph import Flips, Graph
 from lfr.data import Files
 from lfr.data.tensors import from_pyg
 from lfr.defenses import LFR, SVD, GNNGuard, Jaccard, NoDefense
 from lfr.defenses.tuning import tune
-from lfr.experiment.schema import CONF
 from lfr.models import GCN
 from lfr.problems import LinkProblem
 from lfr.problems.link import roc_auc

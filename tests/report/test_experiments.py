@@ -2,7 +2,7 @@ import shutil
 
 import pandas as pd
 
-from lfr.experiment.schema import CONF
+from lfr.core.configs import CONF
 from lfr.report import write_report
 from scripts import write_docs
 from tests.helpers import ROOT, TINY, run

@@ -8,12 +8,13 @@ import pytest
 import torch
 
 from lfr.attacks import GlobalAttack
+from lfr.core.configs import CONF
 from lfr.core.graph import Flips
 from lfr.defenses import NoDefense
 from lfr.experiment.cell import Cell
 from lfr.experiment.outdated import outdated_rows
 from lfr.experiment.poisoning import poisoning
-from lfr.experiment.schema import CONF, component
+from lfr.experiment.schema import component
 from lfr.experiment.victims import clean_task
 from lfr.models.layers import Features
 from lfr.report.choices import built_in
