@@ -69,7 +69,7 @@ def _as_choice(override: str) -> str:
     if items := re.fullmatch(r"\[(.*)\]", value):
         choices = re.sub(r"[\s'\"]", "", items[1])
         raise InputError(f"To run several, leave out the brackets: {key}={choices}")
-    if value and os.path.lexists(value) and re.search(r"[/.]", value) and key == "dataset":
+    if key == "dataset" and re.search(r"[/.]", value) and os.path.lexists(value):
         path = shlex.quote(f"dataset.path={value}")
         raise InputError(f"{override} names a file. Use: dataset=files {path}")
     if not _parses(override):

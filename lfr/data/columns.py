@@ -22,10 +22,12 @@ def names_parts(column: Column) -> bool:
 
 def numbers_parts(column: Column) -> bool:
     """Whether it looks like a split in numbers. As a word of a bag of words it is mostly 0."""
+    if not _SPLIT.fullmatch(column.key):
+        return False
     values = [number(cell) for cell in column.sample if cell]
     are_codes = len({*values}) > 1 and {*values} <= {*range(-1, 11)}
     is_a_word = values.count(0) > 0.95 * len(column.sample)
-    return bool(_SPLIT.fullmatch(column.key)) and are_codes and not is_a_word
+    return are_codes and not is_a_word
 
 
 def split_columns(sheet: Sheet) -> list[Column]:

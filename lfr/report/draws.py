@@ -52,7 +52,6 @@ def budget_of(variant: Variant) -> Budget:
 class Draw:
     """One set-up of one model on one split, under one draw of the attacks."""
 
-    seed: int = 0  # its `split_seed`
     split: int = 0  # the same for all draws on a fixed split
     #: Each accuracy, with the attack that left it.
     scores: dict[Budget, list[tuple[float, str]]] = field(default_factory=dict)
@@ -110,7 +109,6 @@ def draws_of(variants: Sequence[Variant]) -> dict[int, Draw]:
     """Of one set-up, by `split_seed`."""
     draws: dict[int, Draw] = defaultdict(Draw)
     for seed, part in (pair for variant in variants for pair in variant.by_split().items()):
-        draws[seed].seed = seed
         draws[seed].add(part)
     for seed, split in Variant([r for v in variants for r in v.rows]).split_numbers.items():
         draws[seed].split = split
@@ -128,6 +126,7 @@ def record_of(draws: Sequence[Draw], budget: Budget) -> Record:
     values = [value for value, _ in worst]
     refused = list(dict.fromkeys(draw.refused[budget] for draw in draws if budget in draw.refused))
     variant = Variant([row for draw in ran for row in draw.whole[budget].rows])
+    seeds = [draw.whole[budget].rows[0]["split_seed"] for draw in ran]
     certificate = Certificate.of([draw.whole[budget].certificate for draw in ran])
     return {
         **marks.columns(),
@@ -140,7 +139,7 @@ def record_of(draws: Sequence[Draw], budget: Budget) -> Record:
         "val_accuracy": validation_mean(variant),
         "splits": len({draw.split for draw in ran}),
         "draws": len(ran),
-        "by_split": {draw.seed: value for draw, value in zip(ran, values, strict=True)},
+        "by_split": dict(zip(seeds, values, strict=True)),
         "worst_attack": mode(name for _, name in worst) if ran and budget != CLEAN else "",
         "status": "ok" if ran else "skipped" if refused else NOT_RUN,
         "flags": "; ".join([*marks.doubts, *refused]),

@@ -124,6 +124,7 @@ def _listed(comparisons: Iterable[Names], splits: Mapping[str, list[int]] | None
 
 def _judge(results: Results, claim: str, spec: Spec) -> Verdict:
     where = layouts()["published"] | spec["where"] | {"protocol": "paper"}
+    implied = {*where, *APPROXIMATIONS}
     gains, hurt, clean, settings, title = {}, {}, {}, {}, results.display.title
     for place in product(spec["datasets"], spec["backbones"], spec["attacks"]):
         cell = dict(zip(("dataset", "backbone", "attack"), place, strict=True))
@@ -133,7 +134,6 @@ def _judge(results: Results, claim: str, spec: Spec) -> Verdict:
         names = tuple("clean" if n == "none" else title(group, n) for group, n in cell.items())
         names = names if len(spec["attacks"]) > 1 else names[:2]
         gains[names], hurt[names] = gain, cell["attack"] == "none" or is_hurt(results, variants[0])
-        implied = {*where, *APPROXIMATIONS}
         settings[names] = {k: v for k, v in variants[0].overrides.items() if k not in implied}
         if "clean" in spec:
             own = {
