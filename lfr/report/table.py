@@ -19,8 +19,8 @@ NOT_RUN = "not run"
 HARMLESS = "the attack costs the undefended model no more than noise"
 INTERVALS = (
     "In brackets, a 95 % t interval over the splits, each with its own attack. On one split it is "
-    "over the attacks, or else the targets or the seeds, and speaks of that split alone. It is "
-    "widened where it would be under a few test items."
+    "over the attacks, or else the targets or the seeds, and speaks of that split alone. Where the "
+    "runs nearly agree, it is widened to allow for a few test items going the other way."
 )
 ON_SHARED_SPLITS = "The best is bold, if it is also best on the splits that all share."
 BRACKETS = (

@@ -119,7 +119,7 @@ class Variant:
         """Where it fell short of its settings. The first such run speaks for the others."""
         found = ["; ".join(UNMET.findall(row["reason"])) for row in self.finished]
         first = next(filter(None, found), "")
-        return first if len({*found}) < 2 else f"in one run, {first}"
+        return first if len({*found}) < 2 else f"in the first run that fell short, {first}"
 
     @cached_property
     def certificate(self) -> Certificate:
