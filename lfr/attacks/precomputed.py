@@ -4,7 +4,7 @@ import functools
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -157,6 +157,19 @@ class Precomputed(GlobalAttack):
 
     def check(self, graph: Graph) -> None:
         self._read(graph)
+
+    def changes(self, graph: Graph) -> Literal["edges", "features", "injection"]:
+        """What the file changes in this graph."""
+        perturbation = self._read(graph)
+        if isinstance(perturbation, Injection):
+            return "injection"
+        return "features" if len(perturbation.features) and not len(perturbation.pairs) else "edges"
+
+    def usual_on(self, graph: Graph) -> Self:
+        """Published injections are made against a trained model, so they default to evasion."""
+        if "mode" not in self.model_fields_set and self.changes(graph) == "injection":
+            return self.model_copy(update={"mode": "evasion"})
+        return self
 
     def threat_model(self, problem: ProblemInstance, target: int | None = None) -> ThreatModel:
         """Whatever the file does."""
