@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from lfr.report.chart import Chart, Guide, Point
-from lfr.report.typesetting import without_folders
+from lfr.report.escapes import without_folders
 
 #: Names are plain text, and a PDF embeds its fonts as TrueType, as publishers ask.
 STYLE: Any = {

@@ -150,6 +150,10 @@ def summary(stored: Sequence[Row]) -> str:
         stated = [key for key in BUDGET_KEYS if key in settings and settings[key].notna().any()]
         swept = sorted({*swept, *stated})
     table[swept] = settings[swept].fillna("-").astype(str)
+    if any(variant.mode for variant in variants):
+        table["threat"] = [threat_of(row["variant"]).changes or "-" for row in rows]
+        table["mode"] = [row["variant"].mode or "-" for row in rows]
+        names, swept = [*names, "threat", "mode"], [key for key in swept if key != MODE]
     keys, records, numbers = [*names, *swept, "status"], [], dict[str, int]()
     unmet: dict[str, int] = {}
     for place, group in table.groupby(keys, sort=False):

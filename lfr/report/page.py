@@ -9,12 +9,12 @@ from string import ascii_lowercase
 from jinja2 import Environment, FileSystemLoader
 
 from lfr.report.chart import Chart
+from lfr.report.escapes import without_folders
 from lfr.report.paper.verdicts import Verdict
 from lfr.report.rows import Marks
 from lfr.report.statistics import gain_of
 from lfr.report.table import Table
 from lfr.report.threats import threat_of
-from lfr.report.typesetting import without_folders
 from lfr.report.variants import Results
 
 Tally = dict[str, tuple[Counter[str], Marks]]

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from lfr.report.chart import sentences
+from lfr.report.escapes import as_latex, as_markdown, without_folders
 from lfr.report.rows import UNMARKED, Marks
 
 DASH = "–"
@@ -20,14 +21,6 @@ PAGE, LEAST_MARGIN, SLACK = 345, 1.5, 0.7
 LINES_PER_PAGE = 56
 #: Ever narrower: the letters in a line of a label, a header and a figure, and whether to stack.
 WRAPPINGS = ((99, 99, 99, False), (30, 12, 30, False), (18, 7, 16, True), (18, 7, 9, True))
-_LATEX = str.maketrans(
-    {character: "\\" + character for character in "&%$#_{}"}
-    | {character: f"${character}$" for character in "<>|"}
-    | {character: f"{{{character}}}" for character in "[]*"}  # which \\ would take as its argument
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"±": r"$\pm$", "α": r"$\alpha$", "Â": r"\^A", "–": "--", "…": r"\ldots{}"}
-    | {"†": r"$\dagger$", "≈": r"$\approx$"}
-)
 
 
 class Cell(NamedTuple):
@@ -42,12 +35,6 @@ class Cell(NamedTuple):
             return ""
         note = f"{self.note.rstrip('.')}." if self.note else ""
         return sentences([note, self.marks.doubt_note()]) if self.marks.doubts else note
-
-
-@cache
-def without_folders(text: str) -> str:
-    """Of each absolute path, only the file and the folder that it is in."""
-    return re.sub(r"(?<![^\s='\"])/(?! )(?:[^/=]+/)*([^/=]+/)", r"…/\1", text)
 
 
 def _letters(number: int) -> str:
@@ -97,29 +84,18 @@ class Grid:
         return pd.DataFrame(lines, columns=self.header)
 
 
-@cache
-def _as_markdown(text: str) -> str:
-    return re.sub(r"([\\`*_|<>\[\]&])", r"\\\1", " ".join(without_folders(text).split()))
-
-
 def markdown(grid: Grid) -> str:
     def shown(cell: Cell) -> str:
-        text = ("{}", "**{}**", "<ins>{}</ins>")[cell.rank].format(_as_markdown(cell.text))
+        text = ("{}", "**{}**", "<ins>{}</ins>")[cell.rank].format(as_markdown(cell.text))
         letter = grid.footnotes.get(cell.footnote)
         return f"{text}<sup>{letter}</sup>" if letter else text
 
-    rows = [list(map(_as_markdown, grid.header)), ["---" for _ in grid.header]]
+    rows = [list(map(as_markdown, grid.header)), ["---" for _ in grid.header]]
     rows += [list(map(shown, line)) for line in grid.lines]
     body = "\n".join(f"| {' | '.join(row)} |" for row in rows) if grid.lines else "No rows yet."
-    notes = [f"<sup>{n}</sup> {_as_markdown(text)}" for text, n in grid.footnotes.items()]
-    parts = [f"**{_as_markdown(grid.title)}**", body, _as_markdown(grid.full_note), *notes]
+    notes = [f"<sup>{n}</sup> {as_markdown(text)}" for text, n in grid.footnotes.items()]
+    parts = [f"**{as_markdown(grid.title)}**", body, as_markdown(grid.full_note), *notes]
     return "\n\n".join(filter(None, parts)) + "\n"
-
-
-@cache
-def _as_latex(text: str) -> str:
-    escaped = " ".join(without_folders(text).split()).translate(_LATEX)
-    return re.sub(r"(?<![\w=-])-(?=\d)", "$-$", escaped).replace(r"$\pm$ 0", r"$\pm$\,0")
 
 
 @cache
@@ -178,7 +154,7 @@ def _pieces(grid: Grid) -> Iterator[Grid]:
 
 def _tabular(grid: Grid) -> Iterator[str]:
     def shown(cell: Cell, texts: list[str]) -> str:
-        first, *rest = map(_as_latex, texts)
+        first, *rest = (as_latex(text).replace(r"$\pm$ 0", r"$\pm$\,0") for text in texts)
         if cell.rank:
             style = ("textbf", "underline")[cell.rank - 1]
             first = re.sub(r"^\S+( to \S+)?", rf"\\{style}{{\g<0>}}", first)
@@ -196,7 +172,7 @@ def _tabular(grid: Grid) -> Iterator[str]:
         if (heading := ", ".join(cell.text for cell in line[:skip])) != above:
             yield r"\midrule"
             for text in _wrapped(heading, 70) if heading else ():
-                yield rf"\multicolumn{{{count}}}{{l}}{{\textit{{{_as_latex(text)}}}}} \\"
+                yield rf"\multicolumn{{{count}}}{{l}}{{\textit{{{as_latex(text)}}}}} \\"
         yield " & ".join(map(shown, line[skip:], row[skip:])) + r" \\"
         above = heading
     yield r"\bottomrule\end{tabular}"
@@ -206,14 +182,14 @@ def latex(grid: Grid) -> str:
     """It needs the booktabs package. No type is under 7 points, so a footnote's is full size."""
     out = []
     for number, piece in enumerate([grid] if grid.number else _pieces(grid), 1):
-        notes = [rf"(\textit{{{n}}})~{_as_latex(text)}" for text, n in piece.footnotes.items()]
+        notes = [rf"(\textit{{{n}}})~{as_latex(text)}" for text, n in piece.footnotes.items()]
         out += [
             r"\begin{table}",
-            rf"\caption{{{_as_latex(grid.caption)}{' (continued)' if number > 1 else ''}.}}",
+            rf"\caption{{{as_latex(grid.caption)}{' (continued)' if number > 1 else ''}.}}",
             rf"\label{{tab:{grid.name}{f'_part_{number}' if number > 1 else ''}}}",
             r"\centering\fontsize{7}{7.6}\selectfont\smallskip",
             *_tabular(piece),
-            r"\par\smallskip\raggedright " + sentences([_as_latex(piece.full_note), *notes]),
+            r"\par\smallskip\raggedright " + sentences([as_latex(piece.full_note), *notes]),
             r"\end{table}",
         ]
         if number % 10 == 0:  # LaTeX holds back only so many floats

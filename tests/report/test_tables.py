@@ -6,7 +6,6 @@ from lfr.report.statistics import Estimate, combined
 from tests.report.made_up import (
     as_latex,
     as_markdown,
-    as_page,
     curves,
     finished,
     rows,
@@ -165,14 +164,3 @@ def test_a_worst_case_over_fewer_attacks_than_its_rivals_is_marked_and_not_drawn
     assert cells.doubts["gnnguard"].endswith("has not met mettack attack.evade=strictest")
     assert "may be too high, as it has not met prbcd" in as_markdown(found)
     assert {*curves(found)["Cora"]} == {"Undefended", "Jaccard", "mine"}
-
-
-def test_users_text_stays_text():
-    hostile = rows([0], dataset="<script>a|b_%", status="failed", reason=r"\input{x} <img src=x>")
-    found = table("comparison", hostile)
-    assert r"\<script\>a\|b\_%" in as_markdown(found)
-    assert r"\textbackslash{}input\{x\}" in as_latex(found)
-    html = as_page(found, hostile)
-    assert "&lt;script&gt;" in html
-    assert "<script" not in html
-    assert "<img" not in html

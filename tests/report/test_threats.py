@@ -171,3 +171,13 @@ def test_the_experiment_runs_each_threat_and_a_plug_in_joins_it(tmp_path):
     assert ON_FEATURES in outcome.text
     first = (tmp_path / "report.html").read_text().partition("Tables and figures")[0]
     assert "worst case on new nodes" in first
+
+
+def test_the_summary_names_each_rows_threat_and_mode():
+    found = rows([0.8], "none") + rows([0.7]) + new_nodes(0.3, "injection_suite")
+    lines = [
+        line.split() for line in summary([row | {"seconds": 1.0} for row in found]).split("\n")
+    ]
+    header, *body = lines[1:5]
+    named = [(line[header.index("threat")], line[header.index("mode")]) for line in body]
+    assert named == [("-", "-"), ("edges", "poisoning"), ("injection", "evasion")]
