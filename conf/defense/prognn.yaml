@@ -14,6 +14,7 @@ backbone_lr: 0.01  # replaces the backbone's
 epochs: 400        # replaces the backbone's
 inner: 2
 stride: 1          # epochs for each step of the structure; above 1, an approximation
+shrinkage: eigh    # or products: an approximation, which is fast on a GPU
 
 search_space:  # for a setting that is auto
   sparsity: {low: 1e-4, high: 0.5, log: true}

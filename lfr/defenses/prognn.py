@@ -1,7 +1,7 @@
 """Pro-GNN (Jin et al., 2020)."""
 
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import torch
 from pydantic import Field
@@ -15,7 +15,7 @@ from lfr.defenses.svd import KEPT_WEIGHT
 from lfr.models.layers import Features
 from lfr.models.propagation import Adjacency, DenseAdjacency, Propagation, inverse_sqrt
 from lfr.numerics.dense import matmul
-from lfr.numerics.eigh import eigh_of_lowest
+from lfr.numerics.shrinkage import by_eigh, by_products
 from lfr.runtime.allocator import reusing_memory
 from lfr.runtime.progress import bar
 from lfr.training import Channel, Fit, Task, Trainer
@@ -99,7 +99,8 @@ class Structure:
             matrix[rows].sub_(pull, alpha=rate * of_gradient)
             velocity[rows].mul_(momentum**epochs).add_(pull, alpha=series)
         if settings.nuclear:
-            self._shrink_singular_values(epochs * rate * settings.nuclear)
+            shrink = by_eigh if settings.shrinkage == "eigh" else by_products
+            shrink(matrix, epochs * rate * settings.nuclear)
         # Soft-thresholding and then clamping to [0, 1] is a shift and the clamp.
         matrix.sub_(epochs * rate * settings.sparsity).clamp_(0, 1)
 
@@ -112,16 +113,6 @@ class Structure:
         through_degree = DEGREE_FLOOR * gram.diagonal() * scale**4 + pull * scale**3
         gradient.addcmul_(scaled, scale[:, None], value=-weight)
         gradient.add_(through_degree[:, None], alpha=weight)
-
-    def _shrink_singular_values(self, amount: float) -> None:
-        """S − V clip(Λ, ±τ) Vᵀ = S − τI + V (τ − clip(Λ)) Vᵀ, in which only λ < τ count."""
-        matrix = self.matrix
-        values, vectors = eigh_of_lowest(matrix, lambda values: int((values < amount).sum()))
-        half = vectors.mul_((amount - values[: vectors.shape[1]].clamp(min=-amount)).sqrt())
-        for rows in _bands(len(matrix), 8):  # one triangle, mirrored
-            matrix[rows, : rows.stop].addmm_(half[rows], half[: rows.stop].T)
-            matrix[: rows.start, rows] = matrix[rows, : rows.start].T
-        matrix.diagonal().sub_(amount)
 
 
 class ProGNN(Defense):
@@ -138,6 +129,8 @@ class ProGNN(Defense):
     inner: Count = 2  # steps of the backbone in each epoch
     #: One step of the structure stands for so many epochs. Above 1, it is an approximation.
     stride: Count = 1
+    #: How the singular values are shrunk. `products` is an approximation, and fast on a GPU.
+    shrinkage: Literal["eigh", "products"] = "eigh"
 
     traits = Traits(
         no_transfer="Pro-GNN predicts on the graph that it learned, so evasion does not apply",
