@@ -11,6 +11,7 @@ from torch.nn.functional import normalize, one_hot
 
 from lfr.core.graph import Graph, digest
 from lfr.core.metrics import loss_weights
+from lfr.core.work import ARITHMETIC, HOST, NS, SERIAL, Size, Work
 from lfr.models.relaxed_features import RelaxedFeatures, straight_through
 from lfr.models.reweighting import reweighting
 from lfr.models.weighted import WeightedGraph
@@ -30,6 +31,12 @@ RUNNERS_UP, SOFTNESS = 4, 0.05
 def embedding_memory(graph: Graph) -> float:
     """Roughly the bytes for the embedding, its neighbours and a filter over them."""
     return 4 * DIMENSIONS * (8 * graph.num_nodes + 4 * graph.num_features) + 60 * graph.features.nnz
+
+
+def embedding_work(size: Size) -> Work:
+    pairs = size.nodes * min(size.nodes, APPROXIMATE_FROM)
+    search = ARITHMETIC if size.nodes < APPROXIMATE_FROM else HOST  # the index is on the CPU
+    return 250 * NS * size.graph.features.nnz * SERIAL + 5 * NS * pairs * search
 
 
 def centred(h: Tensor) -> Tensor:

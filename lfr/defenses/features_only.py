@@ -3,8 +3,10 @@
 from torch import Tensor
 
 from lfr.core.graph import Graph
+from lfr.core.work import ModelWork, Size
 from lfr.defenses.base import Defense, Relaxation, Traits
-from lfr.defenses.embedding import embedding_memory, guides
+from lfr.defenses.embedding import embedding_memory, embedding_work, guides
+from lfr.models import Backbone
 from lfr.models.propagation import Propagation, SparsePropagation
 from lfr.models.relaxed_features import RelaxedFeatures
 from lfr.training import Fit, Task
@@ -38,6 +40,9 @@ class FeaturesOnly(Defense):
 
     traits = Traits(needs_features=True, reads_edges=False)
     problems = ("node", "link")
+
+    def estimate_time(self, backbone: Backbone, size: Size) -> ModelWork:
+        return backbone.estimate_time(size).plus(operator=embedding_work(size))
 
     def memory(self, graph: Graph, targeted: bool) -> float:
         return embedding_memory(graph)

@@ -13,15 +13,18 @@ from torch import Tensor
 
 from lfr.core.graph import Graph, normalize
 from lfr.core.settings import Auto, Count, NonNegative
+from lfr.core.work import HOST, NS, ModelWork, Size
 from lfr.defenses.base import Defense, Relaxation, Traits, relaxed
+from lfr.models import Backbone
 from lfr.models.layers import Features
 from lfr.models.propagation import Propagation, SparsePropagation, inverse_sqrt
 from lfr.models.relaxed_features import straight_through
 from lfr.models.weighted import WeightedGraph
 from lfr.numerics.nearest import nearest
+from lfr.numerics.neighbours import APPROXIMATE_FROM
 from lfr.numerics.sparse import Pattern, SparseMatrix, sampled
 from lfr.runtime.resources import CPU
-from lfr.spectrum.dominant import truncate
+from lfr.spectrum.dominant import truncate, truncation_work
 from lfr.training import Fit, Task
 
 #: In the relaxation, N(W) moves by this share of N(A)'s move. Attacks on Cora are weaker at 0 or 3.
@@ -134,6 +137,14 @@ class GARNET(Defense):
     @property
     def traits(self) -> Traits:  # type: ignore[override]
         return Traits(ignores_features=not self.with_features)
+
+    def estimate_time(self, backbone: Backbone, size: Size) -> ModelWork:
+        nodes = size.nodes
+        columns = 10 * nodes + (2.5 * size.graph.features.nnz if self.with_features else 0)
+        search = min(nodes, APPROXIMATE_FROM) * columns * NS * HOST
+        rebuilding = 2 * truncation_work(nodes, int(self.dimensions)) + search
+        rebuilt = replace(size, edges=0.8 * nodes * min(self.neighbours, nodes))
+        return backbone.estimate_time(rebuilt).plus(operator=rebuilding, gradient=rebuilding / 1.5)
 
     def memory(self, graph: Graph, targeted: bool) -> float:
         size, rank = graph.num_nodes, int(self.dimensions)

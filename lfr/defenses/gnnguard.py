@@ -14,7 +14,9 @@ from torch import Tensor, nn
 
 from lfr.core.graph import Graph, PairTest
 from lfr.core.settings import EVERY_PROBLEM, Auto, Fraction, NonNegative
+from lfr.core.work import ARITHMETIC, NS, SERIAL, ModelWork, Size
 from lfr.defenses.base import Defense, Relaxation, Traits
+from lfr.models import Backbone
 from lfr.models.layers import Features, before_dropout
 from lfr.models.propagation import (
     SPARSE_COST,
@@ -230,6 +232,16 @@ class GNNGuard(Defense):
 
     def effective(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude={"cut"} if self.variant == "paper" else None)
+
+    def estimate_time(self, backbone: Backbone, size: Size) -> ModelWork:
+        plain = backbone.estimate_time(size)
+        passes, ns = (1, 5) if self.variant == "paper" else (0.5, 0.7)
+        units = (
+            size.edges * backbone.propagated_width(size.outputs) * max(1, backbone.hops - 1) ** 0.5
+        )
+        guard = passes * plain.epoch + ns * NS * units * ARITHMETIC
+        cosines = 15 * NS * size.edges * size.graph.features.nnz / size.nodes * SERIAL
+        return plain.plus(epoch=guard, gradient=guard, operator=cosines)
 
     def memory(self, graph: Graph, targeted: bool) -> float:
         return 400 * graph.num_edges + 1000 * graph.num_nodes

@@ -7,7 +7,9 @@ import numpy as np
 
 from lfr.core.graph import Graph, PairTest
 from lfr.core.settings import EVERY_PROBLEM, Auto, Fraction
+from lfr.core.work import NS, SERIAL, ModelWork, Size
 from lfr.defenses.base import Defense, Traits
+from lfr.models import Backbone
 from lfr.numerics.similarity import cosine, is_binary, jaccard
 from lfr.training import Fit, Task
 
@@ -20,6 +22,10 @@ class Jaccard(Defense):
     grid: ClassVar[dict[str, Any]] = {"threshold": (0.01, 0.02, 0.03, 0.05, 0.1)}
     traits = Traits(needs_features=True, stackable=True)
     problems = EVERY_PROBLEM
+
+    def estimate_time(self, backbone: Backbone, size: Size) -> ModelWork:
+        compared = size.edges * size.graph.features.nnz / size.nodes
+        return backbone.estimate_time(size).plus(operator=15 * NS * compared * SERIAL)
 
     def memory(self, graph: Graph, targeted: bool) -> float:
         return 100 * graph.num_edges + 20 * graph.features.nnz

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from lfr.core.errors import Skipped
 from lfr.core.graph import Graph
 from lfr.core.settings import EVERY_PROBLEM, Auto, Count, Fraction
+from lfr.core.work import ARITHMETIC, MS, NOTHING, NS, SERIAL, ModelWork, Size, eigh_work
 from lfr.defenses.bands import (
     BandPropagation,
     CollectionPropagation,
@@ -21,6 +22,7 @@ from lfr.defenses.bands import (
     kept_bytes,
 )
 from lfr.defenses.base import Defense, PlainRelaxation, Relaxation, Traits
+from lfr.models import Backbone
 from lfr.models.base import Network
 from lfr.models.layers import Features, Initializer
 from lfr.models.propagation import Propagation, RowSubsetOperator
@@ -29,7 +31,7 @@ from lfr.numerics.rows import Rows
 from lfr.runtime.randomness import generator
 from lfr.spectrum.basis import Basis, component_count
 from lfr.spectrum.solve import lowest_eigenpairs, solver_memory
-from lfr.spectrum.source import UPDATE_MARGIN, spectrum_memory, tier
+from lfr.spectrum.source import UPDATE_MARGIN, Spectrum, dense_rows, spectrum_memory, tier
 from lfr.training import Channel, Fit, Task, replay, train
 
 Percent = Annotated[float, Field(gt=0, le=100)]
@@ -136,8 +138,37 @@ class LFR(Defense):
             )
         return spectrum_memory(graph, component_count(graph.num_nodes, percent), updated=targeted)
 
+    def estimate_time(self, backbone: Backbone, size: Size) -> ModelWork:
+        plain, nodes, update = backbone.estimate_time(size), size.nodes, NOTHING
+        width = backbone.propagated_width(size.outputs) * max(1, backbone.hops - 1) ** 0.5
+        if self.basis == "polynomial":
+            product = 0.5 * NS * (3 * nodes + size.edges) * width * ARITHMETIC
+            band = self.order * (0.2 * MS * SERIAL + product)
+        elif size.graph.batch is not None:
+            band, plain = plain.epoch, plain.plus(operator=0.1 * MS * nodes * SERIAL)
+        else:
+            count = self._band_size(nodes)
+            band = nodes * count * (1.5 + 0.06 * width) * NS * ARITHMETIC
+            rows = min(1.3 * count + 300, nodes)
+            update = 1.4 * eigh_work(rows) + 0.06 * NS * nodes * rows**2 * ARITHMETIC
+        second = plain.epoch + band if self.training == "joint" else self.alpha * band
+        return plain.plus(epoch=second, update=update)
+
+    def stored_spectrum(self, graph: Graph, targeted: bool) -> Spectrum | None:
+        if self.basis == "polynomial" or graph.batch is not None:
+            return None
+        return Spectrum("count", stored_count(self, graph.num_nodes, near=targeted))
+
+    def dense_rows(self, graph: Graph, targeted: bool) -> int:
+        if self.basis == "polynomial":
+            return 0
+        return dense_rows(graph, stored_count(self, graph.num_nodes, near=targeted))
+
+    def _band_size(self, nodes: int) -> int:
+        return nodes if self.band == "all" else component_count(nodes, float(self.d))
+
     def _in_band(self, lowest: Callable[[int], Basis], size: int, seed: int) -> Tensor:
-        count = size if self.band == "all" else component_count(size, float(self.d))
+        count = self._band_size(size)
         if self.band == "low":
             return lowest(count).vectors
         vectors = lowest(size).vectors

@@ -10,12 +10,14 @@ from torch import Tensor
 from lfr.core.errors import Skipped
 from lfr.core.graph import Graph
 from lfr.core.settings import Count, NonNegative, Positive
+from lfr.core.work import ARITHMETIC, NS, ModelWork, Size, eigh_work
 from lfr.defenses.base import Defense, Traits
 from lfr.defenses.svd import KEPT_WEIGHT
+from lfr.models import Backbone
 from lfr.models.layers import Features
 from lfr.models.propagation import Adjacency, DenseAdjacency, Propagation, inverse_sqrt
 from lfr.numerics.dense import matmul
-from lfr.numerics.shrinkage import by_eigh, by_products
+from lfr.numerics.shrinkage import by_eigh, by_products, products_work
 from lfr.runtime.allocator import reusing_memory
 from lfr.runtime.progress import bar
 from lfr.training import Channel, Fit, Task, Trainer
@@ -136,6 +138,20 @@ class ProGNN(Defense):
         no_transfer="Pro-GNN predicts on the graph that it learned, so evasion does not apply",
         replaces=("lr", "epochs"),
     )
+
+    def estimate_time(self, backbone: Backbone, size: Size) -> ModelWork:
+        plain, entries = backbone.estimate_time(size), size.nodes**2
+        dense = entries * (2 + 0.06 * backbone.propagated_width(size.outputs)) * NS * ARITHMETIC
+        structure = 40 * NS * entries * ARITHMETIC
+        if self.nuclear and self.shrinkage == "eigh":
+            structure += 1.3 * eigh_work(size.nodes)
+        elif self.nuclear:
+            structure += products_work(size.graph, self.stride * self.structure_lr * self.nuclear)
+        epoch = (1 + self.inner) * (plain.epoch + dense) + structure / self.stride
+        return replace(plain, epochs=self.epochs, epoch=epoch)
+
+    def dense_rows(self, graph: Graph, targeted: bool) -> int:
+        return graph.num_nodes if self.nuclear and self.shrinkage == "eigh" else 0
 
     def memory(self, graph: Graph, targeted: bool) -> float:
         return DENSE_MATRICES * 4 * graph.num_nodes**2

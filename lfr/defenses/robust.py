@@ -22,10 +22,12 @@ from torch.nn.functional import normalize, one_hot
 from lfr.core.graph import Graph, row_indices
 from lfr.core.metrics import class_weights
 from lfr.core.settings import Auto, Fraction, NonNegative, Positive
+from lfr.core.work import ModelWork, Size
 from lfr.defenses.base import Defense, Relaxation, Traits
-from lfr.defenses.embedding import embedding_memory, ridge
+from lfr.defenses.embedding import embedding_memory, embedding_work, ridge
 from lfr.defenses.features_only import FeaturesOnly, NeighbourPropagation
 from lfr.defenses.tuning import fitted
+from lfr.models import Backbone
 from lfr.models.propagation import Propagation
 from lfr.models.reweighting import reweighting
 from lfr.models.weighted import WeightedGraph
@@ -97,6 +99,11 @@ class LFRRobust(Defense):
         is_firm = self.neighbour_weight != "auto" and self.neighbour_weight >= 1
         bonus = self.benefit_of_doubt if is_firm else 0
         return Traits(needs_features=True, reweighs=True, reads_edges=True, bonus=bonus)
+
+    def estimate_time(self, backbone: Backbone, size: Size) -> ModelWork:
+        plain, smoothing = backbone.estimate_time(size), embedding_work(size)
+        trained_once = replace(plain, epochs=0, shared=plain.training)
+        return trained_once.plus(operator=smoothing, gradient=smoothing / 3)
 
     def memory(self, graph: Graph, targeted: bool) -> float:
         return embedding_memory(graph) + 200 * graph.num_edges

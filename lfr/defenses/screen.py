@@ -16,14 +16,17 @@ from torch.nn.functional import normalize
 
 from lfr.core.graph import Graph, PairTest, row_indices
 from lfr.core.settings import Auto, Fraction, NonNegative
+from lfr.core.work import ModelWork, Size
 from lfr.defenses.base import Defense, Relaxation, Traits, relaxed
 from lfr.defenses.embedding import (
     embedding_memory,
+    embedding_work,
     guides,
     low_pass,
     nearest_neighbours,
     ridge,
 )
+from lfr.models import Backbone
 from lfr.models.propagation import Propagation, PrunedPropagation
 from lfr.models.weighted import WeightedGraph
 from lfr.numerics.similarity import overlap
@@ -90,6 +93,10 @@ class LFRScreen(Defense):
     def traits(self) -> Traits:  # type: ignore[override]
         bonus = 0 if self.min_score == KEEP_ALL else self.benefit_of_doubt
         return Traits(needs_features=True, stackable=True, bonus=bonus)
+
+    def estimate_time(self, backbone: Backbone, size: Size) -> ModelWork:
+        screening = embedding_work(size)
+        return backbone.estimate_time(size).plus(operator=screening, gradient=screening / 3)
 
     def memory(self, graph: Graph, targeted: bool) -> float:
         return 1.3 * embedding_memory(graph) + 400 * graph.num_edges

@@ -10,8 +10,9 @@ from lfr.core.errors import Skipped
 from lfr.core.graph import UNLABELLED, Graph
 from lfr.core.protocol import Protocol
 from lfr.core.settings import Auto, Count
+from lfr.core.work import ModelWork, Size
 from lfr.defenses.base import Defense, Traits
-from lfr.models import MLP
+from lfr.models import MLP, Backbone
 from lfr.training import Channel, Fit, Step, Task, replay, train
 from lfr.training.objective import Objective
 
@@ -40,6 +41,9 @@ class STRG(Defense):
     @property
     def teacher(self) -> MLP:
         return MLP(hidden=self.hidden, epochs=self.epochs)
+
+    def estimate_time(self, backbone: Backbone, size: Size) -> ModelWork:
+        return backbone.estimate_time(size).plus(shared=self.teacher.estimate_time(size).training)
 
     def memory(self, graph: Graph, targeted: bool) -> float:
         return self.teacher.memory_needed(graph)

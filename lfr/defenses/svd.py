@@ -10,13 +10,15 @@ from torch import Tensor
 
 from lfr.core.graph import Graph
 from lfr.core.settings import Auto, Count
+from lfr.core.work import ARITHMETIC, NS, ModelWork, Size
 from lfr.defenses.base import Defense, Relaxation, Traits, relaxed
+from lfr.models import Backbone
 from lfr.models.layers import Features
 from lfr.models.propagation import Adjacency, Propagation, RowSubsetOperator, inverse_sqrt
 from lfr.numerics.dense import DenseMatrix, matmul
 from lfr.numerics.rows import Rows
-from lfr.spectrum.dominant import Factors, truncate, updated
-from lfr.spectrum.source import Spectra
+from lfr.spectrum.dominant import Factors, truncate, truncation_work, updated
+from lfr.spectrum.source import Spectra, Spectrum
 from lfr.training import Fit, Task
 
 #: An edge counts as kept if its weight in a reconstructed adjacency is at least this.
@@ -168,6 +170,17 @@ class SVD(Defense):
     grid: ClassVar[dict[str, Any]] = {"rank": (10, 15, 50, 100, 200)}
     traits = Traits(ignores_features=True, stackable=True)
     problems = ("node", "link")  # one truncation would span a whole collection
+
+    def estimate_time(self, backbone: Backbone, size: Size) -> ModelWork:
+        plain, rank = backbone.estimate_time(size), min(int(self.rank), size.nodes)
+        units = size.nodes * rank * (backbone.propagated_width(size.outputs) + 8)
+        factors = 0.3 * plain.epoch + 0.1 * NS * units * ARITHMETIC
+        solve = truncation_work(size.nodes, min(rank, 50))  # longer ones are read or updated
+        return plain.plus(epoch=factors, gradient=factors, operator=solve)
+
+    def stored_spectrum(self, graph: Graph, targeted: bool) -> Spectrum | None:
+        rank = stored_rank(graph, int(self.rank), near=targeted)
+        return Spectrum("dominant", rank) if rank else None
 
     def memory(self, graph: Graph, targeted: bool) -> float:
         size, rank = graph.num_nodes, int(self.rank)

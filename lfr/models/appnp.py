@@ -5,6 +5,7 @@ from typing import cast
 from torch import Tensor, nn
 
 from lfr.core.settings import Count, Fraction
+from lfr.core.work import EpochRates
 from lfr.models.base import Backbone, Network, layer_stack
 from lfr.models.layers import Drop, Features, Initializer
 from lfr.models.propagation import Propagation
@@ -61,6 +62,7 @@ class APPNP(Backbone):
     teleport: Fraction = 0.1  # the share of the MLP's output that each step adds
 
     stackable = False
+    epoch_rates = EpochRates(layer=0.27, feature=14, node=10, edge=0.2, hop=0.6)
 
     @property
     def hops(self) -> int:

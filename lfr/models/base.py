@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from lfr.core.graph import Graph
 from lfr.core.settings import EVERY_PROBLEM, Count, NonNegative, Positive
 from lfr.core.spaces import Tunable
+from lfr.core.work import ARITHMETIC, MS, NS, SERIAL, EpochRates, ModelWork, Size
 from lfr.models.layers import Drop, Features, Initializer, Linear, Rule, no_dropout
 from lfr.models.propagation import Propagation
 
@@ -113,6 +114,8 @@ class Backbone(Tunable, ABC):
     reweighs: ClassVar[bool] = False
     #: About so many tensors of a hidden layer's size are held for each one in a training step.
     activations_held: ClassVar[float] = 8
+    #: These are for a model that has none of the built-in ones' fast paths.
+    epoch_rates: ClassVar[EpochRates] = EpochRates(layer=1, feature=15, node=15, edge=5, hop=10)
     problems = EVERY_PROBLEM
 
     @property
@@ -124,15 +127,31 @@ class Backbone(Tunable, ABC):
         """Itself, for a problem in which its outputs are not each node's logits."""
         return self
 
+    def propagated_width(self, outputs: int) -> int:
+        """The width of what a pass propagates."""
+        return self.hidden if "hidden" in self.effective() else outputs
+
     def memory_needed(self, graph: Graph) -> float:
         """Roughly the bytes that a training takes at its peak."""
-        hidden = self.hidden if "hidden" in self.effective() else graph.num_classes
+        hidden = self.propagated_width(graph.num_classes)
         per_node = (
             self.activations_held * max(1, self.layers - 1) * hidden
             + 4 * self.hops * graph.num_classes
         )
         floats = graph.num_nodes * per_node + 8 * graph.num_features * hidden
         return 4 * floats + 40 * graph.features.nnz + 150 * graph.num_edges
+
+    def estimate_time(self, size: Size) -> ModelWork:
+        """Estimate its time without a defense."""
+        rates, width, x = self.epoch_rates, self.propagated_width(size.outputs), size.graph.features
+        rows = 1 if self.hops else 0.3  # without hops, only the labelled nodes are computed
+        hidden = width * (rates.node * size.nodes * (1 + width / 256) + rates.edge * size.edges)
+        ns = rows * x.nnz * (rates.feature + 0.07 * width) + 1.5 * x.shape[1] * width
+        ns += max(1, self.layers - 1) * hidden
+        ns += (rates.hop * self.hops + 1) * (size.nodes + size.edges) * size.outputs
+        ns += 25 * size.trained_pairs * size.outputs
+        epoch = rates.layer * MS * max(self.layers, self.hops) * SERIAL + ns * NS * ARITHMETIC
+        return ModelWork(self.epochs, epoch, gradient=epoch, operator=2 * epoch)
 
     @abstractmethod
     def build(self, features: int, classes: int, init: Initializer) -> Network: ...

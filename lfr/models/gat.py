@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn.functional import elu, leaky_relu
 
 from lfr.core.settings import Count, Positive
+from lfr.core.work import EpochRates
 from lfr.models.aggregating import AggregatingBackbone, AggregatingNetwork
 from lfr.models.base import DropoutRate, Network
 from lfr.models.layers import Drop, Features, Initializer, Linear, transform
@@ -74,6 +75,7 @@ class GAT(AggregatingBackbone):
     heads: Count = 8
 
     activations_held = 18
+    epoch_rates = EpochRates(layer=3.8, feature=19, node=24, edge=5, hop=88)
 
     def build(self, features: int, classes: int, init: Initializer) -> Network:
         return GATNetwork(features, classes, self, init)

@@ -2,6 +2,7 @@
 
 from torch import Tensor, nn
 
+from lfr.core.work import EpochRates
 from lfr.models.base import Backbone, LayeredNetwork, Network, activation, convolve, layer_stack
 from lfr.models.layers import Features, Initializer
 from lfr.models.propagation import Propagation
@@ -26,6 +27,8 @@ class GCNNetwork(LayeredNetwork):
 
 class GCN(Backbone):
     """H′ = Â H W + b, with ReLU and dropout between layers."""
+
+    epoch_rates = EpochRates(layer=0.55, feature=0, node=2.5, edge=0.3)
 
     def build(self, features: int, classes: int, init: Initializer) -> Network:
         return GCNNetwork([features, *[self.hidden] * (self.layers - 1), classes], init)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from lfr.core.settings import Fraction, Positive
+from lfr.core.work import EpochRates
 from lfr.models.base import Backbone, Network
 from lfr.models.layers import Drop, Features, Initializer, Linear
 from lfr.models.propagation import Propagation
@@ -44,6 +45,8 @@ class GCNII(Backbone):
 
     alpha: Fraction = 0.1  # the share of the first layer that each layer adds
     theta: Positive = 0.5  # β_l = ln(1 + theta / l)
+
+    epoch_rates = EpochRates(layer=1.3, feature=0.6, node=10, edge=0.65)
 
     def build(self, features: int, classes: int, init: Initializer) -> Network:
         return GCNIINetwork(self, features, classes, init)

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from lfr.core.settings import Count, NonNegative
+from lfr.core.work import EpochRates
 from lfr.models.appnp import Perceptron, as_stem
 from lfr.models.base import Backbone, DropoutRate, Network
 from lfr.models.layers import Drop, Features, Initializer
@@ -49,6 +50,7 @@ class GPRGNN(Backbone):
     steps: Count = 10  # K
 
     stackable = False
+    epoch_rates = EpochRates(layer=0.27, feature=14, node=10, edge=0.2, hop=0.6)
 
     @property
     def hops(self) -> int:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from lfr.core.settings import Count, NonNegative, Positive
+from lfr.core.work import EpochRates
 from lfr.models.appnp import Perceptron, as_stem
 from lfr.models.base import Backbone, Network
 from lfr.models.layers import Drop, Features, Initializer, no_dropout
@@ -72,6 +73,7 @@ class GRAND(Backbone):
 
     stackable = False
     activations_held = 55
+    epoch_rates = EpochRates(layer=0.85, feature=25, node=55, edge=3.8, hop=4.4)
 
     @property
     def hops(self) -> int:

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from lfr.core.graph import Graph
 from lfr.core.settings import Count
+from lfr.core.work import ARITHMETIC, NS, EpochRates, ModelWork, Size
 from lfr.models.base import Backbone, Network, activation, convolve, layer_stack
 from lfr.models.layers import Drop, Features, Initializer, Linear
 from lfr.models.propagation import Adjacency, DenseAdjacency, Propagation, inverse_sqrt
@@ -153,6 +154,7 @@ class GraphUNet(Backbone):
 
     self_loops: ClassVar[float] = SELF_LOOPS
     activations_held = 15
+    epoch_rates = EpochRates(layer=2.2, feature=0, node=13, edge=1.5)
 
     @property
     def hops(self) -> int:
@@ -164,6 +166,10 @@ class GraphUNet(Backbone):
     def memory_needed(self, graph: Graph) -> float:
         """Each level after the first finds its round trips with about five N x N matrices."""
         return super().memory_needed(graph) + (self.depth - 1) * 5 * 4 * graph.num_nodes**2
+
+    def estimate_time(self, size: Size) -> ModelWork:
+        dense = 14 * (2**self.depth - 2) * NS * size.nodes**2 * ARITHMETIC  # the deeper levels
+        return super().estimate_time(size).plus(epoch=dense, gradient=dense)
 
     def build(self, features: int, classes: int, init: Initializer) -> Network:
         return UNetwork(self, features, classes, init)

@@ -2,6 +2,7 @@
 
 from torch import Tensor, nn
 
+from lfr.core.work import EpochRates
 from lfr.models.base import Backbone, Network, activation, layer_stack
 from lfr.models.layers import Drop, Features, Initializer, Linear
 from lfr.models.propagation import Propagation
@@ -32,6 +33,8 @@ class JKNetwork(Network):
 
 class JKNet(Backbone):
     """GCN layers whose outputs are concatenated and fed to a linear head."""
+
+    epoch_rates = EpochRates(layer=0.85, feature=0, node=6, edge=1)
 
     def build(self, features: int, classes: int, init: Initializer) -> Network:
         return JKNetwork([features, *[self.hidden] * self.layers], classes, init)

@@ -2,6 +2,7 @@
 
 from torch import Tensor, nn
 
+from lfr.core.work import EpochRates
 from lfr.models.base import Backbone, Network, layer_stack
 from lfr.models.layers import Drop, Features, Initializer
 from lfr.models.propagation import Propagation
@@ -25,6 +26,8 @@ class MLPNetwork(Network):
 
 class MLP(Backbone):
     """H′ = H W + b, with ReLU and dropout between layers."""
+
+    epoch_rates = EpochRates(layer=0.5, feature=0, node=0.5, edge=0)
 
     @property
     def hops(self) -> int:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import elu
 
 from lfr.core.settings import Count, NonNegative
+from lfr.core.work import EpochRates
 from lfr.models.aggregating import AggregatingBackbone, AggregatingNetwork
 from lfr.models.appnp import as_stem
 from lfr.models.base import DropoutRate, Network
@@ -103,6 +104,7 @@ class RobustGCN(AggregatingBackbone):
     l2_weight: NonNegative = 5e-4  # on the first layer's squared weights
 
     activations_held = 30
+    epoch_rates = EpochRates(layer=0.9, feature=16, node=30, edge=0.6, hop=2)
 
     def build(self, features: int, classes: int, init: Initializer) -> Network:
         return RobustGCNNetwork(features, classes, self, init)

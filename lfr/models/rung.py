@@ -5,6 +5,7 @@ from typing import Literal
 from torch import Tensor
 
 from lfr.core.settings import Count, NonNegative, Positive
+from lfr.core.work import EpochRates
 from lfr.models.aggregating import AggregatingBackbone, AggregatingNetwork
 from lfr.models.appnp import Perceptron, as_stem
 from lfr.models.base import Network
@@ -72,6 +73,7 @@ class RUNG(AggregatingBackbone):
 
     version = 2
     reweighs = True
+    epoch_rates = EpochRates(layer=0.7, feature=17, node=7, edge=1.6, hop=17)
 
     @property
     def hops(self) -> int:

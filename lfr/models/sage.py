@@ -5,6 +5,7 @@ from itertools import pairwise
 from torch import Tensor, nn
 
 from lfr.core.settings import Count
+from lfr.core.work import EpochRates
 from lfr.models.aggregating import AggregatingBackbone, AggregatingNetwork
 from lfr.models.base import LayeredNetwork, Network
 from lfr.models.layers import Features, Initializer, Linear, transform
@@ -42,6 +43,8 @@ class SAGE(AggregatingBackbone):
     """h_i′ = h_i W + mean_j(h_j) V + b, with ReLU and dropout between layers."""
 
     hidden: Count = 64
+
+    epoch_rates = EpochRates(layer=0.75, feature=5, node=12, edge=0.4)
 
     def build(self, features: int, classes: int, init: Initializer) -> Network:
         return SAGENetwork([features, *[self.hidden] * (self.layers - 1), classes], init)

@@ -4,6 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
+from lfr.core.work import EpochRates
 from lfr.models.base import Backbone, Network
 from lfr.models.layers import Drop, Features, Initializer, Linear
 from lfr.models.propagation import Propagation
@@ -29,6 +30,8 @@ class SGCNetwork(Network):
 
 class SGC(Backbone):
     """Â^layers X W + b. It has no hidden layer and no dropout."""
+
+    epoch_rates = EpochRates(layer=0.4, feature=2, node=0, edge=0, hop=1)
 
     def effective(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude={"hidden", "dropout"})

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from lfr.core.graph import Graph
 from lfr.core.settings import Count, NonNegative, Positive
+from lfr.core.work import ARITHMETIC, NS, EpochRates, ModelWork, Size
 from lfr.models.aggregating import AggregatingBackbone, AggregatingNetwork
 from lfr.models.base import LayeredNetwork, Network, layer_stack
 from lfr.models.layers import Features, Initializer, transform
@@ -123,9 +124,14 @@ class SoftMedian(AggregatingBackbone):
     temperature: Positive = 0.5  # near 0 it is a median, and when large a mean
 
     reweighs = True
+    epoch_rates = EpochRates(layer=2.7, feature=6, node=180, edge=0, hop=76)
 
     def memory_needed(self, graph: Graph) -> float:
         return super().memory_needed(graph) + DENSE_MATRICES * 4 * graph.num_nodes**2
+
+    def estimate_time(self, size: Size) -> ModelWork:
+        inverse = 0.012 * NS * size.nodes**3 * ARITHMETIC
+        return super().estimate_time(size).plus(operator=inverse, gradient=inverse / 3)
 
     def build(self, features: int, classes: int, init: Initializer) -> Network:
         return SoftMedianNetwork(

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 
 from lfr.core.errors import Diverged
+from lfr.core.graph import Graph
+from lfr.core.work import ARITHMETIC, MS, NS, PRODUCTS, SERIAL, Work
 from lfr.numerics.dense import matmul
 from lfr.numerics.eigh import eigh_of_lowest
 
@@ -62,9 +64,13 @@ def cubic_stages(norm: float, amount: float) -> int:
     return math.ceil(math.log(max(1.0, norm / (REACH * amount)), GAIN))
 
 
-def product_count(norm: float, amount: float) -> int:
-    """The products that `by_products` takes for a matrix of this norm."""
-    return 2 * cubic_stages(norm, amount) + 3 * len(QUINTICS)
+def products_work(graph: Graph, amount: float) -> Work:
+    """Estimate `by_products` on an adjacency. Its norm is about a neighbour's mean degree."""
+    degrees, nodes = graph.degrees.astype(float), graph.num_nodes
+    norm = degrees @ degrees / max(1, degrees.sum())
+    count = 2 * cubic_stages(norm, amount) + 3 * len(QUINTICS)
+    each = 0.012 * NS * nodes**3 * PRODUCTS + 3 * NS * nodes**2 * ARITHMETIC + 0.2 * MS * SERIAL
+    return count * each
 
 
 def _product(left: Tensor, right: Tensor, factor: float, added: Tensor, weight: float) -> Tensor:

@@ -5,6 +5,7 @@ import scipy.sparse as sp
 import torch
 from scipy.sparse.linalg import eigsh
 
+from lfr.core.work import NS, SERIAL, Work
 from lfr.runtime.randomness import generator
 
 Factors = tuple[np.ndarray, np.ndarray]  # w [k] and U [N, k], in float64
@@ -23,6 +24,10 @@ def truncate(adjacency: sp.csr_array, rank: int) -> Factors:
     values, vectors = np.linalg.eigh(matrix.toarray())
     largest = np.argsort(-np.abs(values), kind="stable")[:rank]
     return values[largest], vectors[:, largest]
+
+
+def truncation_work(nodes: int, rank: int) -> Work:
+    return (nodes * rank * (100 + 6 * rank) if 5 * rank < nodes else 0.3 * nodes**3) * NS * SERIAL
 
 
 def updated(old: Factors, before: sp.csr_array, after: sp.csr_array, rank: int) -> Factors | None:

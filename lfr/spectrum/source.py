@@ -2,17 +2,18 @@
 
 import functools
 import time
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
 from scipy.sparse.csgraph import connected_components
 
 from lfr.core.graph import Graph
+from lfr.core.work import ARITHMETIC, NS, SERIAL, Work, eigh_work
 from lfr.runtime.cache import Arrays, Cache, no_cache
 from lfr.runtime.resources import CPU
 from lfr.spectrum.basis import Basis, component_count, laplacian
-from lfr.spectrum.dominant import Factors, truncate
+from lfr.spectrum.dominant import Factors, truncate, truncation_work
 from lfr.spectrum.solve import ALWAYS_DENSE, is_filtered, lowest_eigenpairs, solver_memory
 from lfr.spectrum.twins import twin_groups
 from lfr.spectrum.update import updated_eigenpairs
@@ -50,9 +51,26 @@ def dense_rows(graph: Graph, count: int) -> int:
     return 0 if is_filtered(size, count) else min(size, _without_twins(graph))
 
 
-def spectrum_spec(graph: Graph, kind: str, size: int) -> dict[str, Any]:
-    """`kind` is `count` for the lowest eigenpairs of L, or `dominant` for a truncation of A."""
-    return {"graph": graph.structure_digest, kind: size, "v": VERSION}
+class Spectrum(NamedTuple):
+    """A stored spectrum: so many of the lowest eigenpairs of L, or of the `dominant` ones of A."""
+
+    kind: Literal["count", "dominant"]
+    size: int
+
+    def spec(self, graph: Graph) -> dict[str, Any]:
+        return {"graph": graph.structure_digest, self.kind: self.size, "v": VERSION}
+
+    def estimate_time(self, graph: Graph) -> Work:
+        nodes, count = graph.num_nodes, self.size
+        if self.kind == "dominant":
+            return truncation_work(nodes, count)
+        if rows := dense_rows(graph, count):
+            return eigh_work(rows) + 10 * NS * nodes * count * SERIAL
+        return count * (0.9 * nodes * count + 30 * (nodes + graph.num_edges)) * NS * ARITHMETIC
+
+
+def spectrum_spec(graph: Graph, kind: Any, size: int) -> dict[str, Any]:
+    return Spectrum(kind, size).spec(graph)
 
 
 def spectrum_memory(graph: Graph, count: int, *, updated: bool = False) -> int:
@@ -86,7 +104,7 @@ class Spectra:
         """`truncate`, computed once."""
         arrays = self._cache(
             "spectra",
-            spectrum_spec(graph, "dominant", rank),
+            Spectrum("dominant", rank).spec(graph),
             lambda: dict(zip(("values", "vectors"), truncate(graph.adjacency, rank), strict=True)),
         )
         return arrays["values"], arrays["vectors"]
@@ -101,7 +119,7 @@ class Spectra:
         key = (graph.structure_digest, count)
         if not self._latest or self._latest[0] != key:
             self._latest = None
-            arrays = self._cache("spectra", spectrum_spec(graph, "count", count), compute)
+            arrays = self._cache("spectra", Spectrum("count", count).spec(graph), compute)
             basis = Basis(torch.as_tensor(arrays["values"]), torch.as_tensor(arrays["vectors"]))
             self._latest = key, basis.to(self._device)
         return self._latest[1]
