@@ -236,10 +236,8 @@ class GNNGuard(Defense):
     def estimate_time(self, backbone: Backbone, size: Size) -> ModelWork:
         plain = backbone.estimate_time(size)
         passes, ns = (1, 5) if self.variant == "paper" else (0.5, 0.7)
-        units = (
-            size.edges * backbone.propagated_width(size.outputs) * max(1, backbone.hops - 1) ** 0.5
-        )
-        guard = passes * plain.epoch + ns * NS * units * ARITHMETIC
+        width = backbone.propagated_width(size.outputs) * max(1, backbone.hops - 1) ** 0.5
+        guard = passes * plain.epoch + ns * NS * size.edges * width * ARITHMETIC
         cosines = 15 * NS * size.edges * size.graph.features.nnz / size.nodes * SERIAL
         return plain.plus(epoch=guard, gradient=guard, operator=cosines)
 
