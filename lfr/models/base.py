@@ -123,6 +123,14 @@ class Backbone(Tunable, ABC):
         """How often one pass calls the propagation operator."""
         return self.layers
 
+    @property
+    def receptive_field(self) -> int | None:
+        """The hops around a node that its logits depend on, or None for the whole graph.
+
+        Normalising by degrees reads one hop further than the last propagation.
+        """
+        return self.hops + 1 if self.hops else 0
+
     def without_node_classes(self) -> Self:
         """Itself, for a problem in which its outputs are not each node's logits."""
         return self

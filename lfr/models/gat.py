@@ -79,3 +79,7 @@ class GAT(AggregatingBackbone):
 
     def build(self, features: int, classes: int, init: Initializer) -> Network:
         return GATNetwork(features, classes, self, init)
+
+    @property
+    def receptive_field(self) -> int:
+        return self.hops  # it reads no neighbour's degree

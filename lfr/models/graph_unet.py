@@ -173,3 +173,7 @@ class GraphUNet(Backbone):
 
     def build(self, features: int, classes: int, init: Initializer) -> Network:
         return UNetwork(self, features, classes, init)
+
+    @property
+    def receptive_field(self) -> None:
+        return None  # pooling ranks all nodes

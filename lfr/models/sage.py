@@ -48,3 +48,7 @@ class SAGE(AggregatingBackbone):
 
     def build(self, features: int, classes: int, init: Initializer) -> Network:
         return SAGENetwork([features, *[self.hidden] * (self.layers - 1), classes], init)
+
+    @property
+    def receptive_field(self) -> int:
+        return self.hops  # it reads no neighbour's degree

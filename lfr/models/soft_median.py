@@ -137,3 +137,7 @@ class SoftMedian(AggregatingBackbone):
         return SoftMedianNetwork(
             [features, *[self.hidden] * (self.layers - 1), classes], self, init
         )
+
+    @property
+    def receptive_field(self) -> None:
+        return None  # its diffusion spans the graph
