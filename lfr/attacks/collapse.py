@@ -13,6 +13,7 @@ from lfr.attacks.gradient import Goal, WhiteBoxAttack
 from lfr.core.errors import Skipped
 from lfr.core.graph import Flips, Graph
 from lfr.core.settings import Count
+from lfr.core.work import Size, VictimWork, Work
 from lfr.runtime.progress import bar
 from lfr.spectrum.dominant import truncate
 from lfr.threats import Mode
@@ -98,6 +99,9 @@ class Collapse(WhiteBoxAttack):
 
     def memory_needed(self, context: AttackContext, model: float) -> float:
         return 3 * model  # three truncations at a time
+
+    def estimate_time(self, size: Size, victim: VictimWork) -> Work:
+        return self.tries * self.rounds * victim.at(size).operator
 
     def perturb(self, context: AttackContext) -> Flips:
         graph, rank = context.graph, getattr(context.victim.settled_defense(), "rank", None)

@@ -15,9 +15,11 @@ from lfr.attacks.twins import Star, twin_star
 from lfr.core.errors import Skipped
 from lfr.core.graph import Flips
 from lfr.core.settings import Count
+from lfr.core.work import Size, VictimWork, Work
 from lfr.runtime.progress import bar
 from lfr.runtime.randomness import generator
 from lfr.runtime.resources import CPU, require_memory
+from lfr.spectrum.dominant import truncation_work
 from lfr.spectrum.resolvent import Truncations, truncations_memory
 
 #: The degree to aim for. At 1e-6 the defense cuts a node off.
@@ -175,6 +177,11 @@ class CollapseAll(WhiteBoxAttack):
     rounds: Count = 20  # the most truncations for each star, and for each finer tolerance
 
     needs_gradient = False
+
+    def estimate_time(self, size: Size, victim: VictimWork) -> Work:
+        ranks = [getattr(defense, "rank", 0) for defense in victim.candidates]
+        each = [truncation_work(size.nodes, rank + 30) for rank in ranks]
+        return (6 + min(self.rounds, 8)) * sum(each) + min(4 * self.rounds, 12) * each[-1]
 
     def perturb(self, context: AttackContext) -> Flips:
         graph, defenses = context.graph, context.victim.candidate_defenses()

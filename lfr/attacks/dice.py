@@ -4,6 +4,7 @@ import numpy as np
 
 from lfr.attacks.base import AttackContext, RatedAttack
 from lfr.core.graph import UNLABELLED, Flips
+from lfr.core.work import SERIAL, US, Size, VictimWork, Work
 from lfr.runtime.randomness import generator
 from lfr.threats import Mode
 from lfr.threats.local import affordable
@@ -22,6 +23,9 @@ class DICE(RatedAttack):
     """A fair coin deletes an edge within a class or adds one across classes, by all labels."""
 
     mode: Mode = "poisoning"
+
+    def estimate_time(self, size: Size, victim: VictimWork) -> Work:
+        return 50 * US * self.budget(size.graph) * SERIAL
 
     def perturb(self, context: AttackContext) -> Flips:
         graph = context.graph

@@ -13,6 +13,7 @@ from lfr.attacks.collection_block import CollectionBlock
 from lfr.attacks.local_block import LocalBlock
 from lfr.attacks.losses import Loss, errors, harm, metric_margins, typical_margin
 from lfr.core.graph import Flips
+from lfr.core.work import SERIAL, US, Size, VictimWork, Work
 from lfr.runtime.randomness import generator
 from lfr.threats import Mode, Perturbation
 
@@ -40,6 +41,12 @@ class WhiteBoxAttack(RatedAttack, ABC):
         """For its `block_size`, if it has one, and up to eight candidates for each flip."""
         candidates = getattr(self, "block_size", 0) + 8 * self.budget(context.graph)
         return model + PAIR_BYTES * (context.graph.num_edges + candidates)
+
+
+def step_work(attack: RatedAttack, block_size: int, size: Size, victim: VictimWork) -> Work:
+    """Estimate one gradient in the pairs of `block_for`, and the step that follows it."""
+    tried = size.with_more(max(block_size, 8 * attack.budget(size.graph)))
+    return 1.5 * victim.at(tried).gradient + 0.25 * US * tried.edges * SERIAL
 
 
 def block_for(

@@ -4,10 +4,11 @@ import numpy as np
 import torch
 
 from lfr.attacks.base import AttackContext
-from lfr.attacks.gradient import Goal, WhiteBoxAttack, block_for
+from lfr.attacks.gradient import Goal, WhiteBoxAttack, block_for, step_work
 from lfr.attacks.losses import Loss
 from lfr.core.graph import Flips
 from lfr.core.settings import EVERY_PROBLEM, Count
+from lfr.core.work import Size, VictimWork, Work
 from lfr.runtime.progress import bar
 
 
@@ -22,6 +23,9 @@ class GRBCD(WhiteBoxAttack):
     loss: Loss = "tanh_margin"  # the smooth stand-in for a wrong prediction
 
     problems = EVERY_PROBLEM
+
+    def estimate_time(self, size: Size, victim: VictimWork) -> Work:
+        return self.epochs * step_work(self, self.block_size, size, victim)
 
     def perturb(self, context: AttackContext) -> Flips:
         if not (budget := self.budget(context.graph)):

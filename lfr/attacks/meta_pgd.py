@@ -6,11 +6,12 @@ import torch
 from torch import Tensor
 
 from lfr.attacks.base import AttackContext, RatedAttack
-from lfr.attacks.gradient import PAIR_BYTES, block_for
+from lfr.attacks.gradient import PAIR_BYTES, block_for, step_work
 from lfr.attacks.losses import Loss, errors, harm, typical_margin
 from lfr.attacks.pgd import ascend
 from lfr.core.graph import Flips
 from lfr.core.settings import Count, Positive
+from lfr.core.work import Size, VictimWork, Work
 
 
 class MetaPGD(RatedAttack):
@@ -30,6 +31,11 @@ class MetaPGD(RatedAttack):
     def memory_needed(self, context: AttackContext, model: float) -> float:
         pairs = context.graph.num_edges + max(self.block_size, 8 * self.budget(context.graph))
         return model * (1 + self.steps) + PAIR_BYTES * pairs
+
+    def estimate_time(self, size: Size, victim: VictimWork) -> Work:
+        ascent = 2.5 * self.epochs * self.steps * step_work(self, self.block_size, size, victim)
+        count = len(victim.candidates)
+        return ascent if count == 1 else 2 * ascent + count * victim.at(size).training
 
     def perturb(self, context: AttackContext) -> Flips:
         graph, test, unrolled = context.graph, context.split.test, context.victim.unrolled

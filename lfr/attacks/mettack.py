@@ -7,10 +7,11 @@ import torch
 
 from lfr.attacks import deeprobust_engine
 from lfr.attacks.base import AttackContext, RatedAttack, SurrogateAttack
-from lfr.attacks.surrogate import Surrogate
+from lfr.attacks.surrogate import Surrogate, surrogate_work
 from lfr.core.errors import Skipped
 from lfr.core.graph import Flips
 from lfr.core.settings import Count, Positive
+from lfr.core.work import ARITHMETIC, MS, NS, SERIAL, US, Size, VictimWork, Work
 from lfr.runtime.allocator import reusing_memory
 from lfr.runtime.progress import bar
 from lfr.runtime.resources import CPU, require_memory
@@ -33,6 +34,14 @@ class Mettack(SurrogateAttack, RatedAttack):
         lanes = self.steps * (classes if classes > 16 else 1 << (classes - 1).bit_length())
         floats = lanes * (4 * graph.num_nodes + graph.num_features) + 300 * graph.num_nodes
         return 4 * floats + 40 * graph.features.nnz + 200 * graph.num_edges
+
+    def estimate_time(self, size: Size, victim: VictimWork) -> Work:
+        if self.engine == "deeprobust":
+            step = 5 * MS * SERIAL + 0.15 * NS * size.nodes**3 * ARITHMETIC
+        else:
+            entries = (size.nodes + size.graph.num_features) * size.outputs
+            step = 0.35 * MS * SERIAL + 6 * NS * entries * ARITHMETIC
+        return surrogate_work(size) + self.budget(size.graph) * self.steps * step
 
     def perturb(self, context: AttackContext) -> Flips:
         graph, budget = context.graph, self.budget(context.graph)
@@ -83,12 +92,17 @@ class MettackExact(Mettack):
     engine: Literal["native"] = "native"
 
     exact = True
+    cpu_only: ClassVar[bool] = True
 
     def memory_needed(self, context: AttackContext, model: float) -> float:
         graph, train = context.graph, context.split.train
         near = min(graph.num_nodes, len(train) + int(graph.degrees[train].sum()))
         floats = (near + 6 * len(train)) * graph.num_nodes + 3 * len(train) * graph.num_features
         return 4 * floats
+
+    def estimate_time(self, size: Size, victim: VictimWork) -> Work:
+        flip = 50 * US * self.steps + 6 * NS * size.nodes**2
+        return surrogate_work(size) + self.budget(size.graph) * flip * SERIAL
 
     def perturb(self, context: AttackContext) -> Flips:
         what = f"The exact Mettack on {context.graph.num_nodes} nodes"

@@ -1,7 +1,7 @@
 """Nettack (Zügner et al., 2018): direct, on the target's edges and, if asked, its features."""
 
 from collections.abc import Callable
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -9,10 +9,11 @@ from lfr.attacks import deeprobust_engine
 from lfr.attacks.base import AttackContext, SurrogateAttack, TargetedAttack
 from lfr.attacks.degree_test import DegreeTest
 from lfr.attacks.feature_flips import FeatureFlips
-from lfr.attacks.surrogate import Surrogate
+from lfr.attacks.surrogate import Surrogate, surrogate_work
 from lfr.core.errors import InputError
 from lfr.core.graph import Flips, Graph, PairTest
 from lfr.core.settings import Count
+from lfr.core.work import MS, NS, SERIAL, US, Size, VictimWork, Work
 from lfr.numerics.similarity import is_binary
 
 
@@ -132,6 +133,8 @@ class Nettack(SurrogateAttack, TargetedAttack):
     degree_test: bool = True  # whether the degrees must still fit the same power law
     features: bool = False  # a flip may also switch one of the target's features
 
+    cpu_only: ClassVar[bool] = True
+
     @property
     def changes_features(self) -> bool:
         return self.features
@@ -153,6 +156,14 @@ class Nettack(SurrogateAttack, TargetedAttack):
         graph = context.graph
         own = 8 * graph.num_nodes * (10 * graph.num_classes + 30)
         return model + own + 8 * graph.num_features**2 * self.features
+
+    def estimate_time(self, size: Size, victim: VictimWork) -> Work:
+        budget = 2 * size.edges / size.nodes if self.budget == "degree" else self.budget
+        per_node = 200 * US if self.engine == "deeprobust" else 40 * NS * size.outputs
+        per_feature = 30 * NS if self.features else 0
+        flip = MS + size.nodes * per_node + size.graph.features.nnz * per_feature
+        choosing = 1.5 * victim.at(size).training.sum()
+        return surrogate_work(size) + (choosing + self.targets * budget * flip) * SERIAL
 
     def attacker(self, context: AttackContext) -> Callable[[int], Flips]:
         graph = context.graph

@@ -8,6 +8,7 @@ from lfr.attacks.gradient import WhiteBoxAttack
 from lfr.attacks.losses import stakes
 from lfr.core.errors import Skipped
 from lfr.core.graph import Flips
+from lfr.core.work import MS, SERIAL, Size, VictimWork, Work
 from lfr.runtime.progress import bar
 from lfr.threats import Mode
 
@@ -22,6 +23,10 @@ class Optimal(WhiteBoxAttack):
     mode: Mode = "evasion"
 
     needs_edge_gradient = False
+
+    def estimate_time(self, size: Size, victim: VictimWork) -> Work:
+        turned = min(self.budget(size.graph), size.test_nodes)
+        return victim.at(size).operator + 2 * MS * turned * SERIAL
 
     def perturb(self, context: AttackContext) -> Flips:
         proof, problem = context.victim.proof(), context.problem

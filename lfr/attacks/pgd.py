@@ -7,10 +7,11 @@ from torch import Tensor
 
 from lfr.attacks.base import AttackContext
 from lfr.attacks.block import Block
-from lfr.attacks.gradient import Goal, WhiteBoxAttack, block_for, gradients
+from lfr.attacks.gradient import Goal, WhiteBoxAttack, block_for, gradients, step_work
 from lfr.attacks.losses import Loss
 from lfr.core.graph import Flips
 from lfr.core.settings import EVERY_PROBLEM, Count, Positive
+from lfr.core.work import Size, VictimWork, Work
 from lfr.models.reweighting import holding_reweighting
 from lfr.runtime.allocator import reusing_memory
 from lfr.runtime.progress import bar
@@ -76,6 +77,9 @@ class PGD(WhiteBoxAttack):
     through_reweighting: bool = True
 
     problems = EVERY_PROBLEM
+
+    def estimate_time(self, size: Size, victim: VictimWork) -> Work:
+        return self.epochs * step_work(self, self.block_size, size, victim)
 
     def perturb(self, context: AttackContext) -> Flips:
         if not (budget := self.budget(context.graph)):

@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 
 from lfr.attacks.base import AttackContext, RelaxedModel
-from lfr.attacks.gradient import WhiteBoxAttack
+from lfr.attacks.gradient import WhiteBoxAttack, step_work
 from lfr.attacks.losses import Loss, harm, typical_margin
 from lfr.core.graph import Flips, adjacency_of
 from lfr.core.metrics import Metric
 from lfr.core.settings import Count, Positive
+from lfr.core.work import SERIAL, US, Size, VictimWork, Work
 from lfr.runtime.allocator import reusing_memory
 from lfr.runtime.randomness import seeded_torch
 from lfr.runtime.resources import CPU
@@ -36,6 +37,11 @@ class PRBCD(WhiteBoxAttack):
     step_size: Positive = 1000.0  # PyG's `lr`
     #: The smooth stand-in for a wrong prediction.
     loss: Literal["tanh_margin", "prob_margin", "margin", "masked"] = "tanh_margin"
+
+    def estimate_time(self, size: Size, victim: VictimWork) -> Work:
+        sampling = 0.7 * US * (size.edges + self.block_size) * SERIAL
+        step = step_work(self, self.block_size, size, victim) + sampling
+        return self.epochs * step + 2 * SERIAL  # for the import
 
     def _loss(self, metric: Metric) -> str | Callable[[Tensor, Tensor, Tensor], Tensor]:
         """PyG's own losses count every node alike, which serves only accuracy."""

@@ -14,6 +14,7 @@ from lfr.attacks.losses import metric_margins, stakes
 from lfr.core.errors import Skipped
 from lfr.core.graph import Flips, Graph
 from lfr.core.settings import Count
+from lfr.core.work import SERIAL, US, Size, VictimWork, Work
 from lfr.runtime.progress import bar
 from lfr.runtime.randomness import generator
 from lfr.threats import Mode
@@ -169,6 +170,11 @@ class Probe(WhiteBoxAttack):
     queries: Count = 25  # calls of the model in each stage
 
     needs_gradient = False
+
+    def estimate_time(self, size: Size, victim: VictimWork) -> Work:
+        return (
+            self.stages * self.queries * (victim.at(size).operator + 3 * US * size.nodes * SERIAL)
+        )
 
     def perturb(self, context: AttackContext) -> Flips:
         predict = context.victim.logits

@@ -8,6 +8,7 @@ import numpy as np
 from lfr.attacks.base import AttackContext, RatedAttack
 from lfr.core.graph import Flips
 from lfr.core.settings import EVERY_PROBLEM
+from lfr.core.work import SERIAL, US, Size, VictimWork, Work
 from lfr.runtime.randomness import generator
 
 Pair = tuple[int, int]
@@ -57,6 +58,9 @@ class RandomFlips(RatedAttack):
     """
 
     problems = EVERY_PROBLEM
+
+    def estimate_time(self, size: Size, victim: VictimWork) -> Work:
+        return 50 * US * self.budget(size.graph) * SERIAL
 
     def perturb(self, context: AttackContext) -> Flips:
         graph, rng = context.graph, generator(context.seed, "random flips")

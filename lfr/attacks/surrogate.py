@@ -5,6 +5,8 @@ from torch import Tensor
 
 from lfr.attacks.base import AttackContext
 from lfr.core.graph import Graph
+from lfr.core.work import SERIAL, Size, Work
+from lfr.models import GCN
 from lfr.models.base import Backbone, Network
 from lfr.models.layers import Drop, Features, Initializer, Linear
 from lfr.models.propagation import Propagation
@@ -30,6 +32,10 @@ class _Network(Network):
 class _Linearised(Backbone):
     def build(self, features: int, classes: int, init: Initializer) -> Network:
         return _Network(features, classes, init)
+
+
+def surrogate_work(size: Size) -> Work:
+    return GCN(hidden=HIDDEN).estimate_time(size).training.sum() * SERIAL
 
 
 class Surrogate:

@@ -11,6 +11,7 @@ from lfr.attacks.block import BISECTIONS
 from lfr.attacks.losses import Loss
 from lfr.attacks.pgd import COMMITMENT, LONGEST_STEP
 from lfr.core.settings import Positive, Settings
+from lfr.core.work import NS, SERIAL, ModelWork, Work
 from lfr.threats.features import Columns
 
 #: So many binary features for each of the budget may hold a share.
@@ -33,6 +34,11 @@ class AscentSettings(Settings):
     @property
     def victim(self) -> Literal["defended", "undefended"]:
         return "defended" if self.adaptive else "undefended"
+
+
+def ascent_work(model: ModelWork, entries: int) -> Work:
+    """Estimate one step on so many entries of X. A defense may rebuild its operator for it."""
+    return 1.5 * model.gradient + model.operator + 25 * NS * entries * SERIAL
 
 
 def is_scoring_epoch(epoch: int, epochs: int, after: float) -> bool:
