@@ -13,13 +13,13 @@ from lfr.models import GCN, GCNII, MLP, SGC, GraphUNet, JKNet
 from lfr.models.gcn import GCNNetwork
 from lfr.models.layers import Dropout
 from lfr.models.propagation import SparsePropagation
+from lfr.models.row_subsets import levels_for
 from lfr.numerics import fused
 from lfr.numerics.rows import Rows
 from lfr.runtime.resources import CPU
 from lfr.spectrum import dominant
 from lfr.spectrum.source import Spectra
 from lfr.training import Channel, Task, train
-from lfr.training.fast.row_subsets import levels_for
 from lfr.training.objective import NodeClassification
 from tests.helpers import random_graph, star_flips, task_of
 

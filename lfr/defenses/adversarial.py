@@ -14,8 +14,10 @@ from lfr.attacks import PGD, AttackContext, FeaturePGD, GlobalAttack, PGDInjecti
 from lfr.attacks.base import FeatureModel, KnownModel, RelaxedModel
 from lfr.core.graph import UNLABELLED, Flips, Graph, Split
 from lfr.core.settings import Count, Fraction, NonNegative
+from lfr.core.work import MS, SERIAL, US, ModelWork, Size
 from lfr.defenses.base import Defense, NoDefense, Traits, relaxed
 from lfr.defenses.tuning import fitted
+from lfr.models import Backbone
 from lfr.models.base import Network
 from lfr.models.layers import Features
 from lfr.models.relaxed_features import RelaxedFeatures
@@ -97,6 +99,12 @@ class Adversarial(Defense):
         return self.model_dump(
             mode="json", exclude=None if self.threat == "edges" else {"local_budget"}
         )
+
+    def estimate_time(self, backbone: Backbone, size: Size) -> ModelWork:
+        plain, tried = backbone.estimate_time(size), size.with_more(BLOCK * size.edges)
+        block = (3 * MS + 0.25 * US * tried.edges) * SERIAL
+        step = 1.2 * backbone.estimate_time(tried).gradient + block
+        return plain.plus(epoch=plain.epoch + self.steps * step)
 
     def memory(self, graph: Graph, targeted: bool) -> float:
         dense = graph.num_nodes * graph.num_features if self.threat == "features" else 0

@@ -14,10 +14,13 @@ from lfr.core.graph import Graph, PairTest
 from lfr.core.protocol import Weights
 from lfr.core.settings import EVERY_PROBLEM, Count
 from lfr.core.spaces import Tunable
+from lfr.core.work import ModelWork, Size
 from lfr.defenses.weighting import Edges, WeightedPropagation
+from lfr.models import Backbone
 from lfr.models.layers import Features
 from lfr.models.propagation import Adjacency, Propagation, PrunedPropagation
 from lfr.models.weighted import AdjacencyPropagation, WeightedGraph
+from lfr.spectrum.source import Spectrum
 from lfr.threats.certificate import Certificate
 from lfr.training import Channel, Fit, Step, Task, replay, train
 
@@ -169,6 +172,18 @@ class Defense(Tunable):
     def unseen(self, task: Task, u: np.ndarray, v: np.ndarray) -> np.ndarray:
         """For each pair: whether an edge there is sure to be dropped, with no other effect."""
         return np.zeros(len(u), bool)
+
+    def estimate_time(self, backbone: Backbone, size: Size) -> ModelWork:
+        """Estimate its time, with none of its settings at `auto`."""
+        return backbone.estimate_time(size)
+
+    def stored_spectrum(self, graph: Graph, targeted: bool) -> Spectrum | None:
+        """What it asks `task.spectra` for, so that a sweep can compute that once, ahead of it."""
+        return None
+
+    def dense_rows(self, graph: Graph, targeted: bool) -> int:
+        """The rows of the largest matrix that it decomposes whole."""
+        return 0
 
     def memory(self, graph: Graph, targeted: bool) -> float:
         """Bytes that it needs beyond the backbone's, with none of its settings at `auto`."""

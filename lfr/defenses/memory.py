@@ -7,28 +7,16 @@ import torch
 from lfr.core.errors import Skipped
 from lfr.core.graph import Graph
 from lfr.defenses.base import Defense
-from lfr.defenses.lfr import LFR, stored_count
-from lfr.defenses.prognn import ProGNN
 from lfr.defenses.tuning import D, candidates
 from lfr.numerics.eigh import MOST_ROWS, require_decomposable
 from lfr.runtime import resources
-from lfr.spectrum.source import dense_rows
-
-
-def _dense_rows(defense: Defense, graph: Graph, targeted: bool) -> int:
-    """Of the largest matrix that it decomposes whole."""
-    if isinstance(defense, ProGNN) and defense.nuclear:
-        return graph.num_nodes
-    if isinstance(defense, LFR) and defense.basis == "eigen":
-        return dense_rows(graph, stored_count(defense, graph.num_nodes, near=targeted))
-    return 0
 
 
 def affordable(defense: D, graph: Graph, targeted: bool, memory: float, kind: str) -> list[D]:
     """The leading candidates that fit `memory` bytes, and the solver of this `kind` of device."""
 
     def fits(candidate: Defense) -> bool:
-        rows = _dense_rows(candidate, graph, targeted)
+        rows = candidate.dense_rows(graph, targeted)
         return candidate.memory(graph, targeted) <= memory and rows <= MOST_ROWS[kind]
 
     return list(takewhile(fits, candidates(defense)))
@@ -43,7 +31,7 @@ def fitting(defense: D, graph: Graph, device: torch.device, *, targeted: bool = 
     first.check(graph)
     what, advice = f"{name} on {graph.num_nodes} nodes", first.traits.cheaper
     resources.require_memory(options[0].memory(graph, targeted), device, what, advice)
-    require_decomposable(_dense_rows(options[0], graph, targeted), device, what, advice)
+    require_decomposable(options[0].dense_rows(graph, targeted), device, what, advice)
     count = len(affordable(defense, graph, targeted, resources.memory_of(device), device.type))
     if count == len(options):
         return defense

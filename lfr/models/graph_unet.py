@@ -20,9 +20,9 @@ from lfr.core.work import ARITHMETIC, NS, EpochRates, ModelWork, Size
 from lfr.models.base import Backbone, Network, activation, convolve, layer_stack
 from lfr.models.layers import Drop, Features, Initializer, Linear
 from lfr.models.propagation import Adjacency, DenseAdjacency, Propagation, inverse_sqrt
+from lfr.models.row_subsets import RowSubsetPropagation
 from lfr.numerics.dense import matmul
 from lfr.numerics.rows import Rows
-from lfr.training.fast.row_subsets import RowSubsetPropagation
 
 SELF_LOOPS = 2.0
 

@@ -11,7 +11,9 @@ from scipy.special import bdtr, betaincinv, comb
 
 from lfr.core.graph import Graph, adjacency_of
 from lfr.core.settings import Count
+from lfr.core.work import MS, SERIAL, US, ModelWork, Size
 from lfr.defenses.base import Defense, Relaxation, Traits, relaxed
+from lfr.models import Backbone
 from lfr.models.layers import Features
 from lfr.models.propagation import Propagation
 from lfr.models.weighted import WeightedGraph
@@ -74,6 +76,12 @@ class Smoothed(Defense):
     significance: Chance = 0.01  # α, the chance that a prediction or a certificate is by luck
 
     traits = Traits(ignores_features=True, randomised=True)
+
+    def estimate_time(self, backbone: Backbone, size: Size) -> ModelWork:
+        noisy = size.with_more(self.add * size.nodes**2 / 2)
+        vote = backbone.estimate_time(noisy).epoch / 3 + (MS + 0.1 * US * noisy.edges) * SERIAL
+        voting = backbone.estimate_time(size).plus(operator=self.votes * vote)
+        return voting.plus(epoch=2 * vote, gradient=2 * vote, shared=self.samples * vote)
 
     def memory(self, graph: Graph, targeted: bool) -> float:
         return 200 * self.add * graph.num_nodes**2

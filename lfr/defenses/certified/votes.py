@@ -17,10 +17,12 @@ from lfr.core.errors import Skipped
 from lfr.core.graph import Graph, normalize
 from lfr.core.metrics import class_weights, loss_weights
 from lfr.core.settings import Auto, NonNegative
+from lfr.core.work import NS, SERIAL, ModelWork, Size
 from lfr.defenses.base import Defense, NoDefense, Relaxation, Traits
 from lfr.defenses.certified.ballot import QUANTUM, Ballot, in_quanta
 from lfr.defenses.certified.student import Student, StudentNetwork
 from lfr.defenses.tuning import fitted
+from lfr.models import Backbone
 from lfr.models.layers import Features
 from lfr.models.propagation import Adjacency, Propagation
 from lfr.models.weighted import WeightedGraph
@@ -167,6 +169,11 @@ class TaughtFeatures(Defense):
 
     def _tally(self, task: Task, fit: Fit) -> _Tally:
         return _Tally(task.only_graph, fit, 0)
+
+    def estimate_time(self, backbone: Backbone, size: Size) -> ModelWork:
+        teacher = backbone.estimate_time(size)
+        student = 150 * NS * size.graph.features.nnz * size.outputs * SERIAL
+        return replace(teacher, epochs=0, shared=teacher.training + student)
 
     def memory(self, graph: Graph, targeted: bool) -> float:
         return 80 * graph.num_nodes * graph.num_classes + 30 * graph.features.nnz

@@ -4,8 +4,8 @@ import numpy as np
 from torch import Tensor
 
 from lfr.models.layers import Dropout, Features, no_dropout
+from lfr.models.row_subsets import RowSubsetPropagation, levels_for
 from lfr.numerics.rows import Rows
-from lfr.training.fast.row_subsets import RowSubsetPropagation, levels_for
 from lfr.training.objective import Objective, Stage
 from lfr.training.task import Channel, Task
 
