@@ -110,6 +110,9 @@ class Adversarial(Defense):
         dense = graph.num_nodes * graph.num_features if self.threat == "features" else 0
         return 500 * (1 + BLOCK + 8 * self.rate) * graph.num_edges + 90 * dense
 
+    def receptive_field(self, backbone: Backbone) -> int | None:
+        return backbone.receptive_field
+
     def _attack(self, graph: Graph, attacked: int) -> GlobalAttack:
         if self.threat == "features":
             return FeaturePGD(rate=self.rate, epochs=self.steps)

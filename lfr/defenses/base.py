@@ -79,6 +79,8 @@ class Defense(Tunable):
         grid: For each setting that may be `auto`, the values to choose among, the mildest first.
             The first wins a tie.
         traits: See `Traits`.
+        remembers: What it predicts with besides its weights, and so what a saved model holds: the
+            labels of the "train" or the "val" nodes, or the training's "logits".
     """
 
     #: Tune over only so many of the candidates. A cell sets it when the others do not fit.
@@ -86,6 +88,7 @@ class Defense(Tunable):
 
     grid: ClassVar[dict[str, Sequence[Any]]] = {}
     traits: ClassVar[Traits] = Traits()
+    remembers: ClassVar[tuple[str, ...]] = ()
 
     @model_validator(mode="after")
     def _has_no_misspelt_hook(self) -> Self:
@@ -165,6 +168,16 @@ class Defense(Tunable):
         ends = fit.logits[0].softmax(1).numpy()[task.graphs[0].edges.T]
         return (ends[0] * ends[1]).sum(1) + (fit.kept_edges[0] if fit.kept_edges else 0)
 
+    def receptive_field(self, backbone: Backbone) -> int | None:
+        """The hops around a node that its logits depend on, or None for the whole graph."""
+        return None
+
+    @property
+    def keeps_direction(self) -> bool:
+        """Whether it only drops, weighs or adds pairs, so that one-way edges can stay one-way."""
+        kind = type(self)
+        return kind.propagation is Defense.propagation and kind.transfer is Defense.transfer
+
     def certificate(self) -> Certificate | None:
         """Its proof that predictions survive flips, if it has one."""
         return None
@@ -204,3 +217,10 @@ class NoDefense(Defense):
 
     def relaxation(self, task: Task, fit: Fit) -> Relaxation:
         return PlainRelaxation(task, task.protocol.adjacency)
+
+    def receptive_field(self, backbone: Backbone) -> int | None:
+        return backbone.receptive_field
+
+    @property
+    def keeps_direction(self) -> bool:
+        return True

@@ -287,3 +287,7 @@ class GNNGuard(Defense):
     def fit(self, task: Task) -> Fit:
         backbone = task.backbone.model_copy(update={"weight_decay": self.weight_decay})
         return super().fit(replace(task, backbone=backbone))
+
+    def receptive_field(self, backbone: Backbone) -> int | None:
+        """A layer's weights depend on rows up to three hops away."""
+        return backbone.receptive_field and 3 * backbone.hops + 1

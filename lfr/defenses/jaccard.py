@@ -43,3 +43,6 @@ class Jaccard(Defense):
 
     def edge_scores(self, task: Task, fit: Fit) -> np.ndarray:
         return self._similarity(task)(*task.graphs[0].edges.T)
+
+    def receptive_field(self, backbone: Backbone) -> int | None:
+        return backbone.receptive_field

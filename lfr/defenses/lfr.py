@@ -123,6 +123,13 @@ class LFR(Defense):
         unused["order"] = self.basis == "eigen"
         return self.model_dump(mode="json", exclude={name for name in unused if unused[name]})
 
+    def receptive_field(self, backbone: Backbone) -> int | None:
+        return backbone.receptive_field if self.predict == "main" else None
+
+    @property
+    def keeps_direction(self) -> bool:
+        return self.predict == "main"
+
     def check(self, graph: Graph) -> None:
         if self.basis == "polynomial" and graph.batch is not None:
             raise Skipped("a collection's graphs each have their own band. Use defense.basis=eigen")

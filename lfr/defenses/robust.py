@@ -89,6 +89,7 @@ class LFRRobust(Defense):
     #: The validation accuracy that a κ of 1 may lose and still be chosen. It is harder to attack.
     benefit_of_doubt: Fraction = 0.005
 
+    remembers = ("train",)
     grid: ClassVar[dict[str, Any]] = {
         "strictness": (1.0, 0.0, 2.0, 4.0),
         "neighbour_weight": (1.0, 0.3),

@@ -84,6 +84,7 @@ class LFRScreen(Defense):
     #: nodes does not show in validation, so a near tie should go to the safer setting.
     benefit_of_doubt: Fraction = 0.005
 
+    remembers = ("train",)
     grid: ClassVar[dict[str, Any]] = {
         "min_score": (KEEP_ALL, 0.1, 0.25, 0.4),
         "neighbour_weight": (0.0, 0.25),
@@ -100,6 +101,10 @@ class LFRScreen(Defense):
 
     def memory(self, graph: Graph, targeted: bool) -> float:
         return 1.3 * embedding_memory(graph) + 400 * graph.num_edges
+
+    @property
+    def keeps_direction(self) -> bool:
+        return True
 
     def _cut(self) -> float:
         return -np.inf if self.min_score == KEEP_ALL else float(self.min_score)

@@ -84,3 +84,6 @@ class STRG(Defense):
         channel = Channel(task.network(), self.propagation(task))
         fit = train(task, [channel], objective=self._objective(task))
         return replay.through_propagation(fit, task)
+
+    def receptive_field(self, backbone: Backbone) -> int | None:
+        return backbone.receptive_field

@@ -195,6 +195,9 @@ class TaughtFeatures(Defense):
         parts = [torch.as_tensor(part, dtype=torch.float32, device=task.device) for part in arrays]
         return lambda graph: _RelaxedVotes(parts, graph)
 
+    def receptive_field(self, backbone: Backbone) -> int:
+        return 1  # a node adds its old neighbours' votes
+
     def certificate(self) -> Certificate:
         return Certificate(
             "any flips after the training, whose graph is trusted",
