@@ -14,7 +14,7 @@ from lfr.defenses.tuning import candidates
 from lfr.models import GCN
 from lfr.numerics.similarity import cosine
 from tests.helpers import every
-from tests.release.test_saved_models import FOLDER
+from tests.release.test_saved_models import FORMAT_1
 from tests.robustness.models import MODELS, Two, small_data, untidy
 
 ASKED = every("defense", epochs=3, d=30, rank=20, votes=10, steps=1) | {
@@ -199,7 +199,7 @@ def test_a_loaders_batch_is_refused_by_a_model_that_needs_all():
 
 
 def test_a_file_without_hops_scores_on_the_whole_graph():
-    model, data = api.load(FOLDER / "none.pt"), small_data()
+    model, data = api.load(FORMAT_1 / "none.pt"), small_data()
     assert torch.equal(model.score(data.test_mask, data), model(data)[data.test_mask])
     with pytest.raises(InputError, match="does not say how many hops"):
         model.score_subgraph(0, data, hops=5)

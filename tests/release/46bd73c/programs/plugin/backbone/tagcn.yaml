@@ -1,0 +1,4 @@
+name: tagcn
+title: TAGCN
+_target_: my_backbone.TAGCN
+reach: 2

@@ -1,0 +1,4 @@
+name: entropy
+title: Entropy
+_target_: my_loss.Entropy
+weight: 0.2
