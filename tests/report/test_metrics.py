@@ -43,7 +43,7 @@ def test_one_dataset_in_two_metrics_has_a_line_a_gain_and_a_best_for_each():
         {"accuracy": 0.1, "f1": -0.3}
     )
     assert "gain in F1" in as_markdown(gains)
-    lines = re.findall(r"(accuracy|f1) +ok +(0\.\d+)", summary(BOTH))
+    lines = re.findall(r"(accuracy|f1) +edges +poisoning +ok +(0\.\d+)", summary(BOTH))
     assert lines == [("accuracy", "0.800"), ("accuracy", "0.900"), ("f1", "0.400"), ("f1", "0.100")]
 
 
