@@ -4,32 +4,27 @@ import argparse
 import shutil
 from pathlib import Path
 
-from lfr.defenses import ProGNN
-from lfr.experiment.cell import Cell
-from lfr.experiment.inputs import sorted_rows
+from lfr.experiment.stored import read
 from lfr.report import write_report
-from lfr.report.rows import read
-from lfr.store import RESULTS, Store
+from lfr.store import Store
+from lfr.store.migrations.upgrade import upgrade
 
 
 def keep(source: Path, reference: Path) -> None:
-    theirs, ours = Store(source), Store(reference)
-    for row in sorted_rows(theirs).current:
-        if "paths" not in row["config"]:  # it came from the reference
-            continue
-        # A failure, or a skip for another reason, may tell of one machine only.
-        if row["status"] != "ok" and row["reason"] != ProGNN.traits.no_transfer:
-            continue
-        cell = Cell.of(row["config"])  # its key also finds, and replaces, a row of format 1
-        del row["config"]["paths"]
-        if (ours.row(cell.kind, cell.key) or {}).get("seconds") != row["seconds"]:
-            ours.write_row(cell.kind, row | {"key": cell.key, "spec": cell.header()["spec"]})
-    for path in (theirs.root / "attacks").glob("*.npz"):
-        (ours.root / "attacks").mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(path, ours.root / "attacks" / path.name)
+    upgrade(reference)
+    ours = Store(reference)
+    current = {result.key for result in read(source).current}
+    for result in Store(source).results():
+        is_new = "paths" in result.config  # or else it came from the reference
+        # A failure, or a skip for want of memory or time, tells of one machine only.
+        holds_anywhere = result.status != "failed" and not result.too_large
+        if result.key in current and is_new and holds_anywhere:
+            config = {key: value for key, value in result.config.items() if key != "paths"}
+            ours.write_result(result.but(config=config))
+    shutil.copytree(Store(source).root / "attacks", ours.root / "attacks", dirs_exist_ok=True)
     # A checkout forgets the files' ages, so the reference must hold one version of each result.
-    for row in read(reference).older:
-        (ours.root / RESULTS[row["measure"] != "accuracy"] / f"{row['key']}.json").unlink()
+    for result in read(reference).stale_input:
+        (ours.root / result.kind / f"{result.key}.json").unlink()
     write_report(reference)
     shutil.rmtree(ours.root / "locks")
 

@@ -67,10 +67,10 @@ def test_a_sweep_gives_the_cpus_targets_and_accuracies(tmp_path):
         run(tmp_path / str(d), *command, "attack.targets=12", f"device={d}").out
         for d in (CPU, CUDA)
     ]
-    for ours, theirs in zip(*(Store(out).rows() for out in outs), strict=True):
-        assert theirs["device"] == torch.cuda.get_device_name(CUDA)
-        assert (ours["key"], ours["accuracy"]) == (theirs["key"], theirs["accuracy"])
-        made = [[(t["node"], t["flips"]) for t in row.get("targets", ())] for row in (ours, theirs)]
+    for ours, theirs in zip(*(Store(out).results("rows") for out in outs), strict=True):
+        assert theirs.device == torch.cuda.get_device_name(CUDA)
+        assert (ours.key, ours.accuracy) == (theirs.key, theirs.accuracy)
+        made = [[(t.node, t.flips) for t in row.targets] for row in (ours, theirs)]
         assert made[0] == made[1]
 
 

@@ -11,13 +11,14 @@ import torch
 from numpy.typing import ArrayLike
 from pydantic import Field
 
+from lfr.core.caveats import Caveat
 from lfr.core.errors import InputError
 from lfr.core.graph import Flips, Graph, PairTest, Split
 from lfr.core.settings import EVERY_PROBLEM, Count, NonNegative, Settings, built_in_defaults
 from lfr.problems.base import Problem, ProblemInstance
 from lfr.runtime.progress import Checkpoint, bar
 from lfr.runtime.resources import CPU
-from lfr.threats import Mode, Perturbation, ThreatModel
+from lfr.threats import Mode, Perturbation, Threat, ThreatModel
 from lfr.threats.certificate import Proof
 from lfr.threats.local import flips_at, local_budgets
 
@@ -163,11 +164,24 @@ class Adversary(Settings):
         return self.model_copy(update={"rate": rate})
 
     def usual_for(self, problem: Problem) -> Self:
-        """New nodes arrive after the training, so there a `mode` that was not given is evasion."""
+        """With evasion as its default `mode`, if its changes would miss this problem's training."""
         is_built_in = "mode" in built_in_defaults(type(self))
-        if problem.name == "inductive" and is_built_in and "mode" not in self.model_fields_set:
+        is_default = is_built_in and "mode" not in self.model_fields_set
+        if is_default and problem.spares_training(aimed=self.victim is not None):
             return self.model_copy(update={"mode": "evasion"})
         return self
+
+    def stated_threat(self, problem: ProblemInstance) -> Threat | None:
+        """What its results say of the attacker. It is known before the attack runs."""
+        settings = self.effective()
+        where = "" if problem.exposed is None else " at the test nodes"
+        return Threat(
+            "edges",
+            "evasion" if self.evasion else "poisoning",
+            level=settings["rate"] if isinstance(settings.get("rate"), int | float) else None,
+            local_budget=settings.get("local_budget"),
+            share_of=f"the edges{where}",
+        )
 
     def identity(self) -> dict[str, Any]:
         """Both modes share their flips, unless a plug-in declares a `mode` of its own."""
@@ -262,10 +276,13 @@ class GlobalAttack(Attack, ABC):
         """How many flips are meant to be made, if that is known beforehand."""
         return None
 
-    def rate_of(self, problem: ProblemInstance) -> str:
-        """What its `rate`, if it has one, is a share of."""
+    def counted(self, threat: Threat, problem: ProblemInstance) -> Threat:
+        """That threat, with what its rate comes to on this split."""
+        if threat.level is None or "rate" not in type(self).model_fields:
+            return threat
         where = "" if problem.exposed is None else " at the test nodes"
-        return f"the {problem.exposed_edges} edges{where}"
+        budget_of = f"the {problem.exposed_edges} edges{where}"
+        return replace(threat, budget=self.threat_model(problem).budget, budget_of=budget_of)
 
     @abstractmethod
     def perturb(self, context: AttackContext) -> Perturbation: ...
@@ -310,6 +327,9 @@ class TargetedAttack(Attack, ABC):
     def effective(self) -> dict[str, Any]:
         return super().effective() | {"grouped": self.groups_targets}
 
+    def approximations(self) -> list[Caveat]:
+        return [Caveat("grouped")] if self.groups_targets else []
+
     def defaulted(self) -> dict[str, Any]:
         """Grouping changes no flip, so it is left to a row's key."""
         return super().defaulted() | {"grouped": False}
@@ -345,6 +365,9 @@ class NoAttack(GlobalAttack):
     def effective(self) -> dict[str, Any]:
         """With no flips, the two modes are one, and no budget counts."""
         return self.model_dump(mode="json", exclude={"mode", "local_budget"})
+
+    def stated_threat(self, problem: ProblemInstance) -> None:
+        return None
 
     def perturb(self, context: AttackContext) -> Flips:
         return Flips.of()

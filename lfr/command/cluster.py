@@ -13,7 +13,6 @@ from lfr.core.errors import InputError
 from lfr.experiment.plan import Step
 from lfr.runtime.files import write_text
 from lfr.store import FORMAT, Store, key_of
-from lfr.store.files import names
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +51,7 @@ class ClusterLaunch(Launch):
             return
         self._read.update(paths)
         before, states = len(self._held), functools.cache(slurm.states)
-        waiting = {name: step for step in self._todo for name in names(step.key)}
+        waiting = {step.key: step for step in self._todo}
         for path in paths:
             record = json.loads(path.read_bytes())
             jobs, clusters = record["jobs"], record.get("clusters", "")
@@ -71,7 +70,7 @@ class ClusterLaunch(Launch):
         cells = [step for step in self._todo if step.part == "cell"]
         self.collect(step.cell for step in cells)  # the jobs that have ended may have done some
         for step in cells:
-            if step.cell in self.rows:
+            if step.cell in self.results:
                 del self._todo[step]
                 self._over.add(step)
         if adopted := len(self._held) - before:

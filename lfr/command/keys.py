@@ -9,8 +9,8 @@ from lfr.core.errors import InputError
 from lfr.core.settings import is_built_in
 from lfr.core.spaces import AUTO, SPACES, Tunable, shipped_spaces
 from lfr.experiment.cell import Cell
-from lfr.experiment.schema import CARRIED, CHOICES, DISPLAY, built_in_keys, class_named
 from lfr.problems.inductive import InductiveProblem
+from lfr.registry import CARRIED, CHOICES, DISPLAY, built_in_keys, class_named
 
 log = logging.getLogger(__name__)
 
@@ -81,11 +81,12 @@ def without_overruled_shares(cells: Sequence[Cell]) -> list[Cell]:
 
 
 def _read_keys(cell: Cell) -> set[str]:
-    keys = set(cell.header()["settings"])
+    keys = set(cell.settings)
     keys |= {key.partition(".")[2] for key in keys if ".tuning." in key}
     if cell.tuning.attack is None:
         keys.discard("tuning.attacked")
-    for group in cell.names.keys() - {"protocol"}:
+    groups = cell.names.keys() - {"protocol"}
+    for group in groups | {"problem"} if cell.kind == "rows" else groups:
         part = getattr(cell, group)
         unhashed = type(part).model_fields.keys() - part.model_dump().keys()
         keys |= {f"{group}.{key}" for key in unhashed}

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import shlex
 import sys
 import tempfile
 from collections import Counter
@@ -18,12 +19,13 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf, read_write
 
 from lfr.command.planning import plugin_folders
+from lfr.command.reruns import Rerun
 from lfr.command.worker import Worker
 from lfr.core.errors import InputError
 from lfr.experiment.cell import Cell
 from lfr.experiment.plan import Plan, Step
 from lfr.experiment.runner import failure, is_settled, too_long
-from lfr.store import Row
+from lfr.store import Result
 
 log = logging.getLogger(__name__)
 
@@ -90,8 +92,15 @@ def job_overrides(folder: Path, number: int) -> list[str]:
     ]
 
 
+def _command() -> str:
+    """The arguments that decide the results: without paths, the task and the launcher."""
+    others = ("paths.", "hydra", "task=", "rerun=", "-m", "--multirun")
+    arguments = (argument.removeprefix("++") for argument in sys.argv[1:])
+    return shlex.join(word for word in arguments if not word.lstrip("+").startswith(others))
+
+
 class Launch:
-    """One command's work. `rows` has the outcome of every cell that has one.
+    """One command's work. `results` has the outcome of every cell that has one.
 
     This class waits for Hydra's launcher to end a round of jobs. Its subclasses follow each job.
     """
@@ -99,36 +108,42 @@ class Launch:
     def __init__(self, context: HydraContext, config: DictConfig, cells: Sequence[Cell]) -> None:
         self._context, self._config, self._cells = context, config, cells
         self._packing, self.folder = cells[0].options.packing, sweep_folder(config)
-        self._since = self.folder.stat().st_mtime  # the file server's clock, which stamps the store
-        self._worker = Worker(self.folder, self._since, plugin_folders(config), None)
+        self._began = self.folder.stat().st_mtime  # the file server's clock, which stamps the store
+        self._rerun = Rerun(cells, self._began)
+        self._since = self._rerun.since
+        self._worker = Worker(
+            self.folder, self._since, plugin_folders(config), None, command=_command()
+        )
         self._packs_written, self._least = 0, self._packing.cells_per_job
         self._todo: dict[Step, None] = {}  # a set that keeps the plan's order
         self._held: dict[str, Pack] = {}  # by job
         self._over: set[Step] = set()  # with whatever outcome
         self._deaths: Counter[Step] = Counter()
-        self.rows: dict[Cell, Row] = {}
+        self.results: dict[Cell, Result] = {}
         #: For each cell that was given up without an outcome, the reason.
         self.stopped: dict[Cell, str] = {}
         self.collect(cells)
 
     @property
     def waiting(self) -> list[Cell]:
-        return [cell for cell in self._cells if cell not in self.rows]
+        return [cell for cell in self._cells if cell not in self.results]
 
-    def collect(self, cells: Iterable[Cell], returned: Sequence[Row] = ()) -> None:
-        """From the store, and from the rows that jobs have `returned`."""
-        by_key = {row["key"]: row for row in returned}
+    def collect(self, cells: Iterable[Cell], returned: Sequence[Result] = ()) -> None:
+        """From the store, and from the results that jobs have `returned`."""
+        by_key = {result.key: result for result in returned}
         for cell in cells:
-            store = cell.store(self._since)
-            row = store.row(cell.kind, cell.key)
-            if cell.key in by_key:
-                self.rows[cell] = by_key[cell.key]
-            elif row and (is_settled(cell, row) or store.is_newer(cell.kind, f"{cell.key}.json")):
-                self.rows[cell] = row
+            result = by_key.get(cell.key) or cell.store(self._since).result(cell.kind, cell.key)
+            if result and (cell.key in by_key or self._is_final(cell, result)):
+                self.results[cell] = result
 
-    def _record(self, cell: Cell, row: Row) -> None:
-        self.rows[cell] = row
-        cell.store(self._since).write_row(cell.kind, row)
+    def _is_final(self, cell: Cell, result: Result) -> bool:
+        """A failure is final too if this command gave it, and not an earlier one."""
+        is_ours = cell.store(self._began).is_newer(cell.kind, f"{cell.key}.json")
+        return is_ours or is_settled(cell, result)
+
+    def _record(self, cell: Cell, result: Result) -> None:
+        self.results[cell] = result
+        cell.store(self._since).write_result(result)
 
     def run(self, plan: Plan) -> None:
         OmegaConf.save(self._config, self.folder / "multirun.yaml")
@@ -138,6 +153,8 @@ class Launch:
         self._least = max(self._least, math.ceil(len(self._todo) / self._packing.max_jobs))
         if self._todo:
             self._work()
+        if not self.stopped:
+            self._rerun.finish()
 
     def _work(self) -> None:
         if launcher_name(self._config) == BASIC:
@@ -189,7 +206,9 @@ class Launch:
     def _unfinished(self, pack: Pack, ending: Ending) -> Pack:
         self.collect([step.cell for step in pack if step.part == "cell"], ending.value or ())
         completed = ending.state == "COMPLETED" and not ending.error
-        left = [s for s in pack if (s.cell not in self.rows if s.part == "cell" else not completed)]
+        left = [
+            s for s in pack if (s.cell not in self.results if s.part == "cell" else not completed)
+        ]
         self._over |= {*pack} - {*left}
         return left
 
@@ -198,7 +217,7 @@ class Launch:
         pack, marker = self._held.pop(ending.job), self._worker.marker
         left = self._unfinished(pack, ending)
         if pack[0].part != "cell" and ending.value:
-            self._fail(pack[0], ending.value[0]["reason"])
+            self._fail(pack[0], ending.value[0].reason)
         started = [step for step in left if marker(step.key).exists()]
         requeued = any(self._is_requeue(ending, step) for step in started)
         for step in started:

@@ -24,7 +24,8 @@ _OVERRIDE = re.compile(r"~|\+*[\w./@]+=")
 WHOLE_SPACE = re.compile(r"\w+\.search_space(\.\w+)?")
 #: The keys whose values are a user's own names: of files, columns, arrays and labels.
 _NAMES = re.compile(
-    r"\+*(paths\.\w+|\w+\.(path|split|name|unlabelled|\w*array|\w+_file|\w+_columns?))"
+    r"\+*(paths\.\w+|"
+    r"\w+\.(path|split|name|unlabelled|\w*array|\w+_file|\w+_from|split_values|\w+_columns?))"
 )
 
 

@@ -2,8 +2,10 @@
 
 import copy
 import functools
+import math
 import sys
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any, cast
 
@@ -23,10 +25,13 @@ from lfr.command.keys import (
 from lfr.core.errors import InputError
 from lfr.experiment.cell import Cell, forget_data
 from lfr.experiment.grid import Axes, extended, narrowed, points
-from lfr.experiment.schema import GROUPS, Experiment, TuningOptions, validated
+from lfr.experiment.schema import Experiment, TuningOptions
+from lfr.registry import GROUPS, validated
 from lfr.runtime.progress import bar
 
 SEEDS = ("seed", "split_seed")
+#: The paper's whole grid has about 2,500 cells.
+MOST_CELLS = 100_000
 
 
 def plugin_folders(config: DictConfig) -> list[str]:
@@ -62,7 +67,7 @@ class Planner:
                 return [override.get_value_element_as_str()]
             if not override.is_discrete_sweep():
                 raise InputError(f"{override.input_line} is endless. List values, or use range().")
-            return list(override.sweep_string_iterator())
+            return list(islice(override.sweep_string_iterator(), MOST_CELLS + 1))
 
         return {
             o.get_key_element(): values(o) for o in self._parser.parse_overrides(list(arguments))
@@ -114,7 +119,13 @@ class Planner:
             if added := asked.pop(f"also.{group}", None):
                 usual = self._master.hydra.runtime.choices[group]
                 experiments = [extended(grids, group, added, usual) for grids in experiments]
-        wanted = [point for grids in experiments for point in points(narrowed(grids, asked))]
+        grids = [grid for grids in experiments for grid in narrowed(grids, asked)]
+        if sum(math.prod(map(len, grid.values())) for grid in grids) > MOST_CELLS:
+            raise InputError(
+                f"This command has more than {MOST_CELLS:,} cells, which is the limit. Give fewer "
+                "values, or split it into several commands."
+            )
+        wanted = points(grids)
         if not wanted:
             raise InputError("No cell of this experiment has all those values. Drop an override.")
         configs = [self._config(point) for point in bar(wanted, "planning")]

@@ -5,6 +5,8 @@ The launcher's own `launch` takes all its jobs at once, and loses them all when 
 
 import os
 import signal
+import threading
+import time
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import replace
 
@@ -15,8 +17,6 @@ from omegaconf import DictConfig
 from lfr.command.launching import Ending, Launch
 from lfr.command.worker import DEFAULT_THREADS
 
-#: A worker that is idle for so many seconds ends, so none outlives a command that was killed.
-IDLE = 300
 THREAD_POOLS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
@@ -25,11 +25,22 @@ def workers_and_threads(config: DictConfig, cells: int) -> tuple[int, int]:
     return workers, max(1, DEFAULT_THREADS // workers)
 
 
+def _follow(command: int) -> None:
+    """Runs in a new worker. The command handles Ctrl-C, and however it ends, the worker ends."""
+
+    def watch() -> None:
+        while os.getppid() == command:
+            time.sleep(0.2)
+        os._exit(1)  # Every file is written atomically, so none is harmed.
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
+
+
 def _seat(threads: int) -> ProcessPoolExecutor:
-    """A pool of one, so that its death harms no other job. The command handles Ctrl-C for it."""
+    """A pool of one, so that its death harms no other job."""
     env = {name: os.getenv(name, str(threads)) for name in THREAD_POOLS}
-    deaf = (signal.SIGINT, signal.SIG_IGN)
-    return ProcessPoolExecutor(1, timeout=IDLE, initializer=signal.signal, initargs=deaf, env=env)
+    return ProcessPoolExecutor(1, initializer=_follow, initargs=(os.getpid(),), env=env)
 
 
 class PoolLaunch(Launch):

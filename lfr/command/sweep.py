@@ -19,13 +19,15 @@ from lfr.command.pool import PoolLaunch
 from lfr.command.worker import show_log
 from lfr.experiment.cell import Cell
 from lfr.experiment.exports import export_folder
-from lfr.experiment.inputs import data_doubts, note_inputs
+from lfr.experiment.inputs import note_inputs
 from lfr.experiment.plan import Plan
 from lfr.experiment.runner import log_path
 from lfr.experiment.status import describe_plan, describe_size, progress, write_plan
+from lfr.experiment.stored import as_rows, with_data_warnings
 from lfr.report import write_report
 from lfr.report.frame import summary
-from lfr.store import Store
+from lfr.store import Store, require_store
+from lfr.store.migrations.upgrade import upgrade
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +68,7 @@ def _run(context: HydraContext, config: DictConfig, named: Sequence[Cell]) -> No
     for sharing in _by_store(named).values():
         note_inputs(sharing)
     launch = LAUNCHES.get(launcher_name(config), Launch)(context, config, cells)
-    log.info("%d cells: %d stored, %d to run", len(cells), len(launch.rows), len(launch.waiting))
+    log.info("%d cells: %d stored, %d to run", len(cells), len(launch.results), len(launch.waiting))
     try:
         plan = _planned(config, cells, launch.waiting)
         if launch.waiting:
@@ -75,14 +77,20 @@ def _run(context: HydraContext, config: DictConfig, named: Sequence[Cell]) -> No
     except KeyboardInterrupt:
         _report(named, pages=False)
         raise
-    # A stored row may be from before its data was doubted.
-    print(summary([launch.rows[c] | {"doubts": data_doubts(c)} for c in cells if c in launch.rows]))
+    results = {cell: launch.results[cell] for cell in cells if cell in launch.results}
+    print(
+        summary(as_rows([with_data_warnings(r, cell.data_warnings) for cell, r in results.items()]))
+    )
+    for reason, count in Counter(
+        r.reason for r in results.values() if r.status == "skipped"
+    ).items():
+        print(f"Skipped {count} cell(s): {reason.rstrip('.')}.")
     if any(cell.names["dataset"] == "demo" for cell in cells):
         print("demo is a synthetic graph: its numbers say nothing about real data.")
-    failed = {cell: row for cell, row in launch.rows.items() if row["status"] == "failed"}
-    for cell, row in failed.items():
+    failed = {cell: result for cell, result in results.items() if result.status == "failed"}
+    for cell, result in failed.items():
         where = f" (log: {log_path(cell)})" if log_path(cell).exists() else ""
-        print(f"Failed: {cell}: {row['reason']}{where}", file=sys.stderr)
+        print(f"Failed: {cell}: {result.reason}{where}", file=sys.stderr)
     _report(named, pages=True)
     if exports := {
         folder.parent for folder in map(export_folder, cells) if folder and folder.exists()
@@ -105,12 +113,29 @@ def _clear(store: Store, kinds: Sequence[str]) -> None:
         sys.exit(FAILED)
 
 
+def _open(cells: Sequence[Cell]) -> None:
+    """Check the folders that the command names, and bring those that it writes up to date."""
+    options = cells[0].options
+    for reference in {cell.options.paths.reference for cell in cells}:
+        if reference:
+            require_store(reference, "paths.reference")
+    for out in _by_store(cells):
+        if options.task == "report":
+            require_store(out)
+        try:
+            upgrade(out)
+        except OSError:
+            if options.task != "status":  # which reads a read-only store as it is
+                raise
+
+
 def sweep(context: HydraContext, config: DictConfig, arguments: Sequence[str]) -> None:
     show_log()
     make_importable(plugin_folders(config))
     with plain_errors(), ending_on_sigterm():
         cells = Planner(context.config_loader, config).cells(arguments)
         options = cells[0].options
+        _open(cells)
         if options.task == "run":
             _run(context, config, cells)
         elif options.task == "status":

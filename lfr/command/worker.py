@@ -24,7 +24,7 @@ from lfr.experiment.runner import Runner
 from lfr.runtime.files import write_text
 from lfr.runtime.progress import bar
 from lfr.runtime.resources import require_usable, select_device
-from lfr.store import Row
+from lfr.store import Result
 
 #: Torch's own choice, which follows OMP_NUM_THREADS, before any cell changes it.
 DEFAULT_THREADS = torch.get_num_threads()
@@ -89,6 +89,7 @@ class Worker:
     plugin_folders: Sequence[str]
     shared_threads: int | None  # set when the jobs share this machine
     workers: int = 1  # how many do
+    command: str = ""  # its overrides
 
     def write_pack(self, number: int, steps: Sequence[Step]) -> None:
         entries = []
@@ -108,29 +109,33 @@ class Worker:
         self.marker(key).parent.mkdir(exist_ok=True)
         self.marker(key).touch()
 
-    def run(self, pack: int, seat: int = 0) -> list[Row]:
-        """Returns the rows that the store does not show: failures, and those tuned in part.
+    def run(self, pack: int, seat: int = 0) -> list[Result]:
+        """Returns the results that the store may not show, as it keeps a better one.
 
         `seat` is this worker's number on its machine, and picks the GPU.
         """
         show_log()
         make_importable(self.plugin_folders)
         configs = json.loads((self.folder / "packs" / f"{pack}.json").read_bytes())
-        orders = [config.pop("step", {"part": "cell", "details": {}}) for config in configs]
+        orders = [config.pop("step") for config in configs]
         threads = self.shared_threads or granted_threads()
-        runner, failures = Runner(self.since, threads, seat, self._mark, self.workers), []
+        runner = Runner(self.since, threads, seat, self._mark, self.workers, self.command)
         with _ending_when_out_of_time():
             cells = list(map(Cell.of, configs))
             for device in {cell.options.device for cell in cells}:
                 require_usable(select_device(device, seat))
-            if orders[0]["part"] == "cell":
-                rows = runner.run({c: o["details"] for c, o in zip(cells, orders, strict=True)})
-            else:
-                rows = iter([runner.share(cells[0], **orders[0])])
-            for row in bar(rows, "cells", total=len(cells)) if len(cells) > 1 else rows:
-                self.marker(row["key"]).unlink(missing_ok=True)
-                failures += [row] if row["status"] == "failed" or "candidates" in row else []
-        return failures
+            if orders[0]["part"] != "cell":
+                failure = runner.share(cells[0], **orders[0])
+                self.marker(orders[0]["key"]).unlink(missing_ok=True)
+                return [failure] if failure else []
+            work = [order["details"]["work"] for order in orders]
+            results = runner.run(dict(zip(cells, work, strict=True)))
+            unfinished = []
+            for result in bar(results, "cells", total=len(cells)) if len(cells) > 1 else results:
+                self.marker(result.key).unlink(missing_ok=True)
+                if result.status != "ok" or result.candidates:
+                    unfinished.append(result)
+        return unfinished
 
-    def __call__(self, job: DictConfig) -> list[Row]:
+    def __call__(self, job: DictConfig) -> list[Result]:
         return self.run(job.pack)

@@ -26,7 +26,7 @@ def hydra_value(value: Any) -> str:
         return f"[{','.join(map(hydra_value, value))}]"
     if not isinstance(value, str):
         return str(value).lower()
-    plain = re.fullmatch(r"[A-Za-z][\w.-]*", value, re.ASCII)
+    plain = re.fullmatch(r"[A-Za-z][\w./-]*", value, re.ASCII)
     if plain and value.lower() not in ("null", "true", "false", "nan", "inf"):
         return value
     escaped = value.replace("${", r"\${")  # OmegaConf would resolve it

@@ -13,6 +13,10 @@ class Skipped(Exception):  # noqa: N818
     """The work cannot be done on this graph or this machine. The message says why."""
 
 
+class TooLarge(Skipped):
+    """The work does not fit this machine. Each command tries it again, perhaps on a larger one."""
+
+
 class Unsupported(Skipped):
     """The backbone cannot use what one setting of a defense gives it. Another setting may do."""
 

@@ -92,6 +92,10 @@ class Flips:
         allowed = (pairs[:, 0] != pairs[:, 1]) & (batch[pairs[:, 0]] == batch[pairs[:, 1]])
         return cls(np.unique(pairs[allowed], axis=0))
 
+    @property
+    def changes(self) -> str:
+        return "features" if len(self.features) and not len(self.pairs) else "edges"
+
     def apply(self, graph: "Graph") -> "Graph":
         return graph.flip(self)
 

@@ -6,6 +6,8 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from lfr.core.caveats import Caveat
+
 Auto = Literal["auto"]
 Count = Annotated[int, Field(ge=1)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
@@ -50,6 +52,10 @@ class Settings(BaseModel):
     def effective(self) -> dict[str, Any]:
         """The settings that can change the output."""
         return self.model_dump(mode="json")
+
+    def approximations(self) -> list[Caveat]:
+        """Where these settings trade exactness for time. Their results are marked with each."""
+        return []
 
     def defaulted(self) -> dict[str, Any]:
         """The effective settings that are at a built-in default."""

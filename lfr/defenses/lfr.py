@@ -11,6 +11,7 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 
+from lfr.core.caveats import Caveat
 from lfr.core.errors import Skipped
 from lfr.core.graph import Graph
 from lfr.core.settings import EVERY_PROBLEM, Auto, Count, Fraction
@@ -129,6 +130,9 @@ class LFR(Defense):
     @property
     def keeps_direction(self) -> bool:
         return self.predict == "main"
+
+    def approximations(self) -> list[Caveat]:
+        return [Caveat("polynomial")] if self.basis == "polynomial" else []
 
     def check(self, graph: Graph) -> None:
         if self.basis == "polynomial" and graph.batch is not None:

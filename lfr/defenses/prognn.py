@@ -7,6 +7,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from lfr.core.caveats import Caveat
 from lfr.core.errors import Skipped
 from lfr.core.graph import Graph
 from lfr.core.settings import Count, NonNegative, Positive
@@ -158,6 +159,9 @@ class ProGNN(Defense):
 
     def transfer(self, fit: Fit, task: Task) -> Fit:
         raise Skipped(self.traits.no_transfer)
+
+    def approximations(self) -> list[Caveat]:
+        return [Caveat("stride")] if self.stride > 1 else []
 
     def fit(self, task: Task) -> Fit:
         run = ProGNNRun(self, task)

@@ -10,26 +10,28 @@ from typing import Any
 
 import numpy as np
 
+from lfr.attacks import Precomputed
 from lfr.attacks.base import Adversary
-from lfr.attacks.features.injection import InjectionBudget
+from lfr.core.caveats import Caveat
 from lfr.core.errors import InputError
 from lfr.core.graph import Graph, Split
 from lfr.core.protocol import Protocol
-from lfr.core.settings import Settings
 from lfr.core.spaces import SPACES
 from lfr.data import Dataset
 from lfr.defenses import Defense, NoDefense
 from lfr.defenses.search import SEED
 from lfr.defenses.tuning import evaded_candidate, undecided
-from lfr.experiment.schema import CHOICES, DIVIDING, GROUPS, Options, component, validated
+from lfr.experiment.schema import Options
 from lfr.models import Backbone
 from lfr.problems import NodeProblem, Problem, ProblemInstance
 from lfr.problems.inductive import InductiveInstance
 from lfr.problems.node import NodeInstance
+from lfr.registry import CHOICES, DIVIDING, GROUPS, component, validated
 from lfr.robustness.validation import Tuning
-from lfr.store import Row, Store, key_of
+from lfr.store import Result, Store, key_of
 from lfr.store.keys import METHODS, Key, Spec, as_json, described
 from lfr.store.sources import source_hash
+from lfr.threats import Threat
 
 #: Raise it when training or scoring starts to give other results for every method.
 PIPELINE_VERSION = 1
@@ -83,6 +85,8 @@ def forget_data() -> None:
 
 @dataclass(frozen=True, eq=False)
 class Cell:
+    """One point of a sweep. Its data is read when it is first needed."""
+
     config: Mapping[str, Any]
     options: Options
     dataset: Dataset
@@ -104,6 +108,10 @@ class Cell:
         if config.get("problem") and options.measure == "accuracy":
             parts["problem"] = component("problem", config["problem"])
         parts["attack"] = parts["attack"].usual_for(parts["problem"])
+        if isinstance(parts["attack"], Precomputed):  # its file decides
+            data = _graph(parts["dataset"], options.paths.data, options.paths.mirror)
+            posed = _instance(parts["problem"], parts["dataset"], data, options.split_seed)
+            parts["attack"] = parts["attack"].usual_on(posed.graph)
         asked, attack, defense = options.tuning, parts["attack"], parts["defense"]
         if options.measure != "accuracy" and (searched := defense.spaces()):
             raise InputError(
@@ -167,15 +175,28 @@ class Cell:
 
     def __str__(self) -> str:
         words = [*self.names.values(), f"seed {self.options.seed}"]
-        words += [f"split {self.options.split_seed}"] * (self.options.split_seed != 0)
-        if "attack" in self.names:
-            words += [f"rate {self.attack.rate:g}"] if hasattr(self.attack, "rate") else []
-            if isinstance(self.attack, InjectionBudget):
-                words.append(f"{self.attack.nodes} nodes")
-            if (share := self.attack.effective().get("local_budget")) is not None:
-                words.append(f"local {share:g}")
-            words += ["evasion"] * self.attack.evasion
-        return " ".join(words if self.kind == "rows" else [self.options.measure, *words])
+        if self.kind != "rows":
+            words.insert(0, self.options.measure)
+        if self.options.split_seed:
+            words.append(f"split {self.options.split_seed}")
+        threat = self.threat
+        if threat:
+            if threat.level is not None:
+                words.append(f"{threat.level_key.removeprefix('attack.')} {threat.level:g}")
+            if threat.local_budget is not None:
+                words.append(f"local {threat.local_budget:g}")
+            words.append(f"({threat.changes}, {threat.mode})")
+        return " ".join(words)
+
+    @property
+    def threat(self) -> Threat | None:
+        return self.attack.stated_threat(self.instance) if "attack" in self.names else None
+
+    @property
+    def data_warnings(self) -> tuple[Caveat, ...]:
+        """What its reader found that may make any result on this data misleading."""
+        doubts = self.data.origin.doubts if self.data.origin else ()
+        return tuple(Caveat.of("data", text=text.rstrip(".")) for text in doubts)
 
     def store(self, since: float) -> Store:
         """`since` is when the command began: `rerun` discards only what is older."""
@@ -302,14 +323,15 @@ class Cell:
             **{g: key_of(described(getattr(self, g))) for g in METHODS if g in self.names},
         }
 
-    def header(self) -> Row:
-        """The part of a row that is known before the cell runs."""
+    @property
+    def settings(self) -> dict[str, Any]:
+        """All that can change its result, by their keys on the command line."""
         settings: dict[str, Any] = {}
-        methods = {"pipeline": PIPELINE_VERSION}
         for group in self.names:
-            part: Settings = getattr(self, group)
-            methods[group] = part.version
-            values = self._switches(self.defense) if group == "protocol" else part.effective()
+            if group == "protocol":
+                values = self._switches(self.defense)
+            else:
+                values = getattr(self, group).effective()
             settings |= {f"{group}.{name}": value for name, value in values.items()}
         if self.kind == "rows":
             settings |= self._tuning_settings()
@@ -322,27 +344,38 @@ class Cell:
             settings["attack.evade"] = "none"  # with no filter to evade, it is the plain attack
         if "attack" in self.names:
             settings |= _mode_as_run(self.attack, settings.get("attack.mode"))
+        return settings
+
+    @cached_property
+    def header(self) -> Result:
+        """The part of its result that is known before it runs."""
+        parts = {group: getattr(self, group) for group in self.names}
+        revisions = {group: part.version for group, part in parts.items()}
         config = {
             key: {k: v for k, v in node.items() if v is not None} if key in CHOICES else node
             for key, node in self.config.items()
             if key not in ("experiment", "also", "table")
         }
-        return {
-            "key": self.key,
-            "measure": self.options.measure,
-            **self.names,
-            **({"metric": self.instance.metric} if self.kind == "rows" else {}),
-            "seed": self.options.seed,
-            "split_seed": self.options.split_seed,
-            "data": self.data.digest[:12],
-            "split": self.split.digest[:12],
-            **({"split_given": True} if self.graph.origin and self.graph.origin.splits else {}),
-            "attack_key": key_of(self.attack_identity),
-            "identity": self._content(),
-            **({"sources": self.sources} if self.sources else {}),
-            "spec": json.loads(as_json(self.key.spec)),
-            "nodes": self.graph.num_nodes,
-            "settings": settings,
-            "method_versions": methods,
-            "config": config,
-        }
+        return Result(
+            key=self.key,
+            measure=self.options.measure,
+            names={"problem": "node"} | self.names,
+            classes={group: self.config[group]["_target_"] for group in parts},
+            settings=self.settings,
+            metric=self.instance.metric if self.kind == "rows" else "accuracy",
+            seed=self.options.seed,
+            split_seed=self.options.split_seed,
+            threat=self.threat,
+            nodes=self.graph.num_nodes,
+            clean_edges=self.graph.num_edges,
+            data=self.data.digest[:12],
+            split=self.split.digest[:12],
+            split_given=bool(self.graph.origin and self.graph.origin.splits),
+            attack_key=key_of(self.attack_identity),
+            flips_from_file="attack" in parts and isinstance(self.attack, Precomputed),
+            identity=self._content(),
+            sources=self.sources,
+            revisions={"pipeline": PIPELINE_VERSION} | revisions,
+            spec=json.loads(as_json(self.key.spec)),
+            config=config,
+        )

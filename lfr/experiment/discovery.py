@@ -10,7 +10,7 @@ from omegaconf import OmegaConf
 from lfr.core.configs import CONF
 from lfr.core.errors import InputError
 from lfr.core.spaces import Tunable
-from lfr.experiment.schema import class_named, component
+from lfr.registry import class_named, component
 
 
 def _node(name: str, files: dict[str, Path]) -> dict[str, Any]:

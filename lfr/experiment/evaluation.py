@@ -1,7 +1,7 @@
-"""A cell's accuracy, as a row."""
+"""A cell's accuracy, as a result."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import scipy.sparse as sp
 import torch
 
 from lfr.attacks import GlobalAttack
+from lfr.core.caveats import Caveat
 from lfr.core.graph import Graph
 from lfr.defenses.bands import density_of
 from lfr.defenses.memory import fitting
@@ -18,44 +19,48 @@ from lfr.experiment.poisoning import assessed
 from lfr.experiment.victims import victim_of
 from lfr.robustness.suite import BaseSuite
 from lfr.runtime.resources import CPU, require_memory
-from lfr.store import Row, Store
-
-_OF_A_TARGET = ("node", "degree", "flips", "feature_flips", "margin", "correct")
-
-
-def _edge_summary(counts: Sequence[dict[str, Any]]) -> Row:
-    total = {
-        name: sum(c[name] for c in counts) for name in ("edges", "inserted", "kept", "removed")
-    }
-    return {
-        "edges": total["edges"] / len(counts),
-        "edges_kept": total["kept"] / len(counts),
-        "adversarial_removed": total["removed"] / total["inserted"] if total["inserted"] else None,
-    }
+from lfr.store import Result, Store
+from lfr.store.result import Target
+from lfr.threats import Attacked, Threat
 
 
-def _budget(cell: Cell) -> Row:
-    """What the attack's `rate` came to, and what it is a share of."""
-    attack, problem = cell.attack, cell.instance
-    if isinstance(attack, BaseSuite):
-        attack = attack.control()
-    if not (isinstance(attack, GlobalAttack) and hasattr(attack, "rate")):
-        return {}
-    return {"budget": attack.threat_model(problem).budget, "budget_of": attack.rate_of(problem)}
+def _total(counts: Sequence[dict[str, Any]], name: str) -> int | None:
+    """Over the attacked graphs. None if the defense cannot give that count."""
+    values = [one[name] for one in counts]
+    return None if None in values else sum(values)
 
 
-def _replaced(cell: Cell) -> list[str]:
+def _ratio(part: float | None, whole: float | None) -> float | None:
+    return None if part is None or not whole else part / whole
+
+
+def _threat_as_run(cell: Cell, attacked: Attacked) -> Threat | None:
+    """With what the attack really changed, and what its rate came to."""
+    threat = cell.threat
+    attack = cell.attack.control() if isinstance(cell.attack, BaseSuite) else cell.attack
+    if threat is None or not isinstance(attack, GlobalAttack):
+        return threat
+    (perturbation,) = attacked.flips
+    if len(perturbation):
+        threat = replace(threat, changes=perturbation.changes)
+    return attack.counted(threat, cell.instance)
+
+
+def _replaced(cell: Cell) -> list[Caveat]:
     """The command's settings of the backbone that did not reach this training."""
     changed = cell.backbone.identity()
-    return [
-        f"the defense has its own value in place of backbone.{name}"
-        for name in cell.defense.traits.replaces
-        if name in changed
-    ]
+    names = [name for name in cell.defense.traits.replaces if name in changed]
+    return [Caveat.of("replaced_setting", setting=f"backbone.{name}") for name in names]
 
 
-def _response(network: Any, graph: Graph) -> Row:
+def _target(outcome: dict[str, Any]) -> Target:
+    return Target(**{f.name: outcome[f.name] for f in fields(Target) if f.name in outcome})
+
+
+def _response(network: Any, graph: Graph) -> dict[str, list[float]] | None:
     """A learned filter's gain at even steps of λ, and how much of the spectrum is below each."""
+    if not hasattr(network, "frequency_response"):
+        return None
     loops = sp.eye_array(graph.num_nodes, dtype="f4", format="csr")  # the filter is one of I − Â
     looped = replace(graph, adjacency=graph.adjacency + loops)
     eigenvalues, density = np.linspace(0, 2, 41), density_of(looped, CPU)
@@ -73,43 +78,61 @@ def fitted(cell: Cell, device: torch.device) -> Cell:
     return cell if defense is cell.defense else replace(cell, defense=defense)
 
 
-def evaluate(cell: Cell, store: Store, device: torch.device, workers: int = 1) -> Row:
-    """`workers` share this machine's GPUs."""
-    if (smaller := fitted(cell, device)) is not cell:
-        row, count = evaluate(smaller, store, device, workers), smaller.defense.first_candidates
+def _with_fewer_candidates(cell: Cell, result: Result, count: int) -> Result:
+    """It goes under the key of the cell that was asked for, until a larger machine runs that."""
+    cheaper = cell.defense.traits.cheaper
+    warning = Caveat.of("few_candidates", count=count, advice=f" ({cheaper})" if cheaper else "")
+    return result.but(
+        key=cell.header.key,
+        spec=cell.header.spec,
+        candidates=count,
+        warnings=(warning, *result.warnings),
+    )
+
+
+def evaluate(cell: Cell, store: Store, device: torch.device, workers: int = 1) -> Result:
+    """Attack, train and score. `workers` share this machine's GPUs."""
+    smaller = fitted(cell, device)
+    if smaller is not cell:
+        result = evaluate(smaller, store, device, workers)
         store.drop_progress(smaller.key)
-        note = f"tuned over the first {count} candidate(s) only: the others do not fit this machine"
-        if cheaper := cell.defense.traits.cheaper:
-            note += f" ({cheaper})"
-        row["reason"] = "; ".join(filter(None, [note, row["reason"]]))
-        own = {"key": cell.key, "spec": cell.header()["spec"], "candidates": count}
-        return row | smaller.header() | own
+        return _with_fewer_candidates(cell, result, smaller.defense.first_candidates or 0)
     victim = victim_of(cell, store, device, workers)
     what = f"{type(cell.backbone).__name__} under {type(cell.defense).__name__}"
     require_memory(victim.memory_needed(), device, f"{what} on {cell.graph.num_nodes} nodes")
-    result, row = assessed(cell, victim, store)
-    attacked, spectrum = result.attacked, victim.task.spectra.seconds
-    row |= {
-        "accuracy": result.accuracy,
-        "val_accuracy": result.val_accuracy,
-        "chosen": result.chosen,
-        **_edge_summary(result.edge_counts),
-    }
-    if bound := result.bound:
-        row |= {"certified": bound.certified, "certificate": bound.statement}
-        row |= {} if bound.confidence is None else {"confidence": bound.confidence}
-    if cell.attack.evasion and hasattr(
-        network := victim.trained[1].channel.network, "frequency_response"
-    ):
-        row["response"] = _response(network, victim.task.graphs[0])
-    export(cell, result, victim)
-    if cell.targeted:
-        row["targets"] = [{k: one[k] for k in _OF_A_TARGET if k in one} for one in result.outcomes]
-    else:
-        row |= {"tested": len(cell.instance.labels()), **_budget(cell)}
-    training = max(0.0, result.seconds - spectrum)
-    return row | {
-        "flips": sum(map(len, attacked.flips)),
-        "reason": "; ".join([*result.notes, *_replaced(cell)]),
-        "timings": {"attack": attacked.seconds, "spectrum": spectrum, "training": training},
-    }
+    attacks = assessed(cell, victim, store)
+    worst = attacks.worst
+    counts = worst.edge_counts
+    spectrum_seconds = victim.task.spectra.seconds
+    response = None
+    if cell.attack.evasion:
+        response = _response(victim.trained[1].channel.network, victim.task.graphs[0])
+    methods = (cell.attack, cell.backbone, cell.defense)
+    return cell.header.but(
+        threat=_threat_as_run(cell, worst.attacked),
+        warnings=(*cell.data_warnings, *worst.warnings),
+        shortfalls=(*worst.shortfalls, *_replaced(cell)),
+        approximations=tuple(caveat for method in methods for caveat in method.approximations()),
+        remarks=tuple(worst.remarks),
+        accuracy=worst.accuracy,
+        val_accuracy=worst.val_accuracy,
+        tested=None if cell.targeted else len(cell.instance.labels()),
+        certified=worst.certified,
+        confidence=worst.bound.confidence if worst.bound else None,
+        certificate=worst.bound.statement if worst.bound else "",
+        chosen=worst.chosen,
+        flips=sum(map(len, worst.attacked.flips)),
+        edges=_ratio(_total(counts, "edges"), len(counts)),
+        edges_kept=_ratio(_total(counts, "kept"), len(counts)),
+        adversarial_removed=_ratio(_total(counts, "removed"), _total(counts, "inserted")),
+        targets=tuple(map(_target, worst.outcomes)),
+        members=attacks.members,
+        worst_attack=attacks.worst_name,
+        response=response,
+        timings={
+            "attack": worst.attacked.seconds,
+            "spectrum": spectrum_seconds,
+            "training": max(0.0, worst.seconds - spectrum_seconds),
+        },
+        exports=export(cell, worst, victim),
+    )

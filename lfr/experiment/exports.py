@@ -11,8 +11,8 @@ from lfr.data import Files
 from lfr.data.matrices import write_graph
 from lfr.experiment.cell import Cell
 from lfr.robustness import Assessment, Victim
-from lfr.runtime.files import atomic, inert, write_csv
-from lfr.store import Row
+from lfr.runtime.files import atomic, content_digest, inert, write_csv
+from lfr.store import Result
 from lfr.threats import Injection, Perturbation
 
 
@@ -24,30 +24,47 @@ def export_folder(cell: Cell) -> Path | None:
     return cell.options.paths.out / "cells" / cell.key if wanted and cell.kind == "rows" else None
 
 
-def is_exported(cell: Cell, row: Row) -> bool:
-    """False if the cell has to run again for its files: they are asked for, or use old names."""
-    if not (folder := export_folder(cell)) or row["status"] != "ok":
-        return True
-    if not (folder / "predictions.csv").exists():
-        return cell.options.export == "auto"
-    graph, targets = cell.graph, row.get("targets", ())
+def _are_whole(folder: Path, result: Result) -> bool:
+    def is_whole(name: str) -> bool:
+        return (folder / name).is_file() and content_digest(folder / name) == result.exports[name]
+
+    return all(map(is_whole, result.exports))
+
+
+def _have_todays_names(folder: Path, cell: Cell, result: Result) -> bool:
+    """No key covers the names of nodes and classes, so they may have changed since it ran."""
+    graph = cell.graph
     expected = cell.instance.predictions(torch.zeros(graph.num_nodes, 2 * graph.num_classes))
     expected = expected.filter(["id", "source", "target", "label"])
+    rows = [target.node for target in result.targets] or slice(None)
     try:
         written, flips = (
             pd.read_csv(folder / f"{name}.csv", dtype=str, keep_default_na=False)
             for name in ("predictions", "flips")
         )
-        rows = [target["node"] for target in targets] or slice(None)
-        named = [(written[column], expected[column].iloc[rows]) for column in expected]
-        if targets:
+        is_complete = len(flips) >= (result.flips or 0)
+        columns = [(written[column], expected[column].iloc[rows]) for column in expected]
+        if result.targets:
             flips = flips[flips.change != "feature"]
-            pairs = np.array([pair for t in targets for pair in t["flips"]], int).reshape(-1, 2)
-            named += zip((flips.source, flips.target), graph.node_ids[pairs.T], strict=True)
-        known = {*written.get("prediction", ())} <= {*map(inert, graph.class_names.tolist())}
+            pairs = np.array([pair for one in result.targets for pair in one.flips], int)
+            ends = graph.node_ids[pairs.reshape(-1, 2).T]
+            columns += zip((flips.source, flips.target), ends, strict=True)
     except (OSError, ValueError, KeyError, AttributeError):
         return False
-    return known and all([*old] == [inert(str(name)) for name in new] for old, new in named)
+    classes = {"", *map(inert, graph.class_names.tolist())}  # "" is an abstention
+    if not is_complete or not {*written.get("prediction", ())} <= classes:
+        return False
+    return all([*old] == [inert(str(name)) for name in new] for old, new in columns)
+
+
+def is_exported(cell: Cell, result: Result) -> bool:
+    """False if the cell has to run again for its files, which are missing, damaged or outdated."""
+    folder = export_folder(cell)
+    if folder is None or result.status != "ok":
+        return True
+    if not folder.exists():
+        return cell.options.export == "auto"
+    return _are_whole(folder, result) and _have_todays_names(folder, cell, result)
 
 
 def _flip_table(graph: Graph, made: Perturbation) -> pd.DataFrame:
@@ -71,17 +88,21 @@ def _flip_table(graph: Graph, made: Perturbation) -> pd.DataFrame:
     return table
 
 
-def export(cell: Cell, result: Assessment, victim: Victim) -> None:
-    if not (folder := export_folder(cell)):
-        return
+def export(cell: Cell, result: Assessment, victim: Victim) -> dict[str, str]:
+    """Write the cell's files, if it has any. Returns the hash of each, by its name."""
+    folder = export_folder(cell)
+    if folder is None:
+        return {}
     graph, targets, outputs = cell.graph, result.attacked.targets, result.logits
+    written = ["flips.csv", "predictions.csv"]
     tables = [_flip_table(graph, flips) for flips in result.attacked.flips]
     if targets:  # each target's prediction is made on its own poisoned graph
-        outputs = torch.zeros(graph.num_nodes, graph.num_classes)
+        outputs = result.logits.new_zeros(graph.num_nodes, result.logits.shape[1])
         outputs[targets] = result.logits
         names = graph.node_ids[targets]
         tables = [table.assign(attacked=name) for table, name in zip(tables, names, strict=True)]
     elif graph.batch is None:  # the format holds one graph
+        written.append("poisoned.npz")
         with atomic(folder / "poisoned.npz") as file:
             write_graph(result.attacked.flips[0].apply(graph), file)
     write_csv(folder / "flips.csv", pd.concat(tables))
@@ -90,3 +111,4 @@ def export(cell: Cell, result: Assessment, victim: Victim) -> None:
     if is_covered and not targets and (proof := victim.proof(result.attacked.flips[0])):
         predictions["survives"] = proof.radii(np.arange(graph.num_nodes))
     write_csv(folder / "predictions.csv", predictions.iloc[targets] if targets else predictions)
+    return {name: content_digest(folder / name) for name in written}

@@ -1,67 +1,90 @@
-"""Which rows are current: files and plug-ins change under the same name.
+"""What a command's files and plug-ins hold now, since they change under the same name.
 
-A slot is something that a command names, such as a dataset's path or a defense. The store notes
-what each held when a command last named it. A row is older if one of its slots has moved on.
+An input is something that a command names, such as a dataset's path or a defense. The store notes
+the content of each when a command last named it. A result made from other content is stale.
 """
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
+
+from pydantic import BaseModel
 
 from lfr.core.errors import InputError
 from lfr.core.settings import is_built_in
 from lfr.data.text import is_text
-from lfr.experiment.cell import NO_SPLIT, Cell
-from lfr.experiment.outdated import settings_added_since
-from lfr.experiment.schema import CHOICES, DISPLAY, DIVIDING, usual_values
-from lfr.store import Row, Store, format1, key_of
-from lfr.store.keys import METHODS, choice_of, settings_of, target_of
+from lfr.experiment.cell import NO_SPLIT, STALE, Cell
+from lfr.registry import CHOICES, DISPLAY, DIVIDING, usual_values
+from lfr.store import Result, Store, key_of
+from lfr.store.keys import METHODS
+from lfr.store.migrations.upgrade import adopt
 from lfr.store.sources import source_files
 
-#: What a slot belongs to, and the settings that name it, as JSON.
-Slot = tuple[str, str]
+
+class Input(NamedTuple):
+    what: str  # such as "data cora"
+    settings: str  # those that name it, as JSON
+    content: str  # a hash
 
 
-def file_flips(row: Row) -> str | None:
-    """The content of a poisoned graph that came from a file."""
-    return row["attack_key"] if target_of(row, "attack").endswith("Precomputed") else None
+class Inputs(BaseModel):
+    """The store's `inputs.json`."""
+
+    slots: dict[str, dict[str, str]] = {}  # each input's content, by `what` and `settings`
+    split_seeds: dict[str, list[int]] = {}  # by dataset, those that have been run
+    cards: dict[str, dict[str, Any]] = {}  # by "group name", its title, colour and citation
+    files: dict[str, int] = {}  # by path, when it had been written as a command read it
+    readers: dict[str, list[str]] = {}  # by path, the choices that read it
+    doubts: dict[str, list[str]] = {}  # by "dataset hash", the warnings about that data
+    inherited: dict[str, dict[str, Any]] = {}  # by plug-in, the defaults that it has from lfr
+
+    @classmethod
+    def of(cls, store: Store) -> Self:
+        inputs = cls(**store.notes("inputs") or {})
+        for what, contents in inputs.slots.items():
+            inputs.slots[what] = {_unusual(json.loads(s)): hash_ for s, hash_ in contents.items()}
+        return inputs
 
 
-def _named(settings: dict[str, Any]) -> str:
-    """Without the usual values, so that a new setting renames no slot."""
+def _unusual(settings: dict[str, Any]) -> str:
+    """As JSON, without the usual values, so that a new setting renames no input."""
     usual = usual_values()
-    own = {key: value for key, value in settings.items() if key not in usual or usual[key] != value}
-    return json.dumps(own, sort_keys=True)
+    unusual = {k: value for k, value in settings.items() if k not in usual or usual[k] != value}
+    return json.dumps(unusual, sort_keys=True)
 
 
-def _slots(row: Row) -> Iterator[tuple[Slot, str]]:
-    """Each of a row's slots, with its content."""
-    dataset, data = settings_of(row, "dataset"), row["data"]
+def inputs_of(result: Result) -> Iterator[Input]:
+    names, data = result.names, result.data
+    dataset = result.settings_of("dataset")
     reading = {key: value for key, value in dataset.items() if key not in DIVIDING}
-    yield (f"data {row['dataset']}", _named(reading)), data
-    if "protocol" in row and row["split"] != NO_SPLIT.digest[:12]:
-        owner = f"split {row['dataset']} {data} {row['split_seed']}"
-        if "problem" in row:
-            owner += f" {row['problem']} {_named(settings_of(row, 'problem'))}"
-        yield (owner, _named(dataset)), row["split"]
-    for group in filter(row.__contains__, METHODS):
-        choice, code = choice_of(row, group), row.get("sources", {}).get(group, "")
-        yield (choice, "{}"), f"{row['method_versions'][group]} {code}"
-        if group == "attack" and (flips := file_flips(row)):
-            file = _named(settings_of(row, group))
-            if row.get("metric", "accuracy") == "accuracy":  # another is part of `flips`
-                yield (f"flips {data}", file), flips
-            if "identity" in row:
-                yield (f"file {data}", file), row["identity"][group]
-        elif code and "identity" in row:  # a plug-in may hash files of its own
-            yield (f"{choice} {code}", _named(settings_of(row, group))), row["identity"][group]
+    yield Input(f"data {names['dataset']}", _unusual(reading), data)
+    if result.measure == "accuracy" and result.split != NO_SPLIT.digest[:12]:
+        split = f"split {names['dataset']} {data} {result.split_seed}"
+        if names["problem"] != "node":
+            split += f" {names['problem']} {_unusual(result.settings_of('problem'))}"
+        yield Input(split, _unusual(dataset), result.split)
+    for group in METHODS:
+        if group not in names:
+            continue
+        choice = result.choice(group)
+        code = result.sources.get(group, "")
+        yield Input(choice, "{}", f"{result.revisions[group]} {code}")
+        if group == "attack" and result.flips_from_file:
+            file = _unusual(result.settings_of(group))
+            if result.metric == "accuracy":  # another metric is part of the attack's key
+                yield Input(f"flips {data}", file, result.attack_key)
+            if result.identity:
+                yield Input(f"file {data}", file, result.identity[group])
+        elif code and result.identity:  # a plug-in may hash files of its own
+            settings = _unusual(result.settings_of(group))
+            yield Input(f"{choice} {code}", settings, result.identity[group])
 
 
-def _reader(row: Row, group: str) -> str:
-    """One of a row's choices, with the settings that name its files."""
-    return key_of({group: row[group], **settings_of(row, group)})
+def reader_of(result: Result, group: str) -> str:
+    """One of a result's choices, with the settings that name its files."""
+    return key_of({group: result.names[group], **result.settings_of(group)})
 
 
 def _files(cell: Cell, group: str) -> Iterator[Path]:
@@ -73,118 +96,54 @@ def _files(cell: Cell, group: str) -> Iterator[Path]:
                 yield file.absolute()
 
 
-def data_doubts(cell: Cell) -> list[str]:
-    return list(cell.data.origin.doubts) if cell.data.origin else []
+def _at_seed(cell: Cell, split_seed: int) -> Result:
+    options = cell.options.model_copy(update={"split_seed": split_seed})
+    try:
+        return replace(cell, options=options).header
+    except InputError:  # the file no longer has that split
+        return cell.header.but(split_seed=split_seed, split="")
 
 
-def _record(store: Store) -> dict[str, Any]:
-    parts = ("slots", "split_seeds", "cards", "files", "readers", "doubts", "inherited")
-    record = format1.upgraded_notes({part: {} for part in parts} | (store.notes("inputs") or {}))
-    for owner, slots in record["slots"].items():
-        record["slots"][owner] = {_named(json.loads(name)): held for name, held in slots.items()}
-    return record
-
-
-def _at_other_seeds(cell: Cell, seeds: Sequence[int]) -> Iterator[Row]:
-    """A file that was replaced changes the splits of the seeds that this command leaves out too."""
-    for seed in seeds:
-        try:
-            yield replace(
-                cell, options=cell.options.model_copy(update={"split_seed": seed})
-            ).header()
-        except InputError:  # the file no longer has that split
-            yield cell.header() | {"split_seed": seed, "split": ""}
+def _note_choices(inputs: Inputs, cell: Cell) -> None:
+    header = cell.header
+    for group, name in cell.names.items():
+        inputs.cards[f"{group} {name}"] = {key: cell.config[group].get(key) for key in DISPLAY}
+        if not is_built_in(header.classes[group]):
+            defaults = getattr(cell, group).defaulted()
+            inherited = inputs.inherited.setdefault(header.choice(group), {})
+            inherited.update({f"{group}.{name}": value for name, value in defaults.items()})
+        for file in _files(cell, group):
+            inputs.files[str(file)] = file.stat().st_mtime_ns
+            readers = inputs.readers.setdefault(str(file), [])
+            if reader_of(header, group) not in readers:
+                readers.append(reader_of(header, group))
+    inputs.doubts[f"{cell.names['dataset']} {header.data}"] = list(map(str, cell.data_warnings))
 
 
 def note_inputs(cells: Sequence[Cell]) -> None:
-    """Record what the slots of these cells, which share a store, hold now."""
-    store = cells[0].store(0.0)
-    kinds = {
+    """Record what the inputs of these cells, which share a store, hold now."""
+    options = cells[0].options
+    store = Store(options.paths.out, None if options.rerun in STALE else options.paths.reference)
+    without_repeats = {
         (c.options.split_seed, *c.names.values(), *(repr(getattr(c, g)) for g in CHOICES)): c
         for c in cells
     }
     with store.lock("inputs", "all"):
-        record = _record(store)
+        adopt(store, {cell.key: cell.header for cell in cells})
+        inputs = Inputs.of(store)
         seen = set()
-        for cell in kinds.values():
-            rows = [row := cell.header()]
-            seeds = record["split_seeds"].setdefault(row["dataset"], [])
-            seeds += {row["split_seed"]} - {*seeds}
-            if (place := (row["dataset"], repr(cell.dataset), repr(cell.problem))) not in seen:
-                seen.add(place)
-                rows += _at_other_seeds(cell, seeds)
-            for (owner, settings), content in (pair for row in rows for pair in _slots(row)):
-                record["slots"].setdefault(owner, {})[settings] = content
-            for group, name in cell.names.items():
-                card = {key: cell.config[group].get(key) for key in DISPLAY}
-                record["cards"][f"{group} {name}"] = card
-                if not is_built_in(target_of(row, group)):
-                    inherited = getattr(cell, group).defaulted().items()
-                    defaults = {f"{group}.{name}": value for name, value in inherited}
-                    record["inherited"].setdefault(choice_of(row, group), {}).update(defaults)
-                for file in _files(cell, group):
-                    record["files"][str(file)] = file.stat().st_mtime_ns
-                    readers = record["readers"].setdefault(str(file), [])
-                    readers += {_reader(row, group)} - {*readers}
-            record["doubts"][f"{row['dataset']} {row['data']}"] = data_doubts(cell)
-        found = format1.find_rows(cells, store, record)
-        store.write_notes("inputs", record)
-        format1.move_rows(found, store)
-
-
-@dataclass(frozen=True)
-class Sorted:
-    current: list[Row]
-    older: list[Row]
-    display: dict[str, dict[str, str | None]]  # by group and name
-    touched: list[str]  # files that have been written since a command last read them
-
-
-def sorted_rows(store: Store) -> Sorted:
-    record = _record(store)
-    rows = store.rows_by_age("rows") + store.rows_by_age("measurements")
-    rows = format1.upgraded_rows(rows, record)
-
-    # Where no command has noted a slot, the newest row speaks for it.
-    held = [list(_slots(row)) for row in rows]
-    now = {slot: content for pairs in held for slot, content in pairs}
-    now |= {(owner, name): c for owner, by in record["slots"].items() for name, c in by.items()}
-    elsewhere = {(owner, content): settings for (owner, settings), content in now.items()}
-
-    def is_current(row: Row, pairs: list[tuple[Slot, str]]) -> bool:
-        for slot, content in pairs:
-            if now[slot] != content:
-                if (slot[0], content) not in elsewhere:
-                    return False
-                # The same content now goes by another path.
-                row["settings"] = row["settings"] | json.loads(elsewhere[slot[0], content])
-        return not format1.is_corrected_since(row, record)
-
-    found = Sorted([], [], record["cards"], [])
-    for row, pairs in sorted(zip(rows, held, strict=True), key=lambda pair: pair[0]["key"]):
-        (found.current if is_current(row, pairs) else found.older).append(row)
-    for name, stamp in record["files"].items():
-        if Path(name).exists() and Path(name).stat().st_mtime_ns != stamp:
-            found.touched.append(name)
-    _add_doubts(found, record)
-    for row in rows:  # so that they are averaged with rows from after a setting was added
-        for group in filter(row.__contains__, CHOICES):
-            row["settings"] = record["inherited"].get(choice_of(row, group), {}) | row["settings"]
-        row["settings"] |= settings_added_since(row)
-    return found
-
-
-def _add_doubts(found: Sorted, record: dict[str, Any]) -> None:
-    """What has become known of a row's inputs since it was stored."""
-    stale = {
-        reader: f"{Path(name).name} was written after this ran; repeat the command"
-        for name in found.touched
-        for reader in record["readers"].get(name, ())
-    }
-    for row in found.current:
-        doubts = record["doubts"].get(f"{row['dataset']} {row['data']}", row.get("doubts", []))
-        if stale:
-            readers = [_reader(row, group) for group in ("dataset", *METHODS) if group in row]
-            doubts = [*doubts, *(stale[reader] for reader in readers if reader in stale)]
-        if doubts or "doubts" in row:
-            row["doubts"] = doubts
+        for cell in without_repeats.values():
+            headers = [cell.header]
+            seeds = inputs.split_seeds.setdefault(cell.names["dataset"], [])
+            if cell.options.split_seed not in seeds:
+                seeds.append(cell.options.split_seed)
+            posed = (cell.names["dataset"], repr(cell.dataset), repr(cell.problem))
+            if posed not in seen:
+                # A replaced file also changes the splits of the seeds that this command leaves out.
+                headers += [_at_seed(cell, seed) for seed in seeds]
+                seen.add(posed)
+            for header in headers:
+                for what, settings, content in inputs_of(header):
+                    inputs.slots.setdefault(what, {})[settings] = content
+            _note_choices(inputs, cell)
+        store.write_notes("inputs", inputs.model_dump())

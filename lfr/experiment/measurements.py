@@ -1,6 +1,7 @@
 """Cells that measure a graph and train nothing: Tables 7 and 10, Figure 1, and the theory."""
 
 import time
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,15 +19,17 @@ from lfr.runtime.resources import CPU, require_memory
 from lfr.spectrum import theory
 from lfr.spectrum.basis import component_count
 from lfr.spectrum.solve import lowest_eigenpairs
-from lfr.store import Row, Store
+from lfr.store import Store
 from lfr.training import Task
 
+#: By name, the numbers and lists that a measure gives.
+Measured = dict[str, Any]
 ZERO = 1e-9
 #: The theory is checked on evenly spaced samples of a global attack's flips and of the highs.
 SAMPLED_FLIPS, SAMPLED_HIGHS = 40, 200
 
 
-def statistics(cell: Cell, store: Store, device: torch.device) -> Row:
+def statistics(cell: Cell, store: Store, device: torch.device) -> Measured:
     graph = cell.graph
     return {
         "nodes": graph.num_nodes,
@@ -37,7 +40,7 @@ def statistics(cell: Cell, store: Store, device: torch.device) -> Row:
     }
 
 
-def spectrum_time(cell: Cell, store: Store, device: torch.device) -> Row:
+def spectrum_time(cell: Cell, store: Store, device: torch.device) -> Measured:
     if not isinstance(cell.defense, LFR) or cell.defense.d == "auto":
         raise InputError("measure=spectrum_time needs defense=lfr and a number for defense.d.")
     count, started = component_count(cell.graph.num_nodes, cell.defense.d), time.perf_counter()
@@ -45,7 +48,7 @@ def spectrum_time(cell: Cell, store: Store, device: torch.device) -> Row:
     return {"spectrum_seconds": time.perf_counter() - started}
 
 
-def epoch_time(cell: Cell, store: Store, device: torch.device) -> Row:
+def epoch_time(cell: Cell, store: Store, device: torch.device) -> Measured:
     """One epoch of Pro-GNN, whose decomposition takes nearly all of it, whatever the backbone."""
     if not isinstance(cell.defense, ProGNN):
         raise InputError("measure=epoch_time needs defense=prognn.")
@@ -61,7 +64,7 @@ def _spaced(items: np.ndarray, most: int) -> np.ndarray:
     return items[:: -(-len(items) // most) or 1]
 
 
-def _theory(graph: Graph, pairs: theory.Eigenpairs, groups: list[Flips]) -> Row:
+def _theory(graph: Graph, pairs: theory.Eigenpairs, groups: list[Flips]) -> Measured:
     """Shares over the groups of flips, and over the frequencies that those flips can move."""
     values, vectors = pairs.values, pairs.vectors
     low = pairs.take((values > ZERO) & (values < 1 - ZERO))
@@ -95,7 +98,7 @@ def _one_signed(vectors: np.ndarray) -> np.ndarray:
     return (vectors.min(0) > -ZERO) | (vectors.max(0) < ZERO)
 
 
-def spectrum_shift(cell: Cell, store: Store, device: torch.device) -> Row:
+def spectrum_shift(cell: Cell, store: Store, device: torch.device) -> Measured:
     graph = cell.graph
     require_memory(5 * 8 * graph.num_nodes**2, CPU, "The whole spectrum")
     attacked, pairs = poisoning(cell, store, device), theory.Eigenpairs.of(graph)
@@ -116,3 +119,8 @@ def spectrum_shift(cell: Cell, store: Store, device: torch.device) -> Row:
         **{f"relative_{name}": float(relative[band].mean()) for name, band in bands.items()},
         **_theory(graph, pairs, groups),
     }
+
+
+MEASURES = {
+    measure.__name__: measure for measure in (statistics, spectrum_time, epoch_time, spectrum_shift)
+}

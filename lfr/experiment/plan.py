@@ -20,7 +20,7 @@ from lfr.experiment.speed import SERIAL, Machine, Work
 from lfr.robustness.targets import tuning_flips
 from lfr.runtime.resources import HOST_SHARE
 from lfr.spectrum.source import spectrum_spec
-from lfr.store import Row, key_of
+from lfr.store import Result, key_of
 
 #: Finished rows that share these with a cell correct its price. The first that any row has counts.
 LIKENESS = {
@@ -67,33 +67,33 @@ class Step:
 class _Corrections:
     """How much longer than their formulas the rows of this machine took."""
 
-    def __init__(self, rows: Iterable[Row], machine: Machine) -> None:
+    def __init__(self, rows: Iterable[Result], machine: Machine) -> None:
         self._machine = machine
         ratios = defaultdict(list)
         for row in rows:
-            work = row.get("work", {})
-            if row["status"] != "ok" or work.get("machine") != machine.name:
+            work = row.work
+            if row.status != "ok" or work.get("machine") != machine.name:
                 continue
-            attack = row.get("timings", {}).get("attack", 0)
-            times = {"training": max(0, row["seconds"] - (attack if work["attacked"] else 0))}
-            if any(work["attack"]) and "timings" in row:
+            attack = row.timings.get("attack", 0)
+            times = {"training": max(0, row.seconds - (attack if work["attacked"] else 0))}
+            if any(work["attack"]) and row.timings:
                 times["attack"] = attack
             for part, seconds in times.items():
                 ratio = (seconds + SLACK) / (machine.seconds(np.array(work[part])) + SLACK)
-                for like in self._classes(part, row):
+                for like in self._classes(part, row.names | {"measure": row.measure}):
                     ratios[like].append(ratio)
         self._ratios = {like: median(found) for like, found in ratios.items()}
 
     @staticmethod
-    def _classes(part: str, names: Row) -> list[tuple[object, ...]]:
+    def _classes(part: str, names: dict[str, str]) -> list[tuple[object, ...]]:
         return [(keys, *map(names.get, ("measure", "problem", *keys))) for keys in LIKENESS[part]]
 
     def knows(self, cell: Cell) -> bool:
-        names = cell.names | {"measure": cell.options.measure}
+        names = cell.header.names | {"measure": cell.options.measure}
         return self._classes("training", names)[0] in self._ratios
 
     def seconds(self, part: str, cell: Cell, work: Work) -> float:
-        classes = self._classes(part, cell.names | {"measure": cell.options.measure})
+        classes = self._classes(part, cell.header.names | {"measure": cell.options.measure})
         ratio = next((self._ratios[like] for like in classes if like in self._ratios), 1.0)
         plain = self._machine.seconds(work)
         return max((plain + SLACK) * ratio - SLACK, plain * ratio / 4) if plain else 0.0
@@ -127,7 +127,7 @@ class Plan:
     def __init__(self, cells: Sequence[Cell], machine: Machine) -> None:
         self.machine = machine
         stores = {cell.options.paths.out: cell.store(0.0) for cell in cells}.values()
-        rows = (row for store in stores for row in store.rows() + store.rows("measurements"))
+        rows = (row for store in stores for row in store.results())
         self._corrections = _Corrections(rows, machine)
         self._known: dict[object, Any] = {}
         self._bills = {cell: self._bill(cell) for cell in cells}

@@ -1,6 +1,6 @@
 """A cell's attack. Its flips are computed once for all the cells that share them."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
@@ -12,11 +12,21 @@ from lfr.defenses.memory import fitting
 from lfr.experiment.cell import Cell
 from lfr.experiment.victims import victim_of
 from lfr.robustness import Assessment, DefendedVictim
-from lfr.robustness.assessment import MEMORISED, find_flips, score_flips
+from lfr.robustness.assessment import find_flips, score_flips
 from lfr.robustness.suite import BaseSuite, Findings, Member, worst
-from lfr.store import Row, Store, key_of
+from lfr.store import Store, key_of
 from lfr.store.files import read_arrays
+from lfr.store.result import MemberResult
 from lfr.threats import Attacked
+
+
+@dataclass(frozen=True)
+class Attacks:
+    """What a cell's attack did; or a suite's worst member, with what each of the others did."""
+
+    worst: Assessment
+    worst_name: str = ""
+    members: tuple[MemberResult, ...] = ()
 
 
 def poisoning(
@@ -46,9 +56,7 @@ def member_cell(cell: Cell, member: Member) -> Cell:
     return replace(own, backbone=member.backbone, defense=member.source, protocol=Protocol())
 
 
-def _worst_member(
-    cell: Cell, suite: BaseSuite, victim: DefendedVictim, store: Store
-) -> tuple[Assessment, Row]:
+def _worst_member(cell: Cell, suite: BaseSuite, victim: DefendedVictim, store: Store) -> Attacks:
     checkpoint, device = victim.task.checkpoint, victim.device
 
     def flips_of(member: Member) -> Attacked:
@@ -63,14 +71,18 @@ def _worst_member(
     findings = Findings(victim, suite.members(victim), suite, flips_of)
     if not (lowest := worst(findings.assessments, suite.level)):
         raise Skipped(findings.records[0]["reason"])
-    result = findings.assessments[lowest]
-    result = replace(result, notes=[*findings.signs(suite.level), *({MEMORISED} & {*result.notes})])
-    return result, {"worst_attack": lowest.name, "members": findings.records}
+    assessment = replace(
+        findings.assessments[lowest],
+        warnings=findings.signs(suite.level),
+        shortfalls=(),  # a member need not spend its budget to give the worst case
+        remarks=(),
+    )
+    members = tuple(MemberResult(**record) for record in findings.records)
+    return Attacks(assessment, lowest.name, members)
 
 
-def assessed(cell: Cell, victim: DefendedVictim, store: Store) -> tuple[Assessment, Row]:
-    """The result of the cell's attack or suite, and what else its row says of that."""
+def assessed(cell: Cell, victim: DefendedVictim, store: Store) -> Attacks:
     if isinstance(cell.attack, BaseSuite):
         return _worst_member(cell, cell.attack, victim, store)
     assert isinstance(cell.attack, Attack)
-    return score_flips(victim, cell.attack, poisoning(cell, store, victim.device, victim)), {}
+    return Attacks(score_flips(victim, cell.attack, poisoning(cell, store, victim.device, victim)))

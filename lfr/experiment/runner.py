@@ -1,4 +1,4 @@
-"""Run cells one after another, turning whatever happens to each into a stored row."""
+"""Run cells one after another, turning whatever happens to each into a stored result."""
 
 import functools
 import importlib.metadata
@@ -8,26 +8,25 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from filelock import Timeout
 
 import lfr
-from lfr.core.errors import InputError, Skipped, first_line, place_in_plug_in
+from lfr.core.errors import InputError, Skipped, TooLarge, first_line, place_in_plug_in
 from lfr.defenses.tuning import candidates
-from lfr.experiment import measurements
 from lfr.experiment.bill import Spectrum, members_of
 from lfr.experiment.cell import Cell
 from lfr.experiment.evaluation import evaluate, fitted
 from lfr.experiment.exports import is_exported
-from lfr.experiment.inputs import data_doubts
+from lfr.experiment.measurements import MEASURES
 from lfr.experiment.poisoning import member_cell, poisoning
 from lfr.runtime.files import content_digest
 from lfr.runtime.resources import full_precision, select_device
 from lfr.spectrum.source import Spectra
-from lfr.store import Row, Store
+from lfr.store import Result, Store
 
 log = logging.getLogger(__name__)
 
@@ -43,13 +42,6 @@ LIBRARIES = (
 )
 #: Below this, more threads are no faster, and one makes results the same under every launcher.
 SMALL_GRAPH = 1000
-MEASURES: dict[str, Callable[[Cell, Store, torch.device], Row]] = {
-    "accuracy": evaluate,
-    "statistics": measurements.statistics,
-    "spectrum_time": measurements.spectrum_time,
-    "epoch_time": measurements.epoch_time,
-    "spectrum_shift": measurements.spectrum_shift,
-}
 
 
 @functools.cache
@@ -62,30 +54,33 @@ def versions() -> dict[str, str]:
     return found | {"python": platform.python_version()}
 
 
-def is_settled(cell: Cell, row: Row | None) -> bool:
-    """Whether this stored row makes running the cell unnecessary."""
-    settled = ("ok",) if cell.options.rerun == "skipped" else ("ok", "skipped")
-    if row is None or row["status"] not in settled or row.keys() & {"candidates", "priced_at"}:
+def is_settled(cell: Cell, result: Result | None) -> bool:
+    """Whether this stored result makes running the cell unnecessary, on any machine."""
+    if result is None or result.superseded or result.too_large or result.candidates:
         return False
-    return is_exported(cell, row)
+    if result.status == "skipped":
+        return cell.options.rerun != "skipped"
+    return result.status == "ok" and is_exported(cell, result)
 
 
 def log_path(cell: Cell) -> Path:
     return cell.options.paths.out / "logs" / "cells" / f"{cell.key}.log"
 
 
-def failure(cell: Cell, reason: str) -> Row:
-    return cell.header() | {"status": "failed", "reason": reason, "seconds": 0.0}
+def failure(cell: Cell, reason: str) -> Result:
+    return cell.header.but(status="failed", reason=reason)
 
 
-def too_long(cell: Cell, seconds: float) -> Row:
-    """Each command prices such a cell anew, so a faster machine runs it."""
+def too_long(cell: Cell, seconds: float) -> Result:
+    """Each command estimates such a cell anew, so a faster machine runs it."""
     hours = seconds / 3600
     reason = (
         f"its estimated time, {hours:.3g} hours, is above max_hours={cell.options.max_hours:g}. "
         "To run it, add max_hours=null"
     )
-    return failure(cell, reason) | {"status": "skipped", "priced_at": seconds}
+    return cell.header.but(
+        status="skipped", reason=reason, too_large=True, estimated_seconds=seconds
+    )
 
 
 def _reason(error: Exception) -> str:
@@ -113,12 +108,12 @@ def _logging_to(path: Path) -> Iterator[None]:
             handler.close()
 
 
-def _log_outcome(cell: Cell, row: Row) -> None:
-    outcome = row["status"]
-    if "accuracy" in row:
-        outcome = f"{row.get('metric', 'accuracy')} {row['accuracy']:.3f}"
-    notes = "".join(f"; {note}" for note in (row["reason"], *row.get("doubts", ())) if note)
-    log.info("Finished %s: %s in %.1f s%s", cell, outcome, row["seconds"], notes)
+def _log_outcome(cell: Cell, result: Result) -> None:
+    outcome: str = result.status
+    if result.accuracy is not None:
+        outcome = f"{result.metric} {result.accuracy:.3f}"
+    notes = "".join(f"; {note}" for note in (result.explanation, *result.warnings) if note)
+    log.info("Finished %s: %s in %.1f s%s", cell, outcome, result.seconds, notes)
 
 
 def _store_attack(cell: Cell, store: Store, device: torch.device, member: str | None) -> None:
@@ -140,62 +135,72 @@ class Runner:
     worker: int = 0
     on_start: Callable[[str], None] = lambda key: None
     workers: int = 1  # on this machine
+    command: str = ""  # its overrides, for the results to record
 
     def _set_threads(self, cell: Cell) -> None:
         automatic = 1 if cell.graph.num_nodes < SMALL_GRAPH else self.threads
         torch.set_num_threads(automatic if cell.options.threads == "auto" else cell.options.threads)
 
-    def _attempt(self, cell: Cell, store: Store) -> Row:
-        options, started = cell.options, time.perf_counter()
+    def _measure(self, cell: Cell, store: Store) -> Result:
+        if cell.refusal:
+            raise Skipped(cell.refusal)
+        device = select_device(cell.options.device, self.worker)
+        with full_precision():
+            if cell.options.measure in MEASURES:
+                result = cell.header.but(
+                    measured=MEASURES[cell.options.measure](cell, store, device)
+                )
+            else:
+                result = evaluate(cell, store, device, self.workers)
+        name = "cpu" if device.type == "cpu" else torch.cuda.get_device_name(device)
+        return result.but(device=name)
+
+    def _attempt(self, cell: Cell, store: Store) -> Result:
+        started = time.perf_counter()
         self._set_threads(cell)
-        row = cell.header() | {"versions": versions(), "threads": torch.get_num_threads()}
-        if doubts := data_doubts(cell):
-            row["doubts"] = doubts
-        log.debug("Starting %s with %s", cell, row["config"])
+        log.debug("Starting %s with %s", cell, cell.header.config)
         try:
-            if cell.refusal:
-                raise Skipped(cell.refusal)
-            device = select_device(options.device, self.worker)
-            row["device"] = "cpu" if device.type == "cpu" else torch.cuda.get_device_name(device)
-            measure = (MEASURES | {"accuracy": partial(evaluate, workers=self.workers)})[
-                options.measure
-            ]
-            with full_precision():
-                row |= {"status": "ok", "reason": ""} | measure(cell, store, device)
+            result = self._measure(cell, store)
         except Skipped as error:
-            row |= {"status": "skipped", "reason": str(error)}
+            too_large = isinstance(error, TooLarge)
+            result = cell.header.but(status="skipped", reason=str(error), too_large=too_large)
         except Exception as error:
             log.debug("%s raised", cell, exc_info=True)
-            row |= {"status": "failed", "reason": _reason(error)}
-        return row | {"seconds": time.perf_counter() - started}
+            result = failure(cell, _reason(error))
+        return result.but(
+            seconds=time.perf_counter() - started,
+            threads=torch.get_num_threads(),
+            versions=versions(),
+            command=self.command,
+        )
 
-    def _can_do_no_better(self, cell: Cell, row: Row) -> bool:
-        """For a row that was tuned over only the candidates which fitted some machine."""
-        if "candidates" not in row or not is_exported(cell, row):
+    def _can_do_no_better(self, cell: Cell, result: Result) -> bool:
+        """For a result that was tuned over only the candidates which fitted some machine."""
+        if not result.candidates or result.superseded or not is_exported(cell, result):
             return False
         try:
             here = fitted(cell, select_device(cell.options.device, self.worker))
         except Skipped:
             return True
-        return bool(len(candidates(here.defense)) <= row["candidates"])
+        return len(candidates(here.defense)) <= result.candidates
 
-    def _run(self, cell: Cell, details: Row, *, wait: bool) -> Row:
+    def _run(self, cell: Cell, work: dict[str, Any], *, wait: bool) -> Result:
         store = cell.store(self.since)
         with store.lock(cell.kind, cell.key).acquire(blocking=wait):
-            row = store.row(cell.kind, cell.key)
-            if row and (is_settled(cell, row) or self._can_do_no_better(cell, row)):
-                return row
+            result = store.result(cell.kind, cell.key)
+            if result and (is_settled(cell, result) or self._can_do_no_better(cell, result)):
+                return result
             self.on_start(cell.key)
             with _logging_to(log_path(cell)):
-                row = self._attempt(cell, store) | details
-                store.write_row(cell.kind, row)
-                if row["status"] == "ok":
+                result = self._attempt(cell, store).but(work=work)
+                store.write_result(result)
+                if result.status == "ok":
                     store.drop_progress(cell.key)
-                _log_outcome(cell, row)
-        return row
+                _log_outcome(cell, result)
+        return result
 
-    def share(self, cell: Cell, key: str, part: str, details: Row) -> Row:
-        """Store the cell's attack, or one of its spectra, for the cells that wait for it."""
+    def share(self, cell: Cell, key: str, part: str, details: dict[str, Any]) -> Result | None:
+        """Store the cell's attack, or a spectrum, for the cells that wait. Returns any failure."""
         store, started = cell.store(self.since), time.perf_counter()
         self.on_start(key)
         self._set_threads(cell)
@@ -212,11 +217,11 @@ class Runner:
             except Exception as error:
                 log.debug("The %s of %s raised", part, cell, exc_info=True)
                 reason = f"{_reason(error)} (see logs/cells/{log_path(cell).name})"
-                return {"key": key, "status": "failed", "reason": reason}
-        return {"key": key, "status": "ok"}
+                return failure(cell, reason)
+        return None
 
-    def run(self, cells: Mapping[Cell, Row]) -> Iterator[Row]:
-        """Each cell with what to add to its row. Those that another process holds go last."""
+    def run(self, cells: Mapping[Cell, dict[str, Any]]) -> Iterator[Result]:
+        """Each cell with what its estimate counted. Those that another process holds go last."""
         queue = [(cell, False) for cell in cells]
         for cell, wait in queue:
             try:

@@ -11,8 +11,8 @@ import pandas as pd
 from lfr.experiment.cell import Cell
 from lfr.experiment.plan import Plan
 from lfr.experiment.runner import is_settled
-from lfr.runtime.files import write_csv
 from lfr.store import RECOMPUTABLE, Store
+from lfr.store.outputs import Outputs
 
 log = logging.getLogger(__name__)
 
@@ -61,11 +61,14 @@ def _table(plan: Plan, cells: Sequence[Cell]) -> pd.DataFrame:
     """With a column for each setting that differs among the cells."""
     rows, settings = [], []
     for cell in cells:
-        price, header = plan.prices[cell], cell.header()
+        price, header = plan.prices[cell], cell.header
         seconds = (price.total, price.attack, price.spectrum, price.training)
-        rows.append({"problem": "node", **header, "skipped": cell in plan.too_long})
+        rows.append(
+            header.names | header.model_dump(include={"measure", "seed", "split_seed", "key"})
+        )
+        rows[-1]["skipped"] = cell in plan.too_long
         rows[-1] |= {name: round(s, 2) for name, s in zip(SECONDS, seconds, strict=True)}
-        settings.append(header["settings"])
+        settings.append(header.settings)
     table = pd.DataFrame(rows, columns=[*NAMES, "seed", "split_seed", *SECONDS, "skipped", "key"])
     found = pd.DataFrame(settings, dtype=object)
     differing = [name for name in found if len({str(s[name]) for s in settings if name in s}) > 1]
@@ -77,7 +80,7 @@ def write_plan(plan: Plan, cells: Sequence[Cell]) -> None:
     for out in {cell.options.paths.out for cell in cells}:
         table = _table(plan, [cell for cell in plan.prices if cell.options.paths.out == out])
         try:
-            write_csv(out / "plan.csv", table)
+            Outputs(out).write_csv("plan.csv", table)
         except OSError as error:  # a read-only folder still has a status
             log.warning("Could not write %s: %s", out / "plan.csv", error.strerror)
 
@@ -92,14 +95,15 @@ def progress(cells: Sequence[Cell]) -> tuple[str, list[Cell]]:
     """The count of each outcome, and the cells that are left to run."""
     paths = cells[0].options.paths
     store = Store(paths.out, paths.reference)
-    rows = {cell: store.row(cell.kind, cell.key) or {"status": "missing"} for cell in cells}
-    counts = Counter(row["status"] for row in rows.values())
+    stored = {cell: store.result(cell.kind, cell.key) for cell in cells}
+    results = {cell: result for cell, result in stored.items() if result and not result.superseded}
+    counts = Counter(result.status for result in results.values())
     lines = [
         f"{len(cells)} cells: {counts['ok']} done, {counts['failed']} failed, "
-        f"{counts['skipped']} skipped, {counts['missing']} missing"
+        f"{counts['skipped']} skipped, {len(cells) - len(results)} missing"
     ]
-    lines += [
-        f"  failed: {c}: {row['reason']}" for c, row in rows.items() if row["status"] == "failed"
-    ]
-    left = [c for c, row in rows.items() if row["status"] != "ok" and not is_settled(c, row)]
-    return "\n".join(lines), left
+    lines += [f"  failed: {c}: {r.reason}" for c, r in results.items() if r.status == "failed"]
+    skipped = Counter(result.reason for result in results.values() if result.status == "skipped")
+    lines += [f"  skipped, {count} cell(s): {reason}" for reason, count in skipped.items()]
+    done = {c for c, r in results.items() if r.status == "ok" or is_settled(c, r)}
+    return "\n".join(lines), [cell for cell in cells if cell not in done]

@@ -9,7 +9,7 @@ from scipy.linalg import eigh_tridiagonal, lapack
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
-from lfr.core.errors import Skipped
+from lfr.core.errors import TooLarge
 from lfr.runtime.resources import require_memory
 
 #: Bytes for each entry of the matrix at the peak: float64's vectors and work space, in a retry.
@@ -22,7 +22,7 @@ MOST_ROWS = {"cpu": 32_766, "cuda": 25_000}
 def require_decomposable(rows: int, device: torch.device, what: str, advice: str = "") -> None:
     if rows > (most := MOST_ROWS[device.type]):
         reason = f"{what} needs a dense decomposition of {rows} rows; {device} takes up to {most}"
-        raise Skipped(f"{reason}. {advice}" if advice else reason)
+        raise TooLarge(f"{reason}. {advice}" if advice else reason)
 
 
 def eigh(matrix: Tensor) -> tuple[Tensor, Tensor]:

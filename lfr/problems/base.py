@@ -52,6 +52,11 @@ class ProblemInstance(ABC):
         return self.for_training(task, [graph])
 
     @property
+    def trained_on(self) -> np.ndarray | None:
+        """The nodes whose edges and features training reads, if those are not all."""
+        return None
+
+    @property
     def exposed(self) -> np.ndarray | None:
         """The nodes at whose edges a rate is counted, if it is not a share of all edges."""
         return None
@@ -125,6 +130,10 @@ class Problem(Settings, ABC):
     def unfit(self, graph: Graph) -> str:
         """Why this problem has no meaning on this data, if it has none."""
         return "" if graph.batch is None else "it is a collection of graphs. Use problem=graph"
+
+    def spares_training(self, *, aimed: bool) -> bool:
+        """Whether an attack leaves the training data alone. `aimed`: it aims at the test items."""
+        return False
 
     def refusal(self, graph: Graph, *methods: Settings) -> str:
         """Why the data or one of the methods does not go with it; empty if all do."""

@@ -81,6 +81,10 @@ class GraphInstance(ProblemInstance):
             for part in PARTS
         }
 
+    @property
+    def trained_on(self) -> np.ndarray:
+        return self.split.train
+
     def task(self, backbone: Backbone, **options: Any) -> Task:
         width = 2 * self.graph.num_classes
         options |= {"learning": GraphClassification, "width": width, "metric": self.metric}
@@ -123,6 +127,9 @@ class GraphProblem(Problem):
         if graph.batch is None:
             return "it is a single graph. Use dataset=mutag or proteins, or dataset.format=tu"
         return ""
+
+    def spares_training(self, *, aimed: bool) -> bool:
+        return aimed  # no flip in a training graph moves a test graph's prediction
 
     def instantiate(self, graph: Graph, seed: int, node_split: NodeSplit) -> ProblemInstance:
         batch = _batch(graph)

@@ -38,6 +38,10 @@ class InductiveInstance(NodeInstance):
         return np.setdiff1d(self.validation_nodes, later)
 
     @property
+    def trained_on(self) -> np.ndarray:
+        return self.training_nodes
+
+    @property
     def exposed(self) -> np.ndarray:
         return self.split.test
 
@@ -85,6 +89,9 @@ class InductiveProblem(NodeProblem):
         if not graph.has_features:
             return "it has no features, so a model knows a node only by its index. Use problem=node"
         return ""
+
+    def spares_training(self, *, aimed: bool) -> bool:
+        return True  # the budget is counted at the new nodes
 
     def refusal(self, graph: Graph, *methods: Settings) -> str:
         of_defenses = [method.traits for method in methods if hasattr(method, "traits")]

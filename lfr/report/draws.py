@@ -18,7 +18,7 @@ from lfr.report.statistics import spread
 from lfr.report.table import NOT_RUN, Entry
 from lfr.report.threats import NO_THREAT, Threat, is_suite, level_of, threat_of
 from lfr.report.variants import Results, Variant, spelled, splits_in_words
-from lfr.robustness.suite import NOISE, RISES
+from lfr.robustness.warnings import NOISE
 
 Record = dict[str, Any]
 WORST = "worst {}"
@@ -80,7 +80,7 @@ class Draw:
         effort = self.whole[budget].settings.get("attack.effort", 1)
         doubts = [f"effort {effort:g}"] if effort < 1 else []
         if min(self.scores[budget])[0] > self.worst(budget)[0] + NOISE:
-            doubts.append(RISES)
+            doubts.append("accuracy rises with the budget")
         return Marks.of([self.whole[budget].marks, Marks(tuple(doubts))])
 
     def rauc(

@@ -31,7 +31,7 @@ from lfr.report.selection import ON_VALIDATION, best_on_validation
 from lfr.report.table import Table, pivot
 from lfr.report.threats import Threat, axis_of, is_suite, share_of, threat_notes
 from lfr.report.variants import OWN, Results, Variant, spelled
-from lfr.robustness.suite import NOISE
+from lfr.robustness.warnings import NOISE
 
 NAME, COMPONENT = "inductive", "dataset.largest_component"
 RAUC_UP_TO = 0.5

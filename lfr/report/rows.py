@@ -1,7 +1,6 @@
 """The store's rows, made tidy: each states its problem, metric and mode, and carries its marks."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,11 +8,8 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from lfr.core.settings import stable_name
-from lfr.experiment.inputs import file_flips, sorted_rows
-from lfr.experiment.outdated import outdated_rows
-from lfr.robustness.assessment import MEMORISED
-from lfr.robustness.suite import NO_GRADIENT, NOISE, RISES, SIGNS, lacks_gradient
-from lfr.store import Row, Store
+from lfr.experiment import stored
+from lfr.store import Row
 from lfr.store.keys import METHODS, target_of
 
 MODE, RATE = "attack.mode", "attack.rate"
@@ -110,51 +106,16 @@ class Certificate(NamedTuple):
 UNCERTIFIED = Certificate()
 
 
-def _marks(row: Row, rises: bool) -> Marks:
+def _marks(row: Row) -> Marks:
     if row["status"] != "ok":
         return UNMARKED
-    doubts = [*row.get("doubts", ()), *([RISES] if rises else [])]
-    doubts += [sign for sign in (*SIGNS, MEMORISED) if sign in row["reason"]]
-    ran = [member for member in row.get("members", ()) if member["accuracy"] is not None]
-    if lacks_gradient([member["attack"] for member in ran if member["kind"] == "adaptive"]):
-        doubts.append(NO_GRADIENT)
-    if "candidates" in row:
-        doubts.append("it was tuned over only the candidates that fitted in memory")
-    if "unhashed" in row:
-        doubts.append("it may be from before an edit of its plug-in; rerun=cells makes sure")
+    doubts = row.get("doubts", ())
     approximations = [
         words
         for key, words in APPROXIMATIONS.items()
         if row["settings"].get(key, IMPLIED[key]) != IMPLIED[key]
     ]
     return Marks(tuple(dict.fromkeys(doubt.rstrip(".") for doubt in doubts)), tuple(approximations))
-
-
-def _rises(rows: Sequence[Row]) -> set[int]:
-    """The worst cases that lie above one at a smaller budget, by their place in `rows`."""
-    series = defaultdict(list)
-    for place, row in enumerate(rows):
-        if "members" in row and row["status"] == "ok":
-            level = RATE if RATE in row["settings"] else "attack.nodes"
-            names = (
-                "backbone",
-                "attack",
-                "defense",
-                "problem",
-                "metric",
-                "data",
-                "split",
-                "split_seed",
-            )
-            others = sorted((k, repr(v)) for k, v in row["settings"].items() if k != level)
-            point = place, row["settings"][level], row["accuracy"]
-            series[*map(row.get, names), row["seed"], *others].append(point)
-    return {
-        place
-        for points in series.values()
-        for place, rate, accuracy in points
-        if any(smaller < rate and accuracy > left + NOISE for _, smaller, left in points)
-    }
 
 
 def _content(row: Row) -> dict[str, str]:
@@ -166,22 +127,21 @@ def _content(row: Row) -> dict[str, str]:
     if given := row["settings"].get("dataset.split"):
         # A graph's public splits are averaged, as drawn ones are.
         content["split"] = given if given == "public" else row["split"]
-    if flips := file_flips(row):
-        content["flips"] = flips
+    if row.get("flips_from_file"):
+        content["flips"] = row["attack_key"]
     return content | {"data": row["data"]}
 
 
-def tidy(stored: Iterable[Row]) -> list[Row]:
-    rows: list[Row] = [{"problem": "node", "metric": "accuracy"} | row for row in stored]
-    rises = _rises(rows)
-    for place, row in enumerate(rows):
+def tidy(given: Iterable[Row]) -> list[Row]:
+    rows: list[Row] = [{"problem": "node", "metric": "accuracy"} | row for row in given]
+    for row in rows:
         versions = {f"{group}.version": v for group, v in row["method_versions"].items()}
         row["settings"] = row["settings"] | versions
         if row.get("attack", "none") != "none":
             row["settings"].setdefault(MODE, IMPLIED[MODE])
         row |= {f"chosen.{key}": value for key, value in row.get("chosen", {}).items()}
         row |= {f"{stage}_seconds": value for stage, value in row.get("timings", {}).items()}
-        row |= {"content": _content(row), "marks": _marks(row, place in rises)}
+        row |= {"content": _content(row), "marks": _marks(row)}
     return rows
 
 
@@ -194,17 +154,8 @@ class Stored:
     touched: list[str]  # files that were written after their rows ran
 
 
-def _cell_of(row: Row) -> str:
-    names = ("backbone", "attack", "defense", "problem", "data", "split", "seed", "split_seed")
-    return repr([*map(row.get, names), sorted(row["settings"].items())])
-
-
 def read(out: Path) -> Stored:
-    found = sorted_rows(Store(out))
-    outdated = outdated_rows(found.current)
-    left_out = {row["key"] for row in outdated}
-    current = [row for row in found.current if row["key"] not in left_out]
-    again = {*map(_cell_of, current)} if outdated else set()
-    replaced = [row for row in outdated if _cell_of(row) in again]
-    outdated = [row for row in outdated if _cell_of(row) not in again]
-    return Stored(current, found.older + replaced, outdated, found.display, found.touched)
+    found = stored.read(out)
+    rows = map(stored.as_rows, (found.current, found.stale_input, found.stale_method))
+    current, older, outdated = rows
+    return Stored(current, older, outdated, found.display, found.touched)

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -11,23 +10,27 @@ import torch
 from torch import Tensor
 
 from lfr.attacks import Attack, AttackContext, NoAttack
-from lfr.core.errors import InputError
+from lfr.core.caveats import Caveat
+from lfr.core.errors import InputError, Skipped
+from lfr.core.graph import Flips
 from lfr.core.metrics import Metric, check_classes, score
+from lfr.problems import ProblemInstance
 from lfr.robustness.certificates import Bound
 from lfr.robustness.victim import TargetOutcome, Victim, edge_counts
+from lfr.robustness.warnings import above_certificate, one_class
 from lfr.runtime.cache import Arrays
 from lfr.runtime.progress import Checkpoint
 from lfr.runtime.resources import require_memory
-from lfr.threats import Attacked, Mode, Perturbation
+from lfr.threats import Attacked, Injection, Mode, Perturbation, ThreatModel
 
 #: Given how to compute an attack's arrays, returns them, perhaps from an earlier time.
 Keep = Callable[[Callable[[], Arrays]], Arrays]
-#: Stored rows hold these words.
-MEMORISED = "it trained on these very nodes, and may have memorised their clean graph"
 
 
 @dataclass(frozen=True)
 class Assessment:
+    """What one attack did to the real model."""
+
     attacked: Attacked
     metric: Metric
     accuracy: float  # that metric, on the test items or on the targets
@@ -35,8 +38,10 @@ class Assessment:
     logits: Tensor  # [N, C]; or [targets, C], each on its own graph
     chosen: dict[str, Any]
     edge_counts: list[dict[str, Any]]  # for each attacked graph
-    notes: list[str]
-    seconds: float  # of scoring
+    seconds: float = 0.0  # of scoring
+    warnings: Sequence[Caveat] = ()
+    shortfalls: Sequence[Caveat] = ()
+    remarks: Sequence[Caveat] = ()
     outcomes: list[TargetOutcome] = field(default_factory=list)
     bound: Bound | None = None  # if the defense has a certificate, and there is an attack
 
@@ -44,6 +49,11 @@ class Assessment:
     def certified(self) -> float | None:
         """A proven lower bound on the metric, under every attack within this one's budgets."""
         return self.bound.certified if self.bound else None
+
+    @property
+    def proven(self) -> float | None:
+        """`certified`, unless its proof is statistical."""
+        return self.certified if self.bound and self.bound.confidence is None else None
 
 
 def _context(victim: Victim, attack: Attack, seed: int, checkpoint: Checkpoint) -> AttackContext:
@@ -60,12 +70,19 @@ def _context(victim: Victim, attack: Attack, seed: int, checkpoint: Checkpoint) 
     )
 
 
+def _threat_models(attack: Attack, victim: Victim, attacked: Attacked) -> list[ThreatModel]:
+    """One for each of its perturbations."""
+    if not attacked.targets:
+        return [attack.threat_model(victim.problem)]
+    return [attack.threat_model(victim.problem, target) for target in attacked.targets]
+
+
 def _checked(attack: Attack, victim: Victim, attacked: Attacked) -> Attacked:
     name = type(attack).__name__
-    for flips, target in zip_longest(attacked.flips, attacked.targets):
+    for flips, threat in zip(attacked.flips, _threat_models(attack, victim, attacked), strict=True):
         if not isinstance(flips, Perturbation):
             raise InputError(f"{name} returned a {type(flips).__name__}. Return Flips.of(pairs).")
-        if broken := attack.threat_model(victim.problem, target).violation(flips, victim.graph):
+        if broken := threat.violation(flips, victim.graph):
             raise InputError(f"{name} {broken}. Correct it.")
     return attacked
 
@@ -92,24 +109,86 @@ def find_flips(
     return _checked(attack, victim, Attacked.from_arrays(keep(compute)))
 
 
-def _shortfalls(attack: Attack, victim: Victim, attacked: Attacked) -> list[str]:
+def _shortfalls(attack: Attack, victim: Victim, attacked: Attacked) -> list[Caveat]:
     """Where the attack could not do all that its settings ask."""
-    notes, graph, targets = [], victim.graph, attacked.targets
-    made = [
-        (len(flips), attack.threat_model(victim.problem, target).budget or 0)
-        for flips, target in zip_longest(attacked.flips, targets)
-    ]
+    targets = attacked.targets
+    made = [len(flips) for flips in attacked.flips]
+    budgets = [threat.budget or 0 for threat in _threat_models(attack, victim, attacked)]
+    short = sum(count < budget for count, budget in zip(made, budgets, strict=True))
+    shortfalls = []
     if len(targets) < attack.target_count:
-        notes.append(f"only {len(targets)} correct test nodes for {attack.target_count} targets")
-    if isolated := int((graph.degrees[targets] == 0).sum()):
-        notes.append(f"{isolated} target(s) of degree 0")
-    short = sum(count < budget for count, budget in made)
+        shortfalls.append(Caveat.of("few_targets", found=len(targets), asked=attack.target_count))
     if short and targets:
-        notes.append(f"no allowed flip left for {short} target(s)")
+        shortfalls.append(Caveat.of("blocked_targets", count=short))
     # On a collection, an attack on a model leaves the training graphs and the lost ones alone.
-    elif short and (graph.batch is None or not attack.victim):
-        notes.append(f"only {made[0][0]} of {made[0][1]} flips were made")
-    return notes
+    elif short and (victim.graph.batch is None or not attack.victim):
+        shortfalls.append(Caveat.of("few_flips", made=made[0], budget=budgets[0]))
+    return shortfalls
+
+
+def _require_poison(problem: ProblemInstance, attacked: Attacked) -> None:
+    """A model that trained on clean data was evaded, whatever the command called it."""
+    nodes = problem.trained_on
+    if nodes is None or not any(map(len, attacked.flips)):
+        return
+    clean = problem.graph.subgraph(nodes).digest
+    if all(flips.apply(problem.graph).subgraph(nodes).digest == clean for flips in attacked.flips):
+        raise Skipped(
+            "this attack changed nothing that the model trains on, so it is no poisoning. "
+            "Use attack.mode=evasion"
+        )
+
+
+def _on_targets(victim: Victim, attack: Attack, attacked: Attacked, *, evasion: bool) -> Assessment:
+    targets = attacked.targets
+    outcomes, chosen = victim.on_targets(
+        targets, attacked.by_target, evasion=evasion, grouped=attack.groups_targets
+    )
+    logits = torch.tensor([outcome["logits"] for outcome in outcomes])
+    labels = victim.graph.labels[targets]
+    metric = victim.problem.metric
+    check_classes(metric, labels, "targets'")
+    isolated = int((victim.graph.degrees[targets] == 0).sum())
+    return Assessment(
+        attacked,
+        metric,
+        accuracy=float(score(metric, logits, torch.as_tensor(labels))),
+        val_accuracy=float(np.mean([outcome["val_accuracy"] for outcome in outcomes])),
+        logits=logits,
+        chosen=chosen,
+        edge_counts=outcomes,
+        outcomes=outcomes,
+        remarks=[Caveat.of("isolated_targets", count=isolated)] if isolated else [],
+    )
+
+
+def _on_test_items(victim: Victim, attacked: Attacked, *, evasion: bool) -> Assessment:
+    (flips,) = attacked.flips
+    prediction = victim.predict(flips) if evasion else victim.refit(flips)
+    logits = prediction.logits
+    if isinstance(flips, Injection):
+        logits = logits[: victim.graph.num_nodes]
+    return Assessment(
+        attacked,
+        victim.problem.metric,
+        accuracy=victim.problem.score(logits),
+        val_accuracy=prediction.val_accuracy,
+        logits=logits,
+        chosen=prediction.chosen,
+        edge_counts=[edge_counts(victim.graph, flips, prediction.kept_edges)],
+        remarks=[Caveat.of("remark", text=note) for note in prediction.notes],
+    )
+
+
+def _predicts_one_class(victim: Victim, result: Assessment) -> list[Caveat]:
+    if result.metric == "roc_auc":  # it ranks the items, whichever class wins
+        return []
+    outputs = result.logits
+    if result.attacked.targets:
+        if len(outputs.argmax(1).unique()) > 1:
+            return []
+        outputs = victim.predict(Flips.of()).logits  # a few targets may agree by chance
+    return one_class(victim.problem.logits(outputs).argmax(1).numpy(), victim.problem.labels())
 
 
 def score_flips(
@@ -117,44 +196,28 @@ def score_flips(
 ) -> Assessment:
     """`attacked` may have been found on another victim. `mode` replaces the attack's own."""
     evasion = (mode or attack.threat_model(victim.problem).mode) == "evasion"
-    notes, started = _shortfalls(attack, victim, attacked), time.perf_counter()
-    metric, outcomes = victim.problem.metric, list[TargetOutcome]()
+    started = time.perf_counter()
+    if not evasion:
+        _require_poison(victim.problem, attacked)
     if attacked.targets:
-        outcomes, chosen = victim.on_targets(
-            attacked.targets, attacked.by_target, evasion=evasion, grouped=attack.groups_targets
-        )
-        logits = torch.tensor([outcome["logits"] for outcome in outcomes])
-        labels = victim.graph.labels[attacked.targets]
-        check_classes(metric, labels, "targets'")
-        figure, counts = float(score(metric, logits, torch.as_tensor(labels))), outcomes
-        validation = float(np.mean([outcome["val_accuracy"] for outcome in outcomes]))
+        result = _on_targets(victim, attack, attacked, evasion=evasion)
     else:
-        (flips,) = attacked.flips
-        prediction = victim.predict(flips) if evasion else victim.refit(flips)
-        logits = prediction.logits[: victim.graph.num_nodes]  # without any injected nodes
-        chosen, validation = prediction.chosen, prediction.val_accuracy
-        figure, notes = victim.problem.score(logits), [*notes, *prediction.notes]
-        counts = [edge_counts(victim.graph, flips, prediction.kept_edges)]
-    bound = None
+        result = _on_test_items(victim, attacked, evasion=evasion)
     if victim.certifier and not isinstance(attack, NoAttack):
-        each = zip_longest(attacked.flips, attacked.targets)
-        threats = [attack.threat_model(victim.problem, target) for _, target in each]
-        bound = victim.certifier.assess(threats, attacked, logits, figure, evasion=evasion)
+        threats = _threat_models(attack, victim, attacked)
+        bound = victim.certifier.assess(
+            threats, attacked, result.logits, result.accuracy, evasion=evasion
+        )
+        result = replace(result, bound=bound)
+    warnings = _predicts_one_class(victim, result)
+    warnings += above_certificate(result.accuracy, result.proven)
     if evasion and victim.may_memorise:
-        notes.append(MEMORISED)
-    seconds = time.perf_counter() - started
-    return Assessment(
-        attacked,
-        metric,
-        figure,
-        validation,
-        logits,
-        chosen,
-        counts,
-        notes,
-        seconds,
-        outcomes,
-        bound,
+        warnings.append(Caveat("memorised"))
+    return replace(
+        result,
+        warnings=warnings,
+        shortfalls=_shortfalls(attack, victim, attacked),
+        seconds=time.perf_counter() - started,
     )
 
 

@@ -1,9 +1,9 @@
-"""The attacks that together give a worst case, and the signs that they were too weak."""
+"""The attacks that together give a worst case."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 from lfr.attacks import (
     DICE,
@@ -18,27 +18,17 @@ from lfr.attacks import (
     RandomFlips,
 )
 from lfr.attacks.base import Adversary, GlobalAttack, Rate, RatedAttack
+from lfr.core.caveats import Caveat
 from lfr.core.errors import Skipped
 from lfr.core.settings import Positive, Settings
 from lfr.defenses import SVD, Defense, GNNGuard, Jaccard, NoDefense
 from lfr.models import GCN, Backbone
 from lfr.robustness.assessment import Assessment, score_flips
 from lfr.robustness.victim import Victim
+from lfr.robustness.warnings import Kind, Score, weak_suite
 from lfr.runtime.progress import bar
 from lfr.threats import Attacked, Mode
 
-#: A control knows nothing, a transferred attack knows another model, an adaptive one this model.
-Kind = Literal["control", "transferred", "adaptive"]
-#: Accuracies closer than this count as equal.
-NOISE = 0.01
-#: The signs of a weak attack. Stored rows hold these words.
-SIGNS = NO_ADAPTIVE, NO_GRADIENT, TRANSFER_WINS, RISES, LIKE_RANDOM = (
-    "no adaptive attack ran",
-    "no gradient attack met this model",
-    "a transferred attack beats the adaptive ones",
-    "accuracy rises with the budget",
-    "no more harm than random flips",
-)
 #: Flips against this GCN under these defenses are tried on every victim. The list is fixed, so
 #: that no figure depends on what else has been run.
 SOURCE_BACKBONE = GCN(hidden=32)
@@ -59,17 +49,6 @@ class Member:
     source: Defense | None = None  # attack `backbone` under this, and transfer the flips
     backbone: Backbone = SOURCE_BACKBONE
     rate: float = 0.0  # the size of its budget
-
-
-@dataclass(frozen=True)
-class Score:
-    """The real model's accuracy under one member at one rate."""
-
-    name: str
-    kind: Kind
-    rate: float
-    accuracy: float
-    by_gradient: bool = True
 
 
 def transferred(
@@ -179,14 +158,15 @@ class Findings:
         flips_of: Callable[[Member], Attacked],
         progress: bool | None = None,
     ) -> None:
-        self._movable, mode = suite.can_move(victim), suite.mode
+        self._can_move = suite.can_move(victim)
+        self._effort = suite.effort
         self.records: list[dict[str, Any]] = []
         self.assessments: dict[Score, Assessment] = {}
         for member in bar(members, "attacks", show=progress):
             name, kind, attack = member.name, member.kind, member.attack
             record = {"attack": name, "kind": kind, "rate": member.rate}
             try:
-                result = score_flips(victim, attack, flips_of(member), mode)
+                result = score_flips(victim, attack, flips_of(member), suite.mode)
             except Skipped as reason:
                 record |= {"flips": 0, "accuracy": None, "seconds": 0.0, "reason": str(reason)}
             else:
@@ -196,51 +176,23 @@ class Findings:
                 self.assessments[found] = result
             self.records.append(record)
 
-    def signs(self, rate: float) -> list[str]:
-        """No attack is too weak for a model that none can move, or that is at its certificate."""
-        for found, result in self.assessments.items():
-            is_exact = result.bound and result.bound.confidence is None
-            proven = result.certified if is_exact and found.rate == rate else None
-            if proven is not None and found.accuracy <= proven + NOISE:
-                return []
-        return weak_signs([*self.assessments], rate) if self._movable else []
+    def signs(self, rate: float) -> list[Caveat]:
+        """The warnings about the worst case at this rate."""
+        lowest = worst(self.assessments, rate)
+        if lowest is None:
+            return []
+        warnings = [*self.assessments[lowest].warnings]
+        if self._can_move:  # no attack is too weak for a model that none can move
+            at_rate = [one for score, one in self.assessments.items() if score.rate == rate]
+            proven = at_rate[0].proven if at_rate else None
+            warnings[:0] = weak_suite([*self.assessments], rate, self._effort, proven)
+        return warnings
 
 
 def worst(scores: Iterable[Score], rate: float) -> Score | None:
     """An attacker need not spend the whole budget, so smaller rates count too."""
     within = [score for score in scores if score.rate <= rate]
     return min(within, key=lambda score: (score.accuracy, score.rate), default=None)
-
-
-def _lowest(scores: Iterable[Score], rate: float, *kinds: Kind) -> float | None:
-    return min((s.accuracy for s in scores if s.rate == rate and s.kind in kinds), default=None)
-
-
-def lacks_gradient(adaptive: Collection[str]) -> bool:
-    """For a stored row: whether its only adaptive member is the one without a gradient."""
-    return set(adaptive) == {"probe"}
-
-
-def weak_signs(scores: Sequence[Score], rate: float) -> list[str]:
-    """Each suggests that a better attack exists, so that the worst case is lower than found."""
-    if not rate:
-        return []
-    control, borrowed, adaptive = (
-        _lowest(scores, rate, kind) for kind in ("control", "transferred", "adaptive")
-    )
-    attacked, signs = _lowest(scores, rate, "transferred", "adaptive"), []
-    smaller = worst([score for score in scores if score.rate < rate], rate)
-    if adaptive is None:
-        signs.append(NO_ADAPTIVE)
-    elif not any(s.by_gradient for s in scores if s.rate == rate and s.kind == "adaptive"):
-        signs.append(NO_GRADIENT)
-    if adaptive is not None and borrowed is not None and borrowed < adaptive - NOISE:
-        signs.append(TRANSFER_WINS)
-    if attacked is not None and smaller and attacked > smaller.accuracy + NOISE:
-        signs.append(RISES)
-    if attacked is not None and control is not None and attacked > control - NOISE:
-        signs.append(LIKE_RANDOM)
-    return signs
 
 
 def member_of(attack: GlobalAttack) -> Member:

@@ -41,7 +41,7 @@ def inert(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
 
-def write_csv(path: Path, table: pd.DataFrame) -> None:
+def csv_bytes(table: pd.DataFrame) -> bytes:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     words = [
         name
@@ -52,7 +52,12 @@ def write_csv(path: Path, table: pd.DataFrame) -> None:
         )
     ]
     safe = table.assign(**{str(name): table[name].map(inert) for name in words})
-    write_text(path, safe.rename(columns=inert).to_csv(index=False, lineterminator="\n"))
+    return str(safe.rename(columns=inert).to_csv(index=False, lineterminator="\n")).encode()
+
+
+def write_csv(path: Path, table: pd.DataFrame) -> None:
+    with atomic(path) as file:
+        file.write(csv_bytes(table))
 
 
 def content_digest(*paths: Path) -> str:

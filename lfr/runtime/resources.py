@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import torch
 
-from lfr.core.errors import InputError, Skipped
+from lfr.core.errors import InputError, TooLarge
 
 CPU = torch.device("cpu")
 DEVICE_PATTERN = r"^(auto|cpu|cuda(:\d+)?)$"
@@ -110,7 +110,7 @@ def require_memory(needed: float, device: torch.device, what: str, advice: str =
         needed, device, what = HOST_SHARE * needed, CPU, f"{what}, beside the GPU's memory,"
     available = gpu_memory(device) if device.type == "cuda" else memory_of(device)
     if needed > available:
-        raise Skipped(
+        raise TooLarge(
             f"{what} needs about {needed / 2**30:.1f} GB; {device} has {available / 2**30:.1f} GB"
             + (f". {advice}" if advice else "")
         )

@@ -1,4 +1,4 @@
-"""One file per item, written atomically and computed under a lock.
+"""The store: one file per item, written atomically and computed under a lock.
 
 The kernel releases the lock of a process that dies, so a killed worker blocks no one.
 """
@@ -10,8 +10,10 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -22,29 +24,25 @@ from lfr.core.errors import InputError
 from lfr.runtime.cache import Arrays
 from lfr.runtime.files import atomic, write_text
 from lfr.runtime.progress import Checkpoint
-from lfr.store import format1
-from lfr.store.keys import Key, Row, Spec, as_json, key_of
+from lfr.store.keys import KEY_GLOB, Key, Spec, as_json, key_of
+from lfr.store.migrations.reading import OlderStore
+from lfr.store.result import Result
 
 log = logging.getLogger(__name__)
 
-FORMAT = 2
+FORMAT = 3
 RESULTS = ("rows", "measurements")
 RECOMPUTABLE = ("attacks", "spectra", "progress")
 
-
-def names(key: str) -> Iterator[str]:
-    """Those that the item may lie under, today's first."""
-    yield key
-    if isinstance(key, Key):
-        yield format1.key(key.spec)
+Item = TypeVar("Item")
 
 
 def _stamped(key: str, content: dict[str, Any]) -> dict[str, Any]:
     return {"format": FORMAT, "_spec": as_json(key.spec) if isinstance(key, Key) else "", **content}
 
 
-def _read_json(path: Path) -> Row:
-    return from_json(path.read_bytes())  # in a third of the time of json.loads
+def _read_json(path: Path) -> dict[str, Any]:
+    return dict(from_json(path.read_bytes()))  # in a third of the time of json.loads
 
 
 def read_arrays(path: Path) -> Arrays:
@@ -53,30 +51,46 @@ def read_arrays(path: Path) -> Arrays:
 
 
 def _read_state(path: Path) -> dict[str, Any]:
-    return torch.load(path, map_location="cpu", weights_only=True)
+    return dict(torch.load(path, map_location="cpu", weights_only=True))
 
 
-def _decode(path: Path, reader: Callable[[Path], dict[str, Any]]) -> dict[str, Any] | None:
+def _decode(
+    path: Path,
+    reader: Callable[[Path], dict[str, Any]],
+    build: Callable[[dict[str, Any], int], Item],
+) -> Item | None:
+    """`build` gets the file's content and its format. None if the file is missing or damaged."""
     try:
         content = reader(path)
         version = int(content.pop("format"))
         content.pop("_spec", None)
+        if version <= FORMAT:
+            return build(content, version)
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (PermissionError, MemoryError):
         raise
     except Exception:  # Each reader has its own ways to fail on half a file.
         log.warning("%s is damaged; it counts as missing and will be recomputed", path)
+        log.debug("Reading %s raised", path, exc_info=True)
         return None
-    if version > FORMAT:
-        raise InputError(f"{path} was written by a newer lfr. Upgrade, or use another paths.out.")
-    return content
+    raise InputError(f"{path} was written by a newer lfr. Upgrade, or use another paths.out.")
+
+
+def _worth(result: Result | None) -> float:
+    if result is None or result.status != "ok" or result.superseded:
+        return 0
+    return result.candidates or math.inf
 
 
 class Store:
-    """`reference` is another output folder, from which missing items are copied.
+    """All that was costly to compute, under `out/store`.
 
-    Items of the kinds in `stale` count as missing unless they were written after `since`.
+    Args:
+        out: The output folder.
+        reference: Another output folder, from which missing items are copied.
+        stale: The kinds of item that count as missing unless they were written after `since`.
+        since: A time, by the clock of the file system.
     """
 
     def __init__(
@@ -87,17 +101,28 @@ class Store:
         since: float = 0.0,
     ) -> None:
         self.root = out / "store"
-        self._reference = reference / "store" if reference and reference != out else None
-        self._stale, self._since = set(stale), since
+        self._reference = Store(reference) if reference and reference != out else None
+        self._stale = set(stale)
+        self._since = since
+
+    @cached_property
+    def older(self) -> OlderStore:
+        """What an older release has left here, as today's code reads it."""
+        return OlderStore(self.root)
 
     def lock(self, kind: str, key: str) -> BaseFileLock:
         return FileLock(self.root / "locks" / f"{kind}-{key}.lock")
 
+    def _names(self, key: str) -> Iterator[str]:
+        yield key
+        yield from self.older.former_keys(key)
+
     def find(self, kind: str, key: str, suffix: str) -> Path | None:
         """The item's file, here or else in the reference."""
-        roots = filter(None, (self.root, self._reference))
-        paths = (root / kind / f"{name}{suffix}" for root in roots for name in names(key))
-        return next(filter(Path.exists, paths), None)
+        for name in self._names(key):
+            if (self.root / kind / f"{name}{suffix}").exists():
+                return self.root / kind / f"{name}{suffix}"
+        return self._reference.find(kind, key, suffix) if self._reference else None
 
     def holds(self, kind: str, key: str) -> bool:
         return self.find(kind, key, ".npz") is not None
@@ -106,53 +131,79 @@ class Store:
         path = self.root / kind / name
         return path.exists() and path.stat().st_mtime >= self._since
 
+    def _usable(self, kind: str, key: str, suffix: str) -> Path | None:
+        if kind in self._stale and not self.is_newer(kind, f"{key}{suffix}"):
+            return None
+        return self.find(kind, key, suffix)
+
+    def _is_own(self, path: Path) -> bool:
+        return not (self._reference and path.is_relative_to(self._reference.root))
+
     def read(
         self, kind: str, key: str, suffix: str, reader: Callable[[Path], dict[str, Any]]
     ) -> dict[str, Any] | None:
-        if kind in self._stale and not self.is_newer(kind, f"{key}{suffix}"):
-            return None
-        if not (path := self.find(kind, key, suffix)):
-            return None
-        if self._reference and path.is_relative_to(self._reference):
-            with atomic(self.root / path.relative_to(self._reference)) as file:
+        def build(content: dict[str, Any], version: int) -> dict[str, Any] | None:
+            return content if version == FORMAT else self.older.item(kind, content, version)
+
+        path = self._usable(kind, key, suffix)
+        content = _decode(path, reader, build) if path else None
+        if path and content is not None and not self._is_own(path):
+            with atomic(self.root / kind / f"{key}{suffix}") as file:
                 file.write(path.read_bytes())
-        return _decode(path, reader)
+        return content
 
-    def row(self, kind: str, key: str) -> Row | None:
-        return self.read(kind, key, ".json", _read_json)
+    def result_in(self, path: Path) -> Result | None:
+        def build(content: dict[str, Any], version: int) -> Result | None:
+            return Result(**content) if version == FORMAT else self.older.result(content)
 
-    def rows(self, kind: str = "rows") -> list[Row]:
-        found = (_decode(path, _read_json) for path in sorted((self.root / kind).glob("*.json")))
-        return [row for row in found if row]
+        return _decode(path, _read_json, build)
 
-    def rows_by_age(self, kind: str) -> list[Row]:
-        """The oldest first."""
-        paths = sorted((self.root / kind).glob("*.json"), key=os.path.getmtime)
-        return [row for path in paths if (row := _decode(path, _read_json))]
+    def result(self, kind: str, key: str) -> Result | None:
+        path = self._usable(kind, key, ".json")
+        if path is None:
+            return None
+        if self._reference is None or self._is_own(path):
+            return self.result_in(path)
+        result = self._reference.result_in(path)
+        if result:
+            self.put_result(self.root / kind / f"{key}.json", result)
+        return result
+
+    def result_files(self, *kinds: str) -> list[Path]:
+        """Those of these kinds, or of all."""
+        paths = (path for kind in kinds or RESULTS for path in (self.root / kind).glob("*.json"))
+        return sorted(paths)
+
+    def results(self, *kinds: str) -> list[Result]:
+        """Those of these kinds, or of all, the oldest first."""
+        paths = sorted(self.result_files(*kinds), key=os.path.getmtime)
+        return [result for result in map(self.result_in, paths) if result]
+
+    def put_result(self, path: Path, result: Result) -> None:
+        fields = result.model_dump_json(exclude_defaults=True).removeprefix("{")
+        write_text(path, f'{{"format":{FORMAT},{fields}\n')
+
+    def write_result(self, result: Result) -> None:
+        """A finished result is never replaced by a failure, or by one that was tuned less."""
+        path = self.root / result.kind / f"{result.key}.json"
+        if _worth(result) >= _worth(self.result_in(path)):
+            self.put_result(path, result)
 
     def notes(self, name: str) -> dict[str, Any] | None:
-        return _decode(self.root / f"{name}.json", _read_json)
+        def build(content: dict[str, Any], version: int) -> dict[str, Any]:
+            return content if version == FORMAT else self.older.notes(name, content)
+
+        return _decode(self.root / f"{name}.json", _read_json, build)
 
     def write_notes(self, name: str, notes: dict[str, Any]) -> None:
         write_text(self.root / f"{name}.json", json.dumps({"format": FORMAT, **notes}))
-
-    def write_row(self, kind: str, row: Row) -> None:
-        """A finished result is never replaced by a failure, or by one that was tuned less."""
-
-        def worth(row: Row) -> float:
-            return row.get("candidates", math.inf) if row.get("status") == "ok" else 0
-
-        path, *former = (self.root / kind / f"{name}.json" for name in names(row["key"]))
-        if all(worth(row) >= worth(_decode(old, _read_json) or {}) for old in (path, *former)):
-            write_text(path, json.dumps({"format": FORMAT, **row}, separators=(",", ":")) + "\n")
-            for old in former:
-                old.unlink(missing_ok=True)
 
     def arrays(self, kind: str, spec: Spec, compute: Callable[[], Arrays]) -> Arrays:
         """The stored arrays; of all the jobs that want missing ones, one computes them."""
         key = key_of(spec)
         with self.lock(kind, key):
-            if (arrays := self.read(kind, key, ".npz", read_arrays)) is not None:
+            arrays = self.read(kind, key, ".npz", read_arrays)
+            if arrays is not None:
                 return arrays
             log.debug("Computing %s/%s", kind, key)
             arrays = compute()
@@ -171,20 +222,38 @@ class Store:
     def checkpoint(self, key: str, interval: float) -> Checkpoint:
         return StoredCheckpoint(self, key, "state", interval)
 
+    def progress_folders(self, key: str) -> list[Path]:
+        return [self.root / "progress" / name for name in self._names(key)]
+
     def drop_progress(self, key: str) -> None:
-        for name in names(key):
-            shutil.rmtree(self.root / "progress" / name, ignore_errors=True)
+        for folder in self.progress_folders(key):
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def _items(self, kind: str) -> list[Path]:
+        """The files of this kind. Any that has no key for a name is someone else's."""
+        pattern = f"{KEY_GLOB}/*.pt" if kind == "progress" else f"{KEY_GLOB}.*"
+        return list((self.root / kind).glob(pattern))
 
     def sizes(self) -> dict[str, int]:
         """Bytes by kind."""
-        return {
-            kind: sum(path.stat().st_size for path in (self.root / kind).rglob("[!.]*.*"))
-            for kind in (*RESULTS, *RECOMPUTABLE)
-        }
+        kinds = (*RESULTS, *RECOMPUTABLE)
+        return {kind: sum(path.stat().st_size for path in self._items(kind)) for kind in kinds}
 
     def clear(self, kinds: Iterable[str]) -> None:
+        """Delete what can be deleted of these kinds. `sizes` says what is left."""
         for kind in set(kinds) & set(RECOMPUTABLE):
-            shutil.rmtree(self.root / kind, ignore_errors=True)
+            for path in self._items(kind):
+                with suppress(OSError):
+                    path.unlink()
+                    path.parent.rmdir()  # once it is empty
+
+
+def require_store(out: Path, key: str = "paths.out") -> None:
+    """`key` is the setting that named the folder."""
+    if not Store(out).result_files():
+        raise InputError(
+            f"{out} has no store with results. Give {key} the output folder of an earlier run."
+        )
 
 
 class StoredCheckpoint(Checkpoint):
@@ -205,8 +274,8 @@ class StoredCheckpoint(Checkpoint):
         self._saving = time.monotonic() - started
 
     def discard(self) -> None:
-        for folder in names(self._key):
-            for path in (self._store.root / "progress" / folder).glob(f"{self._name}[-.]*"):
+        for folder in self._store.progress_folders(self._key):
+            for path in folder.glob(f"{self._name}[-.]*"):
                 path.unlink(missing_ok=True)
 
     def child(self, name: str) -> Checkpoint:

@@ -11,6 +11,8 @@ from lfr.store.sources import source_hash
 Spec = dict[str, Any]
 Row = dict[str, Any]
 METHODS = ("backbone", "attack", "defense")
+KEY_LENGTH = 20
+KEY_GLOB = "[0-9a-f]" * KEY_LENGTH
 
 
 class Key(str):
@@ -35,7 +37,7 @@ def as_json(spec: Spec) -> str:
 
 
 def key_of(spec: Spec) -> Key:
-    key = Key(hashlib.sha256(as_json(spec).encode()).hexdigest()[:20])
+    key = Key(hashlib.sha256(as_json(spec).encode()).hexdigest()[:KEY_LENGTH])
     key.spec = spec
     return key
 

@@ -13,6 +13,33 @@ from lfr.threats.perturbation import Injection, Perturbation
 Mode = Literal["evasion", "poisoning"]
 
 
+@dataclass(frozen=True)
+class Threat:
+    """A threat model in plain values, as a result states it. Budgets compare within one threat.
+
+    Attributes:
+        changes: What the attacker changes, such as `edges`, `features` or `injection`.
+        mode: When the attacker acts.
+        level_key: The setting that sizes the budget, along which a curve is drawn.
+        level: Its value; None for a budget of another kind, such as one for each target.
+        local_budget: The share of its degree that a node may take in flips.
+        limits: What else binds the attacker, in words.
+        share_of: What a rate is a share of, in words that hold for every split.
+        budget: The number of changes that the rate came to. Only a finished result has it.
+        budget_of: `share_of`, with the counts of this split.
+    """
+
+    changes: str
+    mode: Mode
+    level_key: str = "attack.rate"
+    level: float | None = None
+    local_budget: float | None = None
+    limits: str = ""
+    share_of: str = "the edges"
+    budget: int | None = None
+    budget_of: str = ""
+
+
 @dataclass(frozen=True, eq=False)
 class ThreatModel:
     """A figure under a perturbation that breaks these rules would pass for one that keeps them.

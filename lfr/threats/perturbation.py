@@ -21,6 +21,10 @@ class Perturbation(Protocol):
     """A change of a graph, which applies itself."""
 
     @property
+    def changes(self) -> str:
+        """What it changes, such as `edges`: the name of its threat."""
+
+    @property
     def pairs(self) -> np.ndarray:
         """[P, 2]: the pairs of nodes whose edge it inserts or deletes."""
 
@@ -41,6 +45,7 @@ class FeatureChange:
     features: np.ndarray  # [Q, 2]: a node and a column, each such entry once
     values: np.ndarray  # [Q]
     pairs: np.ndarray = field(default_factory=_nothing, init=False)
+    changes = "features"
 
     @classmethod
     def of_rows(cls, nodes: np.ndarray, before: np.ndarray, after: np.ndarray) -> Self:
@@ -68,6 +73,7 @@ class Injection:
     x: sp.csr_array  # [K, F]
     pairs: np.ndarray  # [P, 2]: the flips in the larger graph, the smaller index first
     features: np.ndarray = field(default_factory=_nothing, init=False)
+    changes = "injection"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "x", sp.csr_array(self.x, dtype=np.float32))

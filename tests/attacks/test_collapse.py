@@ -12,10 +12,9 @@ from lfr.core.graph import Flips
 from lfr.data.splits import stratified_split
 from lfr.defenses import SVD, NoDefense
 from lfr.defenses.svd import EMPTY_ROW
-from lfr.experiment.outdated import outdated_rows
+from lfr.experiment.stored import read
 from lfr.models import GCN
 from lfr.problems.node import NodeInstance
-from lfr.report.rows import read
 from lfr.robustness import DefendedVictim, assess
 from lfr.robustness.assessment import find_flips
 from lfr.runtime.progress import Checkpoint
@@ -156,13 +155,14 @@ def test_a_poisoning_suite_from_before_it_is_outdated_for_svd_alone(tmp_path):
         "attack.effort=0.02",
         "defense.rank=8",
     ]
-    rows = Store(run(tmp_path / "out", *command, "defense=none,svd").out).rows()
-    joined = {r["defense"]: "collapse_all" in {m["attack"] for m in r["members"]} for r in rows}
+    rows = Store(run(tmp_path / "out", *command, "defense=none,svd").out).results("rows")
+    joined = {r.names["defense"]: "collapse_all" in {m.attack for m in r.members} for r in rows}
     assert joined == {"none": False, "svd": True}
-    assert not outdated_rows(rows)
-    earlier = [row | {"spec": {}} for row in rows]
-    assert [row["defense"] for row in outdated_rows(earlier)] == ["svd"]
-    store = Store(tmp_path / "out")
-    store.write_row("rows", outdated_rows(earlier)[0] | {"key": 20 * "0"})
+    earlier = Store(tmp_path / "earlier")
+    for row in rows:
+        earlier.write_result(row.but(spec={}))
+    (outdated,) = read(tmp_path / "earlier").stale_method
+    assert outdated.names["defense"] == "svd"
+    Store(tmp_path / "out").write_result(outdated.but(key=20 * "0"))
     stored = read(tmp_path / "out")  # a row that has run again is no longer asked for
-    assert (len(stored.current), len(stored.older), stored.outdated) == (2, 1, [])
+    assert (len(stored.current), len(stored.stale_input), stored.stale_method) == (2, 1, [])

@@ -127,11 +127,11 @@ def test_auto_tunes_over_what_fits_and_a_larger_machine_does_the_rest(tmp_path, 
         (row,) = run(tmp_path / "out", *command).results.itertuples()
         again = run(tmp_path / "out", *command)
     assert (row.status, "first 2 candidate(s) only" in row.reason) == ("ok", True)
-    assert Store(again.out).rows()[0]["settings"]["defense.first_candidates"] == 2
+    assert Store(again.out).results("rows")[0].settings["defense.first_candidates"] == 2
     assert (again.status, "Finished" in again.text) == (0, False)
     assert "Finished" in run(tmp_path / "out", *command).text
-    (full,) = Store(again.out).rows()
-    assert (full["reason"], full["settings"]["defense.first_candidates"]) == ("", None)
+    (full,) = Store(again.out).results("rows")
+    assert (full.warnings, full.settings["defense.first_candidates"]) == ((), None)
 
 
 def test_a_spectrum_that_cannot_fit_is_skipped_before_the_attack(tmp_path, monkeypatch):

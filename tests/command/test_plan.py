@@ -84,14 +84,14 @@ def test_a_plug_in_is_priced_as_a_plain_training(tmp_path):
 
 def test_rows_correct_the_prices_and_a_missing_attack_counts_once(tmp_path):
     command, out = [*TINY, "attack=random"], tmp_path / "out"
-    (row,) = Store(run(out, *command).out).rows()
+    (row,) = Store(run(out, *command).out).results("rows")
     slow = {"seconds": 3660, "timings": {"attack": 3600, "spectrum": 10, "training": 50}}
-    Store(out).write_row("rows", row | slow)
+    Store(out).write_result(row.but(**slow))
     plan = priced(out, *command, "seed=0,1,2", "split_seed=0,1")
     assert plan.training_seconds.tolist() == pytest.approx([60] * 5, abs=1)
     assert plan.attack_seconds.tolist() == pytest.approx([0, 0, 3600, 0, 0], abs=1)
     assert "about 1:05:0" in run(out, *command, "seed=0,1,2", "split_seed=0,1", "task=status").text
-    Store(out).write_row("rows", row | slow | {"work": row["work"] | {"machine": "another"}})
+    Store(out).write_result(row.but(**slow, work=row.work | {"machine": "another"}))
     assert priced(out, *command, "seed=1").estimated_seconds[0] < 1
 
 
@@ -107,13 +107,13 @@ def test_cheap_cells_run_first_and_a_dear_one_waits_for_a_faster_machine(tmp_pat
     outcome = run(out, *command)
     plan = pd.read_csv(out / "plan.csv")
     assert plan["backbone.epochs"].tolist() == [2, 20, 300]
-    assert [row["key"] for row in Store(out).rows_by_age("rows")][1:] == plan.key[:2].tolist()
-    skipped = Store(out).row("rows", plan.key[2])
-    assert (outcome.status, skipped["status"]) == (0, "skipped")
-    assert "hours, is above max_hours=5e-05. To run it, add max_hours=null" in skipped["reason"]
+    assert [row.key for row in Store(out).rows_by_age("rows")][1:] == plan.key[:2].tolist()
+    skipped = Store(out).result("rows", plan.key[2])
+    assert (outcome.status, skipped.status) == (0, "skipped")
+    assert "hours, is above max_hours=5e-05. To run it, add max_hours=null" in skipped.reason
     monkeypatch.setattr(machine, "local_name", lambda device: "faster")
     monkeypatch.setattr(machine, "slowness", lambda device, threads: (0.1, 0.1, 0.1))
-    assert [row["status"] for row in Store(run(out, *command).out).rows()] == ["ok"] * 3
+    assert [row.status for row in Store(run(out, *command).out).results("rows")] == ["ok"] * 3
 
 
 def test_the_probe_is_kept_and_a_check_replaces_it(tmp_path, monkeypatch):

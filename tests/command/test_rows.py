@@ -15,7 +15,7 @@ from tests.helpers import TINY, run
 
 
 def stored(outcome):
-    return Store(outcome.out).rows()
+    return Store(outcome.out).results("rows")
 
 
 def test_attacks_visibly_hurt_on_the_demo(tmp_path):
@@ -42,13 +42,13 @@ def test_the_log_tells_a_sweeps_cells_apart(tmp_path):
 def test_a_row_records_how_it_came_about(tmp_path):
     outcome = run(tmp_path / "out", *TINY, "attack=nettack_multi", "defense=jaccard")
     (row,) = stored(outcome)
-    assert row["config"]["backbone"]["epochs"] == 8
-    assert {"lfr", "code", "torch", "torch-geometric"} <= row["versions"].keys()
-    assert row["timings"].keys() == {"attack", "spectrum", "training"}
-    assert row["chosen"].keys() == {"threshold"}
-    assert row["edges_kept"] < row["edges"]
-    assert row["accuracy"] == np.mean([target["margin"] > 0 for target in row["targets"]])
-    assert all(0 < len(target["flips"]) <= target["degree"] for target in row["targets"])
+    assert row.config["backbone"]["epochs"] == 8
+    assert {"lfr", "code", "torch", "torch-geometric"} <= row.versions.keys()
+    assert row.timings.keys() == {"attack", "spectrum", "training"}
+    assert row.chosen.keys() == {"threshold"}
+    assert row.edges_kept < row.edges
+    assert row.accuracy == np.mean([target.margin > 0 for target in row.targets])
+    assert all(0 < len(target.flips) <= target.degree for target in row.targets)
     assert len(pd.read_csv(outcome.out / "targets.csv")) == 4
 
 
@@ -56,7 +56,7 @@ def test_every_defense_meets_the_same_targets_and_d_is_chosen_once(tmp_path, mon
     fits, fit = [], LFR.fit
     monkeypatch.setattr(LFR, "fit", lambda self, task: fits.append(self.d) or fit(self, task))
     outcome = run(tmp_path / "out", *TINY, "attack=nettack_one", "defense=none,lfr", "seed=0")
-    first, second = ([(t["node"], t["flips"]) for t in row["targets"]] for row in stored(outcome))
+    first, second = ([(t.node, t.flips) for t in row.targets] for row in stored(outcome))
     assert first == second
     assert fits[:10] == list(range(5, 51, 5))
     assert fits[10:] == [outcome.results["chosen.d"].max()] * 4
@@ -77,7 +77,7 @@ def test_the_released_protocol_carries_one_model_through(tmp_path, monkeypatch):
 def test_stacked_targets_give_the_same_row(tmp_path):
     command = [*TINY, "attack=nettack_one", "defense=lfr", "defense.d=20"]
     single, stacked = (stored(run(tmp_path / str(n), *command, f"stack={n}"))[0] for n in (1, 3))
-    margins = [[target["margin"] for target in row["targets"]] for row in (single, stacked)]
+    margins = [[target.margin for target in row.targets] for row in (single, stacked)]
     np.testing.assert_allclose(*margins, atol=1e-5)
 
 
@@ -85,16 +85,17 @@ def test_shortfalls_are_reported(tmp_path):
     outcome = run(tmp_path / "out", *TINY, "dataset.nodes=40", "attack=nettack_one",
                   "attack.targets=40", "attack.budget=60", "backbone.epochs=2")  # fmt: skip
     (row,) = stored(outcome)
-    assert row["status"] == "ok"
-    assert f"only {len(row['targets'])} correct test nodes for 40 targets" in row["reason"]
-    assert "no allowed flip left" in row["reason"]
+    assert row.status == "ok"
+    shortfalls = {caveat.code: dict(caveat.values) for caveat in row.shortfalls}
+    assert shortfalls["few_targets"] == {"found": len(row.targets), "asked": 40}
+    assert "blocked_targets" in shortfalls
 
 
 def test_the_same_seed_gives_the_same_row_whatever_ran_before(tmp_path):
     def outcome_of(out):
-        rows = Store(out).rows()
-        wanted = [r for r in rows if (r["defense"], r["seed"]) == ("lfr", 1)]
-        return [(r["key"], r["accuracy"], r["chosen"], r.get("targets")) for r in wanted]
+        rows = Store(out).results("rows")
+        wanted = [r for r in rows if (r.names["defense"], r.seed) == ("lfr", 1)]
+        return [(r.key, r.accuracy, r.chosen, r.targets) for r in wanted]
 
     attacks = "attack=mettack,nettack_one"
     run(tmp_path / "alone", *TINY, attacks, "defense=lfr", "seed=1")
@@ -239,7 +240,7 @@ def test_the_reference_keeps_no_skip_that_another_machine_would_run(tmp_path, mo
     run(tmp_path / "out", *TINY, "attack=dice", "attack.mode=evasion", "defense=none,prognn")
     monkeypatch.setattr(resources, "memory_of", lambda device: 30 * 120**2)
     run(tmp_path / "out", *TINY, "attack=none", "defense=lfr")
-    assert [row["status"] for row in Store(tmp_path / "out").rows()].count("skipped") == 2
+    assert [row.status for row in Store(tmp_path / "out").results("rows")].count("skipped") == 2
     keep(tmp_path / "out", tmp_path / "reference")
     kept = pd.read_csv(tmp_path / "reference/results.csv").set_index("defense").status
     assert kept.to_dict() == {"none": "ok", "prognn": "skipped"}
@@ -267,4 +268,4 @@ def test_a_tuned_and_a_fixed_defense_both_stay_in_the_tables_under_meta_pgd(tmp_
     sweep = ["attack=meta_pgd", "defense=jaccard", "defense.threshold=auto,0.01"]
     outcome = run(tmp_path / "out", *TINY, *sweep)
     assert outcome.results.status.tolist() == ["ok", "ok"]
-    assert len({row["attack_key"] for row in stored(outcome)}) == 2
+    assert len({row.attack_key for row in stored(outcome)}) == 2

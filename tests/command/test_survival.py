@@ -19,7 +19,7 @@ SWEEP += ["attack.rate=0.2", "attack.steps=30", "defense.epochs=40", "backbone.e
 
 
 def outcomes(out):
-    return {row["key"]: (row["accuracy"], row.get("targets")) for row in Store(out).rows()}
+    return {row.key: (row.accuracy, row.targets) for row in Store(out).results("rows")}
 
 
 def cell_logs(out):
@@ -72,8 +72,8 @@ def test_an_interrupted_suite_repeats_no_epoch_of_any_member(tmp_path, monkeypat
         epoch(training, number, count)
 
     def scores(out):
-        (row,) = Store(out).rows()
-        return {member["attack"]: member["accuracy"] for member in row["members"]}
+        (row,) = Store(out).results("rows")
+        return {member.attack: member.accuracy for member in row.members}
 
     monkeypatch.setattr(ProGNNRun, "epoch", counted)
     whole = scores(run(tmp_path / "whole", *cell).out)
@@ -128,7 +128,7 @@ def test_a_reader_that_leaves_early_causes_no_complaint(tmp_path):
         process.stdout.close()
         complaints = process.stderr.read()
     assert "Broken pipe" not in complaints
-    assert [row["status"] for row in Store(out).rows()] == ["ok"]
+    assert [row.status for row in Store(out).results("rows")] == ["ok"]
 
 
 def test_joblib_gives_the_same_rows_and_outlives_a_dead_worker(tmp_path):
@@ -147,10 +147,11 @@ def test_joblib_gives_the_same_rows_and_outlives_a_dead_worker(tmp_path):
     assert "worker died" in outcome.results.reason[1]
     assert "leaked" not in outcome.text
     basic = {
-        row["seed"]: row["targets"] for row in Store(run(tmp_path / "basic", *command).out).rows()
+        row.seed: row.targets
+        for row in Store(run(tmp_path / "basic", *command).out).results("rows")
     }
-    for row in Store(outcome.out).rows():
-        assert row["seed"] == 1 or row["targets"] == basic[row["seed"]]
+    for row in Store(outcome.out).results("rows"):
+        assert row.seed == 1 or row.targets == basic[row.seed]
 
 
 def test_joblib_runs_each_attack_as_one_job_and_its_cells_after_it(tmp_path):

@@ -126,7 +126,7 @@ def test_changed_data_is_never_answered_from_the_store(graph, tmp_path):
         save(data, tmp_path / "g.npz")
         sp.save_npz(tmp_path / "p.npz", data.flip(star_flips(data, 0, flips)).adjacency)
         assert len(run(tmp_path / "out", *command).results) == 1
-        assert len(Store(tmp_path / "out").rows("rows")) == rows
+        assert len(Store(tmp_path / "out").results("rows")) == rows
 
 
 def test_published_poisoned_cora(beside_mirror, tmp_path):

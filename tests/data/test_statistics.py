@@ -29,7 +29,7 @@ def config(tmp_path_factory):
     write(folder / "graph.npz", raw_features())
     command = ["dataset=files", f"dataset.path='{folder}/graph.npz'", "dataset.fill_empty=mean"]
     outcome = run(folder / "out", *command, "problem=inductive", "backbone.epochs=2")
-    return Store(outcome.out).rows()[0]["config"]
+    return Store(outcome.out).results("rows")[0].config
 
 
 @pytest.mark.parametrize("largest", [False, True])

@@ -11,7 +11,6 @@ from lfr.defenses import Adversarial, NoDefense
 from lfr.models import GCN, GPRGNN
 from lfr.problems.node import NodeInstance
 from lfr.robustness import assess
-from lfr.robustness.assessment import MEMORISED
 from lfr.store import Store
 from tests.helpers import TINY, dense, dense_normalized, random_graph, run
 from tests.problems.test_inductive import inductive, victim_of
@@ -53,7 +52,7 @@ def test_only_transductive_evasion_is_marked(tmp_path):
 
     def is_marked(problem, mode):
         victim = victim_of(problem, Adversarial(steps=1), GCN(hidden=8, epochs=2))
-        return MEMORISED in assess(victim, RandomFlips(mode=mode)).notes
+        return "memorised" in {one.code for one in assess(victim, RandomFlips(mode=mode)).warnings}
 
     assert is_marked(known, "evasion")
     assert not is_marked(known, "poisoning")
@@ -89,8 +88,8 @@ def test_it_trains_a_users_module(threat, problem):
 
 def test_a_row_holds_the_learned_filter_over_the_spectrum_that_it_acts_on(tmp_path):
     command = "backbone=gprgnn", "attack=random", "attack.mode=evasion", "dataset.nodes=400"
-    (row,) = Store(run(tmp_path / "out", *TINY[1:], *command).out).rows()
+    (row,) = Store(run(tmp_path / "out", *TINY[1:], *command).out).results("rows")
     a_hat = dense_normalized(dense(Demo(nodes=400).load().adjacency))
     below = (1 - torch.linalg.eigvalsh(a_hat).numpy()[:, None] < np.linspace(0, 2, 41)).mean(0)
-    np.testing.assert_allclose(row["response"]["share_below"][2:], below[2:], atol=0.06)
-    assert len(set(row["response"]["gains"])) > 30
+    np.testing.assert_allclose(row.response["share_below"][2:], below[2:], atol=0.06)
+    assert len(set(row.response["gains"])) > 30

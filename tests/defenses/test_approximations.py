@@ -108,9 +108,9 @@ def test_each_grouped_target_is_scored_by_a_training_on_its_groups_graph(graph):
 
 def test_grouping_is_a_row_of_its_own_on_the_same_flips(tmp_path):
     command = "attack=nettack_one attack.grouped=false,true attack.mode=poisoning,evasion"
-    rows = Store(run(tmp_path / "out", *TINY, *command.split()).out).rows()
-    assert sorted(row["settings"]["attack.grouped"] for row in rows) == [False, False, True]
-    assert len({row["attack_key"] for row in rows}) == 1
+    rows = Store(run(tmp_path / "out", *TINY, *command.split()).out).results("rows")
+    assert sorted(row.settings["attack.grouped"] for row in rows) == [False, False, True]
+    assert len({row.attack_key for row in rows}) == 1
 
 
 def test_lfrs_three_predictions_are_of_one_training(graph):

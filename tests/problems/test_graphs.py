@@ -191,7 +191,7 @@ def test_the_command_and_the_api_agree(tmp_path):
     assert (table.label == 1 - 2 * (table.graph % 2)).all()
     tested = table[table.split == "test"]
     assert (tested.label == tested.prediction).mean() == pytest.approx(row.accuracy)
-    assert Store(outcome.out).row("rows", row.key)["tested"] == len(tested)
+    assert Store(outcome.out).result("rows", row.key).tested == len(tested)
 
 
 def test_every_method_runs_on_a_collection_or_says_why_not(tmp_path):

@@ -4,7 +4,6 @@ PYTHONPATH=CHECKOUT_OF_THE_RELEASE python tests/release/survey.py tests/release/
 """
 
 import json
-import pickle
 import shutil
 import sys
 import tempfile
@@ -15,8 +14,7 @@ import pandas as pd
 import yaml
 
 import lfr
-from lfr.command.worker import Worker
-from lfr.experiment.schema import CHOICES, class_named
+from lfr.registry import CHOICES, class_named
 from lfr.store.files import Store, StoredCheckpoint
 from tests.helpers import TINY, run
 
@@ -102,22 +100,20 @@ def pin(folder):
         for command in UNFINISHED:
             _stop_half_way(out, command)
             assert run(whole, *TINY, *command.split()).status == 0
-        pack = json.loads(min(whole.glob("logs/sweeps/*/packs/0.json")).read_text())
         pins = {
             "finished": FINISHED,
             "unfinished": UNFINISHED,
             "config": config_keys(),
             "columns": columns(out),
-            "resumed": {row["key"]: row["accuracy"] for row in Store(whole).rows()},
-            "pack": [config | {"paths": {}} for config in pack],
+            "resumed": {result.key: result.accuracy for result in Store(whole).results()},
         }
         store = Store(folder)
         shutil.copytree(out / "store", store.root, ignore=shutil.ignore_patterns("locks"))
-        for kind in ("rows", "measurements"):
-            for row in store.rows(kind):
-                del row["config"]["paths"]
-                store.write_row(kind, row)
-        store.write_notes("inputs", store.notes("inputs") | {"files": {}})  # this machine's paths
+        for result in store.results():  # without this machine's paths
+            store.write_result(
+                result.but(config={k: v for k, v in result.config.items() if k != "paths"})
+            )
+        store.write_notes("inputs", store.notes("inputs") | {"files": {}, "readers": {}})
         shutil.copytree(out / "tables", folder / "tables", ignore=shutil.ignore_patterns("*.[mt]*"))
     lines = (
         f"{json.dumps(part)}: {{\n"
@@ -128,7 +124,6 @@ def pin(folder):
         for part, content in pins.items()
     )
     (folder / "pins.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
-    (folder / "worker.pickle").write_bytes(pickle.dumps(Worker(Path("job"), 0.0, [], None)))
 
 
 if __name__ == "__main__":

@@ -8,8 +8,9 @@ from pydantic import create_model
 
 from lfr.defenses import Jaccard
 from lfr.experiment.cell import Cell
-from lfr.experiment.inputs import sorted_rows
-from lfr.store import Store, format1, key_of
+from lfr.experiment.stored import read
+from lfr.store import Store, key_of
+from lfr.store.migrations import format1
 from tests.helpers import TINY, run
 from tests.release import survey
 
@@ -22,17 +23,17 @@ def store(tmp_path_factory):
 
 
 def test_an_item_stores_the_spec_that_its_key_hashes(store):
-    (row,), (path,) = store.rows(), store.root.glob("attacks/*")
+    (row,), (path,) = store.results("rows"), store.root.glob("attacks/*")
     with np.load(path) as arrays:
         flips = json.loads(str(arrays["_spec"]))
-    assert (key_of(row["spec"]), key_of(flips)) == (row["key"], path.stem)
-    assert row["spec"]["flips"] == flips
-    assert (row["spec"]["problem"]["method"], row["spec"]["metric"]) == ("NodeProblem", "accuracy")
-    assert "lfr." not in json.dumps(row["spec"])
+    assert (key_of(row.spec), key_of(flips)) == (row.key, path.stem)
+    assert row.spec["flips"] == flips
+    assert (row.spec["problem"]["method"], row.spec["metric"]) == ("NodeProblem", "accuracy")
+    assert "lfr." not in json.dumps(row.spec)
 
 
 def test_moving_a_class_and_adding_a_setting_change_no_key(store, monkeypatch):
-    cell = Cell.of(store.rows()[0]["config"])
+    cell = Cell.of(store.results("rows")[0].config)
     moved = create_model("Jaccard", __base__=Jaccard, __module__="lfr.moved", rounds=(int, 1))
 
     def keys(**settings):
@@ -47,10 +48,10 @@ def test_moving_a_class_and_adding_a_setting_change_no_key(store, monkeypatch):
 
 
 def test_a_row_from_before_a_setting_was_added_shows_its_default(store, tmp_path):
-    (row,) = store.rows()
-    earlier = {k: v for k, v in row["settings"].items() if k != "attack.through_reweighting"}
-    Store(tmp_path).write_row("rows", row | {"settings": earlier})
-    assert earlier != row["settings"] == sorted_rows(Store(tmp_path)).current[0]["settings"]
+    (row,) = store.results("rows")
+    earlier = {k: v for k, v in row.settings.items() if k != "attack.through_reweighting"}
+    Store(tmp_path).write_result(row.but(settings=earlier))
+    assert earlier != row.settings == read(tmp_path).current[0].settings
 
 
 def test_a_default_changes_only_with_the_revision():
@@ -69,9 +70,8 @@ def test_a_default_changes_only_with_the_revision():
 
 def test_a_row_says_what_it_came_from_whatever_the_names(tmp_path):
     def identity(name, *overrides):
-        return Store(run(tmp_path / name, *TINY, "attack=random", *overrides).out).rows()[0][
-            "identity"
-        ]
+        (result,) = Store(run(tmp_path / name, *TINY, "attack=random", *overrides).out).results()
+        return result.identity
 
     def changed(override):
         other = identity(override, override)

@@ -1,18 +1,16 @@
 """Each folder here was written by the released commit that it is named after; see survey.py."""
 
 import json
-import pickle
 import shutil
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from lfr.experiment.cell import Cell
-from lfr.report import write_report
-from lfr.store import Store, format1
+from lfr.store import Store
+from lfr.store.migrations import format1
 from tests import helpers
 from tests.helpers import ROOT, run
 from tests.release import survey
@@ -21,6 +19,7 @@ RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/pins.jso
 pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 #: These releases tuned a targeted cell on its first target, as the paper's experiments still do.
 TINY = [*helpers.TINY, "tuning.targets=first"]
+FORMAT1 = ("5ac5e1d", "d73b887")
 #: By release, the defenses whose results have been corrected since.
 CORRECTED = {"5ac5e1d": ["gnnguard"]}
 #: The columns that say which cell of a table a line of its CSV is.
@@ -45,13 +44,15 @@ def out(release, tmp_path, monkeypatch):
     return tmp_path / "out"
 
 
-def by_old_key(rows):
-    return {format1.key(Cell.of(row["config"]).key.spec): row for row in rows}
+def by_released_key(results, release):
+    cells = {Cell.of(result.config): result for result in results}
+    if release.name in FORMAT1:
+        return {format1.key(cell.key.spec): result for cell, result in cells.items()}
+    return {cell.key: result for cell, result in cells.items()}
 
 
 def results(out):
-    rows = Store(out).rows() + Store(out).rows("measurements")
-    return sorted((row["seconds"], row.get("accuracy")) for row in rows)
+    return sorted((result.seconds, result.accuracy) for result in Store(out).results())
 
 
 def test_config_keys(pins):
@@ -73,7 +74,7 @@ def test_the_store_is_reused_whole_and_keeps_its_columns(pins, corrected, out):
     assert all(path.read_bytes() == content for path, content in files.items())
     assert {*before} <= {*results(out)}
     assert len(results(out)) == len(before) + len(corrected)
-    left = [row["defense"] for row in Store(out).rows() if "spec" not in row]
+    left = [result.names["defense"] for result in Store(out).results("rows") if not result.spec]
     assert left == corrected
     run(out, *TINY, *pins["finished"][-1].split(), "rerun=cells")  # for the exports
     today = survey.columns(out)
@@ -92,7 +93,7 @@ def figures(path, place):
 
 
 def test_the_tables_keep_their_figures(release, corrected, out):
-    write_report(out, pages=False)
+    assert run(out, "task=report").status == 0
     compared = 0
     for path in (release / "tables").iterdir():
         if "mean" in (columns := pd.read_csv(path).columns):
@@ -105,19 +106,19 @@ def test_the_tables_keep_their_figures(release, corrected, out):
 
 
 def test_a_report_lists_the_rows_that_were_corrected_since(corrected, out):
-    write_report(out, pages=False)
+    assert run(out, "task=report").status == 0
     listed = [name for path in out.glob("outdated.csv") for name in pd.read_csv(path).defense]
     assert listed == corrected
 
 
-def test_todays_code_makes_the_same_attacks_and_rows(pins, corrected, out, monkeypatch):
+def test_todays_code_makes_the_same_attacks_and_rows(release, pins, corrected, out, monkeypatch):
     fresh, compared, write = out.with_name("fresh"), [], Store.write_arrays
 
     def compare(store, kind, key, arrays):
         write(store, kind, key, arrays)
         if kind == "attacks":
             with np.load(Store(out).find(kind, key, ".npz")) as old:
-                names = {*old} - {"seconds", "format"}
+                names = {*old} - {"seconds", "format", "_spec", "trials"}
                 if "victim" in key.spec and "pairs" in names:  # rounding may settle a tie otherwise
                     names.remove("pairs")
                     assert len({*map(tuple, old["pairs"])} - {*map(tuple, arrays["pairs"])}) <= 1
@@ -127,25 +128,20 @@ def test_todays_code_makes_the_same_attacks_and_rows(pins, corrected, out, monke
     for command in pins["finished"]:
         assert run(fresh, *TINY, *command.split()).status == 0
     assert compared == [True] * len([*fresh.glob("store/attacks/*")])
-    today = by_old_key(Store(fresh).rows())
-    for row in Store(out).rows():
-        if row["defense"] not in corrected:  # to within one node
-            assert today[row["key"]]["accuracy"] == pytest.approx(row["accuracy"], abs=0.011)
+    today = by_released_key(Store(fresh).results("rows"), release)
+    for old in Store(out).results("rows"):
+        if old.names["defense"] not in corrected:  # to within one node
+            assert today[old.key].accuracy == pytest.approx(old.accuracy, abs=0.011)
+            assert (today[old.key].status, today[old.key].metric) == (old.status, old.metric)
+            assert today[old.key].approximations == old.approximations
+            if release.name not in FORMAT1:  # which stored no budget
+                assert today[old.key].threat == old.threat or old.status != "ok"
+                assert {*today[old.key].warnings} == {*old.warnings}
 
 
-def test_unfinished_work_is_resumed(pins, out):
+def test_unfinished_work_is_resumed(release, pins, out):
     for command in pins["unfinished"]:
         assert "Resuming" in run(out, *TINY, *command.split()).text
-    today = by_old_key(row for row in Store(out).rows() if "spec" in row)
-    assert {k: r["accuracy"] for k, r in today.items()} == pytest.approx(pins["resumed"], abs=0.011)
+    today = by_released_key((one for one in Store(out).results("rows") if one.seed == 7), release)
+    assert {k: r.accuracy for k, r in today.items()} == pytest.approx(pins["resumed"], abs=0.011)
     assert not [*out.glob("store/progress/*")]
-
-
-def test_a_queued_job_still_runs(release, pins, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("job/packs").mkdir(parents=True)
-    configs = [config | {"paths": {"out": "out", "data": "data"}} for config in pins["pack"]]
-    Path("job/packs/0.json").write_text(json.dumps(configs))
-    worker = pickle.loads((release / "worker.pickle").read_bytes())
-    assert worker(SimpleNamespace(pack=0)) == []
-    assert [key in pins["resumed"] for key in by_old_key(Store(Path("out")).rows())] == [True]

@@ -27,6 +27,7 @@ from lfr.runtime.resources import CPU
 from lfr.store import Store
 from lfr.training import Channel, Trainer
 from tests.helpers import PLUG_INS, TINY, every, run, split_of, star_flips, task_of
+from tests.release.old_rows import in_format1, put
 
 
 def similar(graph):
@@ -116,9 +117,8 @@ def test_a_sweep_skips_what_would_not_be_the_model_and_retires_such_rows(tmp_pat
     assert rows.reason[rows.status == "skipped"].str.contains("own aggregation").all()
 
     store = Store(tmp_path / "out")
-    (skipped,) = (row for row in store.rows("rows") if row["defense"] == "svd")
-    wrong = {name: value for name, value in skipped.items() if name != "spec"}
-    store.write_row("rows", wrong | {"key": "0" * len(wrong["key"]), "status": "ok", "accuracy": 1})
+    (skipped,) = (row for row in store.results("rows") if row.names["defense"] == "svd")
+    put(tmp_path / "out", in_format1(skipped) | {"status": "ok", "accuracy": 1})
     again = run(tmp_path / "out", *command, "defense=svd").results
     assert again.status[again.defense == "svd"].tolist() == ["skipped"]
 
@@ -183,14 +183,18 @@ def test_every_attack_keeps_its_budget_against_every_defense(tmp_path):
     assert {*skipped.defense[~skipped.attack.isin(for_svd)]} == {"prognn", "features_only"}
     assert rows.defense[rows.attack.isin(for_svd) & (rows.status == "ok")].tolist() == ["svd"] * 2
     edges = rows.edges[rows.attack == "none"].iloc[0]
-    for row in Store(tmp_path / "out").rows("rows"):
-        if row["status"] == "ok" and "targets" in row:
-            (target,) = row["targets"]
-            allowed = 1 if row["attack"] == "nettack_one" else target["degree"] + 2
-            assert 0 < len(target["flips"]) <= allowed
-        elif row["status"] == "ok":
-            may_find_none = row["attack"] in ("none", "probe", *for_svd)  # `probe` has six queries
-            assert (not may_find_none) <= row["flips"] <= 0.03 * edges
+    for row in Store(tmp_path / "out").results("rows"):
+        if row.status == "ok" and row.targets:
+            (target,) = row.targets
+            allowed = 1 if row.names["attack"] == "nettack_one" else target.degree + 2
+            assert 0 < len(target.flips) <= allowed
+        elif row.status == "ok":
+            may_find_none = row.names["attack"] in (
+                "none",
+                "probe",
+                *for_svd,
+            )
+            assert (not may_find_none) <= row.flips <= 0.03 * edges
     assert (rows.flips[rows.attack == "probe"] > 0).mean() > 0.5
 
 

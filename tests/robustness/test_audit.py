@@ -19,7 +19,8 @@ from lfr.problems.node import NodeInstance
 from lfr.robustness import DefendedVictim
 from lfr.robustness.assessment import find_flips
 from lfr.robustness.audit import audit
-from lfr.robustness.suite import Score, Suite, weak_signs, worst
+from lfr.robustness.suite import Suite, worst
+from lfr.robustness.warnings import Score, weak_suite
 from lfr.training import Task
 from tests.robustness.models import (
     MODELS,
@@ -215,6 +216,9 @@ def test_the_worst_case_spans_smaller_budgets_and_weak_attacks_are_flagged():
         kinds = ("control", "transferred", "adaptive")
         at_ten = [Score(kind, kind, 0.1, a) for kind, a in zip(kinds, accuracies, strict=True)]
         return [Score("small", "adaptive", 0.05, 0.7), *at_ten]
+
+    def weak_signs(scores, rate):
+        return [warning.text for warning in weak_suite(scores, rate)]
 
     assert weak_signs(scores(0.8, 0.7, 0.6), 0.1) == []
     assert weak_signs(scores(0.8, 0.6, 0.7), 0.1) == [

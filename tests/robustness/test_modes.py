@@ -12,21 +12,15 @@ from lfr.core.configs import CONF
 from lfr.core.graph import Flips
 from lfr.defenses import NoDefense
 from lfr.experiment.cell import Cell
-from lfr.experiment.outdated import outdated_rows
+from lfr.experiment.discovery import every_method
 from lfr.experiment.poisoning import poisoning
-from lfr.experiment.schema import component
+from lfr.experiment.stored import read
 from lfr.experiment.victims import clean_task
 from lfr.models.layers import Features
-from lfr.report.choices import built_in
-from lfr.report.comparison import MIXED_MODES, ONLY_EVASION
-from lfr.report.variants import Results
 from lfr.runtime.resources import CPU
 from lfr.store import Store
 from tests.helpers import TINY, run
-from tests.report.made_up import (
-    finished,
-    table,
-)
+from tests.release.old_rows import in_format1, put
 
 ATTACKS = ["random", "mettack", "nettack_multi"]
 
@@ -42,8 +36,8 @@ def store(tmp_path_factory):
 def row_of(store, attack, mode):
     (row,) = (
         row
-        for row in store.rows()
-        if (row["attack"], row["settings"].get("attack.mode", "poisoning")) == (attack, mode)
+        for row in store.results("rows")
+        if (row.names["attack"], row.settings.get("attack.mode", "poisoning")) == (attack, mode)
     )
     return row
 
@@ -51,15 +45,15 @@ def row_of(store, attack, mode):
 @pytest.mark.parametrize("name", sorted(p.stem for p in CONF.glob("attack/*.yaml")))
 @pytest.mark.parametrize("mode", ["evasion", "poisoning"])
 def test_every_built_in_attack_follows_it(name, mode):
-    attack = component("attack", built_in("attack", name) | {"mode": mode, "path": "flips.csv"})
+    attack = every_method("attack", mode=mode, path="flips.csv")[name]
     assert attack.evasion == (mode == "evasion" and name != "none")
 
 
 @pytest.mark.parametrize("attack", ATTACKS)
 def test_evasion_scores_the_clean_graphs_model_on_the_same_flips(store, attack):
     row, poisoned = row_of(store, attack, "evasion"), row_of(store, attack, "poisoning")
-    assert row["attack_key"] == poisoned["attack_key"]
-    cell = Cell.of(row["config"])
+    assert row.attack_key == poisoned.attack_key
+    cell = Cell.of(row.config)
     task, attacked = clean_task(cell, store, CPU), poisoning(cell, store, CPU)
     network = NoDefense().fit(replace(task, keep_best_weights=True)).channel.network
 
@@ -70,44 +64,25 @@ def test_evasion_scores_the_clean_graphs_model_on_the_same_flips(store, attack):
 
     labels = cell.graph.labels
     if attacked.targets:
-        for target, flips in zip(row["targets"], attacked.flips, strict=True):
-            node = target["node"]
-            assert target["correct"] == (logits(flips)[node].argmax() == labels[node])
-        assert [t["margin"] for t in row["targets"]] != [t["margin"] for t in poisoned["targets"]]
+        for target, flips in zip(row.targets, attacked.flips, strict=True):
+            node = target.node
+            assert target.correct == (logits(flips)[node].argmax() == labels[node])
+        assert [t.margin for t in row.targets] != [t.margin for t in poisoned.targets]
     else:
         right = logits(attacked.flips[0]).argmax(1) == labels
-        assert row["accuracy"] == pytest.approx(np.mean(right[cell.split.test]))
-        assert row["accuracy"] != poisoned["accuracy"]
+        assert row.accuracy == pytest.approx(np.mean(right[cell.split.test]))
+        assert row.accuracy != poisoned.accuracy
 
 
 def test_no_attack_has_one_row(store):
-    assert [row["attack"] for row in store.rows()].count("none") == 1
+    assert [row.names["attack"] for row in store.results("rows")].count("none") == 1
 
 
-def test_the_comparison_marks_evasion_beside_another_attacks_poisoning(store):
-    evading = row_of(store, "random", "evasion")
-    mixed = table("comparison", [evading, row_of(store, "mettack", "poisoning")]).grids[0]
-    assert [line[0].text for line in mixed.lines] == ["Mettack", "Random mode=evasion"]
-    assert MIXED_MODES in mixed.note
-    assert "attack.mode" not in mixed.note
-    assert "attack.steps=4 backbone" in mixed.note  # which only Mettack has
-    assert "each where it applies" in mixed.note
-    assert ONLY_EVASION in table("comparison", [evading]).grids[0].note
-
-
-def test_the_papers_tables_take_no_evasion(store):
-    def means(mode):
-        return finished("table_03", [row_of(store, "mettack", mode)])["mean"].tolist()
-
-    assert means("poisoning") == [row_of(store, "mettack", "poisoning")["accuracy"]]
-    assert means("evasion") == []
-
-
-def test_a_row_whose_release_ignored_the_mode_stays_one_of_poisoning(store):
-    row = row_of(store, "nettack_multi", "poisoning")
-    row["config"]["attack"]["mode"] = "evasion"
-    assert not outdated_rows([row])
-    assert Results([row]).select()[0].mode == "poisoning"
+def test_a_row_whose_release_ignored_the_mode_stays_one_of_poisoning(store, tmp_path):
+    row = in_format1(row_of(store, "nettack_multi", "poisoning"))
+    row.config["attack"]["mode"] = "evasion"
+    put(tmp_path, row)
+    assert [result.threat.mode for result in read(tmp_path).current] == ["poisoning"]
 
 
 def test_a_plug_ins_own_mode_stays_in_its_key():
@@ -155,7 +130,6 @@ def test_a_plug_in_that_overrides_evasion_is_reported_as_it_ran(tmp_path, kind, 
     )
     tiny = [override for override in TINY if not override.startswith("attack.")]
     assert run(tmp_path / "out", f"--config-dir={tmp_path}", *tiny, "attack=mine").status == 0
-    (row,) = Store(tmp_path / "out").rows()
-    assert {k: v for k, v in row["settings"].items() if re.match("attack.*mode", k)} == recorded
-    note = table("comparison", [row]).grids[0].note
-    assert (ONLY_EVASION in note) == (recorded["attack.mode"] == "evasion")
+    (row,) = Store(tmp_path / "out").results("rows")
+    assert {k: v for k, v in row.settings.items() if re.match("attack.*mode", k)} == recorded
+    assert row.threat.mode == recorded["attack.mode"]

@@ -48,7 +48,7 @@ def test_a_gpu_without_kernels_gets_one_message(tmp_path, monkeypatch):
     outcome = run(tmp_path / "out", *TINY, "seed=0,1,2")
     assert (outcome.status, outcome.text.count("no kernel image")) == (2, 1)
     assert "device=cpu" in outcome.text
-    assert not Store(outcome.out).rows()
+    assert not Store(outcome.out).results("rows")
 
 
 def test_a_stack_that_does_not_fit_is_halved(tmp_path, monkeypatch):

@@ -11,6 +11,7 @@ from lfr.report import write_report
 from lfr.robustness import DefendedVictim
 from lfr.store import Store
 from tests.helpers import PLUG_INS, TINY, finish, run, start
+from tests.release.old_rows import in_format2, put
 
 
 @pytest.fixture(autouse=True)
@@ -128,9 +129,10 @@ def test_rows_of_two_spaces_are_not_averaged(tmp_path):
 def test_the_two_targeted_tunings_are_kept_apart_and_named(tmp_path):
     out, command = tmp_path / "out", [*TINY, "attack=nettack_one", "defense=none,jaccard"]
     run(out, *command, "tuning.targets=first")
-    for row in Store(out).rows():  # as it was stored before there was a choice
-        row["settings"].pop("defense.tuning.targets", None)
-        Store(out).write_row("rows", row)
+    for row in Store(out).results("rows"):  # as it was stored before there was a choice
+        old = in_format2(row)
+        old["settings"].pop("defense.tuning.targets", None)
+        put(out, old)
     results = run(out, *command).results
     assert sorted(results["defense.tuning.targets"].fillna("")) == ["", "all", "first"]
     table = (out / "tables/comparison.md").read_text()

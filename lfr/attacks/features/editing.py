@@ -1,33 +1,36 @@
 """Attacks on the features of existing nodes."""
 
+import json
 from abc import ABC
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
 import torch
 from pydantic import field_validator
 
-from lfr.attacks.base import AttackContext, GlobalAttack, Rate
+from lfr.attacks.base import Adversary, AttackContext, GlobalAttack, Rate
 from lfr.attacks.features.ascent import AscentSettings, FeatureAscent, is_scoring_epoch
 from lfr.attacks.gradient import Goal, gradients
 from lfr.core.errors import InputError, Skipped
 from lfr.core.graph import Flips, Graph
-from lfr.core.settings import Count, Settings
+from lfr.core.settings import Count
 from lfr.models.reweighting import holding_reweighting
 from lfr.problems import ProblemInstance
 from lfr.runtime.allocator import reusing_memory
 from lfr.runtime.progress import bar
 from lfr.runtime.randomness import generator
-from lfr.threats import FeatureChange, Mode
+from lfr.threats import FeatureChange, Mode, Threat
 from lfr.threats.features import Columns, FeatureThreat
 
 #: What one entry of the editable rows takes, in all its copies.
 ENTRY_BYTES = 90
 
 
-class FeatureBudget(Settings):
+class FeatureBudget(Adversary):
     """What an attack on features and its suite have in common."""
 
+    mode: Mode = "evasion"
     #: Binary features: the most switches, as a share of the editable nodes' ones. Any other
     #: feature: how far it may move, in its column's standard deviations.
     rate: Rate = 0.1
@@ -43,6 +46,21 @@ class FeatureBudget(Settings):
 
     def effective(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude={"local_budget"})  # it flips no edge
+
+    @property
+    def _where(self) -> str:
+        chosen = {"test": "the test", "all": "all"}.get(str(self.editable), "the chosen")
+        return f"at {chosen} nodes"
+
+    def stated_threat(self, problem: ProblemInstance) -> Threat:
+        editable = self.editable if isinstance(self.editable, str) else json.dumps(self.editable)
+        return Threat(
+            "features",
+            self.mode,
+            level=self.rate,
+            limits="" if editable == "test" else f"attack.editable={editable}",
+            share_of=f"the features {self._where}",
+        )
 
     def _named(self, graph: Graph) -> np.ndarray:
         if unknown := {*self.editable} - {*graph.node_ids.tolist()}:
@@ -63,8 +81,6 @@ class FeatureBudget(Settings):
 class FeatureAttack(FeatureBudget, GlobalAttack, ABC):
     """It returns a `FeatureChange`. Every feature stays within its column's range."""
 
-    mode: Mode = "evasion"
-
     def _nodes(self, problem: ProblemInstance) -> np.ndarray:
         if isinstance(self.editable, tuple):
             return self._named(problem.graph)
@@ -82,13 +98,20 @@ class FeatureAttack(FeatureBudget, GlobalAttack, ABC):
     def scaled_to(self, problem: ProblemInstance) -> Self:
         return self
 
-    def rate_of(self, problem: ProblemInstance) -> str:
-        threat = self.threat_model(problem)
-        ones = threat.columns.ones(problem.graph.features)[threat.nodes].sum()
-        kinds = [f"the {ones} ones"] if threat.columns.binary.any() else []
-        if (threat.columns.spread > 0)[~threat.columns.binary].any():
+    def counted(self, threat: Threat, problem: ProblemInstance) -> Threat:
+        model = self.threat_model(problem)
+        columns = model.columns
+        kinds = ["the {}ones"] if columns.binary.any() else []
+        if (columns.spread > 0)[~columns.binary].any():
             kinds.append("each real feature's standard deviation")
-        return f"{' and '.join(kinds)}, at {len(threat.nodes)} nodes"
+        what = " and ".join(kinds) or "the features"
+        ones = columns.ones(problem.graph.features)[model.nodes].sum()
+        return replace(
+            threat,
+            share_of=f"{what.format('')} {self._where}",
+            budget=model.budget,
+            budget_of=f"{what.format(f'{ones} ')}, at {len(model.nodes)} nodes",
+        )
 
     def memory_needed(self, context: AttackContext, model: float) -> float:
         entries = len(self._nodes(context.problem)) * context.graph.num_features

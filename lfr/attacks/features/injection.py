@@ -1,35 +1,39 @@
 """Attacks that add nodes, and join them to the test nodes (as in GRB; Zheng et al., 2021)."""
 
 from abc import ABC
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 import torch
+from pydantic import Field
 
-from lfr.attacks.base import AttackContext, GlobalAttack
+from lfr.attacks.base import Adversary, AttackContext, GlobalAttack
 from lfr.attacks.features.ascent import AscentSettings, FeatureAscent, is_scoring_epoch
 from lfr.attacks.features.wiring import Wiring
 from lfr.attacks.gradient import PAIR_BYTES, Goal, gradients
 from lfr.attacks.losses import logit_margins, stakes
 from lfr.core.errors import InputError, Skipped
 from lfr.core.graph import Flips, Graph
-from lfr.core.settings import Count, Settings
+from lfr.core.settings import Count
 from lfr.models.reweighting import holding_reweighting
 from lfr.problems import ProblemInstance
 from lfr.runtime.allocator import reusing_memory
 from lfr.runtime.progress import bar
 from lfr.runtime.randomness import generator
-from lfr.threats import Injection, Mode
+from lfr.threats import Injection, Mode, Threat
 from lfr.threats.features import Columns, InjectionThreat
 
 #: Edges move every so many epochs, until this part of the search is done.
 REWIRING_EVERY, REWIRING_UNTIL = 3, 0.8
+#: The largest published injection has 1,500 nodes.
+MOST_NODES = 100_000
 
 
-class InjectionBudget(Settings):
+class InjectionBudget(Adversary):
     """What an injection and its suite have in common."""
 
-    nodes: Count = 60  # how many are added
+    mode: Mode = "evasion"
+    nodes: Annotated[int, Field(ge=1, le=MOST_NODES)] = 60  # how many are added
     edges: Count = 20  # of each
     #: The most binary features that a new node has at 1. `real`: as many as any real node.
     ones: Count | Literal["real"] = "real"
@@ -37,6 +41,12 @@ class InjectionBudget(Settings):
     @property
     def level(self) -> float:
         return self.nodes
+
+    def stated_threat(self, problem: ProblemInstance) -> Threat:
+        limits = f"{self.edges} edges each"
+        if self.ones != "real":
+            limits += f", attack.ones={self.ones}"
+        return Threat("injection", self.mode, "attack.nodes", self.nodes, self.local_budget, limits)
 
     def at_rate(self, rate: float, graph: Graph) -> Self:
         """With that share of the graph's nodes, rounded down."""
@@ -47,8 +57,6 @@ class InjectionBudget(Settings):
 
 class InjectionAttack(InjectionBudget, GlobalAttack, ABC):
     """It returns an `Injection`. Every feature is within its column's range."""
-
-    mode: Mode = "evasion"
 
     def threat_model(self, problem: ProblemInstance, target: int | None = None) -> InjectionThreat:
         if not problem.graph.has_features:
@@ -67,6 +75,11 @@ class InjectionAttack(InjectionBudget, GlobalAttack, ABC):
             targets=problem.split.test,
             ones=int(columns.ones(x).max()) if self.ones == "real" else self.ones,
         )
+
+    def memory_needed(self, context: AttackContext, model: float) -> float:
+        pairs = self.nodes * min(self.edges, len(context.split.test))
+        entries = self.nodes * context.graph.num_features
+        return super().memory_needed(context, model) + 200 * pairs + 30 * entries
 
 
 def _copies(context: AttackContext, threat: InjectionThreat, nodes: np.ndarray) -> np.ndarray:

@@ -1,21 +1,20 @@
-"""All that is known of format 1. None of it changes when a method does.
+"""The keys of format 1, and the corrections that its rows may lack.
 
 Its items stored no spec, so one is found by working out its old key from today's spec. What a spec
-holds beyond format 1 stays in that key, which then finds nothing. A stored row of format 1 is one
-with no `spec`. It is read where it lies, until a command that runs names its cell.
+holds beyond format 1 stays in that key, which then finds nothing.
 """
 
 import json
-import logging
-import os
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
+from lfr.attacks import NoAttack
 from lfr.core.settings import Settings, is_built_in, path_of, stable_name
-from lfr.store.keys import METHODS, Row, Spec, choice_of, described, key_of, settings_of
-
-log = logging.getLogger(__name__)
+from lfr.defenses import NoDefense
+from lfr.models import GCN
+from lfr.store.keys import METHODS, Key, Spec, described, key_of
+from lfr.store.methods import built_in_methods
+from lfr.store.result import Result
 
 #: Each class's path under `lfr`, and the settings that it added which counted even at the default.
 _CLASSES = {
@@ -121,13 +120,6 @@ def _corrections(backbone: Any, attack: Any, defense: Any, weights: str, nodes: 
     return sorted(names) + _corrections_of_size(defense, nodes)
 
 
-def lacks_correction(row: Row, methods: dict[str, Settings]) -> bool:
-    backbone, attack, defense = (methods[group] for group in METHODS)
-    weights = row["settings"].get("protocol.adjacency", "normalized")
-    due = _corrections(backbone, attack, defense, weights, row.get("nodes", 0))
-    return not {*due} <= {*row.get("corrected", ())}
-
-
 def _settings(method: Settings) -> dict[str, Any]:
     """As a row showed them."""
     counted = " ".join(_CLASSES[path] for name, path in _PATHS.items() if _is(method, name)).split()
@@ -214,117 +206,77 @@ def key(spec: Spec, *, hashes_code: bool = True) -> str:
     return str(key_of(_hashed(spec, hashes_code)))
 
 
-def _pairing(row: Row) -> str:
-    """The slot in which the store notes the corrections that are due to rows like this one."""
-    words = ["corrections", *(choice_of(row, group) for group in METHODS)]
-    words += [json.dumps(settings_of(row, group), sort_keys=True) for group in METHODS[:2]]
-    words.append(str(row["settings"].get("protocol.adjacency")))
-    return " ".join([*words, "large"] if row.get("nodes", 0) >= LARGE else words)
+def _pairing(result: Result, settings: dict[str, Any]) -> str:
+    """What rows share to which the same corrections are due. `settings` are as format 1's."""
+    shown = result.but(settings=settings)
+    words = ["corrections", *map(result.choice, METHODS)]
+    words += [json.dumps(shown.settings_of(group), sort_keys=True) for group in METHODS[:2]]
+    words.append(str(settings.get("protocol.adjacency")))
+    return " ".join([*words, "large"] if result.nodes >= LARGE else words)
 
 
-def is_corrected_since(row: Row, notes: dict[str, Any]) -> bool:
-    """Whether a command has named its methods since they were corrected."""
-    if "spec" in row or "protocol" not in row:
-        return False
-    own = {"{}": " ".join(row.get("corrected", ()))}
-    return bool(notes["slots"].get(_pairing(row), own) != own)
+def marked(result: Result, settings: dict[str, Any], corrected: list[str]) -> Result:
+    """A row of format 1, superseded if it lacks a correction of its built-in methods."""
+    if result.measure != "accuracy":
+        return result
+    # No correction is due to these, so in a plug-in's place they leave those of the other methods.
+    plain = {"backbone": GCN(), "attack": NoAttack(), "defense": NoDefense()}
+    backbone, attack, defense = map((plain | built_in_methods(result)).__getitem__, METHODS)
+    weights = settings.get("protocol.adjacency", "normalized")
+    due = _corrections(backbone, attack, defense, weights, result.nodes)
+    return result.but(
+        superseded=result.superseded or (result.status == "ok" and not {*due} <= {*corrected}),
+        migration={"pairing": _pairing(result, settings), "corrected": " ".join(corrected)},
+    )
 
 
-def upgraded_notes(notes: dict[str, Any]) -> dict[str, Any]:
-    """With stable names, and with today's hashes as far as `renamed` knows them."""
-    renamed = notes.setdefault("renamed", {})
-    for part in ("slots", "first_code"):
-        notes[part] = {re.sub(r" lfr\.[\w.]+\.", " ", k): v for k, v in notes.get(part, {}).items()}
-    for slots in notes["slots"].values():
-        slots |= {name: renamed.get(content, content) for name, content in slots.items()}
-    return notes
+def informed(
+    result: Result, renamed: dict[str, str], first_code: dict[str, str], due: dict[str, str]
+) -> Result:
+    """A row of format 1, with what commands have shown of its methods since.
 
-
-def upgraded_rows(rows: Sequence[Row], notes: dict[str, Any]) -> list[Row]:
-    """With today's hashes, so that they pair with later rows; and without those that have moved."""
-    renamed, keys = notes["renamed"], {row["key"] for row in rows}
-    copied = {row.get("former_key") for row in rows}
-    rows = [row for row in rows if row["key"] not in copied and renamed.get(row["key"]) not in keys]
-    for row in (row for row in rows if "spec" not in row):
-        row["attack_key"] = renamed.get(row["attack_key"], row["attack_key"])
-        if "identity" in row:
-            row["identity"] = {part: renamed.get(old, old) for part, old in row["identity"].items()}
-        if "former_key" in row:
-            row["unhashed"] = True
-        first = {g: notes["first_code"].get(choice_of(row, g)) for g in METHODS if g in row}
-        if "sources" not in row and any(first.values()):
-            row["sources"] = {group: code for group, code in first.items() if code}
-            row.pop("identity", None)
-    return rows
-
-
-def _find(cell: Any, store: Any, notes: dict[str, Any]) -> Row | None:
-    """Rows with no hash of their plug-in count as those of the first code that is seen."""
-    row: Row | None = store.row(cell.kind, cell.key)
-    first = {
-        group: notes["first_code"].setdefault(choice_of(cell.header(), group), code)
-        for group, code in cell.sources.items()
-    }
-    if first and first == cell.sources:
-        unhashed = store.row(cell.kind, key(cell.key.spec, hashes_code=False))
-        if unhashed:
-            notes["renamed"][unhashed["key"]] = cell.key
-            return row or unhashed | {"former_key": unhashed["key"]}
-    return row
-
-
-def _note(cell: Any, notes: dict[str, Any]) -> None:
-    """Its old hashes, and the corrections that are due to it."""
-    header, nodes = cell.header(), cell.graph.num_nodes
-    methods = {group: getattr(cell, group) for group in METHODS if group in header}
-    renamed = notes["renamed"]
-    renamed[key(cell.key.spec)] = cell.key
-    renamed[key(cell.attack_identity)] = header["attack_key"]
-    for group, method in methods.items():
-        renamed[key_of(_method(method, nodes))] = header["identity"][group]
-    if "protocol" in header:
-        settings = settings_of(header, "protocol")
-        for group, method in methods.items():
-            settings |= {f"{group}.{name}": value for name, value in _settings(method).items()}
-        if "attack.evade" in settings:
-            settings["attack.evade"] = header["settings"]["attack.evade"]
-        due = _corrections(cell.backbone, cell.attack, cell.defense, cell.protocol.adjacency, nodes)
-        notes["slots"][_pairing(header | {"settings": settings})] = {"{}": " ".join(due)}
-
-
-def find_rows(cells: Sequence[Any], store: Any, notes: dict[str, Any]) -> dict[Any, Row]:
-    """These cells' rows of format 1. If the store has any at all, `notes` learns the old hashes."""
-    rows = {cell: _find(cell, store, notes) for cell in cells}
-    if any("spec" not in row for row in store.rows() + store.rows("measurements")):
-        for cell in cells:
-            _note(cell, notes)
-    return {cell: row for cell, row in rows.items() if row and "spec" not in row}
-
-
-def move_rows(rows: dict[Any, Row], store: Any) -> None:
-    """To today's keys, with their exports.
-
-    Each step is atomic and may be repeated. The notes hide an old row that outlives its copy.
+    Args:
+        result: The row.
+        renamed: By its old value, each hash as it is today, so that old rows pair with new ones.
+        first_code: By group, its plug-in's code when that was first hashed.
+        due: By pairing, the corrections that are due.
     """
-    exports, unhashed = store.root.with_name("cells"), 0
-    for cell, row in rows.items():
-        if not (path := store.find(cell.kind, row["key"], ".json")):
-            continue  # the command names its cell twice
-        if (exports / row["key"]).exists() and not (exports / cell.key).exists():
-            (exports / row["key"]).rename(exports / cell.key)
-        moved = row | cell.header() | {"config": row["config"]}
-        if "candidates" in row:  # it ran with fewer than its cell has
-            moved["settings"] |= settings_of(row, "defense")
-        moved.pop("corrected", None)
-        if moved.pop("former_key", None):
-            moved["unhashed"] = True
-            unhashed += 1
-        written = path.stat().st_mtime_ns  # `rerun` and the reports go by it
-        store.write_row(cell.kind, moved)
-        os.utime(store.find(cell.kind, cell.key, ".json"), ns=(written, written))
-    if unhashed:
-        log.warning(
-            "Reusing %d row(s) that were stored with no hash of their plug-in's code. They are "
-            "marked as doubtful until they run again with rerun=cells.",
-            unhashed,
-        )
+    result = result.but(
+        attack_key=renamed.get(result.attack_key, result.attack_key),
+        identity={part: renamed.get(old, old) for part, old in result.identity.items()},
+    )
+    sources = {group: code for group, code in first_code.items() if code}
+    if sources and not result.sources:
+        result = result.but(sources=sources, identity={})
+    corrected = result.migration.get("corrected", "")
+    if due.get(result.migration.get("pairing", ""), corrected) != corrected:
+        result = result.but(superseded=True)
+    return result
+
+
+def learned_from(
+    headers: Mapping[Key, Result],
+) -> tuple[dict[str, str], dict[str, str], dict[str, str]]:
+    """What these cells show: `renamed` and `due` of `informed`, and each plug-in's code between."""
+    renamed, code, due = {}, {}, {}
+    for cell_key, header in headers.items():
+        spec, nodes = cell_key.spec, header.nodes
+        methods = {"backbone": spec.get("backbone"), "defense": spec.get("defense")}
+        if "flips" in spec:
+            renamed[key(spec["flips"])] = header.attack_key
+            methods["attack"] = spec["flips"]["attack"]
+        settings = header.settings_of("protocol")
+        for group, method in methods.items():
+            if method:
+                renamed[key_of(_method(method, nodes))] = header.identity[group]
+                code[header.choice(group)] = header.sources.get(group, "")
+                settings |= {f"{group}.{name}": value for name, value in _settings(method).items()}
+        if "protocol" in spec:
+            if "attack.evade" in settings:
+                settings["attack.evade"] = header.settings["attack.evade"]
+            weights = spec["protocol"].adjacency
+            backbone, attack, defense = map(methods.get, METHODS)
+            due[_pairing(header, settings)] = " ".join(
+                _corrections(backbone, attack, defense, weights, nodes)
+            )
+    return renamed, code, due

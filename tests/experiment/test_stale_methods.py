@@ -1,4 +1,4 @@
-"""Rows from before a correction must not pass for today's."""
+"""Results from before a correction must not pass for today's."""
 
 import sys
 
@@ -6,10 +6,11 @@ import pandas as pd
 import pytest
 
 from lfr.defenses import Jaccard
-from lfr.experiment.outdated import outdated_rows
-from lfr.store import Store, format1
+from lfr.experiment.stored import read
+from lfr.store import Store
+from lfr.store.migrations import format1
 from tests.helpers import TINY, run
-from tests.release.old_rows import downgrade, uncorrected
+from tests.release.old_rows import downgrade, in_format1, in_format2, put
 
 COMMAND = [*TINY, "attack=nettack_one", "attack.mode=evasion", "defense=jaccard"]
 WARNING = "1 outdated row(s) are left out"
@@ -20,17 +21,22 @@ def todays(tmp_path_factory):
     out = tmp_path_factory.mktemp("today")
     assert WARNING not in run(out, *COMMAND).text
     assert not (out / "outdated.csv").exists()
-    (row,) = Store(out).rows()
-    return row
+    (result,) = Store(out).results()
+    return result
 
 
 @pytest.fixture
 def earlier(todays):
-    return uncorrected(todays)
+    return in_format1(todays)
+
+
+def is_stale(row, out):
+    put(out, row)
+    return bool(read(out).stale_method)
 
 
 def test_they_leave_the_tables_and_are_missing_until_their_command_is_repeated(earlier, tmp_path):
-    Store(tmp_path).write_row("rows", earlier)
+    put(tmp_path, earlier)
     other = run(tmp_path, *TINY, "defense=none")
     assert WARNING in other.text
     assert other.results.defense.tolist() == ["none"]
@@ -46,14 +52,17 @@ def test_they_leave_the_tables_and_are_missing_until_their_command_is_repeated(e
     assert WARNING not in (tmp_path / "report.html").read_text()
 
 
-def test_each_row_is_judged_by_its_own_corrections(todays, earlier):
+def test_each_row_is_judged_by_its_own_corrections(todays, earlier, tmp_path):
     corrected = earlier | {"corrected": ["defended evasion"]}
-    assert outdated_rows([todays, corrected, earlier, earlier | {"status": "skipped"}]) == [earlier]
+    rows = [in_format2(todays), corrected, earlier, earlier | {"status": "skipped"}]
+    stale = [is_stale(row, tmp_path / str(place)) for place, row in enumerate(rows)]
+    assert stale == [False, False, True, False]
 
 
-def test_a_new_revision_outdates_the_rows_of_the_last(todays, monkeypatch):
+def test_a_new_revision_outdates_the_results_of_the_last(todays, monkeypatch, tmp_path):
+    Store(tmp_path).write_result(todays)
     monkeypatch.setattr(Jaccard, "version", 2)
-    assert outdated_rows([todays]) == [todays]
+    assert [result.key for result in read(tmp_path).stale_method] == [todays.key]
 
 
 @pytest.mark.parametrize("target", ["unread_plugin.Defense", "lfr.defenses.OfALaterRelease"])
@@ -64,7 +73,8 @@ def test_only_todays_built_in_methods_are_loaded(earlier, target, tmp_path, monk
     # The attack alone shows that the first is outdated. Under poisoning nothing does.
     evading = earlier | {"config": config}
     poisoned = evading | {"settings": earlier["settings"] | {"attack.mode": "poisoning"}}
-    assert outdated_rows([evading, poisoned]) == [evading]
+    assert is_stale(evading, tmp_path / "evading")
+    assert not is_stale(poisoned, tmp_path / "poisoned")
     assert "unread_plugin" not in sys.modules
 
 
@@ -72,15 +82,17 @@ def test_a_plug_ins_row_under_the_wrong_mode_is_mended_by_its_command(tmp_path):
     (tmp_path / "attack").mkdir()
     target = "tests.robustness.test_modes.AlwaysEvades"
     (tmp_path / "attack/mine.yaml").write_text(f"name: mine\n_target_: {target}\n")
-    command, store = [f"--config-dir={tmp_path}", *TINY, "attack=mine"], Store(tmp_path / "out")
-    run(tmp_path / "out", *command)
-    (row,) = store.rows()
-    downgrade(tmp_path / "out")
-    (old,) = store.rows()
-    del old["settings"]["attack.mode"]
-    store.write_row("rows", old)
-    assert "0 to run" in run(tmp_path / "out", *command).text
-    assert store.rows() == [row]
+    command, out = [f"--config-dir={tmp_path}", *TINY, "attack=mine"], tmp_path / "out"
+    (fresh,) = Store(run(out, *command).out).results()
+
+    def without_mode(row):
+        return row | {"settings": {k: v for k, v in row["settings"].items() if k != "attack.mode"}}
+
+    downgrade(out, edit=without_mode)
+    assert "0 to run" in run(out, *command).text
+    (mended,) = Store(out).results()
+    assert (mended.key, mended.settings) == (fresh.key, fresh.settings)
+    assert mended.threat.mode == "evasion"
 
 
 def test_the_wider_search_outdates_only_large_graphs_that_search(tmp_path, monkeypatch):
@@ -88,8 +100,17 @@ def test_the_wider_search_outdates_only_large_graphs_that_search(tmp_path, monke
     run(tmp_path, *command)
     downgrade(tmp_path)
     monkeypatch.setattr(format1, "LARGE", 150)
-    found = outdated_rows(Store(tmp_path).rows())
-    assert [(row["nodes"], row["defense"]) for row in found] == [(160, "features_only")]
+    stale = read(tmp_path).stale_method
+    assert [(one.nodes, one.names["defense"]) for one in stale] == [(160, "features_only")]
     again = run(tmp_path, *command)
     assert ("3 stored, 1 to run" in again.text, len(again.results)) == (True, 4)
     assert not (tmp_path / "outdated.csv").exists()
+
+
+def test_an_old_row_that_called_evasion_poisoning_leaves_the_tables(tmp_path):
+    command = [*TINY, "problem=inductive", "attack=random", "attack.mode=poisoning"]
+    (refused,) = Store(run(tmp_path / "new", *command).out).results()
+    out = tmp_path / "old"
+    put(out, in_format2(refused) | {"status": "ok", "reason": "", "accuracy": 0.9})
+    assert not read(out).current
+    assert run(out, *command).results.status.tolist() == ["skipped"]

@@ -86,7 +86,7 @@ def test_a_replaced_file_takes_its_rows_out_and_its_return_brings_them_back(inpu
     again = inputs.run("defense=none")
     assert "1 stored, 0 to run" in again.text
     assert again.results.accuracy.equals(first.accuracy)
-    assert len(Store(inputs.out).rows()) == 3
+    assert len(Store(inputs.out).results("rows")) == 3
 
 
 def test_the_same_content_pairs_under_any_path_and_three_files_make_three_lines(inputs):
