@@ -55,6 +55,8 @@ _APPROXIMATIONS = {
 }
 #: Their rows said that they kept every edge, though they have no operator to count.
 _WITHOUT_EDGE_COUNTS = ("FeaturesOnly", "TaughtFeatures", "LFRCertified", "Smoothed")
+#: Measurements of a graph, whose names mean other things in a result.
+_STATISTICS = {"edges", "classes"}
 _TOO_LARGE = re.compile(r"needs about [\d.]+ GB|needs a dense decomposition|is above max_hours")
 
 
@@ -172,7 +174,7 @@ def result_of(row: Row, store: Path) -> Result:
     classes = {group: str(config[group]["_target_"]) for group in names if group in config}
     fields = {name: value for name, value in row.items() if name not in _CONVERTED}
     if not is_scored:
-        measured = (fields.keys() - Result.model_fields.keys()) | (fields.keys() & {"edges"})
+        measured = (fields.keys() - Result.model_fields.keys()) | (fields.keys() & _STATISTICS)
         fields["measured"] = {name: fields.pop(name) for name in sorted(measured)}
         if row["measure"] == "statistics" and is_ok:
             fields["measured"]["nodes"] = row["nodes"]
