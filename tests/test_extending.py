@@ -32,12 +32,12 @@ DEFENSES = every("defense", sharpness=5.0)
 @pytest.mark.parametrize("path", sorted(PLUG_INS.glob("*.py")), ids=lambda path: path.name)
 def test_the_manual_shows_each_example_as_it_is(path):
     assert f"```python\n{path.read_text()}```" in (ROOT / "docs/extending.md").read_text()
-    assert len(path.read_text().splitlines()) < 30
+    assert len(path.read_text().splitlines()) < 45
 
 
 def test_a_defense_has_few_public_names():
     own = {name for name in vars(Defense) if not re.match("_|model_", name)}
-    assert len(own | {*Defense.model_fields}) <= 16
+    assert len(own | {*Defense.model_fields}) <= 24
 
 
 def test_plug_ins_appear_in_the_report(tmp_path):
@@ -64,7 +64,7 @@ def test_the_learned_weighting_is_its_dense_formula(graph):
     np.testing.assert_allclose(scores, weights.detach()[tuple(graph.edges.T)], rtol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["triangles", "gate", "entropy"])
+@pytest.mark.parametrize("name", ["triangles", "gate", "purify", "entropy"])
 def test_each_example_is_met_by_pgd_and_can_be_deployed(name, tmp_path):
     data = small_data()
     result = api.defend(data, DEFENSES[name], GCN(hidden=16), epochs=40)

@@ -91,7 +91,7 @@ class Adversarial(Defense):
     rate: Fraction = 0.2
     local_budget: NonNegative | None = 0.5  # for edges: the most flips at a node, by its degree
     steps: Count = 10  # of each attack
-    warm_up: int = 10  # the first epochs, which are clean
+    warm_up: int = 10  # the first epochs, which are clean; or half, if there are no more than that
 
     traits = Traits(ignores_features=True, memorises=True)
 
@@ -140,10 +140,12 @@ class Adversarial(Defense):
             return attack.run(context, ())[0]
 
     def fit(self, task: Task) -> Fit:
-        run, epochs = AdversarialRun(self, task), task.backbone.epochs
+        run = AdversarialRun(self, task)
+        epochs = task.backbone.epochs
+        clean_epochs = self.warm_up if self.warm_up < epochs else epochs // 2
         with reusing_memory():
             for epoch in bar(range(epochs), "adversarial training"):
-                run.epoch(attacked=epoch >= self.warm_up)
+                run.epoch(attacked=epoch >= clean_epochs)
                 if (epochs - 1 - epoch) % VALIDATING_EVERY == 0:
                     run.validate()
         return replay.through_propagation(run.finish(), task)

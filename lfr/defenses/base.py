@@ -3,29 +3,33 @@
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 import torch
 from pydantic import Field, model_validator
-from torch import Tensor
+from torch import Tensor, nn
 
 from lfr.core.graph import Graph, PairTest
 from lfr.core.protocol import Weights
-from lfr.core.settings import EVERY_PROBLEM, Count
+from lfr.core.settings import EVERY_PROBLEM, Count, is_built_in
 from lfr.core.spaces import Tunable
 from lfr.core.work import ModelWork, Size
+from lfr.defenses.purifying import PurifiedPropagation, holding_choices, purified
 from lfr.defenses.weighting import Edges, WeightedPropagation
 from lfr.models import Backbone
 from lfr.models.layers import Features
 from lfr.models.propagation import Adjacency, Propagation, PrunedPropagation
 from lfr.models.weighted import AdjacencyPropagation, WeightedGraph
+from lfr.runtime.randomness import seeded_torch
 from lfr.spectrum.source import Spectrum
 from lfr.threats.certificate import Certificate
 from lfr.training import Channel, Fit, Step, Task, replay, train
+from lfr.training.counting import kept_edges
 
 #: The methods through which a defense changes the model.
-HOOKS = ("edge_filter", "edge_weights", "loss", "propagation", "fit", "transfer")
+HOOKS = ("edge_filter", "edge_weights", "purify", "loss", "propagation", "fit", "transfer")
 #: From a graph whose edges are partly there to the defense's operator on it, with a gradient.
 Relaxation = Callable[[WeightedGraph], Propagation]
 
@@ -72,8 +76,8 @@ class Traits:
 class Defense(Tunable):
     """Trains any backbone on a graph that may be poisoned. Its fields are its settings.
 
-    Override `edge_filter`, `edge_weights` or `loss`, and all else follows from that. Override
-    `propagation` for an operator of your own, or `fit` for a training of your own.
+    Override `edge_filter`, `edge_weights`, `purify` or `loss`, and all else follows from that.
+    Override `propagation` for an operator of your own, or `fit` for a training of your own.
 
     Attributes:
         grid: For each setting that may be `auto`, the values to choose among, the mildest first.
@@ -90,16 +94,31 @@ class Defense(Tunable):
     traits: ClassVar[Traits] = Traits()
     remembers: ClassVar[tuple[str, ...]] = ()
 
+    def _overrides(self, *hooks: str) -> bool:
+        return any(getattr(type(self), hook) is not getattr(Defense, hook) for hook in hooks)
+
     @model_validator(mode="after")
-    def _has_no_misspelt_hook(self) -> Self:
-        """Such a defense would be scored as the plain backbone, with no sign of it."""
-        kind = type(self)
-        if all(getattr(kind, hook) is getattr(Defense, hook) for hook in HOOKS):
-            for name, value in vars(kind).items():
+    def _has_no_idle_hook(self) -> Self:
+        """A hook that is never called would leave no sign in the defense's score."""
+        kind = type(self).__name__
+        if not self._overrides(*HOOKS):
+            for name, value in vars(type(self)).items():
                 if inspect.isfunction(value) and name[0] != "_" and not hasattr(Defense, name):
                     raise ValueError(
-                        f"{kind.__name__}.{name} is never called. Name it one of {', '.join(HOOKS)}"
+                        f"{kind}.{name} is never called. Name it one of {', '.join(HOOKS)}"
                     )
+            if self._overrides("pretrain"):
+                raise ValueError(f"{kind}.pretrain is never called. Define `purify(state, graph)`")
+        inherits_operator = self._overrides("propagation") and is_built_in(
+            self.propagation.__module__
+        )
+        if self._overrides("purify") and (
+            inherits_operator or self._overrides("edge_filter", "edge_weights")
+        ):
+            raise ValueError(
+                f"{kind}.purify alone chooses the graph. Extend `Defense` itself, and do there "
+                "what `edge_filter` or `edge_weights` would"
+            )
         return self
 
     def edge_filter(self, task: Task) -> PairTest | None:
@@ -110,12 +129,30 @@ class Defense(Tunable):
         """[P], none negative: each edge's weight. It may use `edges.learned` parameters."""
         return None
 
+    def pretrain(self, task: Task) -> Any:
+        """Learn any state for `purify`. It runs once for each training, and never under evasion."""
+        return None
+
+    def purify(self, state: Any, graph: Graph) -> Any:
+        """The pairs [P, 2] of the graph to use in place of `graph`, or those and their weights."""
+        return graph.edges
+
+    def _pretrained(self, task: Task) -> Any:
+        if task.pretrained:
+            return task.pretrained[0]
+        # What it trains is kept in the state, so no tape records it.
+        with replay.using(None), seeded_torch(task.seed, "pretrain", task.device):
+            state = self.pretrain(task.sharing(operator=None, start=None))
+        return state.eval() if isinstance(state, nn.Module) else state
+
     def loss(self, step: Step) -> Tensor:
         """What an epoch minimises."""
         return step.task_loss
 
     def propagation(self, task: Task) -> Propagation:
         """The operator that the backbone propagates with."""
+        if self._overrides("purify"):
+            return PurifiedPropagation(self.purify, self._pretrained(task), task)
         test = self.edge_filter(task)
         if self.edge_weights(Edges.of(task)) is not None:
             whole = WeightedGraph.whole(task.only_graph, task.device)
@@ -132,19 +169,27 @@ class Defense(Tunable):
 
     def transfer(self, fit: Fit, task: Task) -> Fit:
         """Apply a trained model, unchanged, to the task's graph."""
+        task = task.pretrained_as(fit.channel.propagation)
         if fit.trainings is not None:
             with replay.replaying(fit.trainings):
                 again = self.fit(task)
-            return replace(fit, logits=again.logits, kept_edges=again.kept_edges)
+            return replace(
+                fit, logits=again.logits, kept_edges=again.kept_edges, graphs=again.graphs
+            )
         propagation = self.propagation(task).to(task.device)
         propagation.load_state_dict(fit.channel.propagation.state_dict())
         with torch.no_grad():
             x = Features(task.graphs[0].features, 1, task.device)
             logits = fit.channel.network(x, propagation).cpu()
-        return replace(fit, logits=logits, kept_edges=propagation.kept_edges())
+        kept = kept_edges(propagation, task.graphs)
+        return replace(fit, logits=logits, kept_edges=kept, graphs=task.graphs)
 
     def relaxation(self, task: Task, fit: Fit) -> Relaxation:
         """What gradient attacks follow. On the task's graph it must give the real logits."""
+        task = task.pretrained_as(fit.channel.propagation)
+        if task.pretrained:
+            held = partial(holding_choices, self.purify, task.pretrained[0], task)
+            return lambda graph: relaxed(task, held(graph).adjacency())
         test = self.edge_filter(task)
 
         def weighed(graph: WeightedGraph) -> Propagation:
@@ -165,8 +210,15 @@ class Defense(Tunable):
         """
         if isinstance(fit.channel.propagation, WeightedPropagation):
             return fit.channel.propagation.scores()
-        ends = fit.logits[0].softmax(1).numpy()[task.graphs[0].edges.T]
-        return (ends[0] * ends[1]).sum(1) + (fit.kept_edges[0] if fit.kept_edges else 0)
+        graph = task.graphs[0]
+        for state in task.pretrained_as(fit.channel.propagation).pretrained:
+            weights = purified(self.purify, state, graph, task)
+            if (weights.data != 1).any():
+                return weights[*graph.edges.T]
+        ends = fit.logits[0].softmax(1).numpy()[graph.edges.T]
+        alike = (ends[0] * ends[1]).sum(1)
+        drops_edges = fit.kept_edges and not fit.kept_edges[0].all()
+        return alike + fit.kept_edges[0] if fit.kept_edges and drops_edges else alike
 
     def receptive_field(self, backbone: Backbone) -> int | None:
         """The hops around a node that its logits depend on, or None for the whole graph."""
@@ -175,8 +227,7 @@ class Defense(Tunable):
     @property
     def keeps_direction(self) -> bool:
         """Whether it only drops, weighs or adds pairs, so that one-way edges can stay one-way."""
-        kind = type(self)
-        return kind.propagation is Defense.propagation and kind.transfer is Defense.transfer
+        return not self._overrides("propagation", "transfer")
 
     def certificate(self) -> Certificate | None:
         """Its proof that predictions survive flips, if it has one."""

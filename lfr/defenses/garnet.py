@@ -1,6 +1,5 @@
 """GARNET (Deng et al., 2022): a new graph, of the nodes that are near in a spectral embedding."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
@@ -15,9 +14,10 @@ from lfr.core.graph import Graph, normalize
 from lfr.core.settings import Auto, Count, NonNegative
 from lfr.core.work import HOST, NS, ModelWork, Size
 from lfr.defenses.base import Defense, Relaxation, Traits, relaxed
+from lfr.defenses.weighting import weighted_graph
 from lfr.models import Backbone
 from lfr.models.layers import Features
-from lfr.models.propagation import Propagation, SparsePropagation, inverse_sqrt
+from lfr.models.propagation import Propagation, inverse_sqrt
 from lfr.models.relaxed_features import straight_through
 from lfr.models.weighted import WeightedGraph
 from lfr.numerics.nearest import nearest
@@ -88,23 +88,6 @@ class Embedding:
         return sp.csr_array(pairs + pairs.T + kept, dtype=np.float32).sorted_indices()
 
 
-class RebuiltPropagation(SparsePropagation):
-    """The usual operator on a graph that was built from the task's."""
-
-    def __init__(self, task: Task, matrix: sp.csr_array) -> None:
-        super().__init__([matrix], task.device, task.backbone.self_loops)
-        self._graph = task.only_graph
-
-    def kept_edges(self) -> Sequence[np.ndarray]:
-        return [replace(self._graph, adjacency=self._raw).has_edges(self._graph.edges)]
-
-
-def _weighted(matrix: sp.csr_array, device: torch.device) -> WeightedGraph:
-    entries = matrix.tocoo()
-    edges = torch.as_tensor(np.stack(entries.coords), dtype=torch.int64, device=device)
-    return WeightedGraph.of(edges, torch.as_tensor(entries.data, device=device), matrix.shape[0])
-
-
 def _with_values(graph: WeightedGraph, values: Tensor) -> WeightedGraph:
     return WeightedGraph(graph.entries, graph.matrix.with_values(values, symmetric=True))
 
@@ -161,7 +144,7 @@ class GARNET(Defense):
         embedding = task.remember(
             ("garnet", rank), lambda: Embedding(graph.adjacency, graph.features, rank)
         )
-        return RebuiltPropagation(task, self._rebuilt(embedding))
+        return task.propagation([self._rebuilt(embedding)])
 
     def relaxation(self, task: Task, fit: Fit) -> Relaxation:
         """It rebuilds the graph at each call, so only its gradient is an approximation."""
@@ -171,7 +154,8 @@ class GARNET(Defense):
             features = graph.features or real
             x = real.matrix if features is real else sp.csr_array(features.dense.numpy(force=True))
             embedding = Embedding(graph.as_matrix(), x, int(self.dimensions))
-            rebuilt, matrix = _weighted(self._rebuilt(embedding), task.device), _normalized(graph)
+            rebuilt = weighted_graph(self._rebuilt(embedding), task.device)
+            matrix = _normalized(graph)
             weights = _truncation_at(rebuilt, matrix, embedding.vectors.to(task.device))
             if self.with_features:
                 weights = weights + rebuilt.products(matrix @ (matrix @ features.dense) / 2)

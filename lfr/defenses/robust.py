@@ -65,6 +65,10 @@ class TrustedSmoothing(NeighbourPropagation):
         agreement = self._graph.products(normalize(reweighting(q), dim=1)).clamp(min=1e-6)
         return self._prior * (LEAST_TRUST + agreement ** float(self._settings.strictness))
 
+    def kept_edges(self) -> list[np.ndarray]:
+        """All, as no weight is 0."""
+        return [np.ones(self._graph.as_matrix().nnz // 2, bool)]
+
     def finished(self, logits: Tensor) -> Tensor:
         settings, matrix, labelled = self._settings, self._graph.matrix, self._labels.sum(1, True)
         p = (super().finished(logits)[0].softmax(1) + self._guess) / 2 * (1 - labelled)

@@ -1,6 +1,7 @@
 """Choosing among the candidates of a defense's grid, on the validation labels."""
 
 import itertools
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import TypeVar
 
@@ -8,6 +9,7 @@ from lfr.core.errors import InputError, Unsupported
 from lfr.defenses.base import Defense
 from lfr.runtime.progress import bar
 from lfr.training import Fit, Task, replay
+from lfr.training.counting import counted_on
 
 D = TypeVar("D", bound=Defense)
 #: The score of a candidate that the backbone cannot use.
@@ -39,17 +41,25 @@ def evaded_candidate(defense: D, which: str) -> D | None:
     return {"none": None, "middle": options[len(options) // 2], "strictest": options[-1]}[which]
 
 
+def transferred(defense: Defense, fit: Fit, task: Task) -> Fit:
+    """Apply a trained model to the task's graph. `Skipped` if any of it would train again."""
+    frozen = replay.without_learning(allow_gradients=fit.trainings is not None)
+    with frozen if type(defense).transfer is Defense.transfer else nullcontext():
+        # A `transfer` that does not count the edges must not pass on the old graph's counts.
+        fit = defense.transfer(replace(fit, kept_edges=None, graphs=()), task)
+    return counted_on(fit, task.graphs)
+
+
 def fitted(defense: Defense, task: Task) -> Fit:
     """`defense.fit`; and if the task keeps its weights, what `transfer` needs to repeat it."""
     if task.validation:
-        fit = replay.recorded(defense.fit, task.validating_with(defense.propagation))
+        task = task.sharing(operator=defense.propagation, keep_best_weights=True)
+    fit = replay.recorded(defense.fit, task) if task.keep_best_weights else defense.fit(task)
+    if task.validation:
         other = task.for_validation()
-        return replace(
-            fit, val_accuracy=other.validation_score(defense.transfer(fit, other).logits)
-        )
-    if not task.keep_best_weights:
-        return defense.fit(task)
-    return replay.recorded(defense.fit, task)
+        scores = other.validation_score(transferred(defense, fit, other).logits)
+        fit = replace(fit, val_accuracy=scores)
+    return counted_on(fit, task.graphs)
 
 
 def merit(defense: Defense, fit: Fit) -> float:

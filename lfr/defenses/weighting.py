@@ -22,6 +22,13 @@ from lfr.runtime.resources import CPU
 from lfr.training import Task
 
 
+def weighted_graph(matrix: sp.csr_array, device: torch.device) -> WeightedGraph:
+    """Convert a symmetric matrix of weights."""
+    entries = matrix.tocoo()
+    edges = torch.as_tensor(np.stack(entries.coords), dtype=torch.int64, device=device)
+    return WeightedGraph.of(edges, torch.as_tensor(entries.data, device=device), matrix.shape[0])
+
+
 class Edges:
     """P pairs of nodes to weigh, each once. Under attack they include pairs that may become edges.
 

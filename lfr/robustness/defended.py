@@ -18,7 +18,15 @@ from lfr.core.graph import Flips, Graph, PairTest
 from lfr.defenses import Defense, NoDefense
 from lfr.defenses.base import PlainRelaxation, Relaxation
 from lfr.defenses.search import SEED, Search, Trial, chosen_settings
-from lfr.defenses.tuning import candidates, evaded_candidate, fitted, merit, tune, undecided
+from lfr.defenses.tuning import (
+    candidates,
+    evaded_candidate,
+    fitted,
+    merit,
+    transferred,
+    tune,
+    undecided,
+)
 from lfr.models import Backbone
 from lfr.models.layers import Features
 from lfr.models.relaxed_features import RelaxedFeatures
@@ -140,7 +148,7 @@ class DefendedVictim(Victim):
     def tested(self, defense: Defense, fit: Fit, perturbation: Perturbation) -> Fit:
         """A fit of `training_task`, with its logits on the graph of the test."""
         if self.problem.is_inductive:
-            return defense.transfer(fit, self.test_task(perturbation))
+            return transferred(defense, fit, self.test_task(perturbation))
         return fit
 
     def chosen(self, tuned: Defense) -> dict[str, Any]:
@@ -155,7 +163,8 @@ class DefendedVictim(Victim):
         if reason := self.defense.traits.no_transfer:
             raise Skipped(reason)
         tuned, fit = self.trained
-        return Prediction.of(tuned.transfer(fit, self.test_task(perturbation)), self.chosen(tuned))
+        fit = transferred(tuned, fit, self.test_task(perturbation))
+        return Prediction.of(fit, self.chosen(tuned))
 
     def refit(self, perturbation: Perturbation) -> Prediction:
         if self._searches:

@@ -11,7 +11,7 @@ import torch
 from lfr.core.errors import Unsupported
 from lfr.core.graph import Flips
 from lfr.defenses import Defense
-from lfr.defenses.tuning import fitted, tune, undecided
+from lfr.defenses.tuning import fitted, transferred, tune, undecided
 from lfr.robustness.validation import Tuning
 from lfr.robustness.victim import Prediction, TargetOutcome
 from lfr.runtime.progress import bar
@@ -95,7 +95,7 @@ class TargetTrainings:
             clean = clean or victim.trained_under(defense)[1]
             # `unseen` may be inherited from a defense that does less, so it is tried.
             if clean.trainings is None:
-                fit = defense.transfer(clean, victim.test_task(flips))
+                fit = transferred(defense, clean, victim.test_task(flips))
                 if torch.allclose(fit.logits, clean.logits, rtol=1e-4, atol=1e-5):
                     self._note([place], Prediction.of(fit))
 

@@ -49,13 +49,19 @@ def on_whole_edges(relaxed: RelaxedModel, graph: Graph, device: torch.device) ->
 
 def edge_counts(
     clean: Graph, perturbation: Perturbation, kept: np.ndarray | None
-) -> dict[str, int]:
-    """Counted here because the defense may not know which edges are the attacker's."""
+) -> dict[str, int | None]:
+    """The attacked graph's edges, those `inserted`, those `kept`, and the inserted `removed`.
+
+    The last two are None if it is not known which edges the defense kept.
+    """
     attacked = perturbation.apply(clean)
-    planted = ~clean.has_edges(attacked.edges)
-    kept = np.ones(attacked.num_edges, bool) if kept is None else kept
-    counts = {"edges": attacked.num_edges, "inserted": int(planted.sum())}
-    return counts | {"kept": int(kept.sum()), "removed": int((planted & ~kept).sum())}
+    inserted = ~clean.has_edges(attacked.edges)
+    return {
+        "edges": attacked.num_edges,
+        "inserted": int(inserted.sum()),
+        "kept": None if kept is None else int(kept.sum()),
+        "removed": None if kept is None else int((inserted & ~kept).sum()),
+    }
 
 
 class Victim(ABC):

@@ -13,9 +13,10 @@ from lfr.runtime.allocator import reusing_memory
 from lfr.runtime.progress import bar
 from lfr.runtime.randomness import generator
 from lfr.training import replay
+from lfr.training.counting import kept_edges
 from lfr.training.fast.passes import RowSubsetPasses, passes
 from lfr.training.objective import Objective
-from lfr.training.step import Loss, Step, one_number
+from lfr.training.step import Loss, Step, evaluated
 from lfr.training.task import Channel, Fit, Task
 
 
@@ -23,11 +24,12 @@ class _Elsewhere:
     """Scores a channel on the larger graph that new validation nodes join."""
 
     def __init__(self, task: Task, channel: Channel) -> None:
-        other, self._trained = task.for_validation(), channel.propagation
-        self._operator = (task.operator(other) if task.operator else other.propagation()).to(
-            task.device
-        )
-        self._objective, x = other.objective(), Features(other.graphs[0].features, 1, task.device)
+        self._trained = channel.propagation
+        other = task.for_validation().pretrained_as(self._trained)
+        operator = task.operator(other) if task.operator else other.propagation()
+        self._operator = operator.to(task.device)
+        self._objective = other.objective()
+        x = Features(other.graphs[0].features, 1, task.device)
         self._passes = passes(other, Channel(channel.network, self._operator), x, self._objective)
 
     def score(self) -> Tensor:
@@ -82,6 +84,9 @@ class Trainer:
         task = self._task
         rng = generator(task.seed, "dropout", epoch)
         self.drop = Dropout(task.backbone.dropout, rng, task.device)
+        # The passes that a loss asks for draw apart, so that asking changes no other mask.
+        rng = generator(task.seed, "dropout of a loss", epoch)
+        self._further_drop = Dropout(task.backbone.dropout, rng, task.device)
 
     def keep_weights(self) -> None:
         """From now on, remember the best epoch's weights."""
@@ -104,7 +109,7 @@ class Trainer:
 
     def forward(self, channel: Channel) -> Tensor:
         """[N, C], of all rows and with dropout."""
-        return channel(self.x, self.drop).reshape(self._task.only_graph.num_nodes, -1)
+        return channel(self.x, self._further_drop).reshape(self._task.only_graph.num_nodes, -1)
 
     def _plain_loss(self, logits: Tensor) -> Tensor:
         objective = self.objective
@@ -179,8 +184,9 @@ class Trainer:
         self._assign(self._best_weights)
         self._taped[:] = self._best_weights
         logits = self._main(self.x) if self._best_logits is None else self._best_logits
-        kept = self._main.propagation.kept_edges()
-        return Fit(logits.cpu(), self._best_score.tolist(), self._main, state, kept)
+        graphs = self._task.graphs
+        kept = kept_edges(self._main.propagation, graphs)
+        return Fit(logits.cpu(), self._best_score.tolist(), self._main, state, kept, graphs=graphs)
 
 
 def train(
@@ -219,6 +225,6 @@ def train(
                 Step(trainer.loss_on_rows(rows, c), partial(trainer.forward, c), c, task, epoch)
                 for c, rows in outputs.items()
             ]
-            trainer.step([one_number(loss, step) for step in steps])
+            trainer.step([evaluated(loss, step) for step in steps])
         validate(None)
         return trainer.finish()

@@ -4,11 +4,14 @@ That is how a trained defense predicts when all that it does to the graph is ins
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
+from typing import NoReturn
 
 from torch import Tensor
+from torch.autograd.graph import saved_tensors_hooks
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from lfr.core.errors import Skipped
 from lfr.core.graph import Graph
@@ -46,10 +49,10 @@ current: ContextVar[Tape | None] = ContextVar("tape", default=None)
 
 
 @contextmanager
-def _using(tape: Tape) -> Iterator[Tape]:
+def using(tape: Tape | None) -> Iterator[None]:
     token = current.set(tape)
     try:
-        yield tape
+        yield
     finally:
         current.reset(token)
 
@@ -63,7 +66,8 @@ def through_propagation(fit: Fit, task: Task) -> Fit:
 
 def recorded(fit_on: Callable[[Task], Fit], task: Task) -> Fit:
     """With its `trainings`, unless it is such a fit as it was made, on the task's own graph."""
-    with _using(Tape()) as tape:
+    tape = Tape()
+    with using(tape):
         fit = fit_on(task)
     if tape.plain and tape.plain[0] is fit and tape.plain[1] is task.graphs[0]:
         return fit
@@ -74,7 +78,27 @@ def recorded(fit_on: Callable[[Task], Fit], task: Task) -> Fit:
 def replaying(trainings: Sequence[Weights]) -> Iterator[None]:
     if not trainings:
         raise Skipped(_CANNOT)
-    with _using(Tape(list(trainings), frozen=True)) as tape:
+    tape = Tape(list(trainings), frozen=True)
+    with using(tape):
         yield
     if tape.used < len(trainings):
         raise Skipped(_CANNOT)
+
+
+@contextmanager
+def without_learning(*, allow_gradients: bool) -> Iterator[None]:
+    """Raise `Skipped` at any step of a torch optimiser, and perhaps at any backward pass.
+
+    A replayed `fit` may need gradients for more than its frozen trainings, such as for an attack.
+    """
+
+    def stop(*_: object) -> NoReturn:
+        raise Skipped(
+            "this defense trains a model of its own again on each graph, so it does not stay as "
+            "it was trained. Train that model in `pretrain(task)`, and use it in "
+            "`purify(state, graph)`; or define `transfer`"
+        )
+
+    backward = nullcontext() if allow_gradients else saved_tensors_hooks(lambda _: None, stop)
+    with register_optimizer_step_pre_hook(stop), backward:
+        yield

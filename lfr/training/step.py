@@ -1,10 +1,13 @@
 """What a loss of one's own is given."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 
-from torch import Tensor
+import numpy as np
+from torch import Tensor, nn
 
 from lfr.core.errors import InputError
 from lfr.training.task import Channel, Task
@@ -38,8 +41,32 @@ class Step:
 Loss = Callable[[Step], Tensor]
 
 
-def one_number(loss: Loss, step: Step) -> Tensor:
-    value = loss(step)
+@contextmanager
+def _leaving_no_trace(model: nn.Module) -> Iterator[None]:
+    """Undo what passes change in a model: its running means, its seeds and its generators."""
+    with ExitStack() as undo:
+        for module in model.modules():
+            attributes = vars(module)
+            undo.callback(attributes.update, attributes.copy())
+            for name, value in attributes.items():
+                if isinstance(value, np.random.Generator):
+                    attributes[name] = copy.deepcopy(value)
+            for name, buffer in [*module.named_buffers(recurse=False)]:
+                undo.callback(setattr, module, name, buffer)
+                setattr(module, name, buffer.clone())
+        yield
+
+
+def evaluated(loss: Loss, step: Step) -> Tensor:
+    """The loss of a step. Any further passes that it asks for act through its value alone."""
+    with ExitStack() as stack:
+        protect = cache(lambda: stack.enter_context(_leaving_no_trace(step.channel)))
+
+        def forward() -> Tensor:
+            protect()  # only now, as most losses ask for no pass
+            return step.forward()
+
+        value = loss(replace(step, forward=forward))
     if not isinstance(value, Tensor) or value.numel() != 1:
         got = f"shape {[*value.shape]}" if isinstance(value, Tensor) else type(value).__name__
         raise InputError(

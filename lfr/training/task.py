@@ -23,6 +23,20 @@ from lfr.spectrum.source import Spectra
 from lfr.training.objective import NodeClassification, Objective
 
 T = TypeVar("T")
+#: Where a purifier's operator has its state, in its `state_dict()`.
+PRETRAINED = "pretrained._extra_state"
+
+
+class _WholePropagation(SparsePropagation):
+    """The usual operator on all the edges of some graphs."""
+
+    def __init__(self, task: "Task", normalized: bool) -> None:
+        adjacencies = [graph.adjacency for graph in task.graphs]
+        super().__init__(adjacencies, task.device, task.backbone.self_loops, normalized=normalized)
+        self._counts = [graph.num_edges for graph in task.graphs]
+
+    def kept_edges(self) -> Sequence[np.ndarray]:
+        return [np.ones(count, bool) for count in self._counts]
 
 
 @dataclass(frozen=True)
@@ -51,6 +65,8 @@ class Task:
     #: then empty. `operator` is the defense's, for that graph.
     validation: tuple[Graph, Split] | None = None
     operator: Callable[["Task"], Propagation] | None = None
+    #: For a trained model on another graph: what its defense's `pretrain` returned, as one item.
+    pretrained: tuple[Any, ...] = ()
     _memory: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -87,11 +103,16 @@ class Task:
         parts: dict[str, Any] = {"graphs": [graph], "train": split.train, "val": split.val}
         return self.remember("validation", lambda: replace(self, **parts, validation=None))
 
-    def validating_with(self, operator: Callable[["Task"], Propagation]) -> "Task":
-        """It shares what this one remembers, and keeps its weights, to predict on other graphs."""
-        task = replace(self, operator=operator, keep_best_weights=True)
+    def sharing(self, **changes: Any) -> "Task":
+        """A task with these changes, which shares what this one remembers."""
+        task = replace(self, **changes)
         object.__setattr__(task, "_memory", self._memory)
         return task
+
+    def pretrained_as(self, trained: Propagation) -> "Task":
+        """This task with the pretrained state of that operator, if it holds one."""
+        learned = trained.state_dict()
+        return self.sharing(pretrained=(learned[PRETRAINED],)) if PRETRAINED in learned else self
 
     def validation_score(self, logits: Tensor) -> list[float]:
         """[B]: the metric, from the outputs [B, N, ·] on this task's graph."""
@@ -113,12 +134,11 @@ class Task:
         self, adjacencies: Sequence[sp.csr_array] | None = None, weights: Weights = "normalized"
     ) -> SparsePropagation:
         """The backbone's usual operator, on the task's graphs or on `adjacencies`."""
-        return SparsePropagation(
-            adjacencies or [graph.adjacency for graph in self.graphs],
-            self.device,
-            self.backbone.self_loops,
-            normalized=weights == "normalized",
-        )
+        normalized = weights == "normalized"
+        if not adjacencies:
+            return _WholePropagation(self, normalized)
+        loops = self.backbone.self_loops
+        return SparsePropagation(adjacencies, self.device, loops, normalized=normalized)
 
 
 class Channel(nn.Module):
@@ -145,12 +165,14 @@ class Fit:
     val_accuracy: list[float]  # [B]: the task's metric
     channel: Channel
     state: dict[str, Any]  # the last epoch's parameters and optimiser
-    kept_edges: Sequence[np.ndarray] | None = None  # per replica, a mask over `graph.edges`
+    #: Per replica, a mask of the `graph.edges` that the model uses. None if that is not known.
+    kept_edges: Sequence[np.ndarray] | None = None
     #: What `replay` needs, if the defense's `fit` does more than train through its operator.
     trainings: Sequence[list[Tensor]] | None = None
     notes: tuple[str, ...] = ()
     backbone: Backbone | None = None  # that of the channel's network, if it is not the task's
     merit: float | None = None  # what `auto` maximises, if that is not the validation score
+    graphs: Sequence[Graph] = ()  # those that `kept_edges` is over, if they may not be the task's
 
     def __post_init__(self) -> None:
         if not all(t.isfinite().all() for t in (self.logits, *self.state.get("parameters", ()))):

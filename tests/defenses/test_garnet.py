@@ -14,6 +14,7 @@ from lfr.numerics import nearest
 from lfr.robustness import assess
 from lfr.robustness.victim import on_whole_edges
 from lfr.runtime.resources import CPU
+from lfr.training.counting import kept_edges
 from tests.helpers import dense, dense_normalized, every, random_graph, split_of, task_of, victim_on
 
 GRAPH = random_graph(0, nodes=120)
@@ -48,7 +49,7 @@ def test_its_graph_follows_the_formula(rank, with_features, threshold):
         < np.count_nonzero(formula(GRAPH, rank, 9, -9, with_features))
     )
     np.testing.assert_allclose(ours, expected, atol=1e-5)
-    assert operator.kept_edges()[0].tolist() == (expected[tuple(GRAPH.edges.T)] > 0).tolist()
+    assert kept_edges(operator, [GRAPH])[0].tolist() == (expected[tuple(GRAPH.edges.T)] > 0).tolist()
 
 
 def test_small_components_keep_their_edges_and_use_up_no_rank():

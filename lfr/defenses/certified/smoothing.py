@@ -131,7 +131,8 @@ class Smoothed(Defense):
         )  # the two-sided sign test
         last = np.where(abstains, first + 1, -0.25)
         logits = np.log((np.column_stack([counts, last]) + 0.5) / self.votes)
-        return replace(fit, logits=torch.as_tensor(logits, dtype=torch.float32)[None])
+        voted = torch.as_tensor(logits, dtype=torch.float32)[None]
+        return replace(fit, logits=voted, kept_edges=None)  # each copy has other edges
 
     def relaxation(self, task: Task, fit: Fit) -> Relaxation:
         """Each call has fresh noise, so that an attack's steps average over it."""
