@@ -1,4 +1,4 @@
-"""Attacks: each chooses edges to flip, features to change, or nodes to add."""
+"""Attacks: each chooses edges to flip, features or labels to change, or nodes to add."""
 
 from lfr.attacks.base import Attack, AttackContext, GlobalAttack, NoAttack, TargetedAttack
 from lfr.attacks.collapse import Collapse
@@ -7,6 +7,7 @@ from lfr.attacks.dice import DICE
 from lfr.attacks.features.editing import FeatureAttack, FeaturePGD, RandomFeatures
 from lfr.attacks.features.injection import InjectionAttack, PGDInjection, RandomInjection
 from lfr.attacks.grbcd import GRBCD
+from lfr.attacks.labels import LabelAttack, LabelFlip, RandomLabels
 from lfr.attacks.meta_pgd import MetaPGD
 from lfr.attacks.mettack import Mettack, MettackExact
 from lfr.attacks.nettack import Nettack
@@ -30,6 +31,8 @@ __all__ = [
     "FeaturePGD",
     "GlobalAttack",
     "InjectionAttack",
+    "LabelAttack",
+    "LabelFlip",
     "MetaPGD",
     "Mettack",
     "MettackExact",
@@ -42,5 +45,6 @@ __all__ = [
     "RandomFeatures",
     "RandomFlips",
     "RandomInjection",
+    "RandomLabels",
     "TargetedAttack",
 ]

@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 import torch
 from scipy.sparse.csgraph import connected_components
@@ -101,6 +102,9 @@ class Flips:
 
     def __len__(self) -> int:
         return len(self.pairs) + len(self.features)
+
+    def as_table(self, graph: "Graph") -> pd.DataFrame:
+        return change_table(graph, self.apply(graph), self.pairs, self.features)
 
 
 @dataclass(frozen=True, eq=False)
@@ -262,3 +266,21 @@ class Graph:
         if self.has_features:
             return graph
         return replace(graph, features=sp.eye_array(graph.num_nodes, dtype="f4", format="csr"))
+
+
+def change_table(
+    before: Graph, after: Graph, pairs: np.ndarray, entries: np.ndarray
+) -> pd.DataFrame:
+    """The flipped `pairs` [P, 2], then the changed `entries` [Q, 2] of X, in the user's names.
+
+    A feature's line has its node as `source`, its column as `target`, and its new `value`.
+    """
+    source, target = after.node_ids[pairs.T]
+    change = np.where(before.has_edges(pairs), "delete", "insert")
+    edges = pd.DataFrame({"source": source, "target": target, "change": change})
+    if not len(entries):
+        return edges
+    nodes, columns = entries.T
+    features = pd.DataFrame({"source": after.node_ids[nodes], "target": columns.astype(str)})
+    features = features.assign(change="feature", value=after.features[nodes, columns])
+    return pd.concat([edges, features]) if len(edges) else features

@@ -6,14 +6,12 @@ import numpy as np
 import pandas as pd
 import torch
 
-from lfr.core.graph import Graph
 from lfr.data import Files
 from lfr.data.matrices import write_graph
 from lfr.experiment.cell import Cell
 from lfr.robustness import Assessment, Victim
 from lfr.runtime.files import atomic, content_digest, inert, write_csv
 from lfr.store import Result
-from lfr.threats import Injection, Perturbation
 
 
 def export_folder(cell: Cell) -> Path | None:
@@ -67,27 +65,6 @@ def is_exported(cell: Cell, result: Result) -> bool:
     return _are_whole(folder, result) and _have_todays_names(folder, cell, result)
 
 
-def _flip_table(graph: Graph, made: Perturbation) -> pd.DataFrame:
-    """A feature's row has its node as `source`, its column as `target`, and its new `value`."""
-    after, entries = made.apply(graph), made.features
-    if isinstance(made, Injection):
-        entries = np.column_stack(made.x.nonzero()) + np.array([graph.num_nodes, 0])
-    source, target = after.node_ids[made.pairs.T]
-    changes = np.where(graph.has_edges(made.pairs), "delete", "insert")
-    table = pd.DataFrame(
-        {
-            "source": np.append(source, after.node_ids[entries[:, 0]]),
-            "target": np.append(target, entries[:, 1].astype(str)),
-            "change": np.append(changes, np.full(len(entries), "feature")),
-        }
-    )
-    if len(entries):
-        table["value"] = np.append(
-            np.full(len(source), np.nan, "f4"), after.features[tuple(entries.T)]
-        )
-    return table
-
-
 def export(cell: Cell, result: Assessment, victim: Victim) -> dict[str, str]:
     """Write the cell's files, if it has any. Returns the hash of each, by its name."""
     folder = export_folder(cell)
@@ -95,7 +72,7 @@ def export(cell: Cell, result: Assessment, victim: Victim) -> dict[str, str]:
         return {}
     graph, targets, outputs = cell.graph, result.attacked.targets, result.logits
     written = ["flips.csv", "predictions.csv"]
-    tables = [_flip_table(graph, flips) for flips in result.attacked.flips]
+    tables = [flips.as_table(graph) for flips in result.attacked.flips]
     if targets:  # each target's prediction is made on its own poisoned graph
         outputs = result.logits.new_zeros(graph.num_nodes, result.logits.shape[1])
         outputs[targets] = result.logits

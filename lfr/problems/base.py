@@ -43,9 +43,8 @@ class ProblemInstance(ABC):
 
     def for_training(self, task: Task, graphs: list[Graph]) -> Task:
         """A `task` of this problem, on attacked graphs in place of the clean one."""
-        known = task.graphs[0].labels
-        labels = np.pad(known, (0, graphs[0].num_nodes - len(known)), constant_values=UNLABELLED)
-        return replace(task, graphs=[replace(own, labels=labels, origin=None) for own in graphs])
+        known = np.flatnonzero(task.graphs[0].labels != UNLABELLED)
+        return replace(task, graphs=[graph.with_labels_of(known) for graph in graphs])
 
     def for_testing(self, task: Task, graph: Graph) -> Task:
         """The same, for a trained model that predicts the test items."""

@@ -64,6 +64,8 @@ class ThreatModel:
 
     def violation(self, perturbation: Perturbation, graph: Graph) -> str:
         """The first rule that it breaks, as what the attack did; or "" if it keeps them all."""
+        if perturbation.changes not in ("edges", "features", "injection"):
+            return f"changed {perturbation.changes}, which its threat model does not allow"
         pairs, size = perturbation.pairs, graph.num_nodes
         if isinstance(perturbation, Injection):
             if not self.injects:

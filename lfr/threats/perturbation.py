@@ -1,18 +1,19 @@
-"""What an attack made: `Flips`, a `FeatureChange` or an `Injection`."""
+"""What an attack makes, such as `Flips`, a `FeatureChange` or an `Injection`."""
 
 from dataclasses import dataclass, field, replace
-from typing import Protocol, Self, runtime_checkable
+from typing import ClassVar, Protocol, Self, runtime_checkable
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 
-from lfr.core.graph import UNLABELLED, Flips, Graph
+from lfr.core.graph import UNLABELLED, Flips, Graph, change_table
 from lfr.runtime.cache import Arrays
 
 INJECTED = "injected_{}"
 
 
-def _nothing() -> np.ndarray:
+def no_pairs() -> np.ndarray:
     return np.zeros((0, 2), np.int64)
 
 
@@ -37,6 +38,9 @@ class Perturbation(Protocol):
     def __len__(self) -> int:
         """How many changes it makes."""
 
+    def as_table(self, graph: Graph) -> pd.DataFrame:
+        """A line for each change of that clean graph, in the user's names: `flips.csv`."""
+
 
 @dataclass(frozen=True, eq=False)
 class FeatureChange:
@@ -44,8 +48,9 @@ class FeatureChange:
 
     features: np.ndarray  # [Q, 2]: a node and a column, each such entry once
     values: np.ndarray  # [Q]
-    pairs: np.ndarray = field(default_factory=_nothing, init=False)
-    changes = "features"
+    pairs: np.ndarray = field(default_factory=no_pairs, init=False)
+    changes: ClassVar[str] = "features"
+    marker: ClassVar[str] = "values"
 
     @classmethod
     def of_rows(cls, nodes: np.ndarray, before: np.ndarray, after: np.ndarray) -> Self:
@@ -65,6 +70,16 @@ class FeatureChange:
     def __len__(self) -> int:
         return len(self.values)
 
+    def as_table(self, graph: Graph) -> pd.DataFrame:
+        return change_table(graph, self.apply(graph), self.pairs, self.features)
+
+    def as_arrays(self) -> Arrays:
+        return {"entries": self.features.astype(np.int32), "values": self.values}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self:
+        return cls(arrays["entries"].astype(np.int64), arrays["values"])
+
 
 @dataclass(frozen=True, eq=False)
 class Injection:
@@ -72,8 +87,9 @@ class Injection:
 
     x: sp.csr_array  # [K, F]
     pairs: np.ndarray  # [P, 2]: the flips in the larger graph, the smaller index first
-    features: np.ndarray = field(default_factory=_nothing, init=False)
-    changes = "injection"
+    features: np.ndarray = field(default_factory=no_pairs, init=False)
+    changes: ClassVar[str] = "injection"
+    marker: ClassVar[str] = "injected"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "x", sp.csr_array(self.x, dtype=np.float32))
@@ -96,55 +112,20 @@ class Injection:
     def __len__(self) -> int:
         return len(self.pairs)
 
-
-def _flips_as_arrays(made: list[Perturbation]) -> Arrays:
-    arrays = {
-        "pairs": np.concatenate([flips.pairs for flips in made]).astype(np.int32),
-        "counts": np.array([len(flips.pairs) for flips in made]),
-    }
-    switched = [np.insert(flips.features, 0, index, axis=1) for index, flips in enumerate(made)]
-    return arrays | {"features": np.concatenate(switched)} if any(map(len, switched)) else arrays
-
-
-def _flips_from_arrays(arrays: Arrays) -> list[Perturbation]:
-    parts = np.split(arrays["pairs"], np.cumsum(arrays["counts"])[:-1])
-    switched = arrays.get("features", np.zeros((0, 3), np.int64))  # whose, node, feature
-    return [Flips(part, switched[switched[:, 0] == i, 1:]) for i, part in enumerate(parts)]
-
-
-@dataclass(frozen=True)
-class Attacked:
-    flips: list[Perturbation]  # `Flips` for each target; or one perturbation in all
-    targets: list[int]  # empty for a global attack
-    seconds: float  # what it took when it was computed
-
-    @property
-    def by_target(self) -> list[Flips]:
-        return [flips for flips in self.flips if isinstance(flips, Flips)]
+    def as_table(self, graph: Graph) -> pd.DataFrame:
+        entries = np.column_stack(self.x.nonzero()) + np.array([graph.num_nodes, 0])
+        return change_table(graph, self.apply(graph), self.pairs, entries)
 
     def as_arrays(self) -> Arrays:
-        match self.flips:
-            case [FeatureChange() as change]:
-                arrays = {"entries": change.features.astype(np.int32), "values": change.values}
-            case [Injection() as injection]:
-                x = injection.x.tocoo()
-                arrays = {"pairs": injection.pairs.astype(np.int32), "injected": np.array(x.shape)}
-                arrays |= {"entries": np.column_stack(x.coords).astype(np.int32), "values": x.data}
-            case _:
-                arrays = _flips_as_arrays(self.flips)
-        targets = np.array(self.targets, np.int64)
-        return arrays | {"targets": targets, "seconds": np.array(self.seconds)}
+        x = self.x.tocoo()
+        return {
+            "pairs": self.pairs.astype(np.int32),
+            "injected": np.array(x.shape),
+            "entries": np.column_stack(x.coords).astype(np.int32),
+            "values": x.data,
+        }
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:
-        made: list[Perturbation]
-        if "injected" in arrays:
-            x = sp.csr_array(
-                (arrays["values"], tuple(arrays["entries"].T)), tuple(arrays["injected"])
-            )
-            made = [Injection(x, arrays["pairs"])]
-        elif "values" in arrays:
-            made = [FeatureChange(arrays["entries"].astype(np.int64), arrays["values"])]
-        else:
-            made = _flips_from_arrays(arrays)
-        return cls(made, arrays["targets"].tolist(), float(arrays["seconds"]))
+        x = sp.csr_array((arrays["values"], tuple(arrays["entries"].T)), tuple(arrays["injected"]))
+        return cls(x, arrays["pairs"])
