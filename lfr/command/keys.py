@@ -18,26 +18,31 @@ log = logging.getLogger(__name__)
 DRAWING = {"train_share", "val_share", "train_per_class", "val_per_class", "test_share"}
 
 
+def _share_keys(group: str, nodes: Sequence[dict[str, Any]]) -> None:
+    """`nodes` are this group's part of each cell's config."""
+    targets = {node["_target_"] for node in nodes}
+    fields = {target: class_named(group, target).model_fields.keys() for target in targets}
+    declared = set().union(*fields.values())
+    of_plug_ins = set().union(*(fields[target] for target in targets if not is_built_in(target)))
+    common = {"name", "_target_", *DISPLAY, *CARRIED.get(group, ()), *built_in_keys(group)}
+    # A plug-in's key may have the name of a built-in method's, and other values.
+    common -= of_plug_ins - CHOICES[group].model_fields.keys()
+    for node in nodes:
+        for key in node.keys() - common - fields[node["_target_"]]:
+            if key not in declared:
+                raise InputError(unknown_key(f"{group}.{key}", declared | common))
+            del node[key]
+        spaces = node.get(SPACES)
+        unknown = spaces.keys() - declared - common if isinstance(spaces, dict) else ()
+        if unknown:
+            raise InputError(unknown_key(f"{group}.{SPACES}.{min(unknown)}", declared))
+
+
 def share_plug_in_keys(configs: Sequence[dict[str, Any]]) -> None:
     """Take a plug-in's keys out of the other methods' cells. A key that none has is an error."""
     for group in CHOICES:
-        nodes = [config[group] for config in configs if (config.get(group) or {}).get("_target_")]
-        own = {t: class_named(group, t).model_fields for t in {node["_target_"] for node in nodes}}
-        common = {"name", "_target_", *DISPLAY, *CARRIED.get(group, ()), *built_in_keys(group)}
-        declared = {key for fields in own.values() for key in fields}
-        # A plug-in's key may have the name of a built-in method's, and other values.
-        inherited = CHOICES[group].model_fields.keys()
-        common -= {
-            key for t, fields in own.items() if not is_built_in(t) for key in fields
-        } - inherited
-        for node in nodes:
-            for key in node.keys() - common - own[node["_target_"]].keys():
-                if key not in declared:
-                    raise InputError(unknown_key(f"{group}.{key}", declared | common))
-                del node[key]
-            spaces = node.get(SPACES)
-            for name in spaces.keys() - declared - common if isinstance(spaces, dict) else ():
-                raise InputError(unknown_key(f"{group}.{SPACES}.{name}", declared))
+        nodes = [config.get(group) or {} for config in configs]
+        _share_keys(group, [node for node in nodes if node.get("_target_")])
 
 
 def tune_everything(config: dict[str, Any], given: Iterable[str]) -> None:
@@ -45,10 +50,11 @@ def tune_everything(config: dict[str, Any], given: Iterable[str]) -> None:
     fixed = {key.lstrip("+~") for key in given}
     for group in ("backbone", "defense"):
         node = config[group]
-        kind, own = class_named(group, node.get("_target_")), node.get(SPACES) or {}
-        if not (issubclass(kind, Tunable) and isinstance(own, Mapping)):
+        kind = class_named(group, node.get("_target_"))
+        stated = node.get(SPACES) or {}
+        if not (issubclass(kind, Tunable) and isinstance(stated, Mapping)):
             continue
-        node[SPACES] = spaces = shipped_spaces(kind) | dict(own)
+        node[SPACES] = spaces = shipped_spaces(kind) | dict(stated)
         for name, space in spaces.items():
             if name not in kind.model_fields or space is None or f"{group}.{name}" in fixed:
                 continue
@@ -61,50 +67,58 @@ def tune_everything(config: dict[str, Any], given: Iterable[str]) -> None:
 
 def without_overruled_shares(cells: Sequence[Cell]) -> list[Cell]:
     """A given split overrules the settings of a drawn one, so no row may claim to have had them."""
-    found, overruled = [], set[str]()
+    corrected = []
+    overruled: set[str] = set()
     for cell in cells:
         group = "problem" if isinstance(cell.problem, InductiveProblem) else "dataset"
         keys = getattr(cell, group).identity().keys() & DRAWING
         if keys and cell.problem.kind == "node" and cell.dataset.given_splits(cell.data):
             overruled.update(f"{group}.{key} on {cell.names['dataset']}" for key in keys)
             node = {key: value for key, value in cell.config[group].items() if key not in keys}
-            found.append(Cell.of({**cell.config, group: node}))
+            corrected.append(Cell.of({**cell.config, group: node}))
         else:
-            found.append(cell)
+            corrected.append(cell)
     if overruled:
         log.warning(
             "Warning: %s has no effect, as the split is given. To draw one, leave out "
             "dataset.split, or add dataset.random_split=true.",
             ", ".join(sorted(overruled)),
         )
-    return found
+    return corrected
 
 
 def _read_keys(cell: Cell) -> set[str]:
+    """The keys that have an effect on this cell."""
     keys = set(cell.settings)
     keys |= {key.partition(".")[2] for key in keys if ".tuning." in key}
     if cell.tuning.attack is None:
         keys.discard("tuning.attacked")
     groups = cell.names.keys() - {"protocol"}
-    for group in groups | {"problem"} if cell.kind == "rows" else groups:
+    if cell.kind == "rows":
+        groups.add("problem")
+    for group in groups:
         part = getattr(cell, group)
         unhashed = type(part).model_fields.keys() - part.model_dump().keys()
         keys |= {f"{group}.{key}" for key in unhashed}
     return keys | {f"protocol.{key}" for key in CARRIED["protocol"] if f"defense.{key}" in keys}
 
 
+def _setting_named(key: str) -> str | None:
+    """The built-in setting, or the search space, that this key of the command sets."""
+    group, _, name = key.partition(".")
+    if f".{SPACES}." in key:
+        return ".".join(key.split(".")[:3])
+    if group in CHOICES and (name in built_in_keys(group) or name in CARRIED["protocol"]):
+        return key
+    return key if key in ("tuning.trials", "tuning.attacked") else None
+
+
 def warn_of_unread_keys(asked: Iterable[str], cells: Sequence[Cell]) -> None:
-    keys = [key.lstrip("+~") for key in asked]
-    unread = {
-        key
-        for key in keys
-        for group, _, name in [key.partition(".")]
-        if group in CHOICES and (name in built_in_keys(group) or name in CARRIED["protocol"])
-    }
-    spaces = (key.split(".")[:3] for key in keys if f".{SPACES}." in key)
-    unread |= {*map(".".join, spaces), *{"tuning.trials", "tuning.attacked"}.intersection(keys)}
+    settings = (_setting_named(key.lstrip("+~")) for key in asked)
+    unread = set(filter(None, settings))
     for cell in cells:
-        if not (unread := unread - _read_keys(cell)):
+        unread -= _read_keys(cell)
+        if not unread:
             return
     advice = ""
     if "tuning.trials" in unread or any(SPACES in key for key in unread):

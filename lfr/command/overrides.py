@@ -14,6 +14,7 @@ from collections.abc import Sequence
 import yaml
 from hydra.core.config_loader import ConfigLoader
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException, MissingConfigException
 
 from lfr.core.configs import CONF, built_in_files, hydra_value, unknown_key
@@ -32,19 +33,18 @@ _NAMES = re.compile(
 @functools.cache
 def group_keys() -> dict[str, list[str]]:
     """For each group of settings, every key that one of its built-in YAML files has."""
-    found = {}
-    for group in ("dataset", "backbone", "attack", "defense", "protocol", "problem"):
-        keys = {key for node in built_in_files(group) for key in node}
-        found[group] = sorted(keys - {"defaults"})
-    return found
+    return {
+        group: sorted({key for node in built_in_files(group) for key in node} - {"defaults"})
+        for group in ("dataset", "backbone", "attack", "defense", "protocol", "problem")
+    }
 
 
-def _parses(override: str) -> bool:
+def _parsed(override: str) -> Override | None:
+    """None if Hydra's grammar does not take it."""
     try:
-        OverridesParser.create().parse_override(override)
+        return OverridesParser.create().parse_override(override)
     except HydraException:
-        return False
-    return True
+        return None
 
 
 def _quoted(override: str) -> str:
@@ -54,7 +54,7 @@ def _quoted(override: str) -> str:
         return override
     if re.search(r"[,(\[{]", value) and os.path.lexists(os.path.expanduser(value)):  # noqa: PTH111
         return f"{key}={hydra_value(value)}"
-    if _parses(override):
+    if _parsed(override):
         return override
     if items := re.fullmatch(r"\[(.*)\]", value):
         names = [item.strip(" '") for item in items[1].split(",")]
@@ -73,11 +73,10 @@ def _as_choice(override: str) -> str:
     if key == "dataset" and re.search(r"[/.]", value) and os.path.lexists(value):
         path = shlex.quote(f"dataset.path={value}")
         raise InputError(f"{override} names a file. Use: dataset=files {path}")
-    if not _parses(override):
+    parsed = _parsed(override)
+    if not parsed or parsed.is_sweep_override() or isinstance(parsed.value(), str | dict):
         return override
-    parsed = OverridesParser.create().parse_override(override)
-    is_plain = parsed.is_sweep_override() or isinstance(parsed.value(), str | dict)
-    return override if is_plain else f"{key}='{value}'"
+    return f"{key}='{value}'"
 
 
 def _refuse_spaces(arguments: Sequence[str]) -> None:
@@ -148,22 +147,27 @@ def refuse_other_sweepers(arguments: Sequence[str]) -> None:
             )
 
 
+def _unknown_setting(key: str) -> InputError:
+    """With the likeliest key that was meant."""
+    config = yaml.safe_load((CONF / "config.yaml").read_bytes())
+    outermost = [*(config.keys() - {"defaults", "hydra"}), *group_keys(), "experiment"]
+    holder = key.rpartition(".")[0]
+    first = holder.partition(".")[0]
+    if first not in outermost and difflib.get_close_matches(first, outermost, 1):
+        return InputError(unknown_key(first, outermost))
+    within = [f"{group}.{key}" for group, keys in group_keys().items() if key in keys]
+    if within:
+        return InputError(f"{key} is not a setting. Did you mean {' or '.join(within)}?")
+    siblings = config.get(holder)
+    return InputError(unknown_key(key, siblings if isinstance(siblings, dict) else outermost))
+
+
 def explained(error: HydraException) -> InputError:
+    """Hydra's error, in this command's words."""
     if isinstance(error, MissingConfigException) and error.options:
         group, _, choice = str(error.missing_cfg_file).rpartition("/")
         return _unknown_choice(group, choice, error.options)
-    if found := re.match(r"Could not override '([\w.]+)'", str(error).strip()):
-        *holder, _ = found[1].split(".")
-        config = yaml.safe_load((CONF / "config.yaml").read_bytes())
-        outermost = [*(config.keys() - {"defaults", "hydra"}), *group_keys(), "experiment"]
-        close = difflib.get_close_matches(holder[0], outermost, 1) if holder else []
-        if close and close != holder[:1]:
-            return InputError(unknown_key(holder[0], close))
-        within = [f"{group}.{found[1]}" for group, keys in group_keys().items() if found[1] in keys]
-        if within:
-            return InputError(f"{found[1]} is not a setting. Did you mean {' or '.join(within)}?")
-        if holder[:1] != ["hydra"]:
-            nested = config.get(".".join(holder))
-            known = nested if isinstance(nested, dict) else outermost
-            return InputError(unknown_key(found[1], known))
+    refused = re.match(r"Could not override '([\w.]+)'", str(error).strip())
+    if refused and not refused[1].startswith("hydra."):
+        return _unknown_setting(refused[1])
     return InputError(" ".join(str(error).split()))

@@ -35,8 +35,8 @@ GENERIC |= {"name", "stderr_to_stdout"}
 OTHER_MEMORY = ("mem", "mem_per_cpu", "mem_per_gpu")
 LONGEST_WAIT = 30.0
 
-#: Those of `hydra.launcher`.
-Settings = dict[str, Any]
+#: The keys of `hydra.launcher`, with their values.
+LauncherSettings = dict[str, Any]
 
 
 def require_slurm() -> None:
@@ -47,8 +47,8 @@ def require_slurm() -> None:
         )
 
 
-def settings_of(config: DictConfig) -> Settings:
-    settings = cast("Settings", OmegaConf.to_container(config.hydra.launcher, resolve=True))
+def settings_of(config: DictConfig) -> LauncherSettings:
+    settings = cast("LauncherSettings", OmegaConf.to_container(config.hydra.launcher, resolve=True))
     return {key: value for key, value in settings.items() if key != "_target_"}
 
 
@@ -56,21 +56,21 @@ def _names_gpu(key: str, value: Any) -> bool:
     return bool(value) and ("gpu" in key or (key == "gres" and "gpu" in str(value)))
 
 
-def asks_for_gpu(settings: Settings) -> bool:
+def asks_for_gpu(settings: LauncherSettings) -> bool:
     given = settings | settings["additional_parameters"]
     return any(_names_gpu(key, value) for key, value in given.items())
 
 
-def without_gpu(settings: Settings, partition: str | None) -> Settings:
-    own, more = (
-        {key: value for key, value in part.items() if not _names_gpu(key, value)}
-        for part in (settings, settings["additional_parameters"])
-    )
+def without_gpu(settings: LauncherSettings, partition: str | None) -> LauncherSettings:
+    def for_cpu(part: LauncherSettings) -> LauncherSettings:
+        return {key: value for key, value in part.items() if not _names_gpu(key, value)}
+
+    additional = {"additional_parameters": for_cpu(settings["additional_parameters"])}
     moved = {"partition": partition, "constraint": None} if partition else {}
-    return own | {"additional_parameters": more} | moved
+    return for_cpu(settings) | additional | moved
 
 
-def with_memory(settings: Settings, gigabytes: float) -> Settings:
+def with_memory(settings: LauncherSettings, gigabytes: float) -> LauncherSettings:
     """Unless the user has named an amount. SLURM refuses --mem beside its other two forms."""
     given = settings | settings["additional_parameters"]
     if any(given.get(key) or given.get(key.replace("_", "-")) for key in OTHER_MEMORY):
@@ -78,7 +78,7 @@ def with_memory(settings: Settings, gigabytes: float) -> Settings:
     return settings | {"mem_gb": settings["mem_gb"] or int(gigabytes)}
 
 
-def clusters_of(settings: Settings) -> str:
+def clusters_of(settings: LauncherSettings) -> str:
     """What sbatch will take as -M. Empty for the local cluster."""
     more = settings["additional_parameters"]
     named = (more.get("clusters"), more.get("cluster"), os.getenv("SBATCH_CLUSTERS"))
@@ -98,7 +98,7 @@ def _ask(command: list[str], clusters: str) -> list[list[str]] | None:
     return [line.split() for line in lines if re.match(r"\d", line)]  # not "CLUSTER: name"
 
 
-def largest_node(settings: Settings) -> float:
+def largest_node(settings: LauncherSettings) -> float:
     """Its memory in GB, among the nodes that these jobs may get. Infinite if SLURM does not say."""
     if not shutil.which("sinfo"):
         return math.inf
@@ -123,7 +123,9 @@ class Queue:
         self._clusters: dict[str, str] = {}  # by job
         self._seen: dict[str, str] = {}
 
-    def submit(self, launcher: Any, settings: Settings, jobs: dict[int, list[str]]) -> list[str]:
+    def submit(
+        self, launcher: Any, settings: LauncherSettings, jobs: dict[int, list[str]]
+    ) -> list[str]:
         """One job for each number and its overrides, as one array. Returns their ids."""
         sent = {key if key in GENERIC else f"slurm_{key}": value for key, value in settings.items()}
         executor = submitit.AutoExecutor(
@@ -156,8 +158,8 @@ class Queue:
         answers = {clusters: states(clusters) for clusters in {*self._clusters.values()}}
         if None in answers.values():
             return None
-        found = {job: (answers[on] or {}).get(job) for job, on in self._clusters.items()}
-        return {job: state for job, state in found.items() if state}
+        by_job = {job: (answers[on] or {}).get(job) for job, on in self._clusters.items()}
+        return {job: state for job, state in by_job.items() if state}
 
     def _ending(self, name: str, state: str | None) -> Ending:
         job, elsewhere = self._jobs.pop(name), self._clusters.pop(name)
@@ -175,22 +177,21 @@ class Queue:
             return Ending.of(name, lambda: result.return_value)
         return Ending(name, state, error=result.strip().splitlines()[-1])
 
+    def _has_ended(self, job: str, state: str | None) -> bool:
+        """A job that SLURM does not list, or may be about to requeue, has to be seen so twice."""
+        if state is None or state in MAY_RETURN:
+            return self._seen.get(job) == (state or "")
+        return state in ENDED
+
     def endings(self) -> Iterator[list[Ending]]:
         """The jobs that have ended since the last look, until none is left."""
         started = time.monotonic()
         while self._jobs:
             time.sleep(min(LONGEST_WAIT, 0.5 + (time.monotonic() - started) / 30))
-            if (now := self._states()) is None:
+            now = self._states()
+            if now is None:
                 continue
-            ended = [
-                name
-                for name in self._jobs
-                if now.get(name, "CANCELLED") in ENDED
-                and (
-                    now.get(name) not in {*MAY_RETURN, None}
-                    or self._seen.get(name) == now.get(name, "")
-                )
-            ]
-            self._seen = {name: now.get(name, "") for name in self._jobs}
+            ended = [job for job in self._jobs if self._has_ended(job, now.get(job))]
+            self._seen = {job: now.get(job, "") for job in self._jobs}
             if ended:
-                yield [self._ending(name, now.get(name)) for name in ended]
+                yield [self._ending(job, now.get(job)) for job in ended]

@@ -45,8 +45,9 @@ READS = {
     "epoch_time": ("defense",),
     "spectrum_shift": ("backbone", "attack"),
 }
-#: That of a cell whose problem does not apply.
+#: The split of a cell whose problem does not apply.
 NO_SPLIT = Split(*np.zeros((3, 0), np.int64))
+#: By `rerun`, the kinds of stored item that it discards.
 STALE = {
     "cells": ("rows", "measurements"),
     "all": ("rows", "measurements", "attacks", "spectra", "progress"),
@@ -73,8 +74,10 @@ def _mode_as_run(attack: Adversary, stated: Any) -> dict[str, Any]:
     """Reports go by `attack.mode`, but a plug-in may decide by overriding `evasion`."""
     if attack.evasion == (stated == "evasion"):
         return {}
-    own = {} if stated in (None, "evasion", "poisoning") else {"attack.own_mode": stated}
-    return own | {"attack.mode": "evasion" if attack.evasion else "poisoning"}
+    settings = {"attack.mode": "evasion" if attack.evasion else "poisoning"}
+    if stated not in (None, "evasion", "poisoning"):  # a plug-in's `mode` means something else
+        settings["attack.own_mode"] = stated
+    return settings
 
 
 def forget_data() -> None:
@@ -164,10 +167,12 @@ class Cell:
 
     @property
     def kind(self) -> str:
+        """The folder of its result in the store."""
         return "rows" if self.options.measure == "accuracy" else "measurements"
 
     @property
     def names(self) -> dict[str, str]:
+        """By group, the choices that its measure reads."""
         groups = ["dataset", *READS[self.options.measure]]
         if self.kind == "rows" and self.config.get("problem", {}).get("name", "node") != "node":
             groups.append("problem")  # the usual one goes without saying
@@ -229,8 +234,8 @@ class Cell:
     @property
     def sources(self) -> dict[str, str]:
         """By group, the hash of each plug-in's code. A dataset is known by its content."""
-        found = {group: source_hash(getattr(self, group).__class__) for group in self.names}
-        return {group: code for group, code in found.items() if code and group != "dataset"}
+        hashes = {group: source_hash(getattr(self, group).__class__) for group in self.names}
+        return {group: code for group, code in hashes.items() if code and group != "dataset"}
 
     def _posed(self) -> Spec:
         """What every item of this cell is computed on."""

@@ -9,42 +9,54 @@ from pathlib import Path
 from types import ModuleType
 
 
-def _file(module: ModuleType | None) -> Path | None:
+def _plug_in_file(module: ModuleType | None) -> Path | None:
     name = getattr(module, "__file__", None)
-    own = getattr(module, "__name__", "lfr").partition(".")[0] == "lfr"
-    return Path(name).resolve() if name and name.endswith(".py") and not own else None
+    is_ours = getattr(module, "__name__", "lfr").partition(".")[0] == "lfr"
+    return Path(name).resolve() if name and name.endswith(".py") and not is_ours else None
 
 
 def _imported(path: Path, root: Path) -> set[Path]:
     """The files under `root` that this one imports, at its top or inside a function."""
-    found = set()
+    candidates = set()
     for node in ast.walk(ast.parse(path.read_bytes())):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            level, package = getattr(node, "level", 0), getattr(node, "module", None) or ""
-            for alias in node.names:
-                parts = [*filter(None, package.split(".")), *alias.name.split(".")]
-                for depth in range(len(parts) + 1) if level or parts[0] != "lfr" else ():
-                    stem = (path.parents[level - 1] if level else root).joinpath(*parts[:depth])
-                    found |= {stem.with_name(f"{stem.name}.py"), stem / "__init__.py"}
-    return {file for file in found if file.is_file() and file.is_relative_to(root)}
+        if not isinstance(node, ast.Import | ast.ImportFrom):
+            continue
+        level = getattr(node, "level", 0)  # the dots of a relative import
+        package = getattr(node, "module", None) or ""
+        start = path.parents[level - 1] if level else root
+        for alias in node.names:
+            parts = [*filter(None, package.split(".")), *alias.name.split(".")]
+            if not level and parts[0] == "lfr":
+                continue
+            for depth in range(len(parts) + 1):
+                stem = start.joinpath(*parts[:depth])
+                candidates |= {stem.with_name(f"{stem.name}.py"), stem / "__init__.py"}
+    return {file for file in candidates if file.is_file() and file.is_relative_to(root)}
+
+
+def _reachable(path: Path, module: str) -> set[Path]:
+    """A module's file, and all that it imports from beside it, directly or not."""
+    depth = module.count(".") + (path.name == "__init__.py")
+    root = scope = path.parents[depth]
+    if root.name in ("site-packages", "dist-packages"):  # The libraries are not the plug-in.
+        scope = path.parents[depth - 1] if depth else path
+    files: set[Path] = set()
+    fresh = {path}
+    while fresh:
+        files |= fresh
+        reached = {file for path in fresh for file in _imported(path, root)}
+        fresh = {file for file in reached - files if file.is_relative_to(scope)}
+    return files
 
 
 @functools.cache
 def source_files(kind: type) -> tuple[Path, ...]:
-    """Those that define a plug-in, and what they import from beside them. None for a built-in."""
+    """The files that define a plug-in, and what they import. A built-in class has none."""
     files: set[Path] = set()
     for base in inspect.getmro(kind):
-        path = _file(sys.modules.get(base.__module__))
+        path = _plug_in_file(sys.modules.get(base.__module__))
         if path and hasattr(base, "effective"):  # not pydantic's or Python's own classes
-            depth = base.__module__.count(".") + (path.name == "__init__.py")
-            root, fresh = path.parents[depth], {path}
-            # Beside an installed package lie all the libraries, which are not the plug-in.
-            scope = path.parents[depth - 1] if depth else path
-            scope = scope if root.name in ("site-packages", "dist-packages") else root
-            while fresh:
-                files |= fresh
-                reached = {file for path in fresh for file in _imported(path, root)}
-                fresh = {file for file in reached - files if file.is_relative_to(scope)}
+            files |= _reachable(path, base.__module__)
     return tuple(sorted(files))
 
 
