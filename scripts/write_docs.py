@@ -12,9 +12,9 @@ from typing import Any
 import pandas as pd
 
 from lfr.report.choices import Display
+from lfr.report.marks import APPROXIMATE, DOUBTFUL
 from lfr.report.paper import layouts
-from lfr.report.rows import APPROXIMATE, DOUBTFUL
-from lfr.report.typesetting import DASH
+from lfr.report.words import DASH
 from lfr.runtime.files import write_text
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -23,9 +23,9 @@ from lfr.experiment.inputs import note_inputs
 from lfr.experiment.plan import Plan
 from lfr.experiment.runner import log_path
 from lfr.experiment.status import describe_plan, describe_size, progress, write_plan
-from lfr.experiment.stored import as_rows, with_data_warnings
+from lfr.experiment.stored import with_budget_warnings, with_data_warnings
 from lfr.report import write_report
-from lfr.report.frame import summary
+from lfr.report.summary import summary
 from lfr.store import Store, require_store
 from lfr.store.migrations.upgrade import upgrade
 
@@ -78,9 +78,8 @@ def _run(context: HydraContext, config: DictConfig, named: Sequence[Cell]) -> No
         _report(named, pages=False)
         raise
     results = {cell: launch.results[cell] for cell in cells if cell in launch.results}
-    print(
-        summary(as_rows([with_data_warnings(r, cell.data_warnings) for cell, r in results.items()]))
-    )
+    warned = [with_data_warnings(result, cell.data_warnings) for cell, result in results.items()]
+    print(summary(with_budget_warnings(warned)))
     for reason, count in Counter(
         r.reason for r in results.values() if r.status == "skipped"
     ).items():

@@ -140,27 +140,3 @@ def read(out: Path) -> Stored:
     stale_input += [result for result in corrected if _repeat(result) in ran_again]
     stale_method = [result for result in corrected if _repeat(result) not in ran_again]
     return Stored(with_budget_warnings(current), stale_input, stale_method, inputs.cards, touched)
-
-
-def as_rows(results: Iterable[Result]) -> list[dict[str, Any]]:
-    """As the flat dicts that the report still reads."""
-    rows = []
-    for result in results:
-        row = result.model_dump(exclude_defaults=True, exclude={"spec", "config"})
-        row |= result.names | result.measured | {"config": result.config}
-        row |= {
-            k: getattr(result, k)
-            for k in ("measure", "seed", "split_seed", "status", "seconds", "settings")
-        }
-        row |= {"method_versions": result.revisions, "reason": result.explanation}
-        row |= {"doubts": list(map(str, result.warnings))}
-        if result.members:
-            row["members"] = [vars(member) for member in result.members]
-        if result.threat and result.threat.budget is not None:
-            row |= {"budget": result.threat.budget, "budget_of": result.threat.budget_of}
-        if result.estimated_seconds:
-            row["priced_at"] = result.estimated_seconds
-        for name in ("candidates", "threat", "warnings", "approximations", "classes", "names"):
-            row.pop(name, None)
-        rows.append(row)
-    return rows

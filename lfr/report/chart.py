@@ -1,15 +1,13 @@
 """What a figure shows. It needs no Matplotlib, which is slow to import."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from lfr.report.choices import in_words
-from lfr.report.rows import DOUBTFUL, UNCERTIFIED, UNMARKED, Certificate, Marks
+from lfr.report.marks import DOUBTFUL, NO_PROOF, UNMARKED, Marks, Proof
 from lfr.report.variants import Results
-
-MOST_PANELS = 6
+from lfr.report.words import joined, metric_name
 
 
 @dataclass(frozen=True)
@@ -20,16 +18,26 @@ class Point:
     value: float
     error: float = 0.0
     marks: Marks = UNMARKED
-    quantity: str = "accuracy"  # what `value` is
+    proof: Proof = NO_PROOF
+    quantity: str = "{metric}"  # what `value` is
     colour: str | None = None
     axis: str = ""  # what `at` is, if not what its chart says
     label: str = ""  # written beside it
-    certificate: Certificate = UNCERTIFIED
+
+    def within(self, results: Results, defense: str | None) -> "Point":
+        """The point in its defense's colour, in a panel of its own metric and problem."""
+        is_usual = (results.problem, results.metric) == ("node", "accuracy")
+        return replace(
+            self,
+            panel=self.panel if is_usual else f"{results.title}\n{self.panel}",
+            quantity=self.quantity.format(metric=metric_name(results.metric)),
+            colour=results.display.card("defense", defense or "").get("colour"),
+        )
 
 
 @dataclass(frozen=True)
 class Guide:
-    """A figure to compare the points of one panel with."""
+    """A value to compare the points of one panel with."""
 
     panel: str
     label: str
@@ -43,9 +51,9 @@ class Chart:
     caption: str
     points: list[Point]
     kind: Literal["curves", "dots", "scatter", "paths", "bands"] = "curves"
-    axis: str = "flips (% of the edges)"  # what `at` is
+    axis: str = "rate (% of the edges)"  # what `at` is
     guides: Sequence[Guide] = ()
-    most_panels: int = MOST_PANELS
+    most_panels: int = 6
     gives_way: bool = False  # to other points, as another chart has its own
 
     @classmethod
@@ -53,42 +61,26 @@ class Chart:
         """The same chart for several problems or metrics, as one."""
         filled = [chart for chart in charts if chart.points] or [charts[0]]
         kept = [chart for chart in filled if not chart.gives_way] or filled
-        points, guides = [p for c in kept for p in c.points], [g for c in kept for g in c.guides]
-        return replace(kept[0], points=points, guides=guides)
+        points = [point for chart in kept for point in chart.points]
+        return replace(kept[0], points=points, guides=[g for chart in kept for g in chart.guides])
 
     @property
     def panels(self) -> list[str]:
         return list(dict.fromkeys(point.panel for point in self.points))
 
     def fitted(self) -> "Chart":
-        """With its fullest panels, and a caption that tells of the rest and of its marks."""
+        """The chart with its fullest panels, and a caption that tells of the rest and its marks."""
         counts = Counter(point.panel for point in self.points).most_common()
-        if (
-            len(counts) > self.most_panels
-        ):  # a half-empty panel would take as much room as a full one
-            counts = [(panel, n) for panel, n in counts[: self.most_panels] if 2 * n > counts[0][1]]
-        kept = dict(counts)
-        points, words = [point for point in self.points if point.panel in kept], [self.caption]
-        if len(kept) < len(self.panels):
-            words.append(f"These are the fullest {len(kept)} of {len(self.panels)} panels.")
-        if any(point.certificate.bound is not None for point in points):
-            words.append("Dashed lines and hollow marks are certified: no attack can leave less.")
+        words = [self.caption]
+        kept = {panel for panel, _ in counts}
+        if len(counts) > self.most_panels:
+            # A half-empty panel would take as much room as a full one.
+            kept = {panel for panel, n in counts[: self.most_panels] if 2 * n > counts[0][1]}
+            words.append(f"These are the fullest {len(kept)} of {len(counts)} panels.")
+        points = [point for point in self.points if point.panel in kept]
+        if any(point.proof.bound is not None for point in points):
+            words.append("Dashed lines and hollow marks are certified: no attack goes below them.")
         marks = Marks.of(point.marks for point in points)
-        if marks.doubts:
-            words.append(f"{DOUBTFUL} marks a doubtful figure.")
-        return replace(self, points=points, caption=sentences([*words, marks.approximation_note()]))
-
-
-def point_of(
-    results: Results, panel: str, series: str, *figures: Any, defense: str, quantity: str = "{}"
-) -> Point:
-    """Two metrics or problems never share a panel. The metric fills the braces of `quantity`."""
-    if (results.problem, results.metric) != ("node", "accuracy"):
-        panel = f"{results.title}\n{panel}"
-    colour = results.display.card("defense", defense).get("colour")
-    point = Point(panel, series, *figures)
-    return replace(point, quantity=quantity.format(in_words(results.metric)), colour=colour)
-
-
-def sentences(parts: Iterable[str]) -> str:
-    return " ".join(filter(None, parts))
+        if marks.warnings:
+            words.append(f"{DOUBTFUL} marks a doubtful result.")
+        return replace(self, points=points, caption=joined(*words, marks.approximation_note()))

@@ -2,24 +2,15 @@
 
 import functools
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Protocol
 
 from omegaconf import OmegaConf
 from pydantic_core import to_jsonable_python
 
 from lfr.core.configs import CONF
-from lfr.experiment.schema import CHOICES, class_named
+from lfr.registry import CHOICES, class_named
 
 Card = Mapping[str, Any]
-_METRICS = {"balanced_accuracy": "balanced accuracy", "f1": "F1", "roc_auc": "ROC-AUC"}
-
-
-def in_words(metric: str) -> str:
-    return _METRICS.get(metric, metric)
-
-
-def capital(text: str) -> str:
-    return text[:1].upper() + text[1:]
 
 
 @functools.cache
@@ -32,14 +23,15 @@ def built_in(group: str, name: str) -> dict[str, Any]:
 
 
 def class_of(group: str, name: str) -> Any:
-    """None for a plug-in: a report runs none of a user's code."""
+    """The class of a built-in choice. A plug-in has None: a report runs none of a user's code."""
     target = built_in(group, name).get("_target_")
     return class_named(group, target) if target else None
 
 
 @functools.cache
 def _stated(group: str, name: str) -> dict[str, Any]:
-    if not (kind := class_of(group, name)):
+    kind = class_of(group, name)
+    if not kind:
         return {}
     fields = {key: field for key, field in kind.model_fields.items() if not field.is_required()}
     defaults = {key: field.get_default(call_default_factory=True) for key, field in fields.items()}
@@ -66,7 +58,14 @@ def _titles(group: str) -> dict[str, str]:
     return {built_in(group, path.stem).get("title", ""): path.stem for path in files}
 
 
+class Named(Protocol):
+    @property
+    def names(self) -> Mapping[str, str]: ...
+
+
 class Display:
+    """The titles, colours and citations of the choices."""
+
     def __init__(self, noted: Mapping[str, Card] | None = None) -> None:
         """`noted` is what commands have recorded, by "group name"."""
         self._noted = noted or {}
@@ -81,8 +80,11 @@ class Display:
     def title(self, group: str, name: str) -> str:
         return str(self.card(group, name).get("title") or name) if group in CHOICES else name
 
+    def of(self, cell: Named, group: str) -> str:
+        return self.title(group, cell.names[group])
+
     def model(self, backbone: str, defense: str, *, alone: bool) -> str:
-        """A backbone with no defense goes by its own name. `alone`: no other one is defended."""
+        """A model's name. With `alone`, no other backbone is defended, so this one goes unsaid."""
         if defense == "none":
             return self.title("backbone", backbone)
         title = self.title("defense", defense)

@@ -1,19 +1,18 @@
 """What tells one variant from the others that were run, and how that is written."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
-from pathlib import PurePath
 from typing import Any
 
-from lfr.experiment.schema import GROUPS
+from lfr.registry import GROUPS
+from lfr.report.budget import LOCAL, MODE
 from lfr.report.paper import layouts
-from lfr.report.rows import MODE
 from lfr.report.selection import winners
-from lfr.report.threats import BUDGET_KEYS, EDGES, LOCAL, needs_saying, threat_of
-from lfr.report.typesetting import DASH
-from lfr.report.variants import OWN, Results, Variant, spelled
+from lfr.report.threats import has_unusual_budgets, threat_tags
+from lfr.report.variants import DEFENSE_KEYS, Results, Variant
+from lfr.report.words import DASH, joined, spelled, with_short_paths
 
 #: Hashes, by the factor that they belong to. One is shown only where nothing else differs.
 HASHES = {"data": "dataset", "split": "dataset", "flips": "attack"}
@@ -24,69 +23,44 @@ MODEL = ("backbone", "defense")
 @cache
 def _factor(key: str) -> str:
     group = HASHES.get(key, key.partition(".")[0])
-    return "defense" if key.startswith(OWN) else "dataset" if group == "problem" else group
+    if key.startswith(DEFENSE_KEYS):
+        return "defense"
+    return "dataset" if group == "problem" else group
 
 
-def short_paths(values: Iterable[Any]) -> dict[str, str]:
-    """Each path by as few of its last parts as tell them all apart."""
-    paths = {
-        value: PurePath(value).parts for value in values if isinstance(value, str) and "/" in value
-    }
-    depth = 1
-    while len({parts[-depth:] for parts in paths.values()}) < len({*paths.values()}):
-        depth += 1
-    return {value: "/".join(parts[-depth:]).lstrip("/") for value, parts in paths.items()}
-
-
-def _telling(variant: Variant, key: str) -> Any:
-    """A shipped value tells nothing: it follows from the names. Nor does a hash with no twin."""
-    known = key in variant.defaults or key in HASHES or key.endswith((".code", "._target_"))
-    return variant.label.get(key) if known else variant.settings[key]
-
-
-def _budget(variant: Variant) -> dict[str, Any]:
-    """The settings that state it. A row that lacks a local budget has none."""
-    threat = threat_of(variant)
-    keys = [threat.level_key, *([EDGES] if threat.changes == "injection" else [])]
+def _budget_settings(variant: Variant) -> dict[str, Any]:
+    """The settings that state its budget."""
+    keys = (variant.budget.level_key, *layouts()["budget_settings"])
     stated = {key: variant.settings[key] for key in keys if key in variant.settings}
-    return {LOCAL: threat.local_budget, **stated} if variant.mode else {}
+    return {LOCAL: variant.budget.local_budget, **stated} if variant.mode else {}
 
 
-def _varying(variants: Sequence[Variant], *, budgets: bool) -> dict[Variant, dict[str, Any]]:
-    """For each, the settings in which some variant with the same name of that factor differs.
+def _varying(variants: Sequence[Variant]) -> list[dict[str, Any]]:
+    """For each variant, the settings in which another with the same choice differs."""
 
-    With `budgets`, also those that state its budget.
-    """
-    values, factors = defaultdict(set), {_factor(key) for v in variants for key in v.settings}
-    names = {variant: variant.names(*factors) for variant in variants}
+    def place(variant: Variant, key: str) -> tuple[str | None, str]:
+        return variant.names.get(_factor(key)), key
+
+    values = defaultdict(set)
     for variant in variants:
-        for key in variant.settings:
-            values[names[variant][_factor(key)], key].add(repr(_telling(variant, key)))
-    differing = {place for place, found in values.items() if len(found) > 1}
+        for key, value in variant.settings.items():
+            # A shipped value tells nothing, as it follows from the names. Nor does a lone hash.
+            is_known = key in variant.defaults or key in variant.rows[0].content
+            values[place(variant, key)].add(repr(variant.label.get(key) if is_known else value))
+    differing = {where for where, seen in values.items() if len(seen) > 1}
 
-    def among_differing(variant: Variant) -> dict[str, Any]:
-        own = sorted(variant.settings.items())
-        return {k: v for k, v in own if (names[variant][_factor(k)], k) in differing}
+    def shown(variant: Variant) -> dict[str, Any]:
+        return {k: v for k, v in sorted(variant.settings.items()) if place(variant, k) in differing}
 
     # Two that still look alike differ in a setting that only one of them has.
     alike = defaultdict(list)
     for variant in variants:
-        alike[repr((variant.names(*GROUPS), among_differing(variant)))].append(variant)
-    for twins in (twins for twins in alike.values() if len(twins) > 1):
+        alike[repr((variant.named(*GROUPS), shown(variant)))].append(variant)
+    for twins in alike.values():
         for variant in twins:
-            own = [key for key in variant.overrides if any(key not in v.settings for v in twins)]
-            differing |= {(names[variant][_factor(key)], key) for key in own}
-    shown = {variant: among_differing(variant) for variant in variants}
-    if budgets:
-        shown = {v: dict(sorted((shown[v] | _budget(v)).items())) for v in variants}
-    if any(variant.mode == "poisoning" for variant in variants):  # whatever the attack's name
-        for variant in variants:
-            shown[variant] |= {MODE: "evasion"} if variant.mode == "evasion" else {}
-    short = short_paths(value for settings in shown.values() for value in settings.values())
-    return {
-        variant: {k: short.get(v, v) if isinstance(v, str) else v for k, v in settings.items()}
-        for variant, settings in shown.items()
-    }
+            keys = [key for key in variant.overrides if any(key not in v.settings for v in twins)]
+            differing.update(place(variant, key) for key in keys)
+    return [shown(variant) for variant in variants]
 
 
 def _order(value: Any) -> tuple[int, float, str]:
@@ -100,50 +74,48 @@ class Compared:
     """A variant, as the comparison tells it from the others."""
 
     variant: Variant
-    shown: dict[str, Any]
-    results: Results
-    undefended: str  # the name for no defense, if not its own
-    stated: tuple[str, ...] = ()  # the settings that no label drops, however long
-    picked: dict[str, Any] = field(default_factory=dict)  # those that validation chose
-
-    def settings(self, factor: str, apart: Iterable[str] = ()) -> dict[str, Any]:
-        return {k: v for k, v in self._by_factor.get(factor, ()) if k not in apart}
+    titles: dict[str, str]  # by group
+    shown: dict[str, Any]  # the settings that tell it from the others
+    stated: Container[str]  # the settings that no label drops, however long it is
+    tag: str  # its threat and mode, if the others have other ones
+    picked: dict[str, Any] = field(default_factory=dict)  # the settings that validation chose
 
     @cached_property
     def _by_factor(self) -> dict[str, list[tuple[str, Any]]]:
-        found = defaultdict(list)
+        groups = defaultdict(list)
         for key, value in self.shown.items():
-            found[_factor(key)].append((key, value))
-        return found
+            groups[_factor(key)].append((key, value))
+        return groups
 
-    def label(self, factor: str, apart: Iterable[str] = ()) -> str:
-        """`apart` are settings that are factors of their own."""
-        if factor not in GROUPS:
-            value = self.shown.get(factor, self.variant.settings.get(factor))
-            value = (self.variant.mode or None) if factor == MODE else value
-            return DASH if value is None else spelled({factor.partition(".")[2]: value})
-        title = self.results.display.title(factor, self.variant.name(factor))
-        if factor == "defense" and self.variant.name(factor) == "none":
-            title = self.undefended or title
-        return f"{title} {self.words(factor, apart)}".strip()
+    def settings(self, factor: str, apart: Container[str] = ()) -> dict[str, Any]:
+        """The shown settings of one group. Those `apart` are factors of their own."""
+        return {key: value for key, value in self._by_factor[factor] if key not in apart}
 
-    def words(self, factor: str, apart: Iterable[str]) -> str:
-        own = self.settings(factor, apart)
-        own = {key: value for key, value in own.items() if (key, value) != (LOCAL, None)}
-        if len(own) > 2:  # a long label keeps only what departs from the shipped settings
-            own = {k: v for k, v in own.items() if k in self.stated or not self.is_as_shipped(k)}
-        return spelled({key.removeprefix(f"{factor}."): value for key, value in own.items()})
+    def words(self, factor: str, apart: Container[str]) -> str:
+        pairs = self.settings(factor, apart).items()
+        settings = {k: v for k, v in pairs if k != MODE and (k, v) != (LOCAL, None)}
+        if len(settings) > 2:  # a long label keeps only what departs from the shipped settings
+            settings = {k: v for k, v in settings.items() if k in self.stated or self.departs(k)}
+        return spelled({key.removeprefix(f"{factor}."): value for key, value in settings.items()})
+
+    def label(self, factor: str, apart: Container[str] = ()) -> str:
+        if factor in GROUPS:
+            tag = self.tag if factor == "attack" else ""
+            return joined(self.titles[factor], self.words(factor, apart), tag)
+        value = self.shown.get(factor, self.variant.settings.get(factor))
+        return DASH if value is None else spelled({factor.partition(".")[2]: value})
 
     def place(self, *free: str) -> str:
         """All its names and settings, but for those of the factors that are `free`."""
-        return repr([(self.variant.name(f), self.settings(f)) for f in GROUPS if f not in free])
+        return repr([(self.variant.names[f], self._by_factor[f]) for f in GROUPS if f not in free])
 
-    def is_as_shipped(self, key: str) -> bool:
-        return key in self.variant.shipped and key not in self.variant.overrides
+    def departs(self, key: str) -> bool:
+        """Whether this setting is other than shipped."""
+        return key in self.variant.overrides or key not in self.variant.defaults
 
     def rank(self, factors: Sequence[str]) -> list[Any]:
         return [
-            [_order(self.variant.name(f)), *map(_order, self.settings(f, factors).values())]
+            [*map(_order, [self.variant.names[f], *self.settings(f, factors).values()])]
             if f in GROUPS
             else [_order(self.variant.settings.get(f))]
             for f in factors
@@ -153,28 +125,34 @@ class Compared:
 def compared(results: Results) -> list[Compared]:
     variants = results.select()
     # A backbone that is not one of the paper's may be robust by design.
-    plain = {variant.name("backbone") for variant in variants} <= {*layouts()["backbones"]}
-    undefended = "" if plain else "Backbone alone"
-    budgets = needs_saying(variants)
-    stated = (MODE, *BUDGET_KEYS) if budgets else (MODE,)
-    found = _varying(variants, budgets=budgets).items()
-    return [Compared(v, shown, results, undefended, stated) for v, shown in found]
+    are_plain = all(variant.names["backbone"] in layouts()["backbones"] for variant in variants)
+    states_budgets = has_unusual_budgets(variants)
+    tags = threat_tags(variants)
+    items = []
+    for variant, shown in zip(variants, with_short_paths(_varying(variants)), strict=True):
+        titles = {group: results.display.of(variant, group) for group in GROUPS}
+        if variant.names["defense"] == "none" and not are_plain:
+            titles["defense"] = "Backbone alone"
+        stated = _budget_settings(variant) if states_budgets else {}
+        shown = dict(sorted((shown | stated).items()))
+        items.append(Compared(variant, titles, shown, stated, tags[variant]))
+    return items
 
 
 def at_best_settings(items: Sequence[Compared], apart: Sequence[str]) -> list[Compared]:
     """Each backbone and defense once on each graph and attack. `apart` are not chosen among."""
-    by_variant, kept = {item.variant: item for item in items}, []
 
-    def method(item: Compared) -> tuple[str, ...]:
-        fixed = repr([item.variant.settings.get(key) for key in apart])
-        return item.place(*MODEL), *map(item.variant.name, MODEL), fixed
+    def method(item: Compared) -> str:
+        fixed = [item.variant.settings.get(key) for key in apart]
+        return repr((item.place(*MODEL), item.variant.named(*MODEL), fixed))
 
+    by_variant = {item.variant: item for item in items}
+    kept = []
     for variant, rivals in winners((method(item), item.variant) for item in items).items():
         item = by_variant[variant]
-        own = {key: value for f in MODEL for key, value in item.settings(f, apart).items()}
-        picked = {
-            k: v for k, v in own.items() if any(by_variant[r].shown.get(k) != v for r in rivals)
-        }
-        shown = {key: value for key, value in item.shown.items() if key not in own}
+        free = item.settings("backbone", apart) | item.settings("defense", apart)
+        others = [by_variant[rival].shown for rival in rivals]
+        picked = {k: v for k, v in free.items() if any(other.get(k) != v for other in others)}
+        shown = {key: value for key, value in item.shown.items() if key not in free}
         kept.append(replace(item, shown=shown, picked=picked))
     return kept

@@ -10,11 +10,10 @@ from jinja2 import Environment, FileSystemLoader
 
 from lfr.report.chart import Chart
 from lfr.report.escapes import without_folders
+from lfr.report.marks import Marks
 from lfr.report.paper.verdicts import Verdict
-from lfr.report.rows import Marks
 from lfr.report.statistics import gain_of
 from lfr.report.table import Table
-from lfr.report.threats import threat_of
 from lfr.report.variants import Results
 
 Tally = dict[str, tuple[Counter[str], Marks]]
@@ -22,22 +21,32 @@ Tally = dict[str, tuple[Counter[str], Marks]]
 
 def _tally(results: Results, baseline: str) -> dict[str, Tally]:
     """By threat and defense, how many gains under attack lie above 0, below it, or neither."""
-    found: dict[str, Tally] = defaultdict(dict)
+    tallies: dict[str, Tally] = defaultdict(dict)
     for kind in results.kinds():
-        attacked = (v for v in kind.select() if v.mode and v.name("defense") != baseline)
-        for variant in sorted(attacked, key=lambda variant: threat_of(variant).order()[1:]):
-            if gain := gain_of(results, variant, baseline):
-                threat = threat_of(variant).words()
-                if kind.problem != "node":
-                    threat = f"{results.display.title('problem', kind.problem)}: {threat.lower()}"
-                title = results.display.title("defense", variant.name("defense"))
-                low, high = gain.interval
-                counts, marks = found[threat].get(title, (Counter(), Marks()))
-                counts[
-                    "better" if (low or 0) > 0 else "worse" if (high or 0) < 0 else "unclear"
-                ] += 1
-                found[threat][title] = counts, Marks.of([marks, gain.marks])
-    return dict(found)
+        attacked = (v for v in kind.select() if v.mode and v.names["defense"] != baseline)
+        for variant in sorted(attacked, key=lambda variant: variant.budget.threat.order()[1:]):
+            gain = gain_of(results, variant, baseline)
+            if not gain:
+                continue
+            tally = tallies[kind.titled(variant.budget.threat.words())]
+            title = results.display.of(variant, "defense")
+            counts, marks = tally.get(title, (Counter(), Marks()))
+            low, high = gain.interval
+            counts["better" if (low or 0) > 0 else "worse" if (high or 0) < 0 else "unclear"] += 1
+            tally[title] = counts, Marks.of([marks, gain.marks])
+    return dict(tallies)
+
+
+def _what_ran(results: Results) -> dict[str, list[str]]:
+    """The titles of each group's choices, the commonest first."""
+    titles = {}
+    for group in ("problem", "dataset", "backbone", "attack", "defense"):
+        names = [
+            name for name in results.frame[group].value_counts().index if name not in ("", "none")
+        ]
+        if names and names != ["node"]:
+            titles[group] = [results.display.title(group, name) for name in names]
+    return titles
 
 
 def page(
@@ -48,31 +57,21 @@ def page(
     remark: str = "",
     baseline: str = "none",
 ) -> str:
-    """The first of `pictures` stands on the first screen."""
+    """The page. The first of `pictures` stands on the first screen."""
     environment = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True)
     environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
     environment.filters["short"] = without_folders
-    ran = {
-        group: [results.display.title(group, name) for name, _ in names.most_common()]
-        for group in ("dataset", "backbone", "attack", "defense")
-        if (names := Counter(r[group] for r in results.rows if r.get(group, "none") != "none"))
-    }
-    if (problems := [*dict.fromkeys(kind.problem for kind in results.kinds())]) not in (
-        [],
-        ["node"],
-    ):
-        ran = {"problem": [results.display.title("problem", name) for name in problems]} | ran
     tally = _tally(results, baseline)
     departures = dict.fromkeys(verdict.settings for verdict in verdicts if verdict.settings)
     return environment.get_template("page.html").render(
-        counts=Counter(row["status"] for row in results.rows),
-        ran=ran,
+        counts=Counter(results.frame.status),
+        ran=_what_ran(results),
         remark=remark,
         verdicts=verdicts if any(verdict.gain for verdict in verdicts) else [],
         marks=Marks.of(verdict.marks for verdict in verdicts),
         letters=dict(zip(departures, ascii_lowercase, strict=False)),
         tally=tally,
-        tallied=sorted({title for own in tally.values() for title in own}),
+        tallied=sorted({title for counts in tally.values() for title in counts}),
         baseline="" if baseline == "none" else results.display.title("defense", baseline),
         tables=[table for table in tables if table.has_rows],
         empty=[table.name for table in tables if not table.has_rows],

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from lfr.report.chart import Chart, Guide, Point, sentences
+from lfr.report.chart import Chart, Guide, Point
 from lfr.report.paper import layouts
-from lfr.report.variants import OWN, Results, Variant, spelled
-from lfr.store import Row
+from lfr.report.variants import MODEL_KEYS, Results, Row, Variant, only, without
+from lfr.report.words import joined, spelled
 
 NAME = "response"
 COLUMNS = ["dataset", "problem", "backbone", "defense", "settings", "eigenvalue", "share_below"]
@@ -19,7 +19,7 @@ NEARLY_ALL = 0.995
 
 
 def comparable(gains: np.ndarray) -> np.ndarray:
-    """[runs, λ], each with a largest size of 1. A network can undo its filter's sign and scale.
+    """The gains [runs, λ], each run at most 1 in size. A network can undo its sign and scale.
 
     The runs take the sign in which they agree, as the gain at any one λ may be next to 0.
     """
@@ -30,53 +30,56 @@ def comparable(gains: np.ndarray) -> np.ndarray:
 
 
 def _curve(rows: Sequence[Row]) -> pd.DataFrame:
-    """Up to the graph's highest eigenvalue: beyond it a filter is untrained, and may be huge."""
-    shares = np.maximum.accumulate(np.mean([row["response"]["share_below"] for row in rows], 0))
+    """The mean filter, up to the highest eigenvalue. Beyond it a filter is untrained."""
+    shares = np.maximum.accumulate(np.mean([row.response["share_below"] for row in rows], 0))
     end = min(len(shares), np.count_nonzero(shares < NEARLY_ALL) + 1)
-    gains = comparable(np.array([row["response"]["gains"][:end] for row in rows], float))
-    splits = pd.DataFrame(gains).groupby(np.array([row["split_seed"] for row in rows])).mean()
+    gains = comparable(np.array([row.response["gains"][:end] for row in rows], float))
+    splits = pd.DataFrame(gains).groupby(np.array([row.split_seed for row in rows])).mean()
     columns = {"eigenvalue": np.linspace(0, 2, len(shares))[:end], "share_below": shares[:end]}
     return pd.DataFrame(
         columns | {"mean": splits.mean(), "std": splits.std(), "splits": len(splits)}
     )
 
 
-def _models(results: Results) -> list[tuple[Variant, list[Row]]]:
-    """Each with a row for each training. Under evasion, every attack meets the same one."""
-    defenses, names = layouts()[NAME]["defenses"], ("dataset", "problem", "backbone", "protocol")
+def _models(results: Results) -> list[Variant]:
+    """Each model, with a row for each training. Under evasion, every attack meets the same one."""
+    defenses = layouts()[NAME]["defenses"]
     trainings: dict[tuple[object, ...], dict[tuple[int, int], Row]] = defaultdict(dict)
-    for row in results.rows:
-        if row.get("response") and row["status"] == "ok" and row["defense"] in defenses:
-            model = *map(row.get, names), row["metric"], defenses.index(row["defense"])
-            setup = spelled(row["variant"].apart_from("attack.", "flips"))
-            trainings[*model, setup].setdefault((row["split_seed"], row["seed"]), row)
-    runs = [[*trainings[key].values()] for key in sorted(trainings)]
-    return [(rows[0]["variant"], rows) for rows in runs]
+    models: dict[tuple[object, ...], Variant] = {}
+    for variant in (v for v in results.variants if v.names["defense"] in defenses):
+        names = variant.named("dataset", "problem", "backbone", "protocol", "metric").values()
+        setup = spelled(variant.apart_from("attack.", "flips"))
+        key = *names, defenses.index(variant.names["defense"]), setup
+        for row in variant.finished:
+            if row.response:
+                models.setdefault(key, variant)
+                trainings[key].setdefault((row.split_seed, row.seed), row)
+    return [models[key].with_rows(trainings[key].values()) for key in sorted(models)]
 
 
 def response(results: Results) -> tuple[pd.DataFrame, Chart]:
-    spec, display, models = layouts()[NAME], results.display, _models(results)
-    mixed = [name for name in ("protocol", "metric") if len({m.name(name) for m, _ in models}) > 1]
-    frames, points, guides = [], [], dict[tuple[str, float], Guide]()
-    for variant, rows in models:
-        curve, names = _curve(rows), variant.names("dataset", "problem", "backbone", "defense")
-        label = {k: v for k, v in variant.label.items() if not k.startswith("attack.")}
-        frames.append(curve.assign(**names, settings=spelled(label))[COLUMNS])
+    spec = layouts()[NAME]
+    display = results.display
+    models = _models(results)
+    mixed = [name for name in ("protocol", "metric") if len({m.names[name] for m in models}) > 1]
+    frames = []
+    points = []
+    guides: dict[tuple[str, float], Guide] = {}
+    for model in models:
+        curve = _curve(model.rows)
+        label = without(model.label, "attack.")
+        frames.append(curve.assign(**model.names, settings=spelled(label))[COLUMNS])
         # A setting that all of them have tells none apart.
-        label = {k: v for k, v in label.items() if any(m.label.get(k) != v for m, _ in models)}
-        own = {k: v for k, v in label.items() if k.startswith(("backbone.", *OWN))}
-        others = variant.names(*mixed)
-        panel = f"{display.title('problem', names['problem'])}\n"
-        panel += sentences(
-            [display.title("dataset", names["dataset"]), spelled(label | others, own)]
-        )
-        series = display.model(names["backbone"], names["defense"], alone=False)
-        series = sentences([series, spelled(own)])
-        colour = display.card("defense", names["defense"]).get("colour")
-        for at, mean, std in curve[["eigenvalue", "mean", "std"]].fillna(0).to_numpy():
-            points.append(
-                Point(panel, series, at, mean, std, quantity="gain, scaled", colour=colour)
-            )
+        label = {k: v for k, v in label.items() if any(m.label.get(k) != v for m in models)}
+        graph = spelled(without(label, *MODEL_KEYS) | model.named(*mixed))
+        panel = f"{display.of(model, 'problem')}\n{joined(display.of(model, 'dataset'), graph)}"
+        series = display.model(model.names["backbone"], model.names["defense"], alone=False)
+        series = joined(series, spelled(only(label, *MODEL_KEYS)))
+        colour = display.card("defense", model.names["defense"]).get("colour")
+        points += [
+            Point(panel, series, at, mean, std, quantity="gain, scaled", colour=colour)
+            for at, mean, std in curve[["eigenvalue", "mean", "std"]].fillna(0).to_numpy()
+        ]
         for share in spec["bands"]:
             edge = float(np.interp(share, curve.share_below, curve.eigenvalue))
             words = spec["band"].format(share=f"{100 * share:g} %")

@@ -1,4 +1,4 @@
-"""Choosing among a method's settings. No test figure is read here."""
+"""Choosing among a method's settings. No test result is read here."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
@@ -10,8 +10,8 @@ ON_VALIDATION = "Of a method's settings, only the best on the validation nodes c
 
 
 def _scores(variant: Variant) -> dict[tuple[int, int], float]:
-    rows = (row for row in variant.finished if row.get("val_accuracy") is not None)
-    return {(row["split_seed"], row["seed"]): row["val_accuracy"] for row in rows}
+    rows = (row for row in variant.finished if row.val_accuracy is not None)
+    return {(row.split_seed, row.seed): row.val_accuracy for row in rows}
 
 
 def validation_mean(variant: Variant) -> float | None:
@@ -20,11 +20,11 @@ def validation_mean(variant: Variant) -> float | None:
 
 
 def best_on_validation(candidates: Sequence[Variant]) -> Variant:
-    """By the mean over the runs that all share, if any. A tie goes to the shipped settings."""
+    """The best over the runs that all share, if any. A tie goes to the shipped settings."""
     if len(candidates) == 1:
         return candidates[0]
     ordered = sorted(candidates, key=lambda variant: (not variant.finished, variant.rank()))
-    scores = {variant: found for variant in ordered if (found := _scores(variant))}
+    scores = {variant: _scores(variant) for variant in ordered if _scores(variant)}
     if not scores:
         return ordered[0]
     shared = set.intersection(*map(set, scores.values()))

@@ -9,10 +9,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from statistics import fmean
+from typing import Any, TypeVar
 
 from scipy.special import stdtr, stdtrit
 
-from lfr.report.rows import UNMARKED, Marks
+from lfr.report.marks import UNMARKED, Marks
 from lfr.report.variants import Results, Variant
 
 #: Runs that agree exactly are taken to have this standard deviation: a few test nodes.
@@ -26,6 +27,7 @@ TARGET_NOISE = 0.125
 
 #: What is observed: (split_seed, node) for a target, (split_seed, seed) under a global attack.
 Unit = tuple[int, int]
+Key = TypeVar("Key")
 _Outcomes = dict[tuple[Unit, int, str], float]  # by unit, seed, and the content of the split
 
 
@@ -41,13 +43,13 @@ class Estimate:
     count: int
     error: float | None = None  # the standard error; None from a single observation
     freedom: float = 0.0
-    graph: str = field(default="", compare=False)  # the hash of the data that it is about
-    targets: Mapping[Unit, float] = field(default_factory=dict, compare=False, repr=False)
-    splits: Mapping[int, float] = field(default_factory=dict, compare=False, repr=False)
-    unit: str = field(default="", compare=False)  # what the interval takes as independent
-    tested: int = field(default=0, compare=False)  # its targets or test items, over all splits
-    draws: int = field(default=0, compare=False)  # its attacks: more than its splits, if fixed
-    marks: Marks = field(default=UNMARKED, compare=False)
+    graph: str = ""  # the hash of the data that it is about
+    targets: Mapping[Unit, float] = field(default_factory=dict, repr=False)
+    splits: Mapping[int, float] = field(default_factory=dict, repr=False)
+    unit: str = ""  # what the interval takes as independent
+    tested: int = 0  # its targets or test items, over all splits
+    draws: int = 0  # its attacks: more than its splits, if fixed
+    marks: Marks = UNMARKED
 
     @classmethod
     def of(cls, values: Sequence[float]) -> "Estimate":
@@ -55,20 +57,23 @@ class Estimate:
         error = max(spread(values), LEAST_SPREAD) / math.sqrt(count) if count > 1 else None
         return cls(fmean(values), count, error, count - 1)
 
+    @property
+    def margin(self) -> float:
+        """Half the width of its 95 % t interval, or 0 if it has none."""
+        return float(stdtrit(self.freedom, 0.975)) * self.error if self.error else 0.0
+
     def at_least(self, error: float) -> "Estimate":
         return self if self.error is None else replace(self, error=max(self.error, error))
 
     @property
     def interval(self) -> tuple[float, float] | tuple[None, None]:
-        """Student's t, 95 %."""
         if self.error is None:
             return None, None
-        half = float(stdtrit(self.freedom, 0.975)) * self.error
-        return self.mean - half, self.mean + half
+        return self.mean - self.margin, self.mean + self.margin
 
 
 def _least_error(estimates: Iterable[Estimate]) -> float:
-    """Estimates about one graph share its test items, and some of their targets."""
+    """The smallest credible error. Estimates about one graph share its test items or targets."""
     by_graph = defaultdict(list)
     for estimate in estimates:
         by_graph[estimate.graph].append(estimate)
@@ -93,7 +98,8 @@ def combined(estimates: Iterable[Estimate]) -> Estimate | None:
 
     It speaks of new splits of these graphs. If one has a single split, the graph is the unit.
     """
-    by_graph, terms = defaultdict(list), []
+    by_graph = defaultdict(list)
+    terms = []
     for estimate in estimates:
         if estimate.splits:
             by_graph[estimate.graph].append(estimate)
@@ -103,8 +109,8 @@ def combined(estimates: Iterable[Estimate]) -> Estimate | None:
     if not terms:
         return None
     if any(term.error is None for term in terms):
-        floor = _least_error(e for related in by_graph.values() for e in related)
-        return replace(Estimate.of([term.mean for term in terms]).at_least(floor), unit="graph")
+        least = _least_error(e for related in by_graph.values() for e in related)
+        return replace(Estimate.of([term.mean for term in terms]).at_least(least), unit="graph")
     variances = [(term.error or 0.0) ** 2 for term in terms]
     freedom = sum(variances) ** 2 / sum(
         v**2 / t.freedom for v, t in zip(variances, terms, strict=True)
@@ -113,50 +119,45 @@ def combined(estimates: Iterable[Estimate]) -> Estimate | None:
     return Estimate(fmean(term.mean for term in terms), len(terms), error, freedom, unit="split")
 
 
-@lru_cache(maxsize=1024)
 def _outcomes(variant: Variant) -> _Outcomes:
-    found = {}
+    outcomes = {}
     for row in variant.finished:
-        split, seed = row["split_seed"], row["seed"]
-        for target in row.get("targets") or [{"node": seed, "correct": row["accuracy"]}]:
-            found[(split, target["node"]), seed, row["split"]] = float(target["correct"])
-    return found
+        for unit, value in (row.correct or {row.seed: row.accuracy}).items():
+            outcomes[(row.split_seed, unit), row.seed, row.split] = float(value)
+    return outcomes
 
 
-def _by_unit(variant: Variant, values: _Outcomes, marks: Marks) -> Estimate | None:
-    """Over splits. On one, over its attacks, or else its seeds or targets; it then speaks of that
-    split alone.
-    """
-    units, by_draw, by_split = defaultdict(list), defaultdict(list), defaultdict(list)
-    for (unit, *_), value in values.items():
-        units[unit].append(value)
+def means_by(pairs: Iterable[tuple[Key, float]]) -> dict[Key, float]:
+    """The mean of the values that have each key."""
+    groups = defaultdict(list)
+    for key, value in pairs:
+        groups[key].append(value)
+    return {key: fmean(values) for key, values in groups.items()}
+
+
+def _estimate(variant: Variant, outcomes: _Outcomes, marks: Marks) -> Estimate | None:
+    """The mean over splits. On one split it is over the attacks, or else the targets or seeds."""
+    # A target's seeds count once.
+    units = means_by((unit, value) for (unit, *_), value in outcomes.items())
     if not units:
         return None
-    means = {unit: fmean(seeds) for unit, seeds in units.items()}  # a target's seeds count once
-    for (draw, _), mean in means.items():
-        by_draw[draw].append(mean)
-    draws, numbers = {draw: fmean(found) for draw, found in by_draw.items()}, variant.split_numbers
-    for draw, mean in draws.items():
-        by_split[numbers[draw]].append(mean)
-    splits = {split: fmean(found) for split, found in by_split.items()}
+    numbers = variant.split_numbers
+    draws = means_by((draw, mean) for (draw, _), mean in units.items())
+    splits = means_by((numbers[draw], mean) for draw, mean in draws.items())
     targets = {}
-    if variant.finished[0].get("targets"):
-        targets = {(numbers[draw], node): mean for (draw, node), mean in means.items()}
-    if len(splits) > 1:
-        kind, observed = "split", [*splits.values()]
-    elif len(draws) > 1:
-        kind, observed = "attack", [*draws.values()]
-    else:
-        kind, observed = "target" if targets else "seed", [*means.values()]
-    # A row without the count has its graph's size, which stands in for it.
-    sizes = {r["split_seed"]: r.get("tested") or r.get("nodes") or 0 for r in variant.finished}
+    if variant.finished[0].correct:
+        targets = {(numbers[draw], node): mean for (draw, node), mean in units.items()}
+    levels: dict[str, Mapping[Any, float]] = {"split": splits, "attack": draws}
+    several = (name for name, means in levels.items() if len(means) > 1)
+    unit = next(several, "target" if targets else "seed")
+    sizes = {row.split_seed: row.tested for row in variant.finished}
     estimate = replace(
-        Estimate.of(observed),
-        count=len(means),
-        graph=variant.name("data"),
+        Estimate.of([*levels.get(unit, units).values()]),
+        count=len(units),
+        graph=variant.names["data"],
         targets=targets,
         splits=splits,
-        unit=kind,
+        unit=unit,
         tested=len(targets) or sum(sizes[split] for split in splits),
         draws=len(draws),
         marks=marks,
@@ -164,27 +165,24 @@ def _by_unit(variant: Variant, values: _Outcomes, marks: Marks) -> Estimate | No
     return estimate.at_least(_least_error([estimate]))
 
 
-@lru_cache(maxsize=1024)
 def pooled(variant: Variant) -> Estimate | None:
-    return _by_unit(variant, _outcomes(variant), variant.marks)
+    return _estimate(variant, _outcomes(variant), variant.marks)
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=2048)
 def paired(variant: Variant, baseline: Variant) -> Estimate | None:
-    """Over the splits, seeds and targets that both have."""
-    ours, theirs = _outcomes(variant), _outcomes(baseline)
+    """The difference over the splits, seeds and targets that both have."""
+    ours = _outcomes(variant)
+    theirs = _outcomes(baseline)
     differences = {key: ours[key] - theirs[key] for key in ours if key in theirs}
-    return _by_unit(variant, differences, Marks.of([variant.marks, baseline.marks]))
+    return _estimate(variant, differences, Marks.of([variant.marks, baseline.marks]))
 
 
 def share_targets(variant: Variant, other: Variant) -> bool:
-    """On the splits that both have. A backbone with other settings chooses other targets."""
-
-    def targets(one: Variant) -> dict[int, set[int]]:
-        return {r["split_seed"]: {t["node"] for t in r.get("targets", ())} for r in one.finished}
-
-    ours, theirs = targets(variant), targets(other)
-    return all(ours[split] == theirs[split] for split in ours.keys() & theirs.keys())
+    """Whether they do on each split of both. A backbone with other settings has other targets."""
+    theirs = {row.split_seed: row.correct.keys() for row in other.finished}
+    shared = (row for row in variant.finished if row.split_seed in theirs)
+    return all(row.correct.keys() == theirs[row.split_seed] for row in shared)
 
 
 def gain_of(results: Results, variant: Variant, defense: str = "none") -> Estimate | None:
@@ -195,11 +193,17 @@ def gain_of(results: Results, variant: Variant, defense: str = "none") -> Estima
 def is_hurt(results: Results, variant: Variant) -> bool | None:
     """Whether its attack costs the backbone more than noise. None if no rows can tell."""
     attacked = results.baseline(variant)
-    if not attacked or variant.name("attack") == "none" or not (left := pooled(attacked)):
+    return _is_hurt(results, attacked) if attacked and attacked.mode else None
+
+
+@lru_cache(maxsize=512)
+def _is_hurt(results: Results, attacked: Variant) -> bool | None:
+    accuracy = pooled(attacked)
+    if not accuracy:
         return None
-    if left.targets:  # each of them was right before the attack
-        return 1 - left.mean > TARGET_NOISE
-    place = attacked.names("problem", "metric", "data", "backbone", "protocol", "defense")
+    if accuracy.targets:  # each of them was right before the attack
+        return 1 - accuracy.mean > TARGET_NOISE
+    place = attacked.named("problem", "metric", "data", "backbone", "protocol", "defense")
     context = attacked.apart_from("attack.", "flips", "defense.")
     for clean in results.select(place, attack="none"):
         if clean.apart_from("attack.", "defense.") == context:
@@ -208,9 +212,10 @@ def is_hurt(results: Results, variant: Variant) -> bool | None:
     return None
 
 
-def p_value(first: Sequence[float], second: Sequence[float]) -> float:
-    """Of Student's two-sided test. Importing scipy.stats for it would take half a second."""
-    freedom, gap = len(first) + len(second) - 2, abs(fmean(first) - fmean(second))
+def t_test(first: Sequence[float], second: Sequence[float]) -> float:
+    """The p-value of Student's two-sided test. scipy.stats takes half a second to import."""
+    freedom = len(first) + len(second) - 2
+    gap = abs(fmean(first) - fmean(second))
     variance = sum((len(runs) - 1) * spread(runs) ** 2 for runs in (first, second)) / freedom
     if len({*first}) == len({*second}) == 1:
         return float(first[0] == second[0])

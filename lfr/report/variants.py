@@ -1,143 +1,128 @@
-"""Rows that may be averaged together: those that differ in nothing but their seeds."""
+"""The frame's rows, grouped into variants: those that differ in nothing but their seeds."""
 
 import copy
-import json
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import permutations
 from typing import Any
 
-from lfr.experiment.schema import CHOICES, DIVIDING
-from lfr.report.choices import Display, capital, in_words, shipped
-from lfr.report.rows import (
-    APPROXIMATIONS,
-    IMPLIED,
-    MODE,
-    UNCERTIFIED,
-    UNMET,
-    Certificate,
-    Marks,
-    tidy,
-)
-from lfr.store import Row
+import pandas as pd
 
+from lfr.registry import CHOICES
+from lfr.report.budget import CLEAN, Budget
+from lfr.report.choices import Display, class_of, shipped
+from lfr.report.marks import NO_PROOF, Marks, Proof, listed
+from lfr.report.paper import layouts
+from lfr.report.words import capital, metric_name, spelled
+from lfr.robustness.suite import BaseSuite
+
+#: A row of the frame, with an attribute for each column. `frame.tidy` has the columns.
+Row = Any
 Where = Mapping[str, Any]
 NAMES = ("measure", "metric", *CHOICES)
-#: Settings that may differ between a defense and the baseline it is paired with.
-OWN = ("defense.", "protocol.adjacency", "protocol.lfr_")
+#: The prefixes of the settings that belong to the defense, to the whole model, and to the attack.
+DEFENSE_KEYS = ("defense.", "protocol.adjacency", "protocol.lfr_")
+MODEL_KEYS = ("backbone.", *DEFENSE_KEYS)
+ATTACK_KEYS = ("attack.", "flips", "protocol.warm_start", "protocol.target_pool")
 
 
-def spelled(settings: Where, without: Container[str] = ()) -> str:
-    """As overrides."""
-
-    def word(value: Any) -> str:
-        if isinstance(value, str):
-            return value
-        if type(value) is int:  # the commonest, and JSON is slow
-            return str(value)
-        return f"{value:g}" if isinstance(value, float) else json.dumps(value)
-
-    return " ".join(f"{k}={word(v)}" for k, v in sorted(settings.items()) if k not in without)
+def without(settings: Where, *prefixes: str) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if not key.startswith(prefixes)}
 
 
-def splits_in_words(splits: int, draws: int) -> str:
-    words = "1 split" if splits == 1 else f"{splits} splits"
-    return f"{words}, attacked {draws} times" if draws > splits else words
+def only(settings: Where, *prefixes: str) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if key.startswith(prefixes)}
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Variant:
     rows: list[Row]
-    #: Its overrides, and whatever else tells it from a variant with the same names and overrides.
-    label: dict[str, Any] = field(default_factory=dict)
+    names: dict[str, str]  # its choices, measure and metric, and the hash of its data
+    settings: dict[str, Any]  # with the hashes of its content
+    defaults: dict[str, Any]  # what its settings are with no override
+    overrides: dict[str, Any]
+    identity: dict[str, Any]  # the settings that make it this variant
+    label: dict[str, Any]  # its overrides, and what tells it from others with the same ones
+    budget: Budget
 
-    def name(self, group: str) -> str:
-        return str(self.rows[0].get(group, ""))
+    @classmethod
+    def of(cls, row: Row) -> "Variant":
+        """The variant that this row belongs to, with no rows yet."""
+        names = {name: getattr(row, name) for name in (*NAMES, "data")}
+        settings = row.settings | row.content
+        # A measurement names no protocol, and its defense takes its settings from the paper's.
+        choices = {group: names[group] for group in CHOICES} | {"protocol": row.protocol or "paper"}
+        defaults = layouts()["unsaid"] | shipped(**choices)
+        overrides = {k: v for k, v in settings.items() if defaults.get(k, v) != v}
+        identity = {key: value for key, value in row.identity.items() if key not in NAMES}
+        budget = Budget(
+            row.mode, row.threat, row.local_budget, row.limits, row.level_key, row.level
+        )
+        budget = budget if row.mode else CLEAN
+        return cls([], names, settings, defaults, overrides, identity, dict(overrides), budget)
 
-    def names(self, *groups: str) -> dict[str, str]:
-        first = self.rows[0]
-        return {group: str(first.get(group, "")) for group in groups}
+    def named(self, *groups: str) -> dict[str, str]:
+        return {group: self.names[group] for group in groups}
 
     def order(self, *groups: str) -> list[tuple[bool, str]]:
-        """To sort by these names, with the plain choices first."""
-        return [(name != "none", name) for name in map(self.name, groups)]
-
-    @cached_property
-    def shipped(self) -> dict[str, Any]:
-        # A measurement names no protocol, and its defense takes its settings from the default one.
-        return shipped(**self.names(*CHOICES) | {"protocol": self.name("protocol") or "paper"})
-
-    @cached_property
-    def settings(self) -> dict[str, Any]:
-        """All that its rows have in common, besides the names."""
-        return self.rows[0]["settings"] | self.rows[0]["content"]
-
-    @cached_property
-    def defaults(self) -> dict[str, Any]:
-        return IMPLIED | self.shipped
-
-    @cached_property
-    def overrides(self) -> dict[str, Any]:
-        return {k: v for k, v in self.settings.items() if self.defaults.get(k, v) != v}
-
-    @cached_property
-    def identity(self) -> dict[str, Any]:
-        """Its settings, but for defaults, which a row may omit, and paths, which have a hash."""
-
-        def tells(key: str, value: Any) -> bool:
-            if key.startswith("dataset."):
-                return key in DIVIDING and key != "dataset.split" and bool(value)
-            located = key == "attack.path" and "flips" in self.settings
-            return not located and value != self.defaults.get(key)
-
-        return {key: value for key, value in sorted(self.settings.items()) if tells(key, value)}
+        """A key to sort by these names, with `none` first."""
+        return [(self.names[group] != "none", self.names[group]) for group in groups]
 
     def apart_from(self, *prefixes: str) -> dict[str, Any]:
-        return {key: value for key, value in self.identity.items() if not key.startswith(prefixes)}
+        return without(self.identity, *prefixes)
 
     @cached_property
     def context(self) -> dict[str, Any]:
-        """All but its defense: two variants can be paired if this is equal."""
-        return self.apart_from(*OWN)
+        """All but its defense. Two variants can be paired if this is equal."""
+        return self.apart_from(*DEFENSE_KEYS)
 
     @property
     def mode(self) -> str:
-        """Evasion or poisoning; empty with no attack."""
-        return str(self.settings.get(MODE, "")) if self.name("attack") != "none" else ""
+        return self.budget.mode
+
+    @property
+    def share_of(self) -> str:
+        """What its rate is a share of, if it has a rate."""
+        has_rate = self.mode and self.budget.is_rate and self.budget.level is not None
+        return (self.finished or self.rows)[0].share_of if has_rate else ""
+
+    @property
+    def is_suite(self) -> bool:
+        return issubclass(class_of("attack", self.names["attack"]) or object, BaseSuite)
 
     @cached_property
     def finished(self) -> list[Row]:
-        return [row for row in self.rows if row["status"] == "ok"]
+        return [row for row in self.rows if row.status == "ok"]
 
     @cached_property
     def marks(self) -> Marks:
-        return Marks.of(row["marks"] for row in self.rows)
+        return Marks.of(row.marks for row in self.rows)
 
-    @cached_property
-    def unmet(self) -> str:
+    @property
+    def shortfall(self) -> str:
         """Where it fell short of its settings. The first such run speaks for the others."""
-        found = ["; ".join(UNMET.findall(row["reason"])) for row in self.finished]
-        first = next(filter(None, found), "")
-        return first if len({*found}) < 2 else f"in the first run that fell short, {first}"
+        shortfalls = dict.fromkeys(row.shortfalls for row in self.finished)
+        first = listed(next(filter(None, shortfalls), ()))
+        return f"in the first run that fell short, {first}" if len(shortfalls) > 1 else first
 
     @cached_property
-    def certificate(self) -> Certificate:
-        """With no attack there is nothing to bound."""
-        if not self.finished or not self.mode:
-            return UNCERTIFIED
-        return Certificate.of([*map(Certificate.of_row, self.finished)])
+    def proof(self) -> Proof:
+        if not self.mode:  # with no attack there is nothing to bound
+            return NO_PROOF
+        return Proof.of([Proof(r.certified, r.confidence, r.certificate) for r in self.finished])
 
     @cached_property
     def split_numbers(self) -> dict[int, int]:
         """By each finished `split_seed`, the lowest that gives the same split.
 
-        A split from a file is one, however often it is attacked.
+        A split that came with the data is one, however often it is attacked.
         """
-        given = any(r["settings"].get("dataset.split") or "split_given" in r for r in self.rows)
-        first: dict[str, int] = {}
-        seeds = sorted({(row["split_seed"], row["split"]) for row in self.finished})
-        return {seed: first.setdefault(split, seed) if given else seed for seed, split in seeds}
+        is_given = any(row.split_given for row in self.rows)
+        lowest: dict[str, int] = {}
+        seeds = sorted({(row.split_seed, row.split) for row in self.finished})
+        return {seed: lowest.setdefault(split, seed) if is_given else seed for seed, split in seeds}
 
     @property
     def splits(self) -> int:
@@ -148,82 +133,88 @@ class Variant:
         """How often an attack was drawn: once for each `split_seed`."""
         return len(self.split_numbers)
 
+    def with_rows(self, rows: Iterable[Row]) -> "Variant":
+        return replace(self, rows=list(rows))
+
     def on(self, split_seeds: Container[int]) -> "Variant":
-        return Variant([row for row in self.rows if row["split_seed"] in split_seeds], self.label)
+        return self.with_rows(row for row in self.rows if row.split_seed in split_seeds)
+
+    def on_runs_of(self, other: "Variant") -> "Variant":
+        runs = {(row.split_seed, row.seed) for row in other.finished}
+        return self.with_rows(row for row in self.rows if (row.split_seed, row.seed) in runs)
 
     def by_split(self) -> dict[int, "Variant"]:
-        return {seed: self.on([seed]) for seed in sorted({row["split_seed"] for row in self.rows})}
+        return {seed: self.on([seed]) for seed in sorted({row.split_seed for row in self.rows})}
 
     def matches(self, where: Where) -> bool:
-        """A setting that it does not take matches anything, and so does None."""
-        return all(
-            value in (None, self.settings.get(key, IMPLIED.get(key, value)))
-            for key, value in where.items()
-        )
+        """Whether it has these settings. One that it does not take matches, and so does None."""
+        return all(value in (None, self.settings.get(key, value)) for key, value in where.items())
 
     def unmatched(self, other: "Variant") -> set[str]:
         """The settings that both defenses take, and that their commands set differently."""
-        changed = {*self.overrides, *other.overrides} & self.settings.keys() & other.settings.keys()
-        return {
-            key
-            for key in changed
-            if key.startswith("defense.") and self.settings[key] != other.settings[key]
-        }
+        changed = only(self.overrides | other.overrides, "defense.")
+        shared = changed.keys() & self.settings.keys() & other.settings.keys()
+        return {key for key in shared if self.settings[key] != other.settings[key]}
 
     def rank(self) -> tuple[Any, ...]:
-        """The closest to the shipped settings is first. Results play no part in the order."""
+        """A key that puts the closest to the shipped settings first. Results play no part."""
         return (
-            min(row["split_seed"] for row in self.rows),
-            len(self.overrides.keys() - APPROXIMATIONS),
+            min(row.split_seed for row in self.rows),
+            len(self.overrides.keys() - layouts()["approximate"]),
             len(self.overrides),
-            -sum(self.rows[0]["method_versions"].values()),
             -len(self.rows),
             spelled(self.settings),
         )
 
 
-class Results:
-    """All rows, as variants. It selects among those of one problem and metric, so none can mix."""
+def _variants(frame: pd.DataFrame) -> list[Variant]:
+    by_identity: dict[str, Variant] = {}
+    namesakes = defaultdict(list)  # they have the same names and overrides
+    for row in sorted(frame.itertuples(index=False), key=lambda row: row.seed):
+        identity = repr(row.identity)
+        if identity not in by_identity:
+            variant = by_identity[identity] = Variant.of(row)
+            namesakes[repr(variant.named(*NAMES)), spelled(variant.overrides)].append(variant)
+        by_identity[identity].rows.append(row)
+    for twins in namesakes.values():
+        for variant, twin in permutations(twins, 2):
+            pairs = variant.settings.items()
+            variant.label.update((k, v) for k, v in pairs if twin.settings.get(k, v) != v)
+    return sorted(by_identity.values(), key=Variant.rank)
 
-    def __init__(self, rows: Iterable[Row], display: Display | None = None) -> None:
-        self.rows, self.display = tidy(rows), display or Display()
-        self.problem, self.metric = "node", "accuracy"
-        rivals: dict[tuple[Any, ...], dict[str, Variant]] = defaultdict(dict)
-        identities: dict[str, str] = {}  # many rows have the same settings
-        for row in self.rows:
-            names = tuple(map(row.get, NAMES))
-            if (text := repr((names, row["settings"], row["content"]))) not in identities:
-                identities[text] = repr(Variant([row]).identity)
-            row["variant"] = rivals[names].setdefault(identities[text], Variant([]))
-            row["variant"].rows.append(row)
-        for named in rivals.values():
-            for variant in named.values():
-                variant.rows.sort(key=lambda row: row["seed"])
-            for variant in named.values():
-                own, variant.label = variant.settings.items(), dict(variant.overrides)
-                for twin in (v for v in named.values() if v.overrides == variant.overrides):
-                    variant.label |= {k: v for k, v in own if twin.settings.get(k, v) != v}
-        self.variants = sorted((v for n in rivals.values() for v in n.values()), key=Variant.rank)
+
+class Results:
+    """The frame as variants. It selects within one problem and metric, so that none can mix."""
+
+    def __init__(self, frame: pd.DataFrame, display: Display | None = None) -> None:
+        self.frame = frame
+        self.display = display or Display()
+        self.variants = _variants(frame)
+        self.problem = "node"
+        self.metric = "accuracy"
         self._indexes: dict[tuple[str, ...], dict[tuple[str, ...], list[Variant]]] = {}
-        self._baselines: dict[tuple[Variant, str], Variant | None] = {}
 
     def of(self, problem: str, metric: str) -> "Results":
         view = copy.copy(self)
-        view.problem, view.metric = problem, metric
+        view.problem = problem
+        view.metric = metric
         return view
 
     def kinds(self) -> list["Results"]:
-        """One for each problem and metric that has rows, with the accuracy on nodes first."""
-        scored = {(r["problem"], r["metric"]) for r in self.rows if r["measure"] == "accuracy"}
-        return [self.of(*kind) for kind in sorted(scored, key=lambda k: (k[0] != "node", k))]
+        """A view for each problem and metric that has rows, with the problem `node` first."""
+        scored = (v.names for v in self.variants if v.names["measure"] == "accuracy")
+        kinds = {(names["problem"], names["metric"]) for names in scored}
+        return [self.of(*kind) for kind in sorted(kinds, key=lambda k: (k[0] != "node", k))]
+
+    def titled(self, text: str) -> str:
+        """The text after the problem's title, unless that is the usual problem."""
+        if self.problem == "node":
+            return text
+        return f"{self.display.title('problem', self.problem)}: {text}"
 
     @property
     def title(self) -> str:
-        """What its figures are."""
-        metric = capital(in_words(self.metric))
-        if self.problem == "node":
-            return metric
-        return f"{self.display.title('problem', self.problem)}: {metric}"
+        return self.titled(capital(metric_name(self.metric)))
 
     def select(self, where: Where | None = None, **names: str) -> list[Variant]:
         """The variants with these names and settings, in the order of their `rank`."""
@@ -233,26 +224,22 @@ class Results:
         if groups not in self._indexes:
             self._indexes[groups] = defaultdict(list)
             for variant in self.variants:
-                self._indexes[groups][tuple(map(variant.name, groups))].append(variant)
-        named = self._indexes[groups].get(tuple(map(wanted.pop, groups)), [])
-        return [variant for variant in named if variant.matches(wanted)]
+                self._indexes[groups][tuple(variant.named(*groups).values())].append(variant)
+        namesakes = self._indexes[groups].get(tuple(map(wanted.pop, groups)), [])
+        return [variant for variant in namesakes if variant.matches(wanted)]
 
     def baseline(self, variant: Variant, defense: str = "none") -> Variant | None:
-        """The variant that it can be paired with. Data goes by content, its own name first."""
-        if (variant, defense) not in self._baselines:
-            self._baselines[variant, defense] = self._baseline(variant, defense)
-        return self._baselines[variant, defense]
-
-    def _baseline(self, variant: Variant, defense: str) -> Variant | None:
-        place = variant.names("problem", "metric", "data", "backbone", "attack", "protocol")
-        found = self.select({"protocol.adjacency": "normalized"}, **place, defense=defense)
-        alike = [other for other in found if other.context == variant.context]
-        if variant.name("defense") != defense:  # as LFR with NoShare at the same d
-            alike.sort(key=lambda other: len(variant.unmatched(other)))
-        return min(alike, key=lambda v: v.name("dataset") != variant.name("dataset"), default=None)
+        """The variant under this defense that it pairs with. Data goes by content, not by name."""
+        place = variant.named("problem", "metric", "data", "backbone", "attack", "protocol")
+        rivals = self.select({"protocol.adjacency": "normalized"}, **place, defense=defense)
+        alike = [rival for rival in rivals if rival.context == variant.context]
+        if variant.names["defense"] != defense:  # as LFR with NoShare at the same d
+            alike.sort(key=lambda rival: len(variant.unmatched(rival)))
+        dataset = variant.names["dataset"]
+        return min(alike, key=lambda rival: rival.names["dataset"] != dataset, default=None)
 
     def changed(self, variant: Variant, settings: Where) -> Variant | None:
         """The variant that differs from it in these settings alone."""
-        found = self.select(settings, **variant.names(*NAMES))
+        namesakes = self.select(settings, **variant.named(*NAMES))
         rest = variant.apart_from(*settings)
-        return next((other for other in found if other.apart_from(*settings) == rest), None)
+        return next((other for other in namesakes if other.apart_from(*settings) == rest), None)

@@ -1,37 +1,65 @@
-"""Made-up rows, and the report's tables of them."""
+"""Made-up results, and the report's tables of them."""
+
+from itertools import count
 
 import numpy as np
 
-from lfr.report import all_tables
+from lfr.core.caveats import Caveat
+from lfr.experiment.schema import Layout
+from lfr.registry import CHOICES
+from lfr.report import table_makers
+from lfr.report.frame import tidy
+from lfr.report.latex import latex
 from lfr.report.page import page
 from lfr.report.paper.verdicts import verdicts
-from lfr.report.typesetting import latex, markdown
+from lfr.report.typesetting import markdown
 from lfr.report.variants import Results
+from lfr.store.result import Result, Target
+from lfr.threats import Threat
+
+KEYS = map("{:08}".format, count())
 
 
-def rows(accuracies, attack="mettack", defense="none", settings=None, **fields):
-    """One row per seed. A list in place of an accuracy is the outcomes of targets."""
+def threat_of(settings, problem="node", **fields):
+    share = "the edges at the test nodes" if problem == "inductive" else "the edges"
+    usual = {"changes": "edges", "level_key": "attack.rate", "share_of": share, "limits": ""}
+    if "attack.editable" in settings:
+        usual |= {"changes": "features", "share_of": "the ones at the test nodes"}
+    if "attack.nodes" in settings:
+        usual |= {"changes": "injection", "level_key": "attack.nodes", "share_of": ""}
+        usual["limits"] = "20 edges each"
+    usual |= {"mode": settings["attack.mode"], "level": settings.get(usual["level_key"])}
+    return Threat(**usual | {"local_budget": settings.get("attack.local_budget")} | fields)
+
+
+def rows(accuracies, attack="mettack", defense="none", settings=None, threat=(), **fields):
+    """One result per seed. A list in place of an accuracy is the outcomes of targets."""
+    names = {"dataset": "cora", "backbone": "gcn", "attack": attack, "defense": defense}
+    names |= {"protocol": "paper", "problem": "node"}
+    names |= {group: fields.pop(group) for group in CHOICES if group in fields}
+    settings = dict(settings or {})
+    if defense == "lfr":
+        usual = {"band": "low", "basis": "eigen", "predict": "main"}
+        settings = {f"defense.{key}": value for key, value in usual.items()} | settings
+    if attack != "none":
+        settings.setdefault("attack.mode", "poisoning")
+        fields["threat"] = threat_of(settings, names["problem"], **dict(threat))
+    if settings.get("attack.grouped"):
+        fields.setdefault("approximations", (Caveat("grouped"),))
     made = []
     for seed, accuracy in enumerate(accuracies):
-        row = {
-            "measure": "accuracy", "dataset": "cora", "backbone": "gcn", "attack": attack,
-            "defense": defense, "protocol": "paper", "seed": seed, "split_seed": 0, "split": "s",
-            "data": "d", "settings": settings or {}, "method_versions": {"pipeline": 1},
-            "status": "ok", "reason": "", "accuracy": np.mean(accuracy), "timings": {"training": 2},
-        }  # fmt: skip
+        usual = {"key": next(KEYS), "measure": "accuracy", "metric": "accuracy", "status": "ok"}
+        usual |= {"seed": seed, "split_seed": 0, "split": "s", "data": "d", "seconds": 1.0}
+        usual |= {"accuracy": float(np.mean(accuracy)), "timings": {"training": 2}}
         if isinstance(accuracy, list):
-            row["targets"] = [{"node": n, "correct": bool(c)} for n, c in enumerate(accuracy)]
-        made.append(row | fields)
+            usual["targets"] = [Target(n, 1, [], 0.0, bool(c)) for n, c in enumerate(accuracy)]
+        made.append(Result(names=names, settings=settings, **usual | fields))
     return made
 
 
-def suite(accuracy, defense="none", rate=0.1, adaptive=("pgd", "probe"), **fields):
-    settings = {"attack.mode": "evasion", "attack.rate": rate, "attack.effort": 1.0}
-    members = [
-        {"attack": name, "kind": "adaptive", "accuracy": accuracy if name in adaptive else None}
-        for name in ("pgd", "probe")
-    ]
-    return rows([accuracy], "suite", defense, settings, members=members, **fields)
+def suite(accuracy, defense="none", rate=0.1, settings=(), **fields):
+    settings = {"attack.mode": "evasion", "attack.rate": rate, **dict(settings)}
+    return rows([accuracy], "suite", defense, settings, **fields)
 
 
 def new_nodes(accuracy, attack="suite", defense="none", splits=(0,), validation=0.5, **given):
@@ -45,8 +73,6 @@ def new_nodes(accuracy, attack="suite", defense="none", splits=(0,), validation=
     settings |= {"dataset.largest_component": True} | given.pop("settings", {})
     if attack != "none":
         settings.setdefault("attack.mode", "evasion")
-    if attack == "feature_suite":
-        given.setdefault("budget_of", "the 4961 ones, at 273 nodes")
     given |= {"problem": "inductive", "val_accuracy": validation}
     return [
         row
@@ -70,11 +96,11 @@ def on(dataset, backbone="gcn"):
 
 
 def results(*groups):
-    return Results([row for group in groups for row in group])
+    return Results(tidy(row for group in groups for row in group))
 
 
 def table(name, *groups, layout=None):
-    return all_tables(results(*groups), layout)[name]
+    return table_makers(results(*groups), layout or Layout())[name]()
 
 
 def finished(name, *groups):

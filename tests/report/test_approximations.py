@@ -2,8 +2,10 @@
 
 import pytest
 
-from lfr.report.frame import results_frame, summary
+from lfr.core.caveats import Caveat
+from lfr.report.frame import results_frame
 from lfr.report.paper.verdicts import verdict_chart
+from lfr.report.summary import summary
 from tests.report.made_up import (
     as_latex,
     as_markdown,
@@ -19,24 +21,25 @@ from tests.report.made_up import (
 GROUPED, CORA = {"attack.grouped": True}, ("Cora", "VanillaGCN")
 
 
-def targets(right, defense="none", settings=None, splits=(0,)):
+def targets(right, defense="none", settings=None, splits=(0,), **fields):
     outcomes = [[1] * right + [0] * (40 - right)]
     return [
         row
         for s in splits
-        for row in rows(outcomes, "nettack_one", defense, settings, split_seed=s)
+        for row in rows(outcomes, "nettack_one", defense, settings, split_seed=s, **fields)
     ]
 
 
 def test_a_papers_table_takes_one_only_where_it_has_no_exact_cell():
     refused = rows([0], "nettack_one", "prognn", status="skipped", reason="it would take 3 days")
-    strided = targets(30, "prognn", GROUPED | {"defense.stride": 10})
+    both = Caveat("grouped"), Caveat("stride")
+    strided = targets(30, "prognn", GROUPED | {"defense.stride": 10}, approximations=both)
     found = targets(20) + targets(24, settings=GROUPED, splits=range(5)) + strided + refused
     line = wide("table_01", found).loc[CORA]
     assert (line["Undefended"], line["Pro-GNN"]) == ("0.500", "0.750≈")
     for name in ("table_01", "comparison", "gains"):
         shown = table(name, found)
-        assert "targets share trainings; one step stands in" in as_markdown(shown)
+        assert all(caveat.text in as_markdown(shown) for caveat in both)
         assert r"0$\approx$" in as_latex(shown)
         assert "0≈" in as_page(shown, found)
     assert as_markdown(table("table_01", found)).count("Approximate:") == 1

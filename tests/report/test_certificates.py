@@ -3,7 +3,8 @@
 import pytest
 
 from lfr.report import figures
-from lfr.report.frame import results_frame, summary
+from lfr.report.frame import results_frame
+from lfr.report.summary import summary
 from tests.report.made_up import as_latex, as_markdown, new_nodes, results, suite, table
 
 
@@ -42,7 +43,7 @@ def test_so_do_the_rows_the_summary_and_the_first_leaderboard():
         [0.72, 0.70, 0.99],
         [0.68, 0.60, 0.99],
     ]
-    text = summary([row | {"seconds": 1.0} for row in found])
+    text = summary(found)
     assert "0.700 (99 % confidence)" in text
     assert "mine under feature_suite has no certificate: it covers" in text
     assert "0.400 to 0.500" in as_markdown(table("leaderboard", suite(0.5, certified=0.4)))

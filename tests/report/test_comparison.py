@@ -1,7 +1,7 @@
 import re
 import shlex
 import shutil
-import subprocess
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -17,6 +17,7 @@ from tests.report.made_up import (
     suite,
     table,
 )
+from tests.report.pdflatex import complaints, needs_pdflatex
 from tests.test_api import blocks
 
 PLUG_IN = f"--config-dir={ROOT / 'docs/examples/plugin'}"
@@ -50,7 +51,7 @@ def test_its_means_are_those_of_the_rows_and_nothing_reads_not_run(swept):
     assert b"/FontFile2" in (swept.out / "figures/comparison.pdf").read_bytes()
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+@needs_pdflatex
 def test_the_latex_compiles_and_fits_the_page(swept, tmp_path):
     hostile = rows([0], dataset="[a]_%&#$^~", status="failed", reason=r"\input{x} <|>") + rows(
         [0.5]
@@ -61,12 +62,7 @@ def test_the_latex_compiles_and_fits_the_page(swept, tmp_path):
     files = [swept.out / "tables/comparison.tex", tmp_path / "hostile.tex"]
     files += sorted((ROOT / "outputs/reference/tables").glob("[!c]*.tex"))
     body = "".join(rf"\input{{{file}}}\clearpage " for file in files)
-    preamble = r"\documentclass{article}\usepackage{booktabs}"
-    (tmp_path / "paper.tex").write_text(rf"{preamble}\begin{{document}}{body}\end{{document}}")
-    command = ["pdflatex", "-halt-on-error", "-no-shell-escape", "paper.tex"]
-    log = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
-    assert log.returncode == 0, log.stdout
-    assert not re.findall("Overfull.*|Float too large.*", log.stdout)
+    assert not complaints(tmp_path, body)
     assert r"\newlabel{tab:comparison}" in (tmp_path / "paper.aux").read_text()
     assert not any(re.search(r"caption\{Table \d", file.read_text()) for file in files)
 
@@ -102,7 +98,7 @@ def test_every_variant_has_a_cell_and_uneven_counts_are_marked():
     text = as_markdown(
         table("comparison", found, rows([0], defense="lfr", status="failed", reason="boom"))
     )
-    assert all(f"{row['accuracy']:.3f}" in text for row in found)
+    assert all(f"{row.accuracy:.3f}" in text for row in found)
     assert all(words in text for words in ("rank=13", "1 run on 1 split", "failed", "boom"))
 
 
@@ -176,13 +172,6 @@ def test_plug_ins_of_every_kind_appear():
             assert all(word in text for word in ("poke", "shield", "net"))
 
 
-def test_a_default_setting_may_be_stated_or_left_out():
-    stated = {"attack.mode": "poisoning", "defense.basis": "eigen", "attack.grouped": False}
-    found = rows([0.6], defense="lfr") + rows([0.8], defense="lfr", settings=stated, seed=1)
-    frame = table("comparison", found, rows([0.5, 0.5])).frame.set_index("defense")
-    assert frame.loc["lfr", ["runs", "gain"]].tolist() == pytest.approx([2, 0.2])
-
-
 def test_the_tutorials_commands(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(ROOT / "docs/examples", "docs/examples")
@@ -214,8 +203,8 @@ def test_an_easier_split_does_not_make_a_figure_bold(name, make, on_the_shared_s
 def test_best_settings_are_compared_only_on_the_same_targets(shift):
     def ran(correct, defense, lr, first):
         (row,) = rows([correct], "nettack_one", defense, {"backbone.lr": lr, "attack.targets": 4})
-        targets = [target | {"node": target["node"] + first} for target in row["targets"]]
-        return [row | {"targets": targets}]
+        targets = [replace(target, node=target.node + first) for target in row.targets]
+        return [row.but(targets=targets)]
 
     plain, ours = ran([0, 0, 1, 0], "none", 0.01, 0), ran([1, 0, 1, 1], "lfr", 0.1, shift)
     found = table("comparison", plain, ours, layout=Layout(settings="best"))

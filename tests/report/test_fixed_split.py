@@ -5,10 +5,10 @@ import pytest
 from scipy import stats
 
 from lfr.report.statistics import gain_of
-from lfr.report.variants import Results
 from tests.helpers import TINY, random_graph, run
 from tests.report.made_up import (
     pair,
+    results,
     suite,
     table,
     verdict,
@@ -35,7 +35,7 @@ def test_a_sweep_over_split_seeds_says_one_split(tmp_path):
 
 def test_the_interval_is_over_the_attacks_and_gives_no_verdict_on_new_splits():
     stored = pair([[0.1, 0.12], [0.2, 0.22], [0.15, 0.17]], split_given=True)
-    found = Results(stored)
+    found = results(stored)
     gain = gain_of(found, *found.select(defense="lfr"))
     assert gain.interval == pytest.approx(
         stats.ttest_1samp([0.11, 0.21, 0.16], 0).confidence_interval()

@@ -5,7 +5,8 @@ import pytest
 
 from lfr import api
 from lfr.core.errors import InputError
-from lfr.report.rows import read
+from lfr.experiment import stored
+from lfr.report.frame import tidy
 from lfr.report.variants import Results
 from tests.helpers import ROOT, TINY, run
 from tests.test_api import blocks
@@ -53,7 +54,9 @@ def test_the_manuals_example_runs_without_matplotlib():
 def test_what_hydra_composes_with_no_override_has_none(tmp_path):
     command = ["attack=nettack_multi", "defense=lfr_noshare,prognn", "protocol=paper,released"]
     assert run(tmp_path, *TINY, *command, "attack.targets=2").status == 0
-    changed = {key for v in Results(read(tmp_path).current).variants for key in v.overrides}
+    changed = {
+        key for v in Results(tidy(stored.read(tmp_path).current)).variants for key in v.overrides
+    }
     assert "attack.targets" in changed
     changed.remove("defense.tuning.targets")  # tables name it, as the paper's protocol differs
     assert changed <= {override.partition("=")[0] for override in TINY}

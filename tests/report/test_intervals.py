@@ -6,12 +6,12 @@ from scipy import stats
 
 from lfr.report.paper.verdicts import verdicts
 from lfr.report.statistics import gain_of, is_hurt
-from lfr.report.variants import Results
 from tests.report.made_up import (
     curves,
     finished,
     on,
     pair,
+    results,
     rows,
     table,
 )
@@ -30,7 +30,7 @@ def test_coverage_with_a_shared_effect_per_split(spreads, splits):
             shared = rng.normal(0.004, spread, (splits, 1))
             for backbone in ("gcn", "sgc"):
                 found += pair(shared + rng.normal(0, 0.004, (splits, 2)), **on(dataset, backbone))
-        low, high = verdicts(Results(found))[METTACK].gain.interval
+        low, high = verdicts(results(found))[METTACK].gain.interval
         covered += low <= 0.004 <= high
     assert 0.93 <= covered / trials < 0.995
 
@@ -44,7 +44,7 @@ def test_coverage_over_targets_that_backbones_share():
             for names in (on(dataset, backbone) for backbone in ("gcn", "sgc")):
                 found += rows([[0] * 40], "nettack_one", split_seed=split, **names)
                 found += rows([saved], "nettack_one", "lfr", split_seed=split, **names)
-        low, high = verdicts(Results(found))[0].gain.interval
+        low, high = verdicts(results(found))[0].gain.interval
         covered += low <= 0.3 <= high
     assert covered / trials >= 0.93
 
@@ -54,7 +54,7 @@ def test_a_verdict_is_welchs_interval_over_the_splits_and_names_them():
     found = pair([[0.3]], **on("pubmed")) + pair([[0.3]], **on("cora", "gcnii"))
     for dataset, gains in (("cora", cora), ("citeseer", citeseer)):
         found += pair(gains[0], **on(dataset)) + pair(gains[1], **on(dataset, "sgc"))
-    judged = verdicts(Results(found))[METTACK]
+    judged = verdicts(results(found))[METTACK]
     welch = stats.ttest_ind(cora.mean((0, 2)), -citeseer.mean((0, 2)), equal_var=False)
     assert judged.gain.interval == pytest.approx(np.array(welch.confidence_interval()) / 2)
     record = judged.record()
@@ -75,7 +75,7 @@ def test_a_verdict_is_welchs_interval_over_the_splits_and_names_them():
 )
 def test_verdicts(gains, beats, costs_nothing):
     by_split = [[gain] * 5 for gain in gains]
-    words = [v.word for v in verdicts(Results(pair(by_split) + pair(by_split, "none", 0.8)))]
+    words = [v.word for v in verdicts(results(pair(by_split) + pair(by_split, "none", 0.8)))]
     assert words == ["not run"] * 2 + [beats, costs_nothing] + ["not run"] * 4
 
 
@@ -91,7 +91,7 @@ def test_coverage_where_few_items_are_tested():
     """Each of 20 graphs is saved with a chance of 2 %, so that often no split shows a gain."""
     rng, trials, covered = np.random.default_rng(0), 300, 0
     for _ in range(trials):
-        found = Results(pair(rng.binomial(20, 0.02, (3, 1)) / 20, tested=20))
+        found = results(pair(rng.binomial(20, 0.02, (3, 1)) / 20, tested=20))
         low, high = gain_of(found, *found.select(defense="lfr")).interval
         covered += low <= 0.02 <= high
     assert covered / trials >= 0.93
@@ -103,7 +103,7 @@ def test_backbones_that_test_the_same_few_items_count_them_once():
         gains, found = rng.binomial(20, 0.03, (3, 1)) / 20, []
         for backbone in ("gcn", "sgc", "jknet", "gcnii", "graph_unet"):
             found += pair(gains, tested=20, **on("cora", backbone))
-        low, high = verdicts(Results(found))[METTACK].gain.interval
+        low, high = verdicts(results(found))[METTACK].gain.interval
         covered += low <= 0.03 <= high
     assert covered / trials >= 0.93
 
@@ -118,7 +118,7 @@ def test_an_attack_that_does_not_hurt_is_marked_and_proves_nothing(clean, hurts)
     found = pair([[0.1]] * 3, **on("wisconsin")) + pair(
         [[0.0]] * 3, "none", clean, **on("wisconsin")
     )
-    both = Results(found)
+    both = results(found)
     assert is_hurt(both, *both.select(attack="mettack", defense="lfr")) == hurts
     assert ("no more than noise" in finished("gains", found).reason.iloc[1]) != hurts
     assert verdicts(both)[HETEROPHILY].gain.mean == pytest.approx(0.05 * hurts)

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from lfr.store import Store
+from lfr.experiment import stored
 from tests.helpers import ROOT, TINY, run
 from tests.report.made_up import (
     curves,
@@ -22,12 +22,12 @@ def test_the_leaderboard_is_the_envelope_of_its_rows_and_a_plug_in_joins_it(tmp_
         .set_index(["backbone", "defense", "mode", "rate"])
         .sort_index()
     )
-    rows = Store(out).rows("rows")
+    rows = stored.read(out).current
 
     def envelope(backbone, seed, rate):
-        own = [r for r in rows if (r["backbone"], r["split_seed"]) == (backbone, seed)]
-        within = [r for r in own if r["settings"].get("attack.rate", 0) <= rate]
-        return min(m["accuracy"] or 1 for r in within for m in r.get("members", [r]))
+        own = [r for r in rows if (r.names["backbone"], r.split_seed) == (backbone, seed)]
+        within = [r for r in own if r.settings.get("attack.rate", 0) <= rate]
+        return min(r.accuracy for r in within)
 
     for rate in (0.05, 0.1, 0.2):
         line, values = (
@@ -37,7 +37,7 @@ def test_the_leaderboard_is_the_envelope_of_its_rows_and_a_plug_in_joins_it(tmp_
         assert (line["mean"], line["std"], line.splits) == pytest.approx(
             (np.mean(values), np.std(values, ddof=1), 2)
         )
-        assert "effort 0.04" in line["flags"]
+        assert "0.04" in line["flags"]  # the effort
         assert line.worst_attack not in ("random", "none")
     areas = []
     for seed in (0, 1):
@@ -56,12 +56,12 @@ def test_the_leaderboard_is_the_envelope_of_its_rows_and_a_plug_in_joins_it(tmp_
     assert "on 2 splits" in (out / "tables/leaderboard.md").read_text()
     assert (out / "figures/leaderboard.pdf").exists()
 
-    stored = set(out.glob("store/attacks/*"))
+    before = set(out.glob("store/attacks/*"))
     plug_in = [f"--config-dir={ROOT}/tests/release/inputs", "defense=no_hubs", "backbone=gcn"]
     joined = run(out, *QUICK, *plug_in, "attack.rate=0.1", "split_seed=0")
     assert "2 cells: 0 stored, 2 to run" in joined.text
     assert (
-        len(set(out.glob("store/attacks/*")) - stored) == 1
+        len(set(out.glob("store/attacks/*")) - before) == 1
     )  # only the attack that needs no gradient
     board = pd.read_csv(out / "tables/leaderboard.csv").query("defense == 'no_hubs' and splits > 0")
     assert board["mode"].tolist() == ["clean", "evasion"]
@@ -75,7 +75,7 @@ def test_a_curve_starts_from_the_splits_that_were_attacked():
         rows([0.6], "none", split_seed=1),
         rows([0.75], "suite", settings=suite),
     )
-    (curve,) = curves(found)["Cora, poisoning"].values()
+    (curve,) = curves(found)["Cora\nPoisoning"].values()
     assert curve == {0: 0.8, 10: 0.75}
 
 
@@ -87,5 +87,5 @@ def test_a_curve_leaves_out_a_rate_that_lacks_a_split():
     found = table(
         "leaderboard", poisoned(0.7, 0.1, 0), poisoned(0.3, 0.1, 1), poisoned(0.6, 0.2, 0)
     )
-    (curve,) = curves(found)["Cora, poisoning"].values()
+    (curve,) = curves(found)["Cora\nPoisoning"].values()
     assert curve == pytest.approx({10: 0.5})

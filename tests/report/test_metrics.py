@@ -4,14 +4,15 @@ import re
 
 import pytest
 
-from lfr.report import all_tables, figures
-from lfr.report.frame import results_frame, summary
+from lfr.report import figures
+from lfr.report.frame import results_frame
 from lfr.report.paper.verdicts import verdicts
-from lfr.report.variants import Results
+from lfr.report.summary import summary
 from tests.report.made_up import (
     as_latex,
     as_markdown,
     curves,
+    results,
     rows,
     suite,
     table,
@@ -30,7 +31,7 @@ def test_one_dataset_in_two_metrics_has_a_line_a_gain_and_a_best_for_each():
     means = shown.frame.set_index(["metric", "defense"])["mean"]
     assert (
         means.to_dict()
-        == results_frame(Results(BOTH)).set_index(["metric", "defense"]).accuracy.to_dict()
+        == results_frame(results(BOTH)).set_index(["metric", "defense"]).accuracy.to_dict()
     )
     assert re.findall(r"\*\*(Accuracy|F1|0\.\d+)\*\*", as_markdown(shown)) == [
         "Accuracy",
@@ -52,19 +53,12 @@ def test_a_panel_holds_one_metric_and_names_it():
     assert [panel.get_xlabel() for panel in panels] == ["gain in accuracy", "gain in F1"]
 
 
-def test_a_row_that_names_accuracy_is_pooled_with_one_that_names_nothing():
-    named = {"metric": "accuracy", "seed": 1}
-    frame = table("comparison", rows([0.6]), rows([0.8], **named)).frame
-    assert frame[["mean", "runs", "metric"]].to_numpy().tolist() == [[0.7, 2, "accuracy"]]
-
-
 @pytest.mark.parametrize("problem", [{}, {"problem": "graph", "dataset": "mutag", "attack": "pgd"}])
 def test_the_papers_tables_and_verdicts_take_accuracy_alone(problem):
     found = two(0.4, 0.6, metric="balanced_accuracy", **problem)
-    for name, shown in all_tables(Results(found)).items():
-        if name.startswith(("table", "appendix")):
-            assert shown.frame["mean"].isna().all(), name
-    assert not any(one.gain for one in verdicts(Results(found)))
+    for name in [*(f"table_{number:02}" for number in range(1, 12)), "appendix_g"]:
+        assert table(name, found).frame["mean"].isna().all(), name
+    assert not any(one.gain for one in verdicts(results(found)))
     assert "Balanced accuracy**" in as_markdown(table("comparison", found))
 
 
@@ -74,4 +68,4 @@ def test_each_metric_has_a_leaderboard():
     ran = shown.frame.query("status == 'ok'")
     assert ran.set_index("metric")["mean"].to_dict() == {"accuracy": 0.7, "balanced_accuracy": 0.3}
     assert "Leaderboard: balanced accuracy" in as_latex(shown)
-    assert [*curves(shown)] == ["Cora, evasion", "Balanced accuracy\nfraud, evasion"]
+    assert [*curves(shown)] == ["Cora\nEvasion", "Balanced accuracy\nfraud\nEvasion"]

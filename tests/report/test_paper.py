@@ -1,15 +1,12 @@
 """The paper's tables hold their own cells, and say only what the rows bear out."""
 
 import re
-import shutil
-import subprocess
 from itertools import product
 
 import numpy as np
 import pytest
 
 from lfr.report.paper import layouts
-from lfr.report.threats import CHANGES
 from tests.helpers import ROOT
 from tests.report.made_up import (
     as_latex,
@@ -22,6 +19,7 @@ from tests.report.made_up import (
     verdict,
     wide,
 )
+from tests.report.pdflatex import complaints, needs_pdflatex
 
 CORA = "Cora", "VanillaGCN"
 
@@ -64,7 +62,7 @@ def test_table_8_compares_conclusions_and_table_10_nothing():
     differing = pair([[0.1, 0.11, 0.12]], "none", **on("citeseer"))
     conclusions = wide("table_08", same, differing).loc["conclusion"]
     assert conclusions.tolist() == ["same", "opposite", "–", "–", "–"]
-    timed = rows([0], measure="spectrum_time", spectrum_seconds=2.351, timings={})
+    timed = rows([0], measure="spectrum_time", measured={"spectrum_seconds": 2.351})
     assert wide("table_10", timed).Cora.to_dict() == {"ours": "2.351", "paper": "2.351"}
     assert table("table_10", timed).frame.agrees.isna().all()
 
@@ -90,7 +88,7 @@ def test_the_best_is_not_bold_for_having_met_an_easier_split():
     for rival, bold in ((0.6, []), (0.4, ["0.700"])):
         text = as_markdown(table("table_03", plain, rows([rival], defense="svd")))
         assert re.findall(r"\*\*(0\.\d+)", text) == bold
-    assert "n is 2 on 2 splits; for SVD, 1 on 1 split" in text
+    assert "up to 2 runs" in text
 
 
 def test_a_tuned_threshold_stands_beside_its_figure():
@@ -98,16 +96,16 @@ def test_a_tuned_threshold_stands_beside_its_figure():
     assert wide("table_02", found).Jaccard[CORA] == "0.500 (0.03)"
 
 
-def test_only_the_layouts_name_a_method_or_a_dataset():
+def test_only_the_layouts_name_a_method_a_threat_or_a_dataset():
     names = {path.stem for group in ("dataset", "backbone", "attack", "defense")
              for path in (ROOT / "conf" / group).glob("*.yaml")} - {"none"}  # fmt: skip
     assert {*layouts()["datasets"], *layouts()["backbones"]} < names
-    names -= {*CHANGES}  # an attack may be named after its threat
+    names |= {"features", "injection"}  # nor a threat
     for path in (ROOT / "lfr/report").rglob("*.py"):
         assert not names & {*re.findall(r'"(\w+)"', path.read_text("utf-8"))}, path
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+@needs_pdflatex
 def test_the_largest_table_is_one_float_that_fits_its_page_when_every_cell_has_run(tmp_path):
     spec = layouts()["tables"]["table_02"]
     found = [
@@ -117,15 +115,11 @@ def test_the_largest_table_is_one_float_that_fits_its_page_when_every_cell_has_r
         for dataset, backbone in product(spec["lines"]["dataset"], spec["lines"]["backbone"])
         for column in spec["columns"].values()
         for settings in [{"attack.grouped": column["defense"] == "prognn"}]
-        for fields in [on(dataset, backbone) | {"chosen": {"threshold": 0.03}}]
+        for fields in [on(dataset, backbone)]
     ]
     text = as_latex(table("table_02", *found))
-    assert (text.count(r"\begin{table}"), text.count("0.550"), "resize" in text) == (1, 175, False)
-    preamble = r"\documentclass{article}\usepackage{booktabs}"
-    (tmp_path / "paper.tex").write_text(rf"{preamble}\begin{{document}}{text}\end{{document}}")
-    command = ["pdflatex", "-halt-on-error", "paper.tex"]
-    log = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
-    assert (log.returncode, re.findall("Overfull.*|Float too large.*", log.stdout)) == (0, [])
+    assert (text.count(r"\begin{table"), text.count("0.550"), "resize" in text) == (1, 175, False)
+    assert not complaints(tmp_path, text)
 
 
 def test_noshare_is_judged_at_the_same_d():

@@ -1,13 +1,13 @@
 """Among one method's settings, only validation chooses."""
 
 import re
+from types import SimpleNamespace
 
 import pytest
 
 from lfr import api
 from lfr.experiment.schema import Layout
-from lfr.report.frame import summary
-from lfr.report.rows import Stored
+from lfr.report.summary import summary
 from tests.report.made_up import as_markdown, new_nodes, rows, suite, table
 
 BEST = Layout(settings="best")
@@ -28,7 +28,7 @@ def test_the_setting_that_is_best_on_the_test_nodes_is_not_bold():
     assert bold(shown) == ["0.700"]
     assert shown.frame.val_accuracy.tolist() == pytest.approx([0.6, 0.5, 0.7])
     assert shown.frame.best_on_validation.tolist() == [True, False, True]
-    assert "validation" in summary([row | {"seconds": 1.0} for row in found])
+    assert "validation" in summary(found)
 
 
 @pytest.mark.parametrize("name", ["leaderboard", "inductive"])
@@ -37,8 +37,8 @@ def test_nor_is_it_on_a_leaderboard(name):
         (row,) = (
             suite(test, defense) if name == "leaderboard" else new_nodes(test, "suite", defense)
         )
-        own = row["settings"] | {f"defense.{key}": value for key, value in settings.items()}
-        return [row | {"val_accuracy": validation, "settings": own}]
+        own = row.settings | {f"defense.{key}": value for key, value in settings.items()}
+        return [row.but(val_accuracy=validation, settings=own)]
 
     svd = entrant(0.9, 0.5, "svd", rank=5) + entrant(0.6, 0.7, "svd", rank=50)
     assert bold(table(name, svd, entrant(0.7, 0.6, "jaccard"))) == ["0.700"]
@@ -85,8 +85,8 @@ def test_any_kind_of_setting_may_be_auto_in_the_typed_frame(tmp_path, monkeypatc
     found += rows(
         [0.6], settings=dict.fromkeys(fixed, "auto"), chosen=fixed, key="b", backbone="net"
     )
-    (tmp_path / "store").mkdir()
-    monkeypatch.setattr("lfr.report.frame.read", lambda out: Stored(found, [], [], {}, []))
+    monkeypatch.setattr("lfr.report.frame.require_store", lambda *_: None)
+    monkeypatch.setattr("lfr.experiment.stored.read", lambda out: SimpleNamespace(current=found))
     frame = api.results(tmp_path)
     assert (frame["backbone.lr"].dtype, frame["backbone.bias"].dtype) == (float, "boolean")
     assert frame["backbone.lr_rule"].tolist() == ["fixed", "auto"]

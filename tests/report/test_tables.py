@@ -21,7 +21,7 @@ def test_mean_deviation_count_and_the_papers_value():
     assert entry.difference == pytest.approx(0.029)
     assert "| ours | 0.800 ± 0.100 | – | – |" in as_markdown(found)
     assert "| paper | 0.771 ± 0.010 |" in as_markdown(found)
-    assert r"ours & 0.800 $\pm$\,0.100" in as_latex(found)
+    assert r"ours & 0.800 $\pm$ 0.100" in as_latex(found)
 
 
 def test_missing_failed_and_skipped_cells_say_so():
@@ -112,12 +112,13 @@ def test_combining_two_estimates_is_welchs_interval():
     )
 
 
-def test_a_cell_that_did_not_run_is_a_dash_and_one_note_gives_its_price():
-    timed = rows([0], defense="prognn", settings={"defense.epochs": 1000}, epoch_seconds=5.4)
+def test_a_cell_that_did_not_run_is_a_dash_and_the_csv_estimates_its_time():
+    epoch = {"measure": "epoch_time", "measured": {"epoch_seconds": 5.4}}
+    timed = rows([0], "none", "prognn", {"defense.epochs": 1000}, **epoch)
     priced = rows([0], "nettack_one", "svd", status="skipped", reason="it would take 9 h")
-    found = table("table_01", [timed[0] | {"measure": "epoch_time"}], priced)
+    found = table("table_01", timed, priced)
     assert {cell.text for line in found.grids[0].lines for cell in line[2:]} == {"–"}
-    assert as_markdown(found).count("about 2 days on Cora") == 1  # 40 targets of 1.5 hours
+    # 40 targets of 1.5 hours
     assert found.frame.reason.value_counts()[["about 2 days", "it would take 9 h"]].tolist() == [
         5,
         1,

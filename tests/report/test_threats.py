@@ -3,16 +3,19 @@
 import pandas as pd
 import pytest
 
+from lfr.experiment import stored
 from lfr.report import figures
-from lfr.report.frame import results_frame, summary
-from lfr.store import Store
+from lfr.report.frame import results_frame
+from lfr.report.summary import summary
 from scripts import write_docs
 from tests.helpers import ROOT, TINY, run
 from tests.report.made_up import (
     as_markdown,
     as_page,
     curves,
+    finished,
     new_nodes,
+    pair,
     results,
     rows,
     suite,
@@ -70,7 +73,7 @@ def test_the_tables_about_any_edges_take_no_other_threat(name):
         return rows([accuracy], attack, settings={f"attack.{k}": v for k, v in budget.items()})
 
     own = rows([0.8], "none") + suite(0.6) + attacked(0.65, "prbcd", rate=0.1)
-    others = attacked(0.1, "feature_pgd", rate=0.1, mode="evasion")
+    others = attacked(0.1, "feature_pgd", rate=0.1, mode="evasion", editable="test")
     others += attacked(0.2, "suite", rate=0.2, local_budget=0.5, mode="evasion")
     others += attacked(0.3, "injection", nodes=60, mode="evasion")
     pd.testing.assert_frame_equal(table(name, own, others).frame, table(name, own).frame)
@@ -83,10 +86,10 @@ def test_each_threat_has_its_panel_and_its_unit(name):
         (axis.get_xlabel(), [*axis.lines[0].get_xdata()]) for axis in figures.draw(found.chart).axes
     ]
     assert sorted(drawn) == [
-        ("change (% of the ones at the test nodes)", [0, 5, 10]),
-        ("flips (% of the edges at the test nodes)", [0, 10, 25]),
-        ("flips (% of the edges at the test nodes)", [0, 10, 25]),
-        ("injected nodes", [0, 30, 60]),
+        ("injection (nodes)", [0, 30, 60]),
+        ("rate (% of the edges at the test nodes)", [0, 10, 25]),
+        ("rate (% of the edges at the test nodes)", [0, 10, 25]),
+        ("rate (% of the ones at the test nodes)", [0, 5, 10]),
     ]
     assert all("New nodes" in panel for panel in curves(found))
     assert f"{ON_EDGES} {ON_FEATURES}" in as_markdown(found)
@@ -96,34 +99,34 @@ def test_many_models_become_dots_whose_panels_have_the_units():
     found = [row for number in range(9) for row in every_threat(f"mine{number}")]
     panels = figures.draw(table("inductive", found).chart).axes
     titles = [" ".join(panel.get_title().split()) for panel in panels]
-    assert titles[0].endswith("local budget 0.5 flips (% of the edges at the test nodes)")
-    assert titles[3].endswith("20 edges each injected nodes")
+    assert titles[0].endswith("local budget 0.5 rate (% of the edges at the test nodes)")
+    assert titles[3].endswith("20 edges each injection (nodes)")
 
 
 def test_a_budget_is_stated_though_it_is_the_only_one():
     found = new_nodes(0.7, local_budget=0.5) + new_nodes(0.3, "injection_suite")
     labels = [line[0].text for line in table("comparison", found).grids[0].lines]
-    assert [label.split()[-2:] for label in labels] == [
-        ["edges=20", "nodes=60"],
-        ["local_budget=0.5", "rate=0.1"],
+    assert [label.split()[-4:] for label in labels] == [
+        ["edges=20", "nodes=60", "(injection,", "evasion)"],
+        ["local_budget=0.5", "rate=0.1", "(edges,", "evasion)"],
     ]
-    text = summary([row | {"seconds": 1.0} for row in found])
+    text = summary(found)
     assert all(words in text for words in ("attack.local_budget", "attack.nodes", ON_EDGES))
     assert results_frame(results(found)).threat.tolist() == ["injection", "edges"]
 
 
 def test_a_rate_on_real_features_is_not_one_on_binary_features():
-    real = {"dataset": "pubmed", "budget_of": "each real feature's standard deviation, at 9 nodes"}
+    real = {"dataset": "pubmed", "threat": {"share_of": "each real feature's deviation"}}
     found = table(
         "comparison", new_nodes(0.5, "feature_suite"), new_nodes(0.5, "feature_suite", **real)
     )
-    assert "standard deviation at the test nodes (Pubmed), or of the ones" in found.grids[0].note
+    assert "deviation (Pubmed), or of the ones" in found.grids[0].note
 
 
 def test_the_first_screen_counts_each_threat_by_itself():
     found = every_threat(splits=[0, 1, 2]) + every_threat("jaccard", 0.1, splits=[0, 1, 2])
     first = as_page(table("comparison", found), found).partition("Tables and figures")[0]
-    assert "<th>New nodes: edges, local budget 0.5<th>New nodes: edges<th>" in first
+    assert "<th>New nodes: Edges, local budget 0.5<th>New nodes: Edges<th>" in first
     assert "<td>Jaccard" + 4 * "<td>2 / 0 / 0" + "</tr>" in first
 
 
@@ -138,7 +141,7 @@ def test_the_floor_is_chosen_on_validation_and_each_model_is_measured_from_it():
     found = table("inductive", floors, flat(0.65, "taught_features"), flat(0.7, "jaccard"))
     line = found.frame.query("defense == 'jaccard' and rate == 0.5")
     assert [*line.over_floor, *line.rauc] == pytest.approx([0.1, 0.1 / 0.4])
-    assert "on APPNP (the floor)" in as_markdown(found)
+    assert "on APPNP (features-only baseline)" in as_markdown(found)
 
 
 def test_the_docs_table_has_the_experiments_threats_and_its_certificates(tmp_path, monkeypatch):
@@ -159,15 +162,15 @@ def test_the_experiment_runs_each_threat_and_a_plug_in_joins_it(tmp_path):
     command += [f"--config-dir={ROOT}/docs/examples/plugin", "also.defense=triangles"]
     outcome = run(tmp_path, *command, "backbone=gcn", "defense=triangles")
     assert outcome.status == 0, outcome.text
-    stored = {
-        (row["attack"], row["settings"].get("attack.local_budget")): row["accuracy"]
-        for row in Store(tmp_path).rows("rows")
+    scores = {
+        (result.names["attack"], result.settings.get("attack.local_budget")): result.accuracy
+        for result in stored.read(tmp_path).current
     }
     order = [("none", None), ("suite", 0.5), ("suite", None)]
     order += [("feature_suite", None), ("injection_suite", None)]
     board = pd.read_csv(tmp_path / "tables/inductive.csv").query("defense == 'triangles'")
-    worst = [min(stored[cell], stored["none", None]) for cell in order]
-    assert (len(stored), board["mean"].tolist()) == (5, pytest.approx(worst))
+    worst = [min(scores[cell], scores["none", None]) for cell in order]
+    assert (len(scores), board["mean"].tolist()) == (5, pytest.approx(worst))
     assert ON_FEATURES in outcome.text
     first = (tmp_path / "report.html").read_text().partition("Tables and figures")[0]
     assert "worst case on new nodes" in first
@@ -175,9 +178,38 @@ def test_the_experiment_runs_each_threat_and_a_plug_in_joins_it(tmp_path):
 
 def test_the_summary_names_each_rows_threat_and_mode():
     found = rows([0.8], "none") + rows([0.7]) + new_nodes(0.3, "injection_suite")
-    lines = [
-        line.split() for line in summary([row | {"seconds": 1.0} for row in found]).split("\n")
-    ]
+    lines = [line.split() for line in summary(found).split("\n")]
     header, *body = lines[1:5]
     named = [(line[header.index("threat")], line[header.index("mode")]) for line in body]
     assert named == [("-", "-"), ("edges", "poisoning"), ("injection", "evasion")]
+
+
+@pytest.mark.parametrize("name", ["comparison", "gains"])
+def test_a_table_names_its_one_threat_once_and_several_in_their_lines(name):
+    evaded = pair([[0.1]], "random", settings={"attack.mode": "evasion"})
+    alone = as_markdown(table(name, evaded))
+    assert ("Threat: edges, evasion." in alone, "poisoning" in alone) == (True, False)
+    grid = table(name, evaded, pair([[0.1]])).grids[0]
+    labels = [" ".join(cell.text for cell in line[: len(grid.side)]) for line in grid.lines]
+    assert labels[0].endswith("Mettack (edges, poisoning)")
+    assert labels[1].endswith("Random (edges, evasion)")
+
+
+def test_the_papers_tables_take_no_evasion():
+    found = rows([0.7]) + rows([0.6], settings={"attack.mode": "evasion"})
+    assert finished("table_03", found)["mean"].tolist() == [0.7]
+
+
+def test_a_threat_that_the_report_has_never_heard_of_has_its_lines_curve_and_words():
+    votes = {"changes": "votes", "share_of": "the ballots"}
+    found = rows([0.8], "none") + rows([0.7], settings={"attack.rate": 0.1})
+    for rate, accuracy in ((0.1, 0.6), (0.2, 0.4)):
+        found += rows([accuracy], "stuffing", settings={"attack.rate": rate}, threat=votes)
+    shown = table("comparison", found)
+    assert shown.frame.threat.tolist() == ["", "edges", "votes", "votes"]
+    assert "A rate on votes is a share of the ballots." in as_markdown(shown)
+    assert curves(shown) == {
+        "Cora\nstuffing (votes, poisoning)": {"VanillaGCN": {0: 0.8, 10: 0.6, 20: 0.4}}
+    }
+    assert "votes poisoning" in " ".join(summary(found).split())
+    assert finished("adaptive", found)["mean"].tolist() == [0.8, 0.7]

@@ -4,15 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import product
 
-from lfr.report.chart import Chart, Point, point_of
+from lfr.report.chart import Chart, Point
 from lfr.report.paper import Spec, layouts
 from lfr.report.statistics import paired, pooled
-from lfr.report.variants import Results, Variant, spelled
+from lfr.report.variants import Results, Variant
+from lfr.report.words import joined, spelled
 
 
 def _panel(results: Results, variant: Variant) -> str:
-    names = variant.names("dataset", "attack").items()
-    return ", ".join(results.display.title(group, name) for group, name in names)
+    return ", ".join(results.display.of(variant, group) for group in ("dataset", "attack"))
 
 
 def _shifts(results: Results) -> Iterator[Point]:
@@ -22,33 +22,41 @@ def _shifts(results: Results) -> Iterator[Point]:
             first.setdefault(_panel(results, variant), variant)
     for panel, variant in sorted(first.items(), reverse=True):
         row = variant.finished[0]
-        for eigenvalue, change in zip(row["eigenvalues"], row["absolute_change"], strict=True):
+        changes = zip(row.measured["eigenvalues"], row.measured["absolute_change"], strict=True)
+        for eigenvalue, change in changes:
             band = "low frequencies" if eigenvalue > 0 else "high frequencies"
-            yield Point(panel, band, 1 - eigenvalue, change, 0.0, row["marks"], "absolute change")
+            yield Point(
+                panel, band, 1 - eigenvalue, change, 0, row.marks, quantity="absolute change"
+            )
 
 
 def _sensitivity(results: Results, spec: Spec) -> Iterator[Point]:
     """In each panel, the longest run of variants that differ in one setting, on the first split."""
-    key, where, display = spec["setting"], layouts()["published"] | spec["where"], results.display
-    datasets = sorted({variant.name("dataset") for variant in results.select(where)})
+    key = spec["setting"]
+    where = layouts()["published"] | spec["where"]
+    datasets = sorted({variant.names["dataset"] for variant in results.select(where)})
     for dataset, attack in product(datasets, spec["attacks"]):
         curves = defaultdict(list)
         for variant in results.select(where, dataset=dataset, attack=attack):
             if variant.settings.get(key, "auto") != "auto" and 0 in variant.split_numbers:
                 curves[repr(variant.apart_from(key))].append(variant.on([0]))
-        if len(curve := max(curves.values(), key=len, default=[])) < 2:
+        curve = max(curves.values(), key=len, default=[])
+        if len(curve) < 2:
             continue
-        panel = f"{_panel(results, curve[0])}\n{spelled(curve[0].overrides, [key])}".strip()
-        baseline, defense = results.baseline(curve[0]), where["defense"]
+        panel = joined(_panel(results, curve[0]), spelled(curve[0].overrides, [key]), by="\n")
+        baseline = results.baseline(curve[0])
         for variant in curve:
-            if found := pooled(variant):
-                title, at = display.title("defense", defense), variant.settings[key]
-                figures = at, found.mean, found.error or 0.0, found.marks
-                yield point_of(results, panel, title, *figures, defense=defense)
-                if baseline and (gain := paired(variant, baseline)):
-                    figures = at, found.mean - gain.mean, 0.0, baseline.marks
-                    title = display.title("backbone", where["backbone"])
-                    yield point_of(results, panel, title, *figures, defense="none")
+            at = variant.settings[key]
+            accuracy = pooled(variant)
+            gain = paired(variant, baseline) if baseline else None
+            if accuracy:
+                title = results.display.of(variant, "defense")
+                point = Point(panel, title, at, accuracy.mean, accuracy.error or 0, accuracy.marks)
+                yield point.within(results, variant.names["defense"])
+            if accuracy and baseline and gain:
+                title = results.display.of(variant, "backbone")
+                point = Point(panel, title, at, accuracy.mean - gain.mean, 0, baseline.marks)
+                yield point.within(results, "none")
 
 
 def paper_chart(results: Results, name: str) -> Chart:

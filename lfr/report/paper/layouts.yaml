@@ -5,9 +5,23 @@ datasets: &datasets [cora, citeseer, pubmed, coauthor_cs, amazon_photo]
 backbones: &backbones [gcn, jknet, sgc, graph_unet, gcnii]
 # These have their lines, so a table that lacks one does not gain it from a stray row.
 placed: [*datasets, *backbones, [wisconsin, chameleon, mlp]]
-suites: [suite, feature_suite, injection_suite]
-# The defense that a model for new nodes has to beat. It reads none of their edges.
-floor: taught_features
+# The paper's threat. A table says what the budgets of any other mean.
+usual_threat: edges
+# The settings that state a budget, besides its level and its local budget.
+budget_settings: [attack.edges]
+# The features-only baseline, which a model for new nodes has to beat. It reads none of their edges.
+floor: &floor {defense: taught_features}
+# A label names the settings that differ from the shipped ones. Where no YAML file ships one, as
+# for a plug-in's mode or a search, it names those that differ from the paper's protocol.
+unsaid:
+  attack.mode: poisoning
+  backbone.tuning.trials: null
+  backbone.tuning.attacked: false
+  defense.tuning.trials: null
+  defense.tuning.attacked: false
+  defense.tuning.targets: first
+# A variant that departs in these is an approximation of one that does not, and may stand in for it.
+approximate: [attack.grouped, defense.basis, defense.stride]
 # The settings that make a method the one that the paper means.
 published:
   attack.mode: poisoning
@@ -17,10 +31,23 @@ published:
   defense.predict: main
   defense.training: alternating
   protocol.adjacency: normalized
-# What an experiment makes, if that is not just its namesake.
-makes:
-  figure1: [theory]
-  reference: [table1, table2, table3, table4, table8, table9, table11]
+# The experiments that make a table or a figure, besides its namesake.
+made_by:
+  table_01: [table1, reference]
+  table_02: [table2, reference]
+  table_03: [table3, reference]
+  table_04: [table4, reference]
+  table_05: [table5]
+  table_06: [table6]
+  table_07: [table7]
+  table_08: [table8, reference]
+  table_09: [table9, reference]
+  table_10: [table10]
+  table_11: [table11, reference]
+  theory: [figure1]
+  figure_1: [figure1]
+  figure_6: [figure6]
+  figure_7: [figure7]
 
 # A column is a `where`, with these options:
 #   value, digits  the field that it shows, if not the accuracy to three places
@@ -238,6 +265,33 @@ pairs:
       Low: {}
       Both: {defense.predict: both}
     gains: {"Main: gain": [Main, Undefended], "Low: gain": [Low, Undefended]}
+
+# A leaderboard that lists its `modes` is about the usual threat alone, and shows its RAUC.
+leaderboards:
+  leaderboard:
+    problem: node
+    caption: Leaderboard
+    figure: Each model's worst case under the suite. Bars are one standard deviation.
+    note: >-
+      The lowest {metric} over the suite's attacks on the edges and all smaller budgets; the mean
+      and the standard deviation over splits. RAUC is the mean share of the features-only
+      baseline's errors that is avoided over budgets from 0 to 15 %. The CSV names each cell's worst
+      attack, and gives the clean {metric} on its splits.
+    modes: [evasion, poisoning]
+    floor: {backbone: mlp, defense: none}
+    rauc_up_to: 0.15
+  inductive:
+    problem: inductive
+    caption: Leaderboard for new nodes
+    figure: Each model's worst case on new nodes, by threat. Bars are one standard deviation.
+    note: >-
+      The lowest {metric} over a suite's attacks and the smaller budgets of the same threat; the
+      mean and the standard deviation over splits. The mode is evasion, unless a column names
+      another. The CSV names each cell's worst attack, and gives its distance from the
+      features-only baseline.
+    names_whole_graphs: true
+    floor: *floor
+    rauc_up_to: 0.5
 
 figures:
   figure_1:

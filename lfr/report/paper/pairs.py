@@ -3,68 +3,78 @@
 from collections.abc import Iterator
 from itertools import product
 
-from lfr.report.choices import in_words
+from lfr.report.budget import MODE
 from lfr.report.paper import Spec, layouts
 from lfr.report.statistics import gain_of, is_hurt, paired, pooled
-from lfr.report.table import INTERVALS, Entry, Table, caveats, estimated, summarise
-from lfr.report.variants import Results, Variant, spelled, splits_in_words
+from lfr.report.table import INTERVALS, Entry, Score, Table, long_frame, pivot
+from lfr.report.threats import threat_note, threat_tags
+from lfr.report.variants import Results, Variant
+from lfr.report.words import joined, metric_name, spelled, splits_in_words
 
-GROUPS = ("dataset", "backbone", "attack", "protocol")
-
-
-def on_runs_of(variant: Variant, other: Variant) -> Variant:
-    runs = {(row["split_seed"], row["seed"]) for row in other.finished}
-    return Variant([row for row in variant.rows if (row["split_seed"], row["seed"]) in runs])
+LINE = ("dataset", "backbone", "attack", "protocol")
 
 
-def _entries(results: Results, spec: Spec) -> Iterator[Entry]:
-    for variant in sorted(results.select(spec["where"]), key=lambda v: v.order(*GROUPS)):
-        line = ({"task": results.title} if "kinds" in spec else {}) | variant.names(*GROUPS)
-        label, columns = spelled(variant.label, spec["where"]), {}
-        place: Spec = {"settings": label, "context": label}
-        for title, changes in spec["columns"].items():
-            if "defense" in changes:
-                other = results.baseline(variant, changes["defense"])
-            else:
-                other = results.changed(variant, changes)
-            columns[title] = on_runs_of(other, variant) if other and "same_runs" in spec else other
-            yield Entry(line, title, **place, **summarise(columns[title]))
-        for title, names in spec["gains"].items():
-            first, second = (columns[name] for name in names)
-            if first and second and (gain := paired(first, second)):
-                reason = caveats(gain, is_hurt(results, variant))
-                yield Entry(line, title, reason=reason, **place, **estimated(gain))
+def _entries(results: Results, spec: Spec, variant: Variant, tag: str) -> Iterator[Entry]:
+    line = ({"task": results.title} if "kinds" in spec else {}) | variant.named(*LINE)
+    settings = spelled(variant.label, spec["where"])
+    context = joined(tag, spelled(variant.label, [*spec["where"], MODE]))
+    columns = {}
+    for title, changes in spec["columns"].items():
+        if "defense" in changes:
+            other = results.baseline(variant, changes["defense"])
+        else:
+            other = results.changed(variant, changes)
+        columns[title] = other.on_runs_of(variant) if other and "same_runs" in spec else other
+        yield Entry(line, title, Score.of(columns[title]), settings, context=context)
+    for title, names in spec["gains"].items():
+        first, second = (columns[name] for name in names)
+        gain = paired(first, second) if first and second else None
+        if gain:
+            score = Score.of_gain(gain, is_hurt(results, variant))
+            yield Entry(line, title, score, settings, context=context)
 
 
 def paired_table(results: Results, name: str) -> Table:
     spec = layouts()["pairs"][name]
     kinds = [results.of(*kind) for kind in spec["kinds"]] if "kinds" in spec else [results]
-    entries = [entry for kind in kinds for entry in _entries(kind, spec)]
-    caption, note = spec["caption"].format(metric=in_words(results.metric)), spec["note"]
-    order = [*spec["columns"], *spec["gains"]]
-    return Table.of(name, caption, entries, f"{note} {INTERVALS}", results.display, order)
+    selected = {
+        variant: kind
+        for kind in kinds
+        for variant in sorted(kind.select(spec["where"]), key=lambda v: v.order(*LINE))
+    }
+    tags = threat_tags([*selected])
+    entries = [e for v, kind in selected.items() for e in _entries(kind, spec, v, tags[v])]
+    caption = spec["caption"].format(metric=metric_name(results.metric))
+    note = joined(spec["note"], threat_note([*selected], results.display), INTERVALS)
+    grid = pivot(results, name, caption, entries, note, [*spec["columns"], *spec["gains"]])
+    return Table(long_frame(entries), [grid])
 
 
 def controls(results: Results) -> Table:
-    spec, entries = layouts()["controls"], []
+    spec = layouts()["controls"]
     released = results.select(protocol="released", backbone=spec["backbone"])
-    datasets = dict.fromkeys([*spec["datasets"], *sorted(v.name("dataset") for v in released)])
+    datasets = dict.fromkeys([*spec["datasets"], *sorted(v.names["dataset"] for v in released)])
+    entries = []
     for dataset, model, attack in product(datasets, spec["models"], spec["attacks"]):
-        own, title = spec["models"][model], results.display.title("attack", attack)
-        line = {"dataset": dataset, "protocol": own["protocol"], "model": model}
+        where = spec["models"][model]
+        title = results.display.title("attack", attack)
+        line = {"dataset": dataset, "protocol": where["protocol"], "model": model}
         names = {"dataset": dataset, "backbone": spec["backbone"], "attack": attack}
-        if not (variants := results.select(layouts()["published"] | own | names)):
+        variants = results.select(layouts()["published"] | where | names)
+        if not variants:
             entries.append(Entry(line, title))
             continue
-        variant, settings = variants[0], spelled(variants[0].label, own)
-        fields: Spec = summarise(variant) | {"std": None}
-        if accuracy := pooled(variant):
-            fields |= estimated(accuracy) | {"status": fields["status"]}
-            if not fields["reason"] and variant.splits != spec["splits"]:
-                fields["reason"] = splits_in_words(variant.splits, variant.draws)
-        entries.append(Entry(line, title, settings=settings, note=settings, **fields))
-        fields = {"status": "baseline"} if results.baseline(variant) is variant else {}
-        if gain := gain_of(results, variant):
-            fields = estimated(gain)
-        entries.append(Entry(line, f"{title}: gain", **fields))
-    return Table.of("controls", spec["caption"], entries, spec["note"], results.display)
+        variant = variants[0]
+        score = Score.of(variant)
+        accuracy = pooled(variant)
+        if accuracy:
+            splits = splits_in_words(variant.splits, variant.draws)
+            reason = score.reason or (splits if variant.splits != spec["splits"] else "")
+            score = Score.estimated(accuracy, reason)._replace(status=score.status)
+        settings = spelled(variant.label, where)
+        entries.append(Entry(line, title, score, settings, note=settings))
+        gain = gain_of(results, variant)
+        no_gain = Score("baseline") if results.baseline(variant) is variant else Score()
+        entries.append(Entry(line, f"{title}: gain", Score.estimated(gain) if gain else no_gain))
+    grid = pivot(results, "controls", spec["caption"], entries, spec["note"])
+    return Table(long_frame(entries), [grid])

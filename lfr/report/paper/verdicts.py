@@ -4,15 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 from lfr.report.chart import Chart, Point
+from lfr.report.marks import Marks
 from lfr.report.paper import Spec, layouts
-from lfr.report.paper.pairs import on_runs_of
-from lfr.report.rows import APPROXIMATIONS, Marks
 from lfr.report.statistics import Estimate, combined, is_hurt, paired
 from lfr.report.table import NOT_RUN
-from lfr.report.variants import Results, Variant, Where, spelled
+from lfr.report.variants import Results, Row, Variant, Where, only
+from lfr.report.words import spelled
 
 Names = tuple[str, ...]  # the titles of a graph, a backbone, and perhaps an attack
 POPULATIONS = {
@@ -50,52 +50,85 @@ class Verdict:
     def record(self) -> dict[str, Any]:
         low, high = self.gain.interval if self.gain else (None, None)
         clean_low, clean_high = self.clean.interval if self.clean else (None, None)
-        return (
-            {"claim": self.claim, "verdict": self.word, "gain": self.gain and self.gain.mean}
-            | {"low": low, "high": high, "basis": "; ".join(self.basis), "scope": self.scope}
-            | {"population": POPULATIONS[self.gain.unit] if self.gain and low is not None else ""}
-            | {"left_out": self.left_out, **self.marks.columns()}
-            | {"clean_gain": self.clean and self.clean.mean}
-            | {"clean_low": clean_low, "clean_high": clean_high, "settings": self.settings}
-        )
+        return {
+            "claim": self.claim,
+            "verdict": self.word,
+            "gain": self.gain and self.gain.mean,
+            "low": low,
+            "high": high,
+            "basis": "; ".join(self.basis),
+            "scope": self.scope,
+            "population": POPULATIONS[self.gain.unit] if self.gain and low is not None else "",
+            "left_out": self.left_out,
+            **self.marks.columns(),
+            "clean_gain": self.clean and self.clean.mean,
+            "clean_low": clean_low,
+            "clean_high": clean_high,
+            "settings": self.settings,
+        }
 
 
-def _candidates(results: Results, spec: Spec, where: Where) -> list[Variant]:
-    """Those that can be judged: against another defense, only at the same settings."""
-    found = []
-    for variant in results.select(where):
-        baseline = results.baseline(variant, spec["over"])
-        if variant.finished and baseline and not variant.unmatched(baseline):
-            found.append(variant)
-    return found
+class _Comparison(NamedTuple):
+    """What one graph, backbone and attack say of a claim."""
+
+    gain: Estimate
+    is_hurt: bool | None
+    overrides: Where
+    clean_gain: Estimate | None
 
 
 def _departures(overrides: Mapping[Names, Where]) -> str:
     """Each override of these comparisons, with its graphs unless all of them have it."""
     graphs = defaultdict(list)
-    for (graph, *_), own in overrides.items():
-        for key, value in sorted(own.items()):
+    for (graph, *_), settings in overrides.items():
+        for key, value in sorted(settings.items()):
             graphs[spelled({key: value})].append(graph)
     return "; ".join(
-        words if len(own) == len(overrides) else f"{words} on {', '.join(dict.fromkeys(own))}"
-        for words, own in graphs.items()
+        words if len(names) == len(overrides) else f"{words} on {', '.join(dict.fromkeys(names))}"
+        for words, names in graphs.items()
     )
 
 
 def _gain(results: Results, spec: Spec, variants: Sequence[Variant]) -> Estimate | None:
-    """Of the first variant and its approximations. A split counts once, exact if it can be."""
-    rest = variants[0].apart_from(*APPROXIMATIONS)
-    forms = [variant for variant in variants if variant.apart_from(*APPROXIMATIONS) == rest]
-    ours, theirs, taken = [], [], set[int]()
+    """The gain of the first variant and its approximations. A split counts once, exact first."""
+    approximate = layouts()["approximate"]
+    rest = variants[0].apart_from(*approximate)
+    forms = [variant for variant in variants if variant.apart_from(*approximate) == rest]
+    ours: list[Row] = []
+    theirs = []
     for form in sorted(forms, key=lambda variant: len(variant.marks.approximations)):
         judged = results.changed(form, spec["then"]) if "then" in spec else form
-        if judged and (baseline := results.baseline(judged, spec["over"])):
-            judged = on_runs_of(judged, form)
-            fresh = (judged.split_numbers.keys() & baseline.split_numbers.keys()) - taken
+        baseline = results.baseline(judged, spec["over"]) if judged else None
+        if judged and baseline:
+            judged = judged.on_runs_of(form)
+            shared = judged.split_numbers.keys() & baseline.split_numbers.keys()
+            fresh = shared - {row.split_seed for row in ours}
             ours += judged.on(fresh).rows
             theirs += baseline.on(fresh).rows
-            taken |= fresh
-    return paired(Variant(ours), Variant(theirs)) if taken else None
+    return paired(variants[0].with_rows(ours), variants[0].with_rows(theirs))
+
+
+def _comparison(results: Results, spec: Spec, where: Where) -> _Comparison | None:
+    variants = []
+    for variant in results.select(where):
+        baseline = results.baseline(variant, spec["over"])
+        # Against another defense, a variant is judged only at the same settings.
+        if variant.finished and baseline and not variant.unmatched(baseline):
+            variants.append(variant)
+    gain = _gain(results, spec, variants) if variants else None
+    if not gain:
+        return None
+    first = variants[0]
+    clean = []
+    if "clean" in spec:
+        model = only(first.settings, "defense.", "backbone.")
+        clean = results.select({**where, **model}, attack="none")
+    return _Comparison(
+        gain,
+        not first.mode or is_hurt(results, first),
+        {k: v for k, v in first.overrides.items() if k not in (*where, *layouts()["approximate"])},
+        _gain(results, spec, clean) if clean else None,
+    )
 
 
 def _balanced(gains: dict[Names, Estimate]) -> dict[Names, Estimate]:
@@ -124,35 +157,28 @@ def _listed(comparisons: Iterable[Names], splits: Mapping[str, list[int]] | None
 
 def _judge(results: Results, claim: str, spec: Spec) -> Verdict:
     where = layouts()["published"] | spec["where"] | {"protocol": "paper"}
-    implied = {*where, *APPROXIMATIONS}
-    gains, hurt, clean, settings, title = {}, {}, {}, {}, results.display.title
+    comparisons: dict[Names, _Comparison] = {}
     for place in product(spec["datasets"], spec["backbones"], spec["attacks"]):
         cell = dict(zip(("dataset", "backbone", "attack"), place, strict=True))
-        variants = _candidates(results, spec, where | cell)
-        if not variants or not (gain := _gain(results, spec, variants)):
-            continue
-        names = tuple("clean" if n == "none" else title(group, n) for group, n in cell.items())
-        names = names if len(spec["attacks"]) > 1 else names[:2]
-        gains[names], hurt[names] = gain, cell["attack"] == "none" or is_hurt(results, variants[0])
-        settings[names] = {k: v for k, v in variants[0].overrides.items() if k not in implied}
-        if "clean" in spec:
-            own = {
-                k: v
-                for k, v in variants[0].settings.items()
-                if k.startswith(("defense.", "backbone."))
-            }
-            if unattacked := results.select(where | cell | own, attack="none"):
-                clean[names] = _gain(results, spec, unattacked)
+        comparison = _comparison(results, spec, where | cell)
+        if comparison:
+            names = [
+                "clean" if n == "none" else results.display.title(g, n) for g, n in cell.items()
+            ]
+            comparisons[tuple(names if len(spec["attacks"]) > 1 else names[:2])] = comparison
+    gains = {names: comparison.gain for names, comparison in comparisons.items()}
     # Where no clean rows can tell, another backbone on the same graph speaks for this one.
-    unhurt = {names[0] for names in hurt if hurt[names] is False}
-    harmless = {names for names in hurt if not hurt[names] and names[0] in unhurt}
+    unhurt = {names[0] for names, one in comparisons.items() if one.is_hurt is False}
+    harmless = {
+        names for names, one in comparisons.items() if not one.is_hurt and names[0] in unhurt
+    }
     used = _balanced({names: gain for names, gain in gains.items() if names not in harmless})
     reasons = {
         "the attack is not seen to hurt": harmless,
         "they have too few splits": gains.keys() - harmless - used.keys(),
     }
     left_out = [f"{why}: {_listed(sorted(names))}" for why, names in reasons.items() if names]
-    costs = [cost for names in used if (cost := clean.get(names))]
+    costs = [*filter(None, (comparisons[names].clean_gain for names in used))]
     marks = Marks.of(estimate.marks for estimate in [*used.values(), *costs])
     scope = _listed(used, {names[0]: sorted(gain.splits) for names, gain in used.items()})
     if marks.approximations:
@@ -163,7 +189,7 @@ def _judge(results: Results, claim: str, spec: Spec) -> Verdict:
         combined(used.values()),
         [" ".join(names) for names in used],
         scope,
-        _departures({names: settings[names] for names in used}),
+        _departures({names: comparisons[names].overrides for names in used}),
         ", and as ".join(left_out),
         marks,
         combined(costs) if len(costs) == len(used) else None,
@@ -171,23 +197,29 @@ def _judge(results: Results, claim: str, spec: Spec) -> Verdict:
 
 
 def verdicts(results: Results) -> list[Verdict]:
-    """A claim about another problem is listed once that problem has rows."""
-    found = []
-    for claim, own in layouts()["claims"].items():
-        view = results.of(*own["kind"]) if "kind" in own else results
+    """The verdict on each claim. One about another problem is listed once that problem has rows."""
+    judged = []
+    for claim, spec in layouts()["claims"].items():
+        view = results.of(*spec["kind"]) if "kind" in spec else results
         if view is results or view.select():
-            found.append(_judge(view, claim, layouts()["claim"] | own))
-    return found
+            judged.append(_judge(view, claim, layouts()["claim"] | spec))
+    return judged
 
 
-def verdict_chart(found: Iterable[Verdict]) -> Chart:
-    points = []
-    for verdict in found:
-        if gain := verdict.gain:
-            error = 0.0 if gain.interval[1] is None else gain.interval[1] - gain.mean
-            figures = verdict.claim, 100 * gain.mean, 100 * error, verdict.marks
-            points.append(
-                Point("", verdict.word, *figures, "gain in points", COLOURS[verdict.word])
-            )
+def verdict_chart(judged: Iterable[Verdict]) -> Chart:
+    points = [
+        Point(
+            panel="",
+            series=verdict.word,
+            at=verdict.claim,
+            value=100 * verdict.gain.mean,
+            error=100 * verdict.gain.margin,
+            marks=verdict.marks,
+            quantity="gain in points",
+            colour=COLOURS[verdict.word],
+        )
+        for verdict in judged
+        if verdict.gain
+    ]
     caption = "The gain that each of the paper's claims is about, with its 95 % interval."
     return Chart("verdicts", caption, points, "dots")

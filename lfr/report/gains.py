@@ -1,0 +1,72 @@
+"""Each defense's paired gain over its backbone alone, as a table and as a chart of dots."""
+
+from statistics import mode
+
+from lfr.report.budget import MODE
+from lfr.report.chart import Chart, Point
+from lfr.report.statistics import Estimate, gain_of, is_hurt
+from lfr.report.table import INTERVALS, Entry, Score, Table, long_frame, pivot
+from lfr.report.threats import threat_note, threat_tags
+from lfr.report.variants import Results, Variant, only
+from lfr.report.words import joined, metric_name, spelled
+
+LINE = ("dataset", "backbone", "attack", "protocol")
+#: With more lines than this, the chart keeps to the backbone that has the most.
+MOST_LINES = 16
+LEGEND = (
+    "Each defense's paired gain over its backbone alone, with its 95 % interval, at the settings "
+    "closest to the shipped ones."
+)
+
+
+def _point(results: Results, variant: Variant, baseline: Variant, gain: Estimate) -> Point:
+    """Two modes or budgets never share a panel, nor a part of a graph a line with the whole."""
+    display = results.display
+    attack = only(baseline.label, "attack.")
+    panel = joined(display.of(variant, "attack"), variant.mode, spelled(attack, [MODE]), by="\n")
+    names = f"{display.of(variant, 'dataset')}, {display.of(variant, 'backbone')}"
+    line = joined(names, spelled(baseline.label, attack))
+    series = display.of(variant, "defense")
+    point = Point(
+        panel, series, line, gain.mean, gain.margin, gain.marks, quantity="gain in {metric}"
+    )
+    return point.within(results, variant.names["defense"])
+
+
+def gains(results: Results) -> Table:
+    variants = sorted(results.select(), key=lambda variant: variant.order(*LINE, "defense"))
+    tags = threat_tags(variants)
+    entries = []
+    points: dict[tuple[str, ...], Point] = {}
+    for variant in variants:
+        baseline = results.baseline(variant)
+        gain = gain_of(results, variant)
+        if not baseline or not gain:
+            continue
+        hurt = is_hurt(results, variant)
+        extra = {"splits": len(gain.splits), "unit": gain.unit, "attack_hurts": hurt}
+        entries.append(
+            Entry(
+                variant.named(*LINE),
+                results.display.of(variant, "defense"),
+                Score.of_gain(gain, hurt),
+                settings=spelled(variant.label),
+                extra={"defense": variant.names["defense"], **extra, "mode": variant.mode},
+                context=joined(tags[variant], spelled(baseline.label, [MODE])),
+                note=spelled(variant.label, baseline.label),
+            )
+        )
+        if variant.names["protocol"] == "paper":
+            point = _point(results, variant, baseline, gain)
+            points.setdefault(
+                (variant.names["backbone"], point.panel, point.series, point.at), point
+            )
+    legend = LEGEND
+    if len({point.at for point in points.values()}) > MOST_LINES:
+        backbone = mode(key[0] for key in points)
+        points = {key: point for key, point in points.items() if key[0] == backbone}
+        legend += " The table has the other backbones."
+    caption = f"Each defense's paired gain in {metric_name(results.metric)} over its backbone alone"
+    note = joined(INTERVALS, threat_note(variants, results.display))
+    grid = pivot(results, "gains", caption, entries, note)
+    return Table(long_frame(entries), [grid], Chart("gains", legend, [*points.values()], "dots"))
