@@ -15,6 +15,7 @@ from lfr.core.caveats import Caveat
 from lfr.core.errors import InputError
 from lfr.core.graph import Flips, Graph, PairTest, Split
 from lfr.core.settings import EVERY_PROBLEM, Count, NonNegative, Settings, built_in_defaults
+from lfr.core.work import Size, VictimWork, Work
 from lfr.problems.base import Problem, ProblemInstance
 from lfr.runtime.progress import Checkpoint, bar
 from lfr.runtime.resources import CPU
@@ -209,6 +210,8 @@ class Attack(Adversary, ABC):
     needs_gradient: ClassVar[bool] = True
     #: Whether it cannot start without that relaxation's gradient in the edges.
     needs_edge_gradient: ClassVar[bool] = True
+    #: Whether it runs on the CPU whatever the device, so that its job needs no GPU.
+    cpu_only: ClassVar[bool] = False
 
     @property
     def changes_features(self) -> bool:
@@ -237,6 +240,11 @@ class Attack(Adversary, ABC):
     @abstractmethod
     def run(self, context: AttackContext, targets: Sequence[int]) -> list[Perturbation]:
         """One set of flips for each target, or one perturbation in all."""
+
+    def estimate_time(self, size: Size, victim: VictimWork) -> Work:
+        """Estimate its time, without the training of its victim."""
+        model = victim.at(size)
+        return 150 * model.gradient if self.victim else model.training
 
     def memory_needed(self, context: AttackContext, model: float) -> float:
         """Roughly its bytes at the peak, against a victim whose training takes `model` bytes."""

@@ -172,9 +172,8 @@ class Probe(WhiteBoxAttack):
     needs_gradient = False
 
     def estimate_time(self, size: Size, victim: VictimWork) -> Work:
-        return (
-            self.stages * self.queries * (victim.at(size).operator + 3 * US * size.nodes * SERIAL)
-        )
+        query = victim.at(size).operator + 3 * US * size.nodes * SERIAL
+        return self.stages * self.queries * query
 
     def perturb(self, context: AttackContext) -> Flips:
         predict = context.victim.logits

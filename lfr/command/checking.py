@@ -95,7 +95,7 @@ def check(context: HydraContext, config: DictConfig, options: Options) -> bool:
             header, found, probe = launcher.launch(jobs, 0)[0].return_value
             name = f"{local_name(probe['device'])} {probe['threads']}"
     remember(Store(options.paths.out), name, probe)
-    header.insert(2, f"Its speed is recorded for the prices of sweeps in {options.paths.out}.")
+    header.insert(2, f"Its speed is recorded for the estimates of sweeps in {options.paths.out}.")
     failed = sum(not finding.passed for finding in found)
     verdict = (
         f"{failed} of {len(found)} checks FAILED." if failed else f"All {len(found)} checks agree."

@@ -56,7 +56,7 @@ class Ending:
 def packs(steps: Iterable[Step], least: int, seconds: float) -> Iterator[Pack]:
     """Cells that ask for the same resources: `least` of them, and more while they take `seconds`.
 
-    Work that other steps wait for goes alone, and a guessed price is not trusted to be short.
+    Work that other steps wait for goes alone, and a guessed estimate is not trusted to be short.
     """
     filling: dict[object, Pack] = {}
     for step in steps:

@@ -13,6 +13,7 @@ from lfr.command import slurm
 from lfr.command.launching import JOBLIB, SLURM, launcher_name
 from lfr.command.pool import workers_and_threads
 from lfr.command.worker import granted_threads
+from lfr.core.work import KINDS
 from lfr.experiment.schema import Options
 from lfr.experiment.speed import Machine, slowness
 from lfr.runtime import resources
@@ -26,8 +27,14 @@ def probed(device: torch.device, threads: int) -> dict[str, Any]:
 
 
 def remember(store: Store, name: str, probe: dict[str, Any]) -> None:
-    with suppress(OSError):  # a read-only folder can still be priced
+    with suppress(OSError):  # a read-only folder still gets its estimates
         store.write_notes("speed", (store.notes("speed") or {}) | {name: probe})
+
+
+def _remembered(store: Store, name: str) -> dict[str, Any] | None:
+    """The stored probe of this name, if it covers every kind of work."""
+    probe = (store.notes("speed") or {}).get(name)
+    return probe if probe and len(probe["slowness"]) == len(KINDS) else None
 
 
 def nodes_name(config: DictConfig) -> str:
@@ -44,14 +51,14 @@ def local_name(device: str) -> str:
 
 def _here(store: Store, device: torch.device, threads: int) -> Machine:
     name = local_name(device.type)
-    if not (probe := (store.notes("speed") or {}).get(f"{name} {threads}")):
+    if not (probe := _remembered(store, f"{name} {threads}")):
         remember(store, f"{name} {threads}", probe := probed(device, threads))
     return Machine(name, tuple(probe["slowness"]), resources.memory_of(device), device.type)
 
 
 def _nodes(store: Store, config: DictConfig) -> Machine:
     settings, name = slurm.settings_of(config), nodes_name(config)
-    probe, description = (store.notes("speed") or {}).get(name), "one worker"
+    probe, description = _remembered(store, name), "one worker"
     if not probe:
         probe = {"slowness": _here(store, CPU, 1).slowness, "gpu_memory": None}
         description += " as fast as a core here (task=check with this launcher times a node)"
@@ -63,7 +70,7 @@ def _nodes(store: Store, config: DictConfig) -> Machine:
 
 def machine_of(config: DictConfig, options: Options, cells: int) -> Machine:
     if not cells:  # A finished sweep needs no probe, and no GPU.
-        return Machine("", (1.0, 1.0, 1.0), math.inf)
+        return Machine("", (), math.inf)
     store, threads = Store(options.paths.out), granted_threads()
     if launcher_name(config) == SLURM:
         return _nodes(store, config)

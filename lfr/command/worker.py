@@ -95,7 +95,7 @@ class Worker:
         entries = []
         for step in steps:
             paths = step.cell.options.paths.model_dump(mode="json")
-            order = {"key": step.key, "part": step.part, "details": step.details}
+            order = {"key": step.key, "part": step.part, "work": step.work}
             entries.append({**step.cell.config, "paths": paths, "step": order})
             if step.cpu_only:
                 entries[-1]["device"] = "cpu"  # its job may have been given no GPU
@@ -125,10 +125,10 @@ class Worker:
             for device in {cell.options.device for cell in cells}:
                 require_usable(select_device(device, seat))
             if orders[0]["part"] != "cell":
-                failure = runner.share(cells[0], **orders[0])
+                failure = runner.share(cells[0], orders[0]["key"], orders[0]["part"])
                 self.marker(orders[0]["key"]).unlink(missing_ok=True)
                 return [failure] if failure else []
-            work = [order["details"]["work"] for order in orders]
+            work = [order["work"] for order in orders]
             results = runner.run(dict(zip(cells, work, strict=True)))
             unfinished = []
             for result in bar(results, "cells", total=len(cells)) if len(cells) > 1 else results:

@@ -17,15 +17,13 @@ from filelock import Timeout
 import lfr
 from lfr.core.errors import InputError, Skipped, TooLarge, first_line, place_in_plug_in
 from lfr.defenses.tuning import candidates
-from lfr.experiment.bill import Spectrum, members_of
 from lfr.experiment.cell import Cell
 from lfr.experiment.evaluation import evaluate, fitted
 from lfr.experiment.exports import is_exported
 from lfr.experiment.measurements import MEASURES
-from lfr.experiment.poisoning import member_cell, poisoning
+from lfr.experiment.needs import needs_of
 from lfr.runtime.files import content_digest
 from lfr.runtime.resources import full_precision, select_device
-from lfr.spectrum.source import Spectra
 from lfr.store import Result, Store
 
 log = logging.getLogger(__name__)
@@ -116,18 +114,6 @@ def _log_outcome(cell: Cell, result: Result) -> None:
     log.info("Finished %s: %s in %.1f s%s", cell, outcome, result.seconds, notes)
 
 
-def _store_attack(cell: Cell, store: Store, device: torch.device, member: str | None) -> None:
-    own = next((member_cell(cell, one) for one in members_of(cell) if one.name == member), cell)
-    poisoning(fitted(own, device) if own.victim is own.defense else own, store, device)
-
-
-def _store_spectrum(cell: Cell, store: Store, device: torch.device, spectrum: Spectrum) -> None:
-    graph, spectra = cell.graph, Spectra(device, store.arrays)
-    if spectrum.poisoned:
-        graph = poisoning(cell, store, device).flips[0].apply(graph)
-    (spectra.lowest if spectrum.kind == "count" else spectra.dominant)(graph, spectrum.size)
-
-
 @dataclass(frozen=True)
 class Runner:
     since: float  # when the command began, by the clock of the file system
@@ -199,7 +185,7 @@ class Runner:
                 _log_outcome(cell, result)
         return result
 
-    def share(self, cell: Cell, key: str, part: str, details: dict[str, Any]) -> Result | None:
+    def share(self, cell: Cell, key: str, part: str) -> Result | None:
         """Store the cell's attack, or a spectrum, for the cells that wait. Returns any failure."""
         store, started = cell.store(self.since), time.perf_counter()
         self.on_start(key)
@@ -207,10 +193,9 @@ class Runner:
         with _logging_to(log_path(cell)), full_precision():
             try:
                 device = select_device(cell.options.device, self.worker)
-                if part == "attack":
-                    _store_attack(cell, store, device, details.get("member"))
-                else:
-                    _store_spectrum(cell, store, device, Spectrum(**details))
+                for need in needs_of(cell):
+                    if (need.part, need.key) == (part, key):
+                        need.compute(store, device)
                 log.info("Stored the %s of %s in %.1f s", part, cell, time.perf_counter() - started)
             except Skipped as error:  # each cell will find that, and say so in its row
                 log.debug("No %s for %s: %s", part, cell, error)

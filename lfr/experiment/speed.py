@@ -1,21 +1,17 @@
-"""How fast a machine is, beside the one on which the cost formulas were timed."""
+"""How fast a machine is at each kind of work, beside the reference machine of `core/work.py`."""
 
 import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from lfr.core.work import Work, eigh_work
 from lfr.numerics.eigh import eigh
 from lfr.runtime.resources import CPU, full_precision
 
-#: [3]: seconds on the reference machine, one core of an AMD Zen 3, for each kind of work.
-Work = np.ndarray
-#: The kinds: work that no GPU or second thread shortens, array arithmetic, and decompositions.
-SERIAL, ARITHMETIC, EIGH = np.eye(3)
 #: The reference machine's seconds for a small operation, and for a row of a layer.
 OPERATION, ROW = 7.5e-6, 4.3e-7
 #: A layer grows until it takes this long, so that a fast device shows what it can do.
@@ -26,14 +22,15 @@ LONG_ENOUGH = 0.0002
 class Machine:
     """Where a sweep's cells will run."""
 
-    name: str  # rows with this name correct its prices
+    name: str  # rows with this name correct its estimates
     slowness: tuple[float, ...]  # its seconds for one of the reference's, by kind of work
     memory: float  # the bytes that one cell may use
     device: str = "cpu"  # or cuda
     description: str = "one worker"
 
-    def seconds(self, work: Work) -> float:
-        return float(work @ self.slowness)
+    def seconds(self, work: Work | Sequence[float]) -> float:
+        """Weigh each kind of work. A list may leave out the last kinds."""
+        return float(sum(part * factor for part, factor in zip(work, self.slowness, strict=False)))
 
 
 def _shortest(compute: Callable[[], Tensor], repeats: int) -> float:
@@ -76,16 +73,17 @@ def _decomposition(device: torch.device) -> float:
     eigh(matrix[:100, :100])  # loads the library
     started = clock()
     float(eigh(matrix)[0].sum())
-    return (clock() - started) / (1e-10 * size**3 + 3.5e-8 * size**2)
+    return (clock() - started) / float(eigh_work(size).sum())
 
 
 @functools.cache
 @full_precision()
 def slowness(device: torch.device, threads: int) -> tuple[float, ...]:
-    """A probe of well under a second on a CPU."""
+    """Probe the device, in the order of `KINDS`. It takes well under a second on a CPU."""
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:
-        return _serial(), _arithmetic(device), _decomposition(device)
+        arithmetic, decomposing = _arithmetic(device), _decomposition(device)
+        return _serial(), arithmetic, decomposing, decomposing, arithmetic, _arithmetic(CPU)
     finally:
         torch.set_num_threads(before)

@@ -1,4 +1,4 @@
-"""How far a sweep has got, and what the rest of it will cost."""
+"""How far a sweep has got, and how long the rest of it will take."""
 
 import logging
 import math
@@ -30,29 +30,31 @@ def duration(seconds: float) -> str:
 def _by_method(plan: Plan) -> str:
     """An attack's line holds the attack alone, and a defense's its spectra and trainings."""
     seconds: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
-    for cell, price in plan.prices.items():
+    for cell, estimate in plan.estimates.items():
         names = cell.names
-        own = f"defense={names['defense']}" if cell.kind == "rows" else cell.options.measure
+        method = f"defense={names['defense']}" if cell.kind == "rows" else cell.options.measure
         if cell in plan.too_long:
-            seconds[f"{own}, skipped"][names["dataset"]] += price.total
+            seconds[f"{method}, skipped"][names["dataset"]] += estimate.total
             continue
-        if price.attack:
-            seconds[f"attack={names['attack']}"][names["dataset"]] += price.attack
-        seconds[own][names["dataset"]] += price.spectrum + price.training
+        if estimate.attack:
+            seconds[f"attack={names['attack']}"][names["dataset"]] += estimate.attack
+        seconds[method][names["dataset"]] += estimate.spectrum + estimate.training
     table = pd.DataFrame(seconds).T.sort_index().sort_index(axis=1)
     return table.map(duration, na_action="ignore").to_string(na_rep="")
 
 
 def describe_plan(plan: Plan) -> str:
-    total = sum(price.total for cell, price in plan.prices.items() if cell not in plan.too_long)
+    running = [one for cell, one in plan.estimates.items() if cell not in plan.too_long]
+    total = sum(estimate.total for estimate in running)
     time = timedelta(seconds=math.ceil(total - 1e-6))
     lines = [f"Time left: about {time} on {plan.machine.description}. That is an estimate."]
-    if len(plan.prices) > 1:
+    if len(plan.estimates) > 1:
         lines.append(_by_method(plan))
     if plan.too_long:
         lines.append(
-            f"{len(plan.too_long)} cell(s) are priced above max_hours and are left out. They would "
-            f"take about {duration(sum(plan.too_long.values()))}. To run them, add max_hours=null."
+            f"{len(plan.too_long)} cell(s) are left out, as their estimates are above max_hours. "
+            f"They would take about {duration(sum(plan.too_long.values()))}. "
+            "To run them, add max_hours=null."
         )
     return "\n".join(lines)
 
@@ -61,8 +63,8 @@ def _table(plan: Plan, cells: Sequence[Cell]) -> pd.DataFrame:
     """With a column for each setting that differs among the cells."""
     rows, settings = [], []
     for cell in cells:
-        price, header = plan.prices[cell], cell.header
-        seconds = (price.total, price.attack, price.spectrum, price.training)
+        estimate, header = plan.estimates[cell], cell.header
+        seconds = (estimate.total, estimate.attack, estimate.spectrum, estimate.training)
         rows.append(
             header.names | header.model_dump(include={"measure", "seed", "split_seed", "key"})
         )
@@ -70,15 +72,15 @@ def _table(plan: Plan, cells: Sequence[Cell]) -> pd.DataFrame:
         rows[-1] |= {name: round(s, 2) for name, s in zip(SECONDS, seconds, strict=True)}
         settings.append(header.settings)
     table = pd.DataFrame(rows, columns=[*NAMES, "seed", "split_seed", *SECONDS, "skipped", "key"])
-    found = pd.DataFrame(settings, dtype=object)
-    differing = [name for name in found if len({str(s[name]) for s in settings if name in s}) > 1]
-    return pd.concat([table, found[sorted(differing)]], axis=1)
+    varied = pd.DataFrame(settings, dtype=object)
+    differing = [name for name in varied if len({str(s[name]) for s in settings if name in s}) > 1]
+    return pd.concat([table, varied[sorted(differing)]], axis=1)
 
 
 def write_plan(plan: Plan, cells: Sequence[Cell]) -> None:
     """`plan.csv` in the folder of each of the sweep's cells: the unfinished ones, in order."""
     for out in {cell.options.paths.out for cell in cells}:
-        table = _table(plan, [cell for cell in plan.prices if cell.options.paths.out == out])
+        table = _table(plan, [cell for cell in plan.estimates if cell.options.paths.out == out])
         try:
             Outputs(out).write_csv("plan.csv", table)
         except OSError as error:  # a read-only folder still has a status

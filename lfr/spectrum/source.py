@@ -69,10 +69,6 @@ class Spectrum(NamedTuple):
         return count * (0.9 * nodes * count + 30 * (nodes + graph.num_edges)) * NS * ARITHMETIC
 
 
-def spectrum_spec(graph: Graph, kind: Any, size: int) -> dict[str, Any]:
-    return Spectrum(kind, size).spec(graph)
-
-
 def spectrum_memory(graph: Graph, count: int, *, updated: bool = False) -> int:
     """Bytes that `Spectra.lowest` needs at its peak. `updated`: for a `Spectra` with `near`."""
     count = tier(graph.num_nodes, UPDATE_MARGIN * count if updated else count)

@@ -1,4 +1,4 @@
-"""Prices, and the steps that a sweep is cut into. No test here reads a clock."""
+"""Estimates, and the steps that a sweep is cut into. No test here reads a clock."""
 
 from dataclasses import replace
 
@@ -8,9 +8,11 @@ import pytest
 from lfr.command import launching, machine, sweep
 from lfr.command.launching import packs
 from lfr.core.configs import CONF
+from lfr.core.work import KINDS
 from lfr.experiment.plan import Plan
 from lfr.robustness.suite import SOURCES
 from lfr.store import Store
+from lfr.training import Trainer
 from tests.command.test_survival import cell_logs, outcomes
 from tests.helpers import ROOT, TINY, run
 
@@ -18,10 +20,10 @@ from tests.helpers import ROOT, TINY, run
 @pytest.fixture(autouse=True)
 def at_reference_speed_and_without_tables(monkeypatch):
     monkeypatch.setattr(sweep, "_report", lambda *_, **__: None)
-    monkeypatch.setattr(machine, "slowness", lambda device, threads: (1.0, 1.0, 1.0))
+    monkeypatch.setattr(machine, "slowness", lambda device, threads: (1.0,) * len(KINDS))
 
 
-def priced(out, *overrides):
+def estimated(out, *overrides):
     outcome = run(out, "task=status", *overrides)
     assert outcome.status == 0, outcome.text
     return pd.read_csv(out / "plan.csv")
@@ -34,16 +36,16 @@ def planned(tmp_path, monkeypatch):
         monkeypatch.setattr(sweep, "write_plan", lambda plan, cells: plans.append(plan))
         run(tmp_path / "out", "task=status", *overrides)
         on = replace(plans[0].machine, device=device, memory=2**40)
-        return Plan(list(plans[0].prices), on).steps(apart=True)
+        return Plan(list(plans[0].estimates), on).steps(apart=True)
 
     return steps
 
 
 @pytest.mark.parametrize("group", ["backbone", "attack", "defense"])
-def test_every_method_has_a_price_that_grows_with_the_graph(tmp_path, group):
+def test_every_method_has_an_estimate_that_grows_with_the_graph(tmp_path, group):
     names = {path.stem for path in (CONF / group).glob("*.yaml")} - {"precomputed"}
     small, large = (
-        priced(tmp_path / "out", f"{group}={','.join(names)}", f"dataset.nodes={nodes}")
+        estimated(tmp_path / "out", f"{group}={','.join(names)}", f"dataset.nodes={nodes}")
         .set_index(group)
         .estimated_seconds
         for nodes in (200, 5000)
@@ -64,16 +66,16 @@ def test_every_method_has_a_price_that_grows_with_the_graph(tmp_path, group):
         ("backbone=gat", "backbone.epochs=40"),
     ],
 )
-def test_a_cheaper_setting_has_a_lower_price(tmp_path, cell, cheaper):
+def test_a_cheaper_setting_has_a_lower_estimate(tmp_path, cell, cheaper):
     usual, less = (
-        priced(tmp_path / "out", "dataset.nodes=3000", cell, *more).estimated_seconds[0]
+        estimated(tmp_path / "out", "dataset.nodes=3000", cell, *more).estimated_seconds[0]
         for more in ([], [cheaper])
     )
     assert less < usual / 2
 
 
-def test_a_plug_in_is_priced_as_a_plain_training(tmp_path):
-    plan = priced(
+def test_a_plug_in_is_estimated_as_a_plain_training(tmp_path):
+    plan = estimated(
         tmp_path / "out",
         f"--config-dir={ROOT}/docs/examples/plugin",
         "defense=none,triangles",
@@ -82,24 +84,56 @@ def test_a_plug_in_is_priced_as_a_plain_training(tmp_path):
     assert plan[plan.seed == 1].estimated_seconds.nunique() == 1
 
 
-def test_rows_correct_the_prices_and_a_missing_attack_counts_once(tmp_path):
+PLUG_IN = """
+from lfr.attacks import GlobalAttack
+from lfr.core.work import NOTHING, SERIAL, ModelWork
+from lfr.defenses import Defense
+from lfr.models import GCN
+
+class Slow{group}({base}):
+    def perturb(self, context): ...
+    def loss(self, step): ...
+    def estimate_time(self, *given):
+        return {estimate}
+"""
+
+
+@pytest.mark.parametrize(
+    ("group", "base", "estimate"),
+    [
+        ("attack", "GlobalAttack", "5000 * SERIAL"),
+        ("defense", "Defense", "given[0].estimate_time(given[1]).plus(operator=5000 * SERIAL)"),
+        ("backbone", "GCN", "ModelWork(100, 50 * SERIAL, NOTHING, NOTHING)"),
+    ],
+)
+def test_a_plug_in_gives_its_own_estimate(tmp_path, group, base, estimate):
+    code = PLUG_IN.format(group=group, base=base, estimate=estimate)
+    (tmp_path / f"slow_{group}.py").write_text(code)
+    (tmp_path / group).mkdir()
+    (tmp_path / group / "slow.yaml").write_text(f"name: slow\n_target_: slow_{group}.Slow{group}")
+    plan = estimated(tmp_path / "out", f"--config-dir={tmp_path}", f"{group}=slow", "max_hours=1")
+    assert plan.estimated_seconds[0] == pytest.approx(5000, abs=5)
+    assert plan.skipped[0]
+
+
+def test_rows_correct_the_estimates_and_a_missing_attack_counts_once(tmp_path):
     command, out = [*TINY, "attack=random"], tmp_path / "out"
     (row,) = Store(run(out, *command).out).results("rows")
     slow = {"seconds": 3660, "timings": {"attack": 3600, "spectrum": 10, "training": 50}}
     Store(out).write_result(row.but(**slow))
-    plan = priced(out, *command, "seed=0,1,2", "split_seed=0,1")
+    plan = estimated(out, *command, "seed=0,1,2", "split_seed=0,1")
     assert plan.training_seconds.tolist() == pytest.approx([60] * 5, abs=1)
     assert plan.attack_seconds.tolist() == pytest.approx([0, 0, 3600, 0, 0], abs=1)
     assert "about 1:05:0" in run(out, *command, "seed=0,1,2", "split_seed=0,1", "task=status").text
     Store(out).write_result(row.but(**slow, work=row.work | {"machine": "another"}))
-    assert priced(out, *command, "seed=1").estimated_seconds[0] < 1
+    assert estimated(out, *command, "seed=1").estimated_seconds[0] < 1
 
 
 def test_a_stored_spectrum_costs_nothing(tmp_path):
     command = [*TINY, "dataset.nodes=900", "attack=random", "defense=lfr", "defense.d=5"]
-    assert priced(tmp_path / "out", *command).spectrum_seconds[0] > 0
+    assert estimated(tmp_path / "out", *command).spectrum_seconds[0] > 0
     run(tmp_path / "out", *command)
-    assert priced(tmp_path / "out", *command, "seed=1").spectrum_seconds[0] == 0
+    assert estimated(tmp_path / "out", *command, "seed=1").spectrum_seconds[0] == 0
 
 
 def test_cheap_cells_run_first_and_a_dear_one_waits_for_a_faster_machine(tmp_path, monkeypatch):
@@ -107,23 +141,24 @@ def test_cheap_cells_run_first_and_a_dear_one_waits_for_a_faster_machine(tmp_pat
     outcome = run(out, *command)
     plan = pd.read_csv(out / "plan.csv")
     assert plan["backbone.epochs"].tolist() == [2, 20, 300]
-    assert [row.key for row in Store(out).rows_by_age("rows")][1:] == plan.key[:2].tolist()
+    written = sorted((Store(out).root / "rows").glob("*.json"), key=lambda p: p.stat().st_mtime_ns)
+    assert [path.stem for path in written][1:] == plan.key[:2].tolist()
     skipped = Store(out).result("rows", plan.key[2])
     assert (outcome.status, skipped.status) == (0, "skipped")
     assert "hours, is above max_hours=5e-05. To run it, add max_hours=null" in skipped.reason
     monkeypatch.setattr(machine, "local_name", lambda device: "faster")
-    monkeypatch.setattr(machine, "slowness", lambda device, threads: (0.1, 0.1, 0.1))
+    monkeypatch.setattr(machine, "slowness", lambda device, threads: (0.1,) * len(KINDS))
     assert [row.status for row in Store(run(out, *command).out).results("rows")] == ["ok"] * 3
 
 
 def test_the_probe_is_kept_and_a_check_replaces_it(tmp_path, monkeypatch):
     out = tmp_path / "out"
-    before = priced(out).estimated_seconds[0]
-    monkeypatch.setattr(machine, "slowness", lambda device, threads: (10.0, 10.0, 10.0))
-    assert priced(out).estimated_seconds[0] == before
+    before = estimated(out).estimated_seconds[0]
+    monkeypatch.setattr(machine, "slowness", lambda device, threads: (10.0,) * len(KINDS))
+    assert estimated(out).estimated_seconds[0] == before
     monkeypatch.setattr("lfr.command.checking.findings", lambda *_: [])
     run(out, "task=check")
-    assert priced(out).estimated_seconds[0] == pytest.approx(10 * before, rel=0.02)
+    assert estimated(out).estimated_seconds[0] == pytest.approx(10 * before, rel=0.02)
 
 
 def test_shared_work_comes_once_and_before_its_cells(planned):
@@ -157,14 +192,21 @@ def test_shared_steps_store_just_what_their_cells_read(tmp_path, monkeypatch):
     apart = run(tmp_path / "apart", *command).out
     assert outcomes(apart) == outcomes(plain)
     assert {p.name for p in apart.rglob("*.npz")} == {p.name for p in plain.rglob("*.npz")}
-    assert "".join(cell_logs(apart)).count("Stored the") == 5
+    assert "".join(cell_logs(apart)).count("Stored the") == 6
     assert not any("Computing" in log.partition("Starting")[2] for log in cell_logs(apart))
 
 
 def test_suites_share_their_transferred_members(planned):
     steps = planned("attack=suite", "defense=jaccard,svd")
-    shared = {step.details["member"] for step in steps if step.part == "attack"}
-    assert shared == {f"pgd_from_{source}" for source in SOURCES}
+    attacks = [step for step in steps if step.part == "attack"]
+    assert len(attacks) == len(SOURCES)
+    assert all(set(step.needs) == set(attacks) for step in steps if step.part == "cell")
+
+
+def test_planning_trains_nothing(planned, monkeypatch):
+    monkeypatch.setattr(Trainer, "__init__", lambda *_, **__: pytest.fail("it trained"))
+    command = ["attack=suite,feature_suite,injection_suite", "defense=svd,lfr_robust"]
+    assert len(planned(*command, "tuning.attacked=true,false")) >= 12
 
 
 def test_a_job_asks_for_no_more_than_its_steps_need(planned):

@@ -10,11 +10,12 @@ import torch
 from pydantic import field_validator
 
 from lfr.attacks.base import Adversary, AttackContext, GlobalAttack, Rate
-from lfr.attacks.features.ascent import AscentSettings, FeatureAscent, is_scoring_epoch
+from lfr.attacks.features.ascent import AscentSettings, FeatureAscent, ascent_work, is_scoring_epoch
 from lfr.attacks.gradient import Goal, gradients
 from lfr.core.errors import InputError, Skipped
 from lfr.core.graph import Flips, Graph
 from lfr.core.settings import Count
+from lfr.core.work import NS, SERIAL, Size, VictimWork, Work
 from lfr.models.reweighting import holding_reweighting
 from lfr.problems import ProblemInstance
 from lfr.runtime.allocator import reusing_memory
@@ -121,6 +122,9 @@ class FeatureAttack(FeatureBudget, GlobalAttack, ABC):
 class RandomFeatures(FeatureAttack):
     """The control: random switches, and each real feature moved up or down as far as it may."""
 
+    def estimate_time(self, size: Size, victim: VictimWork) -> Work:
+        return 20 * NS * size.test_nodes * size.graph.num_features * SERIAL
+
     def perturb(self, context: AttackContext) -> FeatureChange:
         threat, rng = self.threat_model(context.problem), generator(context.seed, "random features")
         before, binary = context.graph.features[threat.nodes].toarray(), threat.columns.binary
@@ -137,6 +141,9 @@ class FeaturePGD(AscentSettings, FeatureAttack):
     """Projected gradient ascent on the test nodes' loss, through the model and its defense."""
 
     epochs: Count = 60  # steps of ascent
+
+    def estimate_time(self, size: Size, victim: VictimWork) -> Work:
+        return self.epochs * ascent_work(victim.at(size), size.test_nodes * size.graph.num_features)
 
     @reusing_memory()
     def perturb(self, context: AttackContext) -> FeatureChange:

@@ -8,13 +8,14 @@ import torch
 from pydantic import Field
 
 from lfr.attacks.base import Adversary, AttackContext, GlobalAttack
-from lfr.attacks.features.ascent import AscentSettings, FeatureAscent, is_scoring_epoch
+from lfr.attacks.features.ascent import AscentSettings, FeatureAscent, ascent_work, is_scoring_epoch
 from lfr.attacks.features.wiring import Wiring
 from lfr.attacks.gradient import PAIR_BYTES, Goal, gradients
 from lfr.attacks.losses import logit_margins, stakes
 from lfr.core.errors import InputError, Skipped
 from lfr.core.graph import Flips, Graph
 from lfr.core.settings import Count
+from lfr.core.work import NS, SERIAL, Size, VictimWork, Work
 from lfr.models.reweighting import holding_reweighting
 from lfr.problems import ProblemInstance
 from lfr.runtime.allocator import reusing_memory
@@ -92,6 +93,9 @@ def _copies(context: AttackContext, threat: InjectionThreat, nodes: np.ndarray) 
 class RandomInjection(InjectionAttack):
     """The control: copies of random nodes, joined to random test nodes."""
 
+    def estimate_time(self, size: Size, victim: VictimWork) -> Work:
+        return 20 * NS * size.test_nodes * size.graph.num_features * SERIAL
+
     def perturb(self, context: AttackContext) -> Injection:
         threat, rng = self.threat_model(context.problem), generator(context.seed, "injection")
         wiring = Wiring(context, threat, rng)
@@ -112,6 +116,9 @@ class PGDInjection(AscentSettings, InjectionAttack):
     def memory_needed(self, context: AttackContext, model: float) -> float:
         pairs = context.graph.num_edges + self.block_size + self.nodes * self.edges
         return model + PAIR_BYTES * pairs + 100 * self.nodes * context.graph.num_features
+
+    def estimate_time(self, size: Size, victim: VictimWork) -> Work:
+        return self.epochs * ascent_work(victim.at(size), self.nodes * size.graph.num_features)
 
     def _start(self, context: AttackContext, threat: InjectionThreat, wiring: Wiring) -> np.ndarray:
         """Joins each new node to weak nodes that lean to one wrong class, and copies one of it."""
