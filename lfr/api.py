@@ -123,7 +123,7 @@ def evaluate(
     scored = None if targets is None else given.nodes(targets)
     victim = ModelVictim(model, given, scored, train, seed, metric)
     notes = [*given.doubts, *victim.notes()]
-    if not len(victim.split.test):
+    if not len(victim.problem.split.test):
         raise InputError(
             "There is no labelled test node to score. Set data.test_mask, or targets=."
         )
@@ -309,7 +309,7 @@ def defend(
         notes.append(f"The defense changes the graph that it is given: {given.changed}.")
     tuning = Tuning(trials, validation_attack)
     problem = problem_named(
-        problem or ("inductive" if defense.traits.needs_new_nodes else "node"), "auto"
+        problem or ("inductive" if defense.traits.inputs.needs_new_nodes else "node"), "auto"
     )
     instance = on_nodes(given, graph, problem, metric, defense.at_first_trial(), seed=split_seed)
     if isinstance(instance, InductiveInstance):

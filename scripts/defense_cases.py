@@ -50,7 +50,7 @@ def certifying(bench: Bench) -> Case:
         problem = InductiveInstance(graph, InductiveProblem().drawn(graph, 0))
         task = problem.task(GCN(epochs=EPOCHS), device=bench.device)
         victim = DefendedVictim(problem, LFRCertified(weight=0.5), task)
-        victim.clean_logits()
+        victim.logits()
         seconds = bench.timed(lambda: _radii(victim))[0]  # noqa: B023
     yield seconds
     yield (
@@ -61,7 +61,7 @@ def certifying(bench: Bench) -> Case:
 
 def _radii(victim: DefendedVictim) -> object:
     proof = victim.proof()
-    return proof and proof.radii(victim.split.test)
+    return proof and proof.radii(victim.problem.split.test)
 
 
 OF_DEFENSES: dict[str, Callable[[Bench], Case]] = {

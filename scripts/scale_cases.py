@@ -39,7 +39,7 @@ def attack_at(attack: Callable[[int], Attack], nodes: int, bench: Bench) -> Case
         problem = InductiveInstance(context.graph, InductiveProblem().drawn(context.graph, 0))
         task = problem.task(GCN(epochs=5), device=bench.device)
         victim = DefendedVictim(problem, NoDefense(), task)
-        victim.clean_logits()
+        victim.logits()
         seconds = find_flips(victim, attack(context.graph.num_nodes)).seconds
     yield seconds
 

@@ -39,7 +39,7 @@ NEW += ["defense.samples=10", "defense.strictness=1", "defense.steps=2"]
 @pytest.mark.parametrize("defense", DEFENSES.values(), ids=DEFENSES)
 @pytest.mark.parametrize("backbone", BACKBONES)
 def test_training_agrees_with_the_cpu(graph, backbone, defense):
-    task = task_of([graph] * (1 + defense.traits.stackable), backbone(hidden=8, epochs=3))
+    task = task_of([graph] * (1 + defense.traits.training.stackable), backbone(hidden=8, epochs=3))
     on_gpu = defense.fit(replace(task, device=CUDA, spectra=Spectra(CUDA)))
     torch.testing.assert_close(on_gpu.logits, defense.fit(task).logits, atol=1e-2, rtol=1e-2)
 

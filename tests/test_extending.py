@@ -13,6 +13,7 @@ from lfr.core.errors import InputError
 from lfr.core.protocol import Protocol
 from lfr.defenses import Defense, NoDefense
 from lfr.models import GCN
+from lfr.robustness import Victim
 from tests.helpers import (
     PLUG_INS,
     ROOT,
@@ -38,6 +39,13 @@ def test_the_manual_shows_each_example_as_it_is(path):
 def test_a_defense_has_few_public_names():
     own = {name for name in vars(Defense) if not re.match("_|model_", name)}
     assert len(own | {*Defense.model_fields}) <= 24
+
+
+def test_a_victim_has_few_public_members():
+    class Smallest(Victim):
+        predict = refit = undefended = near = _relaxation = None
+
+    assert len([name for name in dir(Smallest(None, None)) if name[0] != "_"]) <= 14
 
 
 def test_plug_ins_appear_in_the_report(tmp_path):

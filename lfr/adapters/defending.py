@@ -14,7 +14,7 @@ from lfr.adapters.backbone import ModuleBackbone
 from lfr.adapters.deployed import Defended
 from lfr.adapters.graph import InputGraph
 from lfr.adapters.model import ModelAdapter
-from lfr.core.graph import UNLABELLED, Flips, Graph
+from lfr.core.graph import UNLABELLED, Graph
 from lfr.core.metrics import Metric
 from lfr.defenses import Defense
 from lfr.defenses.memory import fitting
@@ -89,7 +89,7 @@ def victim_of(
 
 
 def _on_whole_graph(victim: DefendedVictim) -> Fit:
-    return victim.tested(*victim.trained, Flips.of())
+    return victim.clean_fit
 
 
 def deployed(victim: DefendedVictim, classes: np.ndarray, data: Any) -> Defended:
@@ -121,7 +121,7 @@ def result_of(
     cleaned = given.with_changes(given.data, np.append(kept, True)[places], np.zeros((0, 2), int))
     if victim.problem.is_inductive and not given.split_is_given:  # to tell which nodes are new
         for part in PARTS:
-            mask = np.isin(np.arange(len(logits)), getattr(victim.split, part))
+            mask = np.isin(np.arange(len(logits)), getattr(victim.problem.split, part))
             cleaned[f"{part}_mask"] = torch.as_tensor(mask, device=given.device)
     for note in (notes := (*notes, *fit.notes)):
         log.warning("%s", note)

@@ -137,7 +137,7 @@ class Defended(nn.Module):
         }
         if not graph.has_features:
             recipe["degrees"] = torch.tensor(graph.degrees)
-        if defense.traits.needs_new_nodes:  # a node's logits need only its old neighbours
+        if defense.traits.inputs.needs_new_nodes:  # a node's logits need only its old neighbours
             known = {"trusted": trusted.remembered(graph, old, data), "hops": 1, "binary": True}
             return cls(network, recipe | known)
         prepare = None
@@ -384,7 +384,7 @@ class Defended(nn.Module):
     def reweighs(self) -> bool:
         backbone = self._recipe["backbone"]
         built_in = backbone["class"] and saved.restored(Backbone, backbone).reweighs
-        return bool(self.defense.traits.reweighs or built_in)
+        return bool(self.defense.traits.under_attack.reweighs or built_in)
 
     def as_victim(self, data: Any) -> tuple[DefendedVictim, Tensor]:
         """On `data`, for an attacker who knows it; and each node's place in the victim's graph."""

@@ -61,7 +61,7 @@ def members_at(
         suite.control().threat_model(victim.problem)
     except Skipped as reason:
         raise InputError(f"This threat does not apply: {reason}. Use threat='edges'.") from reason
-    graph, members = victim.graph, []
+    graph, members = victim.problem.graph, []
     for rate in rates:
         own = None if attacks is None else [member_of(one.at_rate(rate, graph)) for one in attacks]
         for member in suite.at_rate(rate, graph).members(victim, own):

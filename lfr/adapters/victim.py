@@ -24,14 +24,15 @@ from lfr.attacks.base import FeatureModel, RelaxedModel
 from lfr.core.errors import InputError, Skipped, Unsupported, first_line
 from lfr.core.graph import Flips
 from lfr.core.metrics import chosen_metric, score
-from lfr.defenses import Defense, NoDefense
+from lfr.defenses import NoDefense
 from lfr.problems.node import NodeInstance
 from lfr.robustness.defended import DefendedVictim
 from lfr.robustness.suite import WIDE_SOURCE
 from lfr.robustness.victim import Prediction, Victim
 from lfr.runtime.randomness import seeded_torch
 from lfr.threats import Injection, Perturbation
-from lfr.threats.certificate import Certificate, Proof
+from lfr.threats.certificate import Proof
+from lfr.threats.profile import Profile
 
 #: A `Data` → a model that was trained on it from the start.
 Train = Callable[[Any], nn.Module]
@@ -92,7 +93,7 @@ class ModelVictim(Victim):
             return [
                 f"{self._trusted} nodes are not scored: their predictions were frozen in training."
             ]
-        if self._defended and self._defended.defense.traits.memorises:
+        if self._defended and self._defended.defense.traits.under_attack.memorises:
             return ["If it trained on the scored nodes, it may have memorised their clean graph."]
         if self._defended:
             return []
@@ -118,7 +119,9 @@ class ModelVictim(Victim):
                 "each node by its index, no node can be injected. Audit another threat."
             ) from error
         labels = torch.as_tensor(self.problem.labels("val"))
-        return Prediction(logits, float(score(self.problem.metric, logits[self.split.val], labels)))
+        return Prediction(
+            logits, float(score(self.problem.metric, logits[self.problem.split.val], labels))
+        )
 
     def predict(self, flips: Perturbation) -> Prediction:
         return self._run(self._adapter, flips)
@@ -146,37 +149,34 @@ class ModelVictim(Victim):
         model = self._adapter.model
         return model if isinstance(model, Defended) else None
 
-    def settled_defense(self) -> Defense | None:
-        return self._defended.defense if self._defended else None
-
-    @property
-    def reads_edges(self) -> bool:
-        if self._defended:
-            return self._defended.defense.traits.reads_edges is not False
-        return not self._adapter.ignores_edges
-
-    @property
-    def reweighs(self) -> bool:
-        return bool(self._defended and self._defended.reweighs)
-
-    @property
-    def is_randomised(self) -> bool:
-        return bool(self._defended and self._defended.defense.traits.randomised)
-
     @cached_property
-    def flips_change_features(self) -> bool:
-        other = self._given.flipped(Flips.scrambling(self.graph), self._data)
+    def profile(self) -> Profile:
+        derived = self._flips_change_features()
+        if not self._defended:
+            return Profile(
+                reads_edges=not self._adapter.ignores_edges, flips_change_features=derived
+            )
+        defense = self._defended.defense
+        return Profile(
+            defense=defense,
+            certificate=defense.certificate(),
+            reads_edges=defense.traits.inputs.reads_edges is not False,
+            rewires_by_features=not defense.traits.inputs.ignores_features,
+            flips_change_features=derived,
+            reweighs=self._defended.reweighs,
+            randomised=defense.traits.under_attack.randomised,
+        )
+
+    def _flips_change_features(self) -> bool:
+        other = self._given.flipped(Flips.scrambling(self.problem.graph), self._data)
         return not torch.equal(
             *(self._adapter.inputs(own).x.to_dense() for own in (self._data, other))
         )
 
-    def certificate(self) -> Certificate | None:
-        return self._defended.defense.certificate() if self._defended else None
-
-    def proof(self, perturbation: Perturbation | None = None) -> Proof | None:
+    def _proof(self, perturbation: Perturbation) -> Proof | None:
         if not self._defended:
             return None
-        data = self._given.flipped(perturbation or Flips.of(), self._data)
+        data = self._given.flipped(perturbation, self._data)
         victim, rank = self._defended.as_victim(self._adapter.inputs(data))
         proof = victim.proof()
         return proof and replace(proof, rank=rank.numpy())
@@ -194,13 +194,11 @@ class ModelVictim(Victim):
     ) -> Tensor:
         """`data` has the clean graph's edges."""
         pairs, everything = edge_index.T.cpu().numpy(), np.ones(len(self._given.places), bool)
-        data = self._given.with_changes(data, everything, pairs[~self.graph.has_edges(pairs)])
+        data = self._given.with_changes(
+            data, everything, pairs[~self.problem.graph.has_edges(pairs)]
+        )
         presence = presence_in(edge_index, edge_weight, data.num_nodes)(data.edge_index)
         return way(self._adapter, data, presence)
-
-    @property
-    def rewires_by_features(self) -> bool:
-        return bool(self._defended and not self._defended.defense.traits.ignores_features)
 
     @cached_property
     def _edge_gradient(self) -> Relaxing | None:

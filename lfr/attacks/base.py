@@ -22,6 +22,7 @@ from lfr.runtime.resources import CPU
 from lfr.threats import Mode, Perturbation, Threat, ThreatModel
 from lfr.threats.certificate import Proof
 from lfr.threats.local import flips_at, local_budgets
+from lfr.threats.profile import Profile
 
 Engine = Literal["native", "deeprobust"]
 #: Which of a filtering defense's candidate settings inserted edges must get past.
@@ -45,8 +46,7 @@ class KnownModel(Protocol):
         """For the features of `nodes`, with the defense as it is on the perturbed graph."""
 
     @property
-    def rewires_by_features(self) -> bool:
-        """Whether the result of `near` may be another once the features have changed."""
+    def profile(self) -> Profile: ...
 
     def proof(self) -> Proof | None:
         """Its defense's certificate, on the clean graph."""
@@ -56,13 +56,8 @@ class KnownModel(Protocol):
     ) -> torch.Tensor:
         """The logits after `steps` of training from the `draw`-th weights, with a gradient."""
 
-    def tuning_candidates(self) -> int:
-        """Among how many settings its defense chooses. `unrolled` takes them in turn."""
-
-    def settled_defense(self) -> Settings | None: ...
-
-    def candidate_defenses(self) -> Sequence[Settings]:
-        """Its defense with each value that `auto` may take when it is trained afresh."""
+    def defenses(self) -> Sequence[Settings]:
+        """Its defense with each value that `auto` may take, with the trained model's first."""
 
 
 @dataclass(frozen=True)

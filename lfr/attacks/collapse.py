@@ -104,7 +104,9 @@ class Collapse(WhiteBoxAttack):
         return self.tries * self.rounds * victim.at(size).operator
 
     def perturb(self, context: AttackContext) -> Flips:
-        graph, rank = context.graph, getattr(context.victim.settled_defense(), "rank", None)
+        graph = context.graph
+        defenses = context.victim.defenses()
+        rank = getattr(defenses[0], "rank", None) if defenses else None
         if not isinstance(rank, int):
             raise Skipped("this attack is aimed at defense=svd")
         clean, goal = _Truncation(graph, rank), Goal(context)

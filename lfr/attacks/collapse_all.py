@@ -184,7 +184,7 @@ class CollapseAll(WhiteBoxAttack):
         return (6 + min(self.rounds, 8)) * sum(each) + min(4 * self.rounds, 12) * each[-1]
 
     def perturb(self, context: AttackContext) -> Flips:
-        graph, defenses = context.graph, context.victim.candidate_defenses()
+        graph, defenses = context.graph, context.victim.defenses()
         given = {getattr(defense, "rank", None) for defense in defenses}
         if not (ranks := sorted(rank for rank in given if isinstance(rank, int))):
             raise Skipped("this attack is aimed at defense=svd")

@@ -39,7 +39,7 @@ class MetaPGD(RatedAttack):
 
     def perturb(self, context: AttackContext) -> Flips:
         graph, test, unrolled = context.graph, context.split.test, context.victim.unrolled
-        candidates = context.victim.tuning_candidates()
+        candidates = context.victim.profile.unrolled_candidates
         if not (budget := self.budget(graph)):
             return Flips.of()
         labels, metric = torch.as_tensor(graph.labels[test]), context.problem.metric

@@ -1,7 +1,7 @@
 """Defenses: each trains any backbone on a graph that may be poisoned."""
 
 from lfr.defenses.adversarial import Adversarial
-from lfr.defenses.base import Defense, NoDefense, Traits
+from lfr.defenses.base import Defense, NoDefense
 from lfr.defenses.certified.smoothing import Smoothed
 from lfr.defenses.certified.votes import LFRCertified, TaughtFeatures
 from lfr.defenses.features_only import FeaturesOnly
@@ -14,6 +14,7 @@ from lfr.defenses.robust import LFRRobust
 from lfr.defenses.screen import LFRScreen
 from lfr.defenses.strg import STRG
 from lfr.defenses.svd import SVD
+from lfr.defenses.traits import Traits
 from lfr.defenses.weighting import Edges
 
 __all__ = [

@@ -15,7 +15,8 @@ from lfr.attacks.base import FeatureModel, KnownModel, RelaxedModel
 from lfr.core.graph import UNLABELLED, Flips, Graph, Split
 from lfr.core.settings import Count, Fraction, NonNegative
 from lfr.core.work import MS, SERIAL, US, ModelWork, Size
-from lfr.defenses.base import Defense, NoDefense, Traits, relaxed
+from lfr.defenses.base import Defense, NoDefense, relaxed
+from lfr.defenses.traits import Inputs, Traits, UnderAttack
 from lfr.defenses.tuning import fitted
 from lfr.models import Backbone
 from lfr.models.base import Network
@@ -27,6 +28,7 @@ from lfr.runtime.allocator import reusing_memory
 from lfr.runtime.progress import bar
 from lfr.runtime.randomness import generator
 from lfr.threats import Perturbation
+from lfr.threats.profile import Profile
 from lfr.training import Channel, Fit, Task, Trainer, replay
 
 #: The attacked validation nodes are scored every so many epochs.
@@ -38,7 +40,7 @@ BLOCK = 2
 class _InTraining:
     """The network as it is now, as far as an attack asks for it."""
 
-    rewires_by_features = False
+    profile = Profile()
 
     def __init__(self, task: Task, network: Network) -> None:
         self.task, self._graph, self.network = task, task.only_graph, network
@@ -93,7 +95,7 @@ class Adversarial(Defense):
     steps: Count = 10  # of each attack
     warm_up: int = 10  # the first epochs, which are clean; or half, if there are no more than that
 
-    traits = Traits(ignores_features=True, memorises=True)
+    traits = Traits(inputs=Inputs(ignores_features=True), under_attack=UnderAttack(memorises=True))
 
     def effective(self) -> dict[str, Any]:
         return self.model_dump(

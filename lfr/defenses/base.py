@@ -17,6 +17,7 @@ from lfr.core.settings import EVERY_PROBLEM, Count, is_built_in
 from lfr.core.spaces import Tunable
 from lfr.core.work import ModelWork, Size
 from lfr.defenses.purifying import PurifiedPropagation, holding_choices, purified
+from lfr.defenses.traits import Inputs, Training, Traits
 from lfr.defenses.weighting import Edges, WeightedPropagation
 from lfr.models import Backbone
 from lfr.models.layers import Features
@@ -50,27 +51,6 @@ class PlainRelaxation:
 
     def __call__(self, graph: WeightedGraph) -> Propagation:
         return relaxed(self.task, graph.adjacency(), self.weights)
-
-
-@dataclass(frozen=True)
-class Traits:
-    """What the pipeline may assume of a defense. The defaults assume nothing."""
-
-    needs_features: bool = False
-    ignores_features: bool = False  # its operator depends on the edges alone
-    needs_new_nodes: bool = False  # it has a meaning only under problem=inductive
-    memorises: bool = False  # its training rewards knowing the clean graph by heart
-    randomised: bool = False  # it votes on random graphs, and its relaxation is one of them
-    stackable: bool = False  # it takes a task with several graphs, and trains them side by side
-    reweighs: bool = False  # it marks weights with `reweighting`
-    reads_edges: bool | None = None  # None: if its backbone does
-    grid_in_relaxation: bool = True  # false if no setting of `grid` changes its operator
-    bonus: float = 0.0  # the validation score that these settings may lose and still be chosen
-    switches: tuple[str, ...] = ()  # those of `Protocol` that only this defense reads
-    replaces: tuple[str, ...] = ()  # the backbone's settings for which it has its own
-    no_transfer: str = ""  # why a trained model cannot meet another graph
-    needs_all_nodes: str = ""  # why it can meet other edges, but no new nodes
-    cheaper: str = ""  # what to use where its `memory` is not to be had
 
 
 class Defense(Tunable):
@@ -260,7 +240,10 @@ class Defense(Tunable):
 class NoDefense(Defense):
     """The plain backbone."""
 
-    traits = Traits(ignores_features=True, stackable=True, switches=("adjacency",))
+    traits = Traits(
+        inputs=Inputs(ignores_features=True),
+        training=Training(stackable=True, switches=("adjacency",)),
+    )
     problems = EVERY_PROBLEM
 
     def propagation(self, task: Task) -> Propagation:

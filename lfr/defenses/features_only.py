@@ -4,8 +4,9 @@ from torch import Tensor
 
 from lfr.core.graph import Graph
 from lfr.core.work import ModelWork, Size
-from lfr.defenses.base import Defense, Relaxation, Traits
+from lfr.defenses.base import Defense, Relaxation
 from lfr.defenses.embedding import embedding_memory, embedding_work, guides
+from lfr.defenses.traits import Inputs, Traits
 from lfr.models import Backbone
 from lfr.models.propagation import Propagation, SparsePropagation
 from lfr.models.relaxed_features import RelaxedFeatures
@@ -38,7 +39,7 @@ class NeighbourPropagation(SparsePropagation):
 class FeaturesOnly(Defense):
     """The backbone runs on the features' nearest-neighbour graph, in place of the given one."""
 
-    traits = Traits(needs_features=True, reads_edges=False)
+    traits = Traits(inputs=Inputs(needs_features=True, reads_edges=False))
     problems = ("node", "link")
 
     def estimate_time(self, backbone: Backbone, size: Size) -> ModelWork:

@@ -13,7 +13,8 @@ from torch import Tensor
 from lfr.core.graph import Graph, normalize
 from lfr.core.settings import Auto, Count, NonNegative
 from lfr.core.work import HOST, NS, ModelWork, Size
-from lfr.defenses.base import Defense, Relaxation, Traits, relaxed
+from lfr.defenses.base import Defense, Relaxation, relaxed
+from lfr.defenses.traits import Inputs, Traits
 from lfr.defenses.weighting import weighted_graph
 from lfr.models import Backbone
 from lfr.models.layers import Features
@@ -119,7 +120,7 @@ class GARNET(Defense):
 
     @property
     def traits(self) -> Traits:  # type: ignore[override]
-        return Traits(ignores_features=not self.with_features)
+        return Traits(inputs=Inputs(ignores_features=not self.with_features))
 
     def estimate_time(self, backbone: Backbone, size: Size) -> ModelWork:
         nodes = size.nodes

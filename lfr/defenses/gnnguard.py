@@ -15,7 +15,8 @@ from torch import Tensor, nn
 from lfr.core.graph import Graph, PairTest
 from lfr.core.settings import EVERY_PROBLEM, Auto, Fraction, NonNegative
 from lfr.core.work import ARITHMETIC, NS, SERIAL, ModelWork, Size
-from lfr.defenses.base import Defense, Relaxation, Traits
+from lfr.defenses.base import Defense, Relaxation
+from lfr.defenses.traits import Inputs, Training, Traits
 from lfr.models import Backbone
 from lfr.models.layers import Features, before_dropout
 from lfr.models.propagation import (
@@ -227,7 +228,10 @@ class GNNGuard(Defense):
 
     grid: ClassVar[dict[str, Any]] = {"cut": (0.025, 0.05, 0.1, 0.15, 0.2)}
     version = 2
-    traits = Traits(needs_features=True, stackable=True, replaces=("weight_decay",))
+    traits = Traits(
+        inputs=Inputs(needs_features=True),
+        training=Training(stackable=True, replaces=("weight_decay",)),
+    )
     problems = EVERY_PROBLEM
 
     def effective(self) -> dict[str, Any]:

@@ -8,7 +8,8 @@ import numpy as np
 from lfr.core.graph import Graph, PairTest
 from lfr.core.settings import EVERY_PROBLEM, Auto, Fraction
 from lfr.core.work import NS, SERIAL, ModelWork, Size
-from lfr.defenses.base import Defense, Traits
+from lfr.defenses.base import Defense
+from lfr.defenses.traits import Inputs, Training, Traits
 from lfr.models import Backbone
 from lfr.numerics.similarity import cosine, is_binary, jaccard
 from lfr.training import Fit, Task
@@ -20,7 +21,7 @@ class Jaccard(Defense):
     threshold: Fraction | Auto = "auto"
 
     grid: ClassVar[dict[str, Any]] = {"threshold": (0.01, 0.02, 0.03, 0.05, 0.1)}
-    traits = Traits(needs_features=True, stackable=True)
+    traits = Traits(inputs=Inputs(needs_features=True), training=Training(stackable=True))
     problems = EVERY_PROBLEM
 
     def estimate_time(self, backbone: Backbone, size: Size) -> ModelWork:

@@ -22,7 +22,8 @@ from lfr.defenses.bands import (
     PolynomialPropagation,
     kept_bytes,
 )
-from lfr.defenses.base import Defense, PlainRelaxation, Relaxation, Traits
+from lfr.defenses.base import Defense, PlainRelaxation, Relaxation
+from lfr.defenses.traits import Inputs, Limits, Training, Traits, UnderAttack
 from lfr.models import Backbone
 from lfr.models.base import Network
 from lfr.models.layers import Features, Initializer
@@ -103,14 +104,15 @@ class LFR(Defense):
         per_vector = self.predict != "main" and self.basis == "eigen" and self.filter == "learned"
         reason = "the low channel has a gain for each eigenvector of the graph that it trained on"
         return Traits(
-            needs_all_nodes=reason if per_vector else "",
-            ignores_features=True,
-            stackable=True,
-            grid_in_relaxation=False,
-            switches=("lfr_adjacency", "lfr_init"),
-            cheaper="defense.basis=polynomial needs no eigenvectors"
-            if self.basis == "eigen"
-            else "",
+            inputs=Inputs(ignores_features=True),
+            training=Training(stackable=True, switches=("lfr_adjacency", "lfr_init")),
+            under_attack=UnderAttack(grid_in_relaxation=False),
+            limits=Limits(
+                needs_all_nodes=reason if per_vector else "",
+                cheaper="defense.basis=polynomial needs no eigenvectors"
+                if self.basis == "eigen"
+                else "",
+            ),
         )
 
     @model_validator(mode="after")

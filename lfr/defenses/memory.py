@@ -26,10 +26,10 @@ def fitting(defense: D, graph: Graph, device: torch.device, *, targeted: bool = 
     """The defense without the candidates that do not fit. `Skipped` if it cannot run at all."""
     name, options = type(defense).__name__, candidates(defense)
     first = defense.at_first_trial()
-    if first.traits.needs_features and not graph.has_features:
+    if first.traits.inputs.needs_features and not graph.has_features:
         raise Skipped(f"{name} compares node features, and this graph has none")
     first.check(graph)
-    what, advice = f"{name} on {graph.num_nodes} nodes", first.traits.cheaper
+    what, advice = f"{name} on {graph.num_nodes} nodes", first.traits.limits.cheaper
     resources.require_memory(options[0].memory(graph, targeted), device, what, advice)
     require_decomposable(options[0].dense_rows(graph, targeted), device, what, advice)
     count = len(affordable(defense, graph, targeted, resources.memory_of(device), device.type))

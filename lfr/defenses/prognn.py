@@ -12,8 +12,9 @@ from lfr.core.errors import Skipped
 from lfr.core.graph import Graph
 from lfr.core.settings import Count, NonNegative, Positive
 from lfr.core.work import ARITHMETIC, NS, ModelWork, Size, eigh_work
-from lfr.defenses.base import Defense, Traits
+from lfr.defenses.base import Defense
 from lfr.defenses.svd import KEPT_WEIGHT
+from lfr.defenses.traits import Limits, Training, Traits
 from lfr.models import Backbone
 from lfr.models.layers import Features
 from lfr.models.propagation import Adjacency, DenseAdjacency, Propagation, inverse_sqrt
@@ -136,8 +137,10 @@ class ProGNN(Defense):
     shrinkage: Literal["eigh", "products"] = "eigh"
 
     traits = Traits(
-        no_transfer="Pro-GNN predicts on the graph that it learned, so evasion does not apply",
-        replaces=("lr", "epochs"),
+        training=Training(replaces=("lr", "epochs")),
+        limits=Limits(
+            no_transfer="Pro-GNN predicts on the graph that it learned, so evasion does not apply"
+        ),
     )
 
     def estimate_time(self, backbone: Backbone, size: Size) -> ModelWork:
@@ -158,7 +161,7 @@ class ProGNN(Defense):
         return DENSE_MATRICES * 4 * graph.num_nodes**2
 
     def transfer(self, fit: Fit, task: Task) -> Fit:
-        raise Skipped(self.traits.no_transfer)
+        raise Skipped(self.traits.limits.no_transfer)
 
     def approximations(self) -> list[Caveat]:
         return [Caveat("stride")] if self.stride > 1 else []

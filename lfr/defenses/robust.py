@@ -23,9 +23,10 @@ from lfr.core.graph import Graph, row_indices
 from lfr.core.metrics import class_weights
 from lfr.core.settings import Auto, Fraction, NonNegative, Positive
 from lfr.core.work import ModelWork, Size
-from lfr.defenses.base import Defense, Relaxation, Traits
+from lfr.defenses.base import Defense, Relaxation
 from lfr.defenses.embedding import embedding_memory, embedding_work, ridge
 from lfr.defenses.features_only import FeaturesOnly, NeighbourPropagation
+from lfr.defenses.traits import Inputs, Training, Traits, UnderAttack
 from lfr.defenses.tuning import fitted
 from lfr.models import Backbone
 from lfr.models.propagation import Propagation
@@ -103,7 +104,11 @@ class LFRRobust(Defense):
     def traits(self) -> Traits:  # type: ignore[override]
         is_firm = self.neighbour_weight != "auto" and self.neighbour_weight >= 1
         bonus = self.benefit_of_doubt if is_firm else 0
-        return Traits(needs_features=True, reweighs=True, reads_edges=True, bonus=bonus)
+        return Traits(
+            inputs=Inputs(needs_features=True, reads_edges=True),
+            training=Training(bonus=bonus),
+            under_attack=UnderAttack(reweighs=True),
+        )
 
     def estimate_time(self, backbone: Backbone, size: Size) -> ModelWork:
         plain, smoothing = backbone.estimate_time(size), embedding_work(size)

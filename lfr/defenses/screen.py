@@ -17,7 +17,7 @@ from torch.nn.functional import normalize
 from lfr.core.graph import Graph, PairTest, row_indices
 from lfr.core.settings import Auto, Fraction, NonNegative
 from lfr.core.work import ModelWork, Size
-from lfr.defenses.base import Defense, Relaxation, Traits, relaxed
+from lfr.defenses.base import Defense, Relaxation, relaxed
 from lfr.defenses.embedding import (
     embedding_memory,
     embedding_work,
@@ -26,6 +26,7 @@ from lfr.defenses.embedding import (
     nearest_neighbours,
     ridge,
 )
+from lfr.defenses.traits import Inputs, Training, Traits
 from lfr.models import Backbone
 from lfr.models.propagation import Propagation, PrunedPropagation
 from lfr.models.weighted import WeightedGraph
@@ -93,7 +94,9 @@ class LFRScreen(Defense):
     @property
     def traits(self) -> Traits:  # type: ignore[override]
         bonus = 0 if self.min_score == KEEP_ALL else self.benefit_of_doubt
-        return Traits(needs_features=True, stackable=True, bonus=bonus)
+        return Traits(
+            inputs=Inputs(needs_features=True), training=Training(stackable=True, bonus=bonus)
+        )
 
     def estimate_time(self, backbone: Backbone, size: Size) -> ModelWork:
         screening = embedding_work(size)

@@ -11,7 +11,8 @@ from lfr.core.graph import UNLABELLED, Graph
 from lfr.core.protocol import Protocol
 from lfr.core.settings import Auto, Count
 from lfr.core.work import ModelWork, Size
-from lfr.defenses.base import Defense, Traits
+from lfr.defenses.base import Defense
+from lfr.defenses.traits import Inputs, Training, Traits, UnderAttack
 from lfr.models import MLP, Backbone
 from lfr.training import Channel, Fit, Step, Task, replay, train
 from lfr.training.objective import Objective
@@ -35,7 +36,9 @@ class STRG(Defense):
 
     grid: ClassVar[dict[str, Any]] = {"per_class": (80, 40, 20, 160, 320, 1280, 5120)}
     traits = Traits(
-        needs_features=True, ignores_features=True, stackable=True, grid_in_relaxation=False
+        inputs=Inputs(needs_features=True, ignores_features=True),
+        training=Training(stackable=True),
+        under_attack=UnderAttack(grid_in_relaxation=False),
     )
 
     @property

@@ -11,7 +11,8 @@ from torch import Tensor
 from lfr.core.graph import Graph
 from lfr.core.settings import Auto, Count
 from lfr.core.work import ARITHMETIC, NS, ModelWork, Size
-from lfr.defenses.base import Defense, Relaxation, Traits, relaxed
+from lfr.defenses.base import Defense, Relaxation, relaxed
+from lfr.defenses.traits import Inputs, Training, Traits
 from lfr.models import Backbone
 from lfr.models.layers import Features
 from lfr.models.propagation import Adjacency, Propagation, RowSubsetOperator, inverse_sqrt
@@ -168,7 +169,7 @@ class SVD(Defense):
     rank: Count | Auto = "auto"
 
     grid: ClassVar[dict[str, Any]] = {"rank": (10, 15, 50, 100, 200)}
-    traits = Traits(ignores_features=True, stackable=True)
+    traits = Traits(inputs=Inputs(ignores_features=True), training=Training(stackable=True))
     problems = ("node", "link")  # one truncation would span a whole collection
 
     def estimate_time(self, backbone: Backbone, size: Size) -> ModelWork:

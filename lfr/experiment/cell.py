@@ -19,7 +19,7 @@ from lfr.core.protocol import Protocol
 from lfr.core.spaces import SPACES
 from lfr.data import Dataset
 from lfr.defenses import Defense, NoDefense
-from lfr.defenses.search import SEED
+from lfr.defenses.sampling import SEED
 from lfr.defenses.tuning import evaded_candidate, undecided
 from lfr.experiment.schema import Options
 from lfr.models import Backbone
@@ -227,7 +227,7 @@ class Cell:
 
     def _switches(self, defense: Defense) -> dict[str, Any]:
         """The protocol's switches that can change a training under this defense."""
-        read = ["scored", "decayed", *defense.traits.switches]
+        read = ["scored", "decayed", *defense.traits.training.switches]
         read += ["warm_start", "target_pool"] if self.targeted else []
         return {name: getattr(self.protocol, name) for name in read}
 

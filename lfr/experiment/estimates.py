@@ -7,8 +7,7 @@ from functools import partial
 from lfr.attacks import Attack, NoAttack
 from lfr.core.work import NOTHING, NS, SERIAL, Size, VictimWork, Work
 from lfr.defenses import Defense, NoDefense
-from lfr.defenses.search import Search
-from lfr.defenses.tuning import candidates
+from lfr.defenses.tuning import Tuner, candidates
 from lfr.experiment.cell import Cell
 from lfr.experiment.poisoning import member_cell
 from lfr.experiment.victims import victim_of
@@ -76,7 +75,7 @@ def _tuning(backbone: Backbone, defense: Defense, size: Size) -> Work:
 
 def _attacking(attack: Attack, backbone: Backbone, defense: Defense, size: Size) -> Work:
     typical = _typical(defense)
-    options = candidates(defense) if typical.traits.grid_in_relaxation else [typical]
+    options = candidates(defense) if typical.traits.under_attack.grid_in_relaxation else [typical]
     return attack.estimate_time(size, VictimWork(partial(typical.estimate_time, backbone), options))
 
 
@@ -98,7 +97,7 @@ def trials_work(cell: Cell, defense: Defense) -> Work:
         if cell.tuning.attack:
             judge = judges(_untrained(cell), cell.tuning.attack)[0]
             work = work + _attacking(judge, backbone, _typical(settings), size)
-    return Search(cell.backbone, defense, cell.tuning.trials).trials * work / len(backbones)
+    return Tuner(cell.backbone, defense, cell.tuning.trials).trials * work / len(backbones)
 
 
 def own_work(cell: Cell) -> Work:

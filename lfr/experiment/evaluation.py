@@ -49,7 +49,7 @@ def _threat_as_run(cell: Cell, attacked: Attacked) -> Threat | None:
 def _replaced(cell: Cell) -> list[Caveat]:
     """The command's settings of the backbone that did not reach this training."""
     changed = cell.backbone.identity()
-    names = [name for name in cell.defense.traits.replaces if name in changed]
+    names = [name for name in cell.defense.traits.training.replaces if name in changed]
     return [Caveat.of("replaced_setting", setting=f"backbone.{name}") for name in names]
 
 
@@ -80,7 +80,7 @@ def fitted(cell: Cell, device: torch.device) -> Cell:
 
 def _with_fewer_candidates(cell: Cell, result: Result, count: int) -> Result:
     """It goes under the key of the cell that was asked for, until a larger machine runs that."""
-    cheaper = cell.defense.traits.cheaper
+    cheaper = cell.defense.traits.limits.cheaper
     warning = Caveat.of("few_candidates", count=count, advice=f" ({cheaper})" if cheaper else "")
     return result.but(
         key=cell.header.key,
@@ -99,7 +99,7 @@ def evaluate(cell: Cell, store: Store, device: torch.device, workers: int = 1) -
         return _with_fewer_candidates(cell, result, smaller.defense.first_candidates or 0)
     victim = victim_of(cell, store, device, workers)
     what = f"{type(cell.backbone).__name__} under {type(cell.defense).__name__}"
-    require_memory(victim.memory_needed(), device, f"{what} on {cell.graph.num_nodes} nodes")
+    require_memory(victim.profile.memory, device, f"{what} on {cell.graph.num_nodes} nodes")
     attacks = assessed(cell, victim, store)
     worst = attacks.worst
     counts = worst.edge_counts

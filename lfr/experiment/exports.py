@@ -84,7 +84,7 @@ def export(cell: Cell, result: Assessment, victim: Victim) -> dict[str, str]:
             write_graph(result.attacked.flips[0].apply(graph), file)
     write_csv(folder / "flips.csv", pd.concat(tables))
     predictions = cell.instance.predictions(outputs)
-    is_covered = victim.certificate() and (not result.bound or result.certified is not None)
+    is_covered = victim.profile.certificate and (not result.bound or result.certified is not None)
     if is_covered and not targets and (proof := victim.proof(result.attacked.flips[0])):
         predictions["survives"] = proof.radii(np.arange(graph.num_nodes))
     write_csv(folder / "predictions.csv", predictions.iloc[targets] if targets else predictions)

@@ -110,7 +110,7 @@ class Estimate:
 def _as_it_will_run(cell: Cell, machine: Machine) -> Cell | None:
     """The cell with the candidates that fit the machine, or None if it will be skipped at once."""
     defense = cell.defense
-    if cell.refusal or (cell.attack.evasion and defense.traits.no_transfer):
+    if cell.refusal or (cell.attack.evasion and defense.traits.limits.no_transfer):
         return None
     count = len(affordable(defense, cell.graph, cell.targeted, machine.memory, machine.device))
     if count == len(candidates(defense)):

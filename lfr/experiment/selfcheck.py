@@ -191,7 +191,7 @@ class _Cases:
         models |= {f"defense {name}": (None, defense) for name, defense in defenses.items()}
         for name, (backbone, defense) in models.items():
             yield name, partial(self.training, backbone, defense, False), TRAINED
-            if (backbone or GCN).stackable and defense.traits.stackable:
+            if (backbone or GCN).stackable and defense.traits.training.stackable:
                 yield f"{name}, stacked", partial(self.training, backbone, defense, True), TRAINED
         for solver in ("dense", "filtered", "merged", "update"):
             yield f"spectrum, {solver}", partial(self.spectrum, solver), ITERATED

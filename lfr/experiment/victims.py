@@ -7,11 +7,11 @@ from functools import partial
 
 import numpy as np
 import torch
+from pydantic_core import to_jsonable_python
 
 from lfr.core.graph import Graph
 from lfr.defenses import Defense
-from lfr.defenses.search import Trial
-from lfr.defenses.tuning import candidates, tune
+from lfr.defenses.tuning import Trial, candidates, tune
 from lfr.experiment.cell import Cell
 from lfr.robustness import DefendedVictim
 from lfr.runtime.progress import Checkpoint
@@ -60,14 +60,18 @@ def kept_trials(
     identity = cell.search_identity(defense, graph.digest)
     checkpoint = store.checkpoint(key_of(identity), cell.options.checkpoint_seconds)
     stored = store.arrays(
-        "attacks", identity, lambda: {"trials": np.array(json.dumps(run(checkpoint)))}
+        "attacks",
+        identity,
+        lambda: {"trials": np.array(json.dumps(to_jsonable_python(run(checkpoint))))},
     )
     return json.loads(str(stored["trials"]))
 
 
 def stack_size(cell: Cell, device: torch.device, workers: int = 1) -> int:
     """How many targets train as one model. On a CPU, one at a time is the fastest."""
-    if cell.protocol.warm_start or not (cell.defense.traits.stackable and cell.backbone.stackable):
+    if cell.protocol.warm_start or not (
+        cell.defense.traits.training.stackable and cell.backbone.stackable
+    ):
         return 1
     if cell.options.stack != "auto":
         return cell.options.stack

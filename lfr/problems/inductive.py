@@ -95,7 +95,9 @@ class InductiveProblem(NodeProblem):
 
     def refusal(self, graph: Graph, *methods: Settings) -> str:
         of_defenses = [method.traits for method in methods if hasattr(method, "traits")]
-        reasons = (traits.no_transfer or traits.needs_all_nodes for traits in of_defenses)
+        reasons = (
+            traits.limits.no_transfer or traits.limits.needs_all_nodes for traits in of_defenses
+        )
         return super().refusal(graph, *methods) or next(filter(None, reasons), "")
 
     def drawn(self, graph: Graph, seed: int) -> Split:

@@ -15,8 +15,8 @@ from lfr.core.errors import InputError, Skipped
 from lfr.core.graph import Flips
 from lfr.core.metrics import Metric, check_classes, score
 from lfr.problems import ProblemInstance
-from lfr.robustness.certificates import Bound
-from lfr.robustness.victim import TargetOutcome, Victim, edge_counts
+from lfr.robustness.certificates import Bound, certified_bound
+from lfr.robustness.victim import NoRelaxation, TargetOutcome, Victim, edge_counts
 from lfr.robustness.warnings import above_certificate, one_class
 from lfr.runtime.cache import Arrays
 from lfr.runtime.progress import Checkpoint
@@ -59,11 +59,11 @@ class Assessment:
 def _context(victim: Victim, attack: Attack, seed: int, checkpoint: Checkpoint) -> AttackContext:
     context = AttackContext(victim.problem, seed, victim.device, checkpoint)
     known = victim.undefended() if attack.victim == "undefended" else victim
-    what = f"{type(attack).__name__} on {victim.graph.num_nodes} nodes"
-    require_memory(attack.memory_needed(context, known.memory_needed()), victim.device, what)
+    what = f"{type(attack).__name__} on {victim.problem.graph.num_nodes} nodes"
+    require_memory(attack.memory_needed(context, known.profile.memory), victim.device, what)
     if attack.victim and attack.needs_gradient and attack.needs_edge_gradient:
         known.relaxed()  # which trains it, or says at once why it cannot be followed
-    evaded = victim.edge_filter(attack.filter_to_evade())
+    evaded = victim.profile.edge_filter(attack.filter_to_evade())
     local = attack.threat_model(victim.problem).local_budgets
     return replace(
         context, evaded=evaded, known=known if attack.victim else None, local_budgets=local
@@ -82,9 +82,21 @@ def _checked(attack: Attack, victim: Victim, attacked: Attacked) -> Attacked:
     for flips, threat in zip(attacked.flips, _threat_models(attack, victim, attacked), strict=True):
         if not isinstance(flips, Perturbation):
             raise InputError(f"{name} returned a {type(flips).__name__}. Return Flips.of(pairs).")
-        if broken := threat.violation(flips, victim.graph):
+        if broken := threat.violation(flips, victim.problem.graph):
             raise InputError(f"{name} {broken}. Correct it.")
     return attacked
+
+
+def _without_a_relaxation(attack: Attack) -> str:
+    """What lets this attack run against a defense that it cannot follow."""
+    if "adaptive" in type(attack).model_fields and (
+        attack.model_copy(update={"adaptive": False}).victim == "undefended"
+    ):
+        return "use attack.adaptive=false"
+    advice = f'let `victim` of {type(attack).__name__} return "undefended"'
+    if attack.needs_gradient:
+        advice += ". If it calls only `victim.logits`, give its class `needs_gradient = False`"
+    return advice
 
 
 def find_flips(
@@ -100,13 +112,18 @@ def find_flips(
 
     def compute() -> Arrays:
         context = _context(victim, attack, seed, checkpoint or Checkpoint())
-        started, nodes = time.perf_counter(), [*targets]
+        started = time.perf_counter()
+        nodes = [*targets]
         if attack.target_count and not nodes:
             nodes = victim.choose_targets(attack.target_count, seed)
         attacked = Attacked(attack.run(context, nodes), nodes, time.perf_counter() - started)
         return _checked(attack, victim, attacked).as_arrays()
 
-    return _checked(attack, victim, Attacked.from_arrays(keep(compute)))
+    try:
+        arrays = keep(compute)
+    except NoRelaxation as reason:
+        raise Skipped(f"{reason}, or {_without_a_relaxation(attack)}") from None
+    return _checked(attack, victim, Attacked.from_arrays(arrays))
 
 
 def _shortfalls(attack: Attack, victim: Victim, attacked: Attacked) -> list[Caveat]:
@@ -121,7 +138,7 @@ def _shortfalls(attack: Attack, victim: Victim, attacked: Attacked) -> list[Cave
     if short and targets:
         shortfalls.append(Caveat.of("blocked_targets", count=short))
     # On a collection, an attack on a model leaves the training graphs and the lost ones alone.
-    elif short and (victim.graph.batch is None or not attack.victim):
+    elif short and (victim.problem.graph.batch is None or not attack.victim):
         shortfalls.append(Caveat.of("few_flips", made=made[0], budget=budgets[0]))
     return shortfalls
 
@@ -145,10 +162,10 @@ def _on_targets(victim: Victim, attack: Attack, attacked: Attacked, *, evasion: 
         targets, attacked.by_target, evasion=evasion, grouped=attack.groups_targets
     )
     logits = torch.tensor([outcome["logits"] for outcome in outcomes])
-    labels = victim.graph.labels[targets]
+    labels = victim.problem.graph.labels[targets]
     metric = victim.problem.metric
     check_classes(metric, labels, "targets'")
-    isolated = int((victim.graph.degrees[targets] == 0).sum())
+    isolated = int((victim.problem.graph.degrees[targets] == 0).sum())
     return Assessment(
         attacked,
         metric,
@@ -167,7 +184,7 @@ def _on_test_items(victim: Victim, attacked: Attacked, *, evasion: bool) -> Asse
     prediction = victim.predict(flips) if evasion else victim.refit(flips)
     logits = prediction.logits
     if isinstance(flips, Injection):
-        logits = logits[: victim.graph.num_nodes]
+        logits = logits[: victim.problem.graph.num_nodes]
     return Assessment(
         attacked,
         victim.problem.metric,
@@ -175,7 +192,7 @@ def _on_test_items(victim: Victim, attacked: Attacked, *, evasion: bool) -> Asse
         val_accuracy=prediction.val_accuracy,
         logits=logits,
         chosen=prediction.chosen,
-        edge_counts=[edge_counts(victim.graph, flips, prediction.kept_edges)],
+        edge_counts=[edge_counts(victim.problem.graph, flips, prediction.kept_edges)],
         remarks=[Caveat.of("remark", text=note) for note in prediction.notes],
     )
 
@@ -203,15 +220,15 @@ def score_flips(
         result = _on_targets(victim, attack, attacked, evasion=evasion)
     else:
         result = _on_test_items(victim, attacked, evasion=evasion)
-    if victim.certifier and not isinstance(attack, NoAttack):
+    if victim.profile.certificate and not isinstance(attack, NoAttack):
         threats = _threat_models(attack, victim, attacked)
-        bound = victim.certifier.assess(
-            threats, attacked, result.logits, result.accuracy, evasion=evasion
+        bound = certified_bound(
+            victim, threats, attacked, result.logits, result.accuracy, evasion=evasion
         )
         result = replace(result, bound=bound)
     warnings = _predicts_one_class(victim, result)
     warnings += above_certificate(result.accuracy, result.proven)
-    if evasion and victim.may_memorise:
+    if evasion and victim.profile.may_memorise:
         warnings.append(Caveat("memorised"))
     return replace(
         result,

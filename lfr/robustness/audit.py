@@ -98,7 +98,7 @@ def _fragile(
     found: dict[Score, tuple[Perturbation, Tensor]],
     classes: np.ndarray,
 ) -> pd.DataFrame:
-    graph, nodes = victim.graph, victim.split.test
+    graph, nodes = victim.problem.graph, victim.problem.split.test
     nodes = nodes[clean.argmax(1).numpy()[nodes] == graph.labels[nodes]]
     labels, (lost_at, own_flips) = graph.labels[nodes], np.full((2, len(nodes)), np.inf)
     for score, (flips, logits) in found.items():
@@ -122,7 +122,7 @@ def _fragile(
 
 
 def _by_class(victim: Victim, outputs: dict[Any, Tensor], classes: np.ndarray) -> pd.DataFrame:
-    nodes, labels = victim.split.test, victim.problem.labels()
+    nodes, labels = victim.problem.split.test, victim.problem.labels()
     right = {name: logits.argmax(1).numpy()[nodes] == labels for name, logits in outputs.items()}
     by_label = pd.DataFrame(right).groupby(pd.Index(classes[labels], name="label"))
     return pd.concat([by_label.size().rename("nodes"), by_label.mean()], axis=1)
@@ -146,7 +146,7 @@ def audit(
     @functools.cache
     def source(backbone: Backbone, defense: Defense) -> Victim:
         task = problem.task(backbone, seed=seed, device=victim.device)
-        return DefendedVictim(problem, fitting(defense, victim.graph, victim.device), task)
+        return DefendedVictim(problem, fitting(defense, victim.problem.graph, victim.device), task)
 
     def flips_of(member: Member) -> Attacked:
         known = source(member.backbone, member.source) if member.source else victim

@@ -6,13 +6,14 @@ from lfr.attacks import FeaturePGD, PGDInjection, RandomFeatures, RandomInjectio
 from lfr.attacks.base import GlobalAttack
 from lfr.attacks.features.editing import FeatureBudget
 from lfr.attacks.features.injection import InjectionBudget
+from lfr.defenses import Defense
 from lfr.robustness.suite import SOURCE_BACKBONE, BaseSuite, Member, transferred
 from lfr.robustness.victim import Victim
 
 
 def _adaptive_and_transferred(name: str, attack: GlobalAttack, victim: Victim) -> list[Member]:
     found = [Member(name, "adaptive", attack)]
-    if victim.reweighs or victim.rewires_by_features:
+    if victim.profile.reweighs or victim.profile.rewires_by_features:
         held = attack.model_copy(update={"through_reweighting": False})
         found.append(Member(f"{name}_held", "adaptive", held))
     return found + transferred(name, attack, SOURCE_BACKBONE)
@@ -53,7 +54,7 @@ class InjectionSuite(InjectionBudget, BaseSuite):
         return _adaptive_and_transferred("injection", attack, victim)
 
     def can_move(self, victim: Victim) -> bool:
-        defense = victim.settled_defense()
-        if defense and defense.traits.needs_new_nodes:  # it listens to old nodes alone
-            return False
-        return victim.reads_edges or victim.rewires_by_features
+        defense = victim.profile.defense
+        if isinstance(defense, Defense) and defense.traits.inputs.needs_new_nodes:
+            return False  # it listens to old nodes alone
+        return victim.profile.reads_edges or victim.profile.rewires_by_features

@@ -107,7 +107,7 @@ class Suite(BaseSuite):
         return RandomFlips(rate=self.rate)
 
     def can_move(self, victim: Victim) -> bool:
-        return victim.reads_edges
+        return victim.profile.reads_edges
 
     def attacks(self, victim: Victim) -> list[Member]:
         rate, steps = self.rate, self.steps
@@ -134,15 +134,16 @@ class Suite(BaseSuite):
         """Under poisoning too: what fools the trained model may well fool the retrained one."""
         rate, steps = self.rate, self.steps
         attacks: dict[str, RatedAttack] = {}
-        if victim.reweighs:
+        if victim.profile.reweighs:
             attacks["pgd_held"] = pgd.model_copy(update={"through_reweighting": False})
-        if isinstance(victim.settled_defense(), SVD):  # each query would be a decomposition
+        if isinstance(victim.profile.defense, SVD):  # each query would be a decomposition
             attacks["collapse"] = Collapse(rate=rate, rounds=steps(40))
             if not self.evasion:
                 attacks["collapse_all"] = CollapseAll(rate=rate, rounds=steps(20))
-        elif not victim.is_randomised:  # each query would be a whole vote
+        elif not victim.profile.randomised:  # each query would be a whole vote
             attacks["probe"] = Probe(rate=rate, queries=steps(25))
-        if self.evasion and (certificate := victim.certificate()) and certificate.turning:
+        certificate = victim.profile.certificate
+        if self.evasion and certificate and certificate.turning:
             attacks["optimal"] = Optimal(rate=rate)
         return [Member(name, "adaptive", attack) for name, attack in attacks.items()]
 

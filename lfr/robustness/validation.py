@@ -10,7 +10,7 @@ from lfr.attacks import Attack, Precomputed
 from lfr.attacks.base import Adversary
 from lfr.core.errors import InputError, Skipped
 from lfr.defenses import Defense
-from lfr.defenses.search import SEED
+from lfr.defenses.sampling import SEED
 from lfr.defenses.tuning import undecided
 from lfr.models import Backbone
 from lfr.problems import ProblemInstance
@@ -49,35 +49,35 @@ class Tuning:
             raise InputError("Give an attack from lfr.attacks to judge the trials, such as PGD().")
 
     def searches(self, backbone: Backbone, defense: Defense) -> bool:
-        """False if nothing is left to choose but a grid, on the clean validation items."""
+        """Whether there is more to choose than a grid on the clean validation items."""
         return bool(backbone.spaces() or defense.spaces() or (self.attack and undecided(defense)))
 
 
 def validation_problem(problem: ProblemInstance, task: Task) -> ProblemInstance:
-    """The validation items stand in for the test items. Its graph has the task's labels alone."""
-    graph, split, joinable = task.graphs[0], problem.split, problem.joinable
-    if task.validation:
-        graph, split = task.validation
-        if whole := joinable:
-            nodes = np.setdiff1d(np.arange(problem.graph.num_nodes), problem.split.test)
-            joinable = lambda u, v: whole(nodes[u], nodes[v])  # noqa: E731
-    return replace(problem, graph=graph, split=replace(split, test=split.val), joinable=joinable)
+    """The problem that scores the validation items. Its graph has the task's labels alone."""
+    graph, split = task.validation or (task.graphs[0], problem.split)
+    validation = replace(problem, graph=graph, split=replace(split, test=split.val))
+    joinable = problem.joinable
+    if not (task.validation and joinable):
+        return validation
+    nodes = np.setdiff1d(np.arange(problem.graph.num_nodes), problem.split.test)
+    return replace(validation, joinable=lambda u, v: joinable(nodes[u], nodes[v]))
 
 
 def _targets(victim: Victim, count: int) -> list[int]:
-    """The same for each trial: at random, and class by class in turn unless accuracy counts."""
+    """Random targets, the same for each trial. The classes take turns unless accuracy counts."""
     if not count:
         return []
-    nodes = generator(SEED, "validation targets").permutation(victim.split.test)
+    nodes = generator(SEED, "validation targets").permutation(victim.problem.split.test)
     if victim.problem.metric != "accuracy":
-        labels = victim.graph.labels[nodes]
+        labels = victim.problem.graph.labels[nodes]
         turns = [(labels[:place] == label).sum() for place, label in enumerate(labels)]
         nodes = nodes[np.argsort(turns, kind="stable")]
     return nodes[:count].tolist()
 
 
 def judges(victim: Victim, adversary: Adversary) -> list[Attack]:
-    """The attack itself; or those of a suite, the adaptive ones first."""
+    """The attacks that may judge a trial: this one, or a suite's with the adaptive ones first."""
     if isinstance(adversary, Attack):
         return [adversary]
     assert isinstance(adversary, BaseSuite)
@@ -87,7 +87,7 @@ def judges(victim: Victim, adversary: Adversary) -> list[Attack]:
 
 
 def attacked_score(victim: Victim, adversary: Adversary) -> float:
-    """Of a victim on a `validation_problem`, under the first of its `judges` that can meet it."""
+    """The score on a `validation_problem`, under the first of the `judges` that can run."""
 
     def under(attack: Attack) -> float:
         targets = _targets(victim, attack.target_count)

@@ -1,10 +1,11 @@
 """A defense's proof that its predictions survive flips."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from lfr.core.errors import InputError
 from lfr.training import Fit, Task
 
 #: The radius of a prediction about which nothing is proved, such as an abstention.
@@ -44,12 +45,19 @@ class Proof:
     task: Task
     fit: Fit
     rank: np.ndarray
+    _radii: dict[bytes, np.ndarray] = field(default_factory=dict, init=False, repr=False)
 
     def radii(self, nodes: np.ndarray, local_budgets: np.ndarray | None = None) -> np.ndarray:
+        """[n]. They are computed once, as a statistical proof takes thousands of passes."""
         local = None if local_budgets is None else local_budgets[np.argsort(self.rank)]
-        return np.asarray(
-            self.certificate.radii(self.task, self.fit, self.rank[nodes], local), float
-        )
+        key = nodes.tobytes() + (b"" if local is None else local.tobytes())
+        if key not in self._radii:
+            proved = self.certificate.radii(self.task, self.fit, self.rank[nodes], local)
+            radii = np.asarray(proved, float)
+            if radii.shape != nodes.shape or np.isnan(radii).any():
+                raise InputError("A certificate's `radii` must return a number for each node.")
+            self._radii[key] = radii
+        return self._radii[key]
 
     def turning(self) -> Turning | None:
         if not self.certificate.turning:

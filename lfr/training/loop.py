@@ -155,18 +155,17 @@ class Trainer:
         }
 
     def snapshot(self) -> dict[str, Any]:
-        """`state` and the best epoch so far: all that `resume` needs."""
-        return {**self.state(), "best": [self._best_score, self._best_logits, self._best_weights]}
+        """`state` and the best epoch that `validate` has seen: all that `resume` needs."""
+        return self.state() | {"best_logits": self._best_logits, "best_weights": self._best_weights}
 
     def resume(self, snapshot: dict[str, Any]) -> None:
         self._load(snapshot)
-        score, logits, weights = snapshot["best"]
-        if not score.is_floating_point():  # older snapshots count the correct nodes
-            score = score.double() / len(self._task.val)
         device = self._task.device
-        self._best_score = score.to(device)
-        self._best_logits = None if logits is None else logits.to(device)
-        self._best_weights = [weight.to(device) for weight in weights]
+        self._best_weights = [weight.to(device) for weight in snapshot["best_weights"]]
+        if snapshot["best_logits"] is not None:
+            self._best_logits = snapshot["best_logits"].to(device)
+            scores = self._task.validation_score(snapshot["best_logits"])
+            self._best_score = self._best_score.new_tensor(scores)
 
     def _load(self, state: dict[str, Any]) -> None:
         self._assign(state["parameters"])

@@ -109,6 +109,13 @@ class Task:
         object.__setattr__(task, "_memory", self._memory)
         return task
 
+    def for_transfer(self) -> "Task":
+        """This task, for a model that will predict on other graphs.
+
+        It keeps no progress, which could be mistaken for that of a training on an attacked graph.
+        """
+        return replace(self, keep_best_weights=True, checkpoint=Checkpoint())
+
     def pretrained_as(self, trained: Propagation) -> "Task":
         """This task with the pretrained state of that operator, if it holds one."""
         learned = trained.state_dict()

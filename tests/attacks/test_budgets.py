@@ -121,9 +121,9 @@ def test_a_collection_keeps_local_budgets_too():
     for name in ("random", "pgd", "grbcd"):
         attack = every("attack", **QUICK, rate=0.5, local_budget=0.5, mode="evasion")[name]
         (flips,) = find_flips(victim, attack).flips
-        made = np.bincount(flips.pairs.ravel(), minlength=victim.graph.num_nodes)
+        made = np.bincount(flips.pairs.ravel(), minlength=victim.problem.graph.num_nodes)
         assert made.any()
-        assert (2 * made <= victim.graph.degrees).all()
+        assert (2 * made <= victim.problem.graph.degrees).all()
 
 
 def test_a_plug_in_that_breaks_a_local_budget_fails(graph):
@@ -193,7 +193,7 @@ def test_on_tiny_graphs_the_suite_is_within_one_node_of_brute_force():
         found = min(assess(victim, one.model_copy(update=small)).accuracy for one in members)
         lowest = brute_force(victim, graph.degrees // 2, 3)
         gaps.append(round(9 * (found - lowest)))
-        harms.append(round(9 * (problem.score(victim.clean_logits()) - lowest)))
+        harms.append(round(9 * (problem.score(victim.logits()) - lowest)))
     assert min(gaps) >= 0
     assert sum(gap <= 1 for gap in gaps) >= 9
     assert np.mean(harms) >= 2  # so doing nothing would fail
@@ -201,7 +201,7 @@ def test_on_tiny_graphs_the_suite_is_within_one_node_of_brute_force():
 
 def brute_force(victim, room, budget):
     """The GCN's dense formula, on every set of flips that keeps the budgets."""
-    graph, test = victim.graph, victim.split.test
+    graph, test = victim.problem.graph, victim.problem.split.test
     first, bias, second, last = (p[0].detach() for p in victim.trained[1].channel.parameters())
     pairs = np.array([*itertools.combinations(np.flatnonzero(room), 2)])
     eye, h = torch.eye(graph.num_nodes), torch.as_tensor(graph.features.toarray()) @ first
@@ -217,7 +217,7 @@ def brute_force(victim, room, budget):
             logits = a @ ((a @ h + bias).relu() @ second) + last
             right = logits.argmax(2).numpy()[:, test] == graph.labels[test]
             lowest = min(lowest, right.mean(1).min(initial=1))
-    return min(lowest, victim.problem.score(victim.clean_logits()))
+    return min(lowest, victim.problem.score(victim.logits()))
 
 
 def test_on_inductive_cora_projecting_harms_more_than_filtering_afterwards(new_cora):

@@ -59,20 +59,20 @@ def test_both_attacks_follow_the_real_model_and_harm_it(defense, backbone):
             assess(victim_of(problem, options[0]), FEATURES)
         return
     victim = victim_of(problem, options[len(options) // 2], BACKBONES[backbone])
-    clean = problem.score(victim.clean_logits())
+    clean = problem.score(victim.logits())
     for attack in (FEATURES, INJECTION):
         result = assess(victim, attack)
         (made,) = Attacked.from_arrays(result.attacked.as_arrays()).flips
-        other = made.apply(victim.graph)
+        other = made.apply(victim.problem.graph)
         nodes = np.arange(other.num_nodes - 10, other.num_nodes)
         model, rows = victim.near(made, nodes), dense(other.features[nodes])
-        if victim.is_randomised:  # it follows one noisy graph, and predicts by a vote
+        if victim.profile.randomised:  # it follows one noisy graph, and predicts by a vote
             assert result.accuracy < clean - 0.03
             continue
         with victim.trained[1].channel.network.without_ties():
             followed = on_whole_edges(lambda *edges: model(rows, *edges), other, CPU)  # noqa: B023
             torch.testing.assert_close(followed, victim.logits(made), rtol=1e-3, atol=2e-3)
-        if attack is INJECTION and (not victim.reads_edges or defense == "lfr_certified"):
+        if attack is INJECTION and (not victim.profile.reads_edges or defense == "lfr_certified"):
             assert result.accuracy <= clean
         else:
             assert result.accuracy < clean - 0.03

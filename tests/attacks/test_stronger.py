@@ -161,7 +161,7 @@ class SeesOneHalf(Defense):
 def test_tuning_is_no_way_out_of_meta_pgd(larger):
     backbone, attack = GCN(hidden=32, epochs=40), MetaPGD(rate=0.2, epochs=20, block_size=2000)
     victim = victim_of(larger, SeesOneHalf(), backbone)
-    aimed_at_one = assess(victim_of(larger, victim.settled_defense(), backbone), attack)
+    aimed_at_one = assess(victim_of(larger, victim.defenses()[0], backbone), attack)
     fled = victim.refit(aimed_at_one.attacked.flips[0])
     assert victim.problem.score(fled.logits) > aimed_at_one.accuracy + 0.1
     assert assess(victim, attack).accuracy < victim.problem.score(fled.logits) - 0.05
@@ -176,7 +176,7 @@ def test_meta_pgd_does_not_train_the_chosen_candidate_again(graph, monkeypatch):
 
     monkeypatch.setattr(SeesOneHalf, "fit", noted)
     victim = victim_of(graph, SeesOneHalf())
-    chosen = victim.settled_defense()
+    chosen = victim.defenses()[0]
     trained.clear()
     victim.unrolled(graph.edge_index(), torch.ones(2 * graph.num_edges), 1, 0)
     assert trained == [other for other in candidates(SeesOneHalf()) if other != chosen]
@@ -256,7 +256,7 @@ def test_a_few_flips_collapse_svd_on_cora(real):
         assess(victim, Collapse(rate=0.02)).accuracy
         < 0.4
         < 0.7
-        < victim.problem.score(victim.clean_logits())
+        < victim.problem.score(victim.logits())
     )
 
 

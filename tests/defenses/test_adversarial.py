@@ -43,7 +43,7 @@ def test_the_labels_that_it_teaches_itself_are_guesses_and_never_the_hidden_ones
     labels[hidden] = (labels[hidden] + 1) % 3
     other = replace(problem, graph=replace(problem.graph, labels=labels))
     quick = Adversarial(steps=2, warm_up=1), GCN(hidden=8, epochs=4)
-    assert torch.equal(*(victim_of(own, *quick).clean_logits() for own in (problem, other)))
+    assert torch.equal(*(victim_of(own, *quick).logits() for own in (problem, other)))
 
 
 def test_only_transductive_evasion_is_marked(tmp_path):

@@ -129,5 +129,5 @@ def test_lfrs_three_predictions_are_of_one_training(graph):
 
 def test_the_low_channel_meets_the_attacked_graph_under_evasion(graph):
     victim = victim_on(graph, LFR(d=20, predict="low"), task_of(graph))
-    torch.testing.assert_close(victim.logits(Flips.of()), victim.clean_logits())
-    assert not torch.allclose(victim.logits(star_flips(graph, 0, 30)), victim.clean_logits())
+    torch.testing.assert_close(victim.logits(Flips.of()), victim.logits())
+    assert not torch.allclose(victim.logits(star_flips(graph, 0, 30)), victim.logits())

@@ -85,7 +85,7 @@ def test_no_flips_get_under_the_certificate_and_without_local_budgets_some_meet_
 def test_on_inductive_cora_it_is_accurate_and_proved_at_any_rate(new_cora):
     victim = new_cora(LFRCertified(weight=0.5))
     result = assess(victim, Optimal(rate=1, local_budget=0.5))
-    assert victim.problem.score(victim.clean_logits()) > 0.77
+    assert victim.problem.score(victim.logits()) > 0.77
     assert 0.7 < result.certified <= result.accuracy < result.certified + 0.02
     floor = assess(new_cora(TaughtFeatures()), RandomFlips(rate=1, mode="evasion"))
     assert floor.accuracy == pytest.approx(floor.certified)
@@ -103,7 +103,7 @@ def test_auto_takes_the_best_mean_of_the_clean_and_the_certified_validation_accu
         other = victim_of(on_validation, candidate, QUICK)
         other.trained = victim.trained
         proved = assess(other, Optimal(rate=1, local_budget=0.5)).certified
-        means.append((on_validation.score(other.clean_logits()) + proved) / 2)
+        means.append((on_validation.score(other.logits()) + proved) / 2)
     assert len(set(np.round(means, 6))) > 1
     chosen = victim_of(problem, LFRCertified(), QUICK).trained[0]
     assert chosen == candidates(LFRCertified())[np.argmax(np.round(means, 6))]
@@ -117,7 +117,7 @@ def test_any_backbone_teaches_and_real_features_of_any_scale_are_learned(name):
     victim = victim_of(
         problem, LFRCertified(), every("backbone", hidden=16, epochs=40, lr=0.03)[name]
     )
-    assert problem.score(victim.clean_logits()) > 0.75
+    assert problem.score(victim.logits()) > 0.75
 
 
 def test_where_neighbours_differ_the_teacher_is_not_low_passed():
@@ -125,8 +125,8 @@ def test_where_neighbours_differ_the_teacher_is_not_low_passed():
     pairs = np.unique(rng.integers(120, size=(900, 2)), axis=0) * 2 + np.array([0, 1])
     problem = inductive(replace(graph, adjacency=adjacency_of(pairs, 240)))
     teacher = MLP(hidden=16, epochs=60)
-    alone = problem.score(victim_of(problem, NoDefense(), teacher).clean_logits())
-    assert problem.score(victim_of(problem, LFRCertified(), teacher).clean_logits()) > alone - 0.05
+    alone = problem.score(victim_of(problem, NoDefense(), teacher).logits())
+    assert problem.score(victim_of(problem, LFRCertified(), teacher).logits()) > alone - 0.05
 
 
 def test_under_any_other_threat_it_says_why_it_has_no_certificate():
@@ -147,7 +147,7 @@ def test_under_any_other_threat_it_says_why_it_has_no_certificate():
     by_f1 = victim_of(replace(problem, metric="f1"), LFRCertified(weight=1), QUICK)
     assert "not f1" in assess(by_f1, RandomFlips(mode="evasion")).bound.statement
     with pytest.raises(Skipped, match="problem=inductive"):
-        victim_of(NodeInstance(problem.graph, problem.split), LFRCertified()).clean_logits()
+        victim_of(NodeInstance(problem.graph, problem.split), LFRCertified()).logits()
 
 
 class Boasts(Defense):
@@ -231,15 +231,15 @@ def test_an_abstention_counts_as_wrong_and_the_bound_states_its_confidence():
         Smoothed(add=0.03, delete=0.5, votes=12, samples=400),
         APPNP(steps=2, teleport=0.15, epochs=40, lr=0.03),
     )
-    logits = victim.clean_logits()[problem.split.test]
+    logits = victim.logits()[problem.split.test]
     abstains = (logits.argmax(1) == 3).numpy()
     guessed = logits[:, :3].argmax(1).numpy() == problem.labels()
     assert (abstains & guessed).any()
-    assert problem.score(victim.clean_logits()) == pytest.approx((guessed & ~abstains).mean())
+    assert problem.score(victim.logits()) == pytest.approx((guessed & ~abstains).mean())
     result = assess(victim, RandomFlips(rate=1 / problem.exposed_edges, mode="evasion"))
-    assert 0 < result.certified < problem.score(victim.clean_logits())
+    assert 0 < result.certified < problem.score(victim.logits())
     assert result.bound.confidence == 0.99
-    assert torch.equal(victim.clean_logits(), victim.clean_logits())
+    assert torch.equal(victim.logits(), victim.logits())
     attack = PGD(rate=1, mode="evasion", epochs=12, block_size=2000)
     assert (
         assess(victim, attack).accuracy

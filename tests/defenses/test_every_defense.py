@@ -27,7 +27,8 @@ ASKED = every(
 DEFENSES = {name: candidates(d)[len(candidates(d)) // 3] for name, d in ASKED.items()}
 #: The others are tested on new nodes.
 ASKED, DEFENSES = (
-    {n: d for n, d in some.items() if not d.traits.needs_new_nodes} for some in (ASKED, DEFENSES)
+    {n: d for n, d in some.items() if not d.traits.inputs.needs_new_nodes}
+    for some in (ASKED, DEFENSES)
 )
 BACKBONES = every("backbone", hidden=16, epochs=40, lr=0.03)
 TUNED = [Jaccard(), SVD(), GNNGuard(), LFR(), LFRScreen(benefit_of_doubt=0)]
@@ -73,7 +74,7 @@ def test_test_labels_change_no_prediction(graph, defense, backbone):
     short, logits = BACKBONES[backbone].model_copy(update={"epochs": 8}), []
     for own in (graph, replace(graph, labels=labels)):
         problem = NodeInstance(own, split)
-        logits.append(DefendedVictim(problem, ASKED[defense], problem.task(short)).clean_logits())
+        logits.append(DefendedVictim(problem, ASKED[defense], problem.task(short)).logits())
     assert torch.equal(*logits)
 
 

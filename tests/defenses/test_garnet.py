@@ -49,7 +49,9 @@ def test_its_graph_follows_the_formula(rank, with_features, threshold):
         < np.count_nonzero(formula(GRAPH, rank, 9, -9, with_features))
     )
     np.testing.assert_allclose(ours, expected, atol=1e-5)
-    assert kept_edges(operator, [GRAPH])[0].tolist() == (expected[tuple(GRAPH.edges.T)] > 0).tolist()
+    assert (
+        kept_edges(operator, [GRAPH])[0].tolist() == (expected[tuple(GRAPH.edges.T)] > 0).tolist()
+    )
 
 
 def test_small_components_keep_their_edges_and_use_up_no_rank():
@@ -81,7 +83,7 @@ def test_its_relaxation_is_the_real_model_on_any_whole_graph(backbone, with_feat
     flips = Flips.scrambling(GRAPH)
     logits = on_whole_edges(victim.relaxed(), flips.apply(GRAPH), CPU)
     torch.testing.assert_close(logits, victim.predict(flips).logits)
-    assert not torch.allclose(logits, victim.clean_logits(), atol=1e-3)
+    assert not torch.allclose(logits, victim.logits(), atol=1e-3)
     assert victim.relaxes_features
 
 

@@ -11,6 +11,7 @@ from torch_geometric import nn as pyg
 
 from lfr import api
 from lfr.attacks import PGD, RandomFlips
+from lfr.attacks.base import RatedAttack
 from lfr.core.errors import InputError, Skipped
 from lfr.core.graph import Flips, adjacency_of
 from lfr.defenses import Adversarial, Defense, FeaturesOnly, Jaccard, NoDefense, Smoothed
@@ -293,6 +294,39 @@ def test_a_wrong_result_of_purify_is_explained(result, words):
 def test_a_hook_that_would_be_ignored_is_refused(base, hook):
     with pytest.raises(ValueError, match=rf"Mine\.{hook}"):
         type("Mine", (base,), {hook: lambda *_: None, "__module__": __name__})()
+
+
+class Follows(RatedAttack):
+    """A plug-in's attack, which has no setting `adaptive`."""
+
+    @property
+    def victim(self):
+        return "defended"
+
+    def perturb(self, context):
+        context.victim.logits(FLIPS)
+        return Flips.of()
+
+
+class Transfers(Follows):
+    @property
+    def victim(self):
+        return "undefended"
+
+
+class Asks(Follows):
+    needs_gradient = False
+
+
+def test_the_advice_to_an_attack_without_a_relaxation_works():
+    victim = victim_of(OwnOperator())
+    with pytest.raises(Skipped, match=r'return "undefended".*needs_gradient = False') as refusal:
+        assess(victim, Follows())
+    assert "attack.adaptive" not in str(refusal.value)
+    with pytest.raises(Skipped, match=r"attack\.adaptive=false"):
+        assess(victim, PGD())
+    for attack in (Transfers(), Asks(), PGD(adaptive=False, epochs=2, block_size=100)):
+        assert assess(victim, attack).accuracy > 0
 
 
 class Peek(Defense):

@@ -149,7 +149,7 @@ def test_a_baseline_learns_under_each_defense_that_gives_it_a_graph(graph, backb
         LFRRobust(strictness=1),
     ):
         victim = victim_of(graph, defense, settings)
-        assert victim.problem.score(victim.clean_logits()) > 0.5, defense
+        assert victim.problem.score(victim.logits()) > 0.5, defense
         victim.relaxed()  # which checks itself against the real model
     if backbone not in (APPNP, GRAND):
         with pytest.raises(Skipped, match="has its own aggregation"):
@@ -161,10 +161,10 @@ def test_no_edge_reaches_the_floor_or_the_weights_of_lfr_robust(graph, backbone)
     settings, flips = backbone(hidden=8, epochs=10), star_flips(graph, 0, 30)
     floor = victim_of(graph, FeaturesOnly(), settings)
     assert torch.equal(floor.refit(flips).logits, floor.predict(flips).logits)
-    assert torch.equal(floor.predict(flips).logits, floor.clean_logits())
+    assert torch.equal(floor.predict(flips).logits, floor.logits())
     robust = victim_of(graph, LFRRobust(strictness=1, neighbour_weight=1), settings)
     assert torch.equal(robust.refit(flips).logits, robust.predict(flips).logits)
-    assert not torch.allclose(robust.predict(flips).logits, robust.clean_logits())
+    assert not torch.allclose(robust.predict(flips).logits, robust.logits())
 
 
 def test_lfr_robust_follows_its_formula(graph):

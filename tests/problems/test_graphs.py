@@ -171,7 +171,7 @@ def test_ties_in_a_pooling_do_not_condemn_a_relaxation():
     problem = instance_of(rings, THIRDS, 0)
     graph, task = problem.graph, problem.task(GraphUNet(hidden=8, epochs=30))
     close, wrong = (DefendedVictim(problem, Rounding(error=error), task) for error in (1e-5, 0.9))
-    before = close.clean_logits()
+    before = close.logits()
     assert not agree(on_whole_edges(close.relaxed(), graph, CPU), before)
     torch.testing.assert_close(close.predict(Flips.of()).logits, before)
     with pytest.raises(Skipped, match="does not give this model's logits"):

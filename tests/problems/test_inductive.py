@@ -66,7 +66,7 @@ def test_no_test_node_changes_a_trained_weight_and_no_validation_node_a_step(def
     (chosen, fit), (other_choice, other) = (victim.trained for victim in victims)
     assert (chosen, fit.val_accuracy) == (other_choice, other.val_accuracy)
     torch.testing.assert_close(fit.channel.state_dict(), other.channel.state_dict(), rtol=0, atol=0)
-    assert len(victims[0].clean_logits()) == instance.graph.num_nodes
+    assert len(victims[0].logits()) == instance.graph.num_nodes
     if defense in ("adversarial", "lfr_certified", "taught_features"):
         return  # the validation nodes choose their teacher's epoch
     unvalidated = with_others_in_place_of(instance, instance.split.val)
@@ -80,7 +80,7 @@ def test_pairs_of_backbone_and_defense_predict_new_nodes(backbone, defense):
     instance = inductive(random_graph(0, nodes=120))
     victim = victim_of(instance, candidates(DEFENSES[defense])[0], BACKBONES[backbone])
     try:
-        assert victim.clean_logits().shape == (120, 3)
+        assert victim.logits().shape == (120, 3)
     except Unsupported:
         assert backbone in ("gat", "tagcn")
         assert defense in ("svd", "gnnguard")
@@ -97,8 +97,8 @@ def test_validation_is_the_real_models_on_the_graph_without_the_test_nodes(defen
     task = replace(victim.task, graphs=[graph], train=train, val=val, validation=None)
     right = tuned.transfer(fit, task).predictions[0] == graph.labels
     assert fit.val_accuracy == [pytest.approx(right[val].mean())]
-    assert instance.score(victim.clean_logits()) > 0.65
-    assert torch.equal(victim.refit(Flips.of()).logits, victim.clean_logits())
+    assert instance.score(victim.logits()) > 0.65
+    assert torch.equal(victim.refit(Flips.of()).logits, victim.logits())
 
 
 def test_the_split_has_so_many_of_each_class_and_a_small_class_shares_what_it_has():
@@ -131,7 +131,7 @@ def test_a_rate_is_a_share_of_the_edges_at_the_test_nodes(name):
 @pytest.mark.parametrize("mode", ["evasion", "poisoning"])
 def test_global_and_targeted_attacks_harm_new_nodes(mode):
     victim = victim_of(inductive(random_graph(0, nodes=150)), Jaccard(threshold=0.01))
-    clean = victim.problem.score(victim.clean_logits())
+    clean = victim.problem.score(victim.logits())
     assert (
         assess(victim, PGD(mode=mode, rate=0.3, epochs=15, block_size=2000)).accuracy < clean - 0.2
     )

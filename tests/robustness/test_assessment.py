@@ -168,7 +168,9 @@ def test_every_attack_keeps_its_budget_against_every_defense(tmp_path):
         "optimal",
     )  # these, and defenses of new nodes, have their own tests
     attacks = [name for name in every("attack") if not name.startswith(others)]
-    defenses = [name for name, one in every("defense").items() if not one.traits.needs_new_nodes]
+    defenses = [
+        name for name, one in every("defense").items() if not one.traits.inputs.needs_new_nodes
+    ]
     command = [f"attack={','.join(attacks)}", f"defense={','.join(defenses)}", "attack.targets=1"]
     command += ["defense.d=10", "defense.rank=10", "defense.cut=0.1", "defense.threshold=0.05"]
     command += ["defense.min_score=0.25", "defense.neighbour_weight=0.25", "defense.strictness=1"]

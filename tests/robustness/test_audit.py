@@ -63,8 +63,13 @@ def test_the_worst_case_is_the_callers_model_on_the_callers_graph(data, name, ti
 @pytest.mark.parametrize("name", MODELS)
 def test_absent_candidates_leave_a_relaxed_model_as_it_is(data, name):
     victim = ModelVictim(trained(MODELS[name], data, 5), InputGraph(data))
-    flips = Flips.of([*victim.graph.edges[::9].tolist(), *((0, other) for other in range(40, 60))])
-    edges, present = (torch.ones(150, 150) - torch.eye(150)).nonzero().T, victim.graph.flip(flips)
+    flips = Flips.of(
+        [*victim.problem.graph.edges[::9].tolist(), *((0, other) for other in range(40, 60))]
+    )
+    edges, present = (
+        (torch.ones(150, 150) - torch.eye(150)).nonzero().T,
+        victim.problem.graph.flip(flips),
+    )
     weights = torch.tensor(present.has_edges(edges.T.numpy())).float()
     torch.testing.assert_close(
         victim.relaxed()(edges, weights), victim.predict(flips).logits, atol=1e-4, rtol=1e-3
@@ -141,8 +146,10 @@ def test_poison_that_is_blind_to_the_callers_model_comes_from_the_suites_source(
     victim = ModelVictim(trained(Two, data, 5), InputGraph(data))
     members = Suite(mode="poisoning", effort=0.1).members(victim)
     (source,) = (member for member in members if member.name == "meta_pgd_from_gcn")
-    task = Task.of([victim.graph], victim.split, source.backbone)
-    known = DefendedVictim(NodeInstance(victim.graph, victim.split), source.source, task)
+    task = Task.of([victim.problem.graph], victim.problem.split, source.backbone)
+    known = DefendedVictim(
+        NodeInstance(victim.problem.graph, victim.problem.split), source.source, task
+    )
     (expected,) = find_flips(known, source.attack).flips
     blind = source.attack.model_copy(update={"adaptive": False})
     (found,) = find_flips(victim, blind).flips

@@ -23,7 +23,7 @@ ASKED = every("defense", epochs=3, d=30, rank=20, votes=10, steps=1) | {
 DEFENSES = {
     name: candidates(d)[len(candidates(d)) // 3]
     for name, d in ASKED.items()
-    if not d.traits.needs_new_nodes
+    if not d.traits.inputs.needs_new_nodes
 }
 BACKBONES = every("backbone", hidden=16, epochs=15, lr=0.03)
 #: By the formulas: a hop for each propagation, and one more where it is normalised by degrees.

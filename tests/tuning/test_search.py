@@ -15,8 +15,7 @@ from lfr.core.graph import Flips
 from lfr.core.spaces import shipped_spaces
 from lfr.data import Files
 from lfr.defenses import LFR, Jaccard, NoDefense
-from lfr.defenses.search import Search
-from lfr.defenses.tuning import candidates, fitted, tune
+from lfr.defenses.tuning import Tuner, candidates, fitted, tune
 from lfr.models import GCN, SGC
 from lfr.problems import InductiveProblem, LinkProblem
 from lfr.problems.graph import GraphProblem
@@ -102,7 +101,7 @@ def test_the_sampler_starts_at_the_defaults_and_closes_in_on_a_peak():
             raise Diverged
         return -abs(np.log10(backbone.weight_decay / 2e-5))
 
-    search = Search(GCN(weight_decay="auto", lr="auto"), NoDefense(), 30)
+    search = Tuner(GCN(weight_decay="auto", lr="auto"), NoDefense(), 30)
     trials = search.run(judge, Checkpoint())
     assert trials[0]["settings"] == {"backbone.lr": 0.01, "backbone.weight_decay": 5e-4}
     assert len(trials) == 30 and None in [trial["score"] for trial in trials]
@@ -120,7 +119,7 @@ def test_test_labels_change_no_trial_of_a_backbone(name):
 def test_test_labels_change_no_choice_of_a_defense(name):
     own = (
         InductiveInstance(GRAPH, PROBLEM.split)
-        if DEFENSES[name].traits.needs_new_nodes
+        if DEFENSES[name].traits.inputs.needs_new_nodes
         else PROBLEM
     )
     problems = own, with_other_test_labels(own)
@@ -223,7 +222,7 @@ def test_the_graph_of_all_targets_is_decomposed_once_for_a_whole_grid(monkeypatc
     solved, solve = [], source.lowest_eigenpairs
     monkeypatch.setattr(source, "lowest_eigenpairs", lambda *a: solved.append(1) or solve(*a))
     task = PROBLEM.task(GCN(hidden=4, epochs=2), spectra=source.Spectra(near=GRAPH))
-    tune(LFR(), DefendedVictim(PROBLEM, LFR(), task).tuning_task(Flips.scrambling(GRAPH)))
+    tune(LFR(), DefendedVictim(PROBLEM, LFR(), task)._tuning_task(Flips.scrambling(GRAPH)))
     assert len(solved) == 1 and task.spectra.near is GRAPH
 
 

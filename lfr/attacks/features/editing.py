@@ -162,9 +162,9 @@ class FeaturePGD(AscentSettings, FeatureAttack):
                 harm = goal.on(model(rows, edges, weights), done)
             ascent.step(gradients(harm, rows)[0], self.step_size, done)
             is_scored = is_scoring_epoch(epoch, self.epochs, after=2 / 3)
-            if is_scored or victim.rewires_by_features:
+            if is_scored or victim.profile.rewires_by_features:
                 change = FeatureChange.of_rows(nodes, before, ascent.rounded())
-            if victim.rewires_by_features:
+            if victim.profile.rewires_by_features:
                 model = victim.near(change, nodes)
             if is_scored and (found := goal.real(change)) > merit:
                 best, merit = change, found

@@ -160,7 +160,7 @@ class PGDInjection(AscentSettings, InjectionAttack):
             if rewires:
                 wiring.move(tried, of_shares.nan_to_num(0, 0, 0).cpu().numpy(), done)
             made = Injection(ascent.rounded(), wiring.pairs)
-            if rewires or victim.rewires_by_features:
+            if rewires or victim.profile.rewires_by_features:
                 model = victim.near(made, new)
             is_scored = is_scoring_epoch(epoch, self.epochs, after=1 / 2)
             if is_scored and (found := goal.real(made)) > merit:

@@ -12,7 +12,8 @@ from scipy.special import bdtr, betaincinv, comb
 from lfr.core.graph import Graph, adjacency_of
 from lfr.core.settings import Count
 from lfr.core.work import MS, SERIAL, US, ModelWork, Size
-from lfr.defenses.base import Defense, Relaxation, Traits, relaxed
+from lfr.defenses.base import Defense, Relaxation, relaxed
+from lfr.defenses.traits import Inputs, Traits, UnderAttack
 from lfr.models import Backbone
 from lfr.models.layers import Features
 from lfr.models.propagation import Propagation
@@ -75,7 +76,7 @@ class Smoothed(Defense):
     samples: Count = 10_000  # the fresh ones that bound its probability
     significance: Chance = 0.01  # α, the chance that a prediction or a certificate is by luck
 
-    traits = Traits(ignores_features=True, randomised=True)
+    traits = Traits(inputs=Inputs(ignores_features=True), under_attack=UnderAttack(randomised=True))
 
     def estimate_time(self, backbone: Backbone, size: Size) -> ModelWork:
         noisy = size.with_more(self.add * size.nodes**2 / 2)

@@ -18,9 +18,10 @@ from lfr.core.graph import Graph, normalize
 from lfr.core.metrics import class_weights, loss_weights
 from lfr.core.settings import Auto, NonNegative
 from lfr.core.work import NS, SERIAL, ModelWork, Size
-from lfr.defenses.base import Defense, NoDefense, Relaxation, Traits
+from lfr.defenses.base import Defense, NoDefense, Relaxation
 from lfr.defenses.certified.ballot import QUANTUM, Ballot, in_quanta
 from lfr.defenses.certified.student import Student, StudentNetwork
+from lfr.defenses.traits import Inputs, Traits
 from lfr.defenses.tuning import fitted
 from lfr.models import Backbone
 from lfr.models.layers import Features
@@ -164,7 +165,9 @@ class TaughtFeatures(Defense):
     """The floor for new nodes: a classifier on features, which the trusted graph has taught."""
 
     traits = Traits(
-        needs_features=True, ignores_features=True, needs_new_nodes=True, reads_edges=False
+        inputs=Inputs(
+            needs_features=True, ignores_features=True, needs_new_nodes=True, reads_edges=False
+        )
     )
 
     def _tally(self, task: Task, fit: Fit) -> _Tally:
@@ -218,7 +221,7 @@ class LFRCertified(TaughtFeatures):
 
     @property
     def traits(self) -> Traits:  # type: ignore[override]
-        return replace(TaughtFeatures.traits, reads_edges=bool(self.weight))
+        return Traits(replace(TaughtFeatures.traits.inputs, reads_edges=bool(self.weight)))
 
     def _tally(self, task: Task, fit: Fit) -> _Tally:
         return _Tally(task.only_graph, fit, float(self.weight))

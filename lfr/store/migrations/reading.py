@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lfr.store.keys import METHODS, Key
-from lfr.store.migrations import format1, format2
+from lfr.store.migrations import format1, format2, progress
 from lfr.store.result import Result
 
 #: The notes that say that a store is up to date, and whether it still holds items of format 1.
@@ -68,7 +68,7 @@ class OlderStore:
 
     def item(self, kind: str, content: dict[str, Any], version: int) -> dict[str, Any] | None:
         """Arrays, or the progress of unfinished work. None if that work has to start again."""
-        return content
+        return progress.converted(content) if kind == "progress" else content
 
     def notes(self, name: str, notes: dict[str, Any]) -> dict[str, Any]:
         if name != "inputs":
