@@ -1,14 +1,17 @@
 """Faults that only a simulated GPU can be made to have. See scripts/test_simulated_gpu.sh."""
 
+import numpy as np
 import pytest
 import torch
 
+from lfr.attacks.meta import search
+from lfr.attacks.meta.poisoner import Poisoner
 from lfr.defenses import LFR, SVD, GNNGuard, NoDefense
 from lfr.experiment import selfcheck
-from lfr.runtime.resources import free_memory
+from lfr.runtime.resources import CPU, free_memory
 from lfr.spectrum.source import Spectra
 from lfr.store import Store
-from tests.helpers import BACKBONES, TINY, run, task_of
+from tests.helpers import BACKBONES, TINY, random_graph, run, split_of, task_of
 from tests.simulated import simcuda
 
 CUDA = torch.device("cuda", 0)
@@ -85,3 +88,39 @@ def test_an_epoch_never_waits_for_the_device(graph, backbone, defense):
         return sum(count for (kind, _), count in simcuda.SYNCS.items() if kind != "upload")
 
     assert waits(4) == waits(6) > 0
+
+
+def mettacks_flips(graph, device, count, **options):
+    options = {"steps": 100, "lr": 0.01, "degree_test": False, "seed": 0} | options
+    flips = Poisoner(graph, split_of(graph).train, graph.labels, device=device, **options).flips()
+    made, waits = [], []
+    for _ in range(count):
+        simcuda.SYNCS.clear()
+        made.append(sorted(next(flips)))
+        waits.append(sum(n for (kind, _), n in simcuda.SYNCS.items() if kind != "upload"))
+    return made, waits
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"degree_test": True},
+        {"insertable": lambda u, v: (u + v) % 50 == 0},
+        {"insertable": lambda u, v: u < 0},
+        {"local_budgets": np.arange(500) % 2},
+    ],
+    ids=["free", "degree test", "few insertions", "deletions alone", "local budgets"],
+)
+def test_a_mettack_flip_waits_at_most_five_times_and_is_the_cpus(options):
+    graph = random_graph(0, nodes=500, classes=5, features=60)
+    made, waits = mettacks_flips(graph, CUDA, 4, steps=20, **options)
+    assert made == mettacks_flips(graph, CPU, 4, steps=20, **options)[0]
+    assert 0 < max(waits[1:]) <= 5  # the first also sets up
+
+
+def test_mettacks_search_on_a_device_is_the_same_in_small_blocks(monkeypatch):
+    monkeypatch.setattr(search, "BLOCK", 32)
+    monkeypatch.setattr(search, "LEADERS", 1)
+    graph = random_graph(1, nodes=200)
+    assert mettacks_flips(graph, CUDA, 5, steps=9)[0] == mettacks_flips(graph, CPU, 5, steps=9)[0]

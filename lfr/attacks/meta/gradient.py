@@ -25,6 +25,8 @@ from lfr.numerics.sparse import SparseMatrix, multiply
 STRETCHES = 3
 #: Added to the squared share of a row that its trend misses, to cover float32 rounding.
 REST_MARGIN = 1e-4
+#: A GPU pays for each launch, so it takes the blocks side by side, in so many products.
+WIDE_PRODUCTS = 4
 
 
 def partner(rows: Tensor) -> Tensor:
@@ -54,6 +56,11 @@ class Factors:
         """The block [len(first), len(second)] of the gradient."""
         products = partner(self.rows(first)) @ self.rows(second).T
         return products + self.r[first, None] + self.r[second]
+
+    def at(self, first: Tensor, second: Tensor) -> Tensor:
+        """The gradient at each pair (first_i, second_i)."""
+        products = (partner(self.rows(first)) * self.rows(second)).sum(1)
+        return products + self.r[first] + self.r[second]
 
 
 class MetaGradient:
@@ -117,16 +124,23 @@ class MetaGradient:
     def _fill_portably(self, a_hat: sp.csr_array) -> None:
         """From each block's Z: G, ÂG, ÂZ, their squared row lengths, and the numerator of r."""
         matrix = SparseMatrix(a_hat, self._blocks.device, self._blocks.dtype).csr
-        targets = self._one_hot[self._labels]
-        counted = (self._stakes * (self._labels >= 0))[:, None]
-        for index, (sums, live) in enumerate(zip(self._sums, self._live, strict=True)):
-            g, a_g, a_z, z = block = self._blocks[:, index]
-            logits = multiply(matrix, a_z.copy_(multiply(matrix, z)))
-            by_step = (logits + (live - 1) * 1e30).unflatten(1, (-1, self._layout.group))
-            g.copy_((by_step.softmax(2).flatten(1) - targets) * live * counted)
-            a_g.copy_(multiply(matrix, g))
-            sums[:4] = block.square().sum(2)
-            sums[4] = (g * logits + 2 * a_g * a_z + multiply(matrix, a_g) * z).sum(1)
+        targets = self._one_hot[self._labels][:, None]
+        counted = (self._stakes * (self._labels >= 0))[:, None, None]
+
+        def times(h: Tensor) -> Tensor:
+            return multiply(matrix, h.flatten(1)).view(h.shape)
+
+        together = 1 if self._blocks.is_cpu else -(-self._layout.blocks // WIDE_PRODUCTS)
+        for start in range(0, self._layout.blocks, together):
+            some = slice(start, start + together)
+            block, live = self._blocks[:, some], self._live[some, 0]
+            g, a_g, a_z, z = block.transpose(1, 2)  # each [N, blocks, width]
+            logits = times(a_z.copy_(times(z)))
+            by_step = (logits + (live - 1) * 1e30).unflatten(2, (-1, self._layout.group))
+            g.copy_((by_step.softmax(3).flatten(2) - targets) * live * counted)
+            a_g.copy_(times(g))
+            self._sums[some, :4] = block.square().sum(3).transpose(0, 1)
+            self._sums[some, 4] = (g * logits + 2 * a_g * a_z + times(a_g) * z).sum(2).T
 
     def _fill_compiled(self, a_hat: sp.csr_array) -> None:
         matrix, blocks, sums = as_arrays(a_hat), self._blocks.numpy(), self._sums.numpy()

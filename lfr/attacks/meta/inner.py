@@ -109,7 +109,7 @@ class _ThroughDenseRows(InnerTraining):
         super().__init__(graph, train, layout, z)
         self._dense_x = graph.features.toarray().astype(str(z.dtype).removeprefix("torch."))
         self._x: Tensor | NarrowProduct
-        if density(graph.features) > DENSE_ABOVE:
+        if density(graph.features) > DENSE_ABOVE or not z.is_cpu:  # one launch for all blocks
             self._x = torch.as_tensor(self._dense_x).to(z)
             self._wide_z = buffer(z, graph.num_nodes, layout.blocks * layout.width)
         else:

@@ -8,6 +8,9 @@ grad_ij − r_i − r_j, both from Cauchy-Schwarz, leave a few dozen nodes to be
 
 Deletions pass through both. Insertions are too many for that, so the fine bound is first taken
 between a node and a whole group of similar nodes, and with trends cut to their main directions.
+
+That search reads back from the device at every turn. A GPU would wait for each, so it has a
+coarser one, which scores more pairs and reads up to four times.
 """
 
 import numpy as np
@@ -23,6 +26,8 @@ DIRECTIONS = 16
 SCORED_AT_ONCE = 32
 #: Widens the coarse bound by more than float32 sums can be off.
 ROUNDING_MARGIN = 1.001
+#: On a GPU: the nodes on each side of one product, and the scores that the host first looks at.
+BLOCK, BEST_FIRST = 4096, 256
 
 
 def _main_directions(trend: Tensor, rest: Tensor) -> tuple[Tensor, Tensor]:
@@ -53,6 +58,12 @@ def _similar_groups(nodes: Tensor, points: Tensor) -> Tensor:
         widest = points[groups[:, :: max(1, groups.shape[1] // 64)]].var(1).argmax(1, keepdim=True)
         groups = groups.gather(1, points[groups, widest].argsort(1)).view(2 * len(groups), -1)
     return groups
+
+
+def _along(part: Tensor, ends: Tensor) -> Tensor:
+    """part_u · partner(part_v), for each edge of `ends` [2, E]."""
+    products = part.index_select(0, ends[0]).mul_(partner(part).index_select(0, ends[1]))
+    return products @ part.new_ones(part.shape[1])
 
 
 class _Search:
@@ -114,15 +125,10 @@ class _Search:
     def deletions(self, edges: np.ndarray, allowed: PairTest) -> None:
         factors = self._factors
         ends = torch.as_tensor(edges.T.copy(), device=factors.r.device)
-
-        def along(part: Tensor, ends: Tensor) -> Tensor:
-            products = part.index_select(0, ends[0]).mul_(partner(part).index_select(0, ends[1]))
-            return products @ part.new_ones(part.shape[1])
-
         offset = factors.r.take(ends).sum(0)
-        left = self._hopeful(along(factors.norms, ends) * ROUNDING_MARGIN - offset)
+        left = self._hopeful(_along(factors.norms, ends) * ROUNDING_MARGIN - offset)
         ends, offset = ends[:, left], offset[left]
-        hope = along(factors.rest, ends) - along(factors.trend, ends) - offset
+        hope = _along(factors.rest, ends) - _along(factors.trend, ends) - offset
         left = self._hopeful(hope)
         for batch in left[hope[left].argsort(descending=True)].split(SCORED_AT_ONCE):
             if not len(batch) or hope[batch[0]] <= self.score:
@@ -131,10 +137,83 @@ class _Search:
             self._offer(-factors.between(u, v).diagonal(), u, v, allowed)
 
 
+def _read(*tensors: Tensor) -> list[np.ndarray]:
+    """Copy them to the host, with one wait for the device."""
+    flat = torch.cat([tensor.flatten().view(torch.uint8) for tensor in tensors]).cpu()
+    parts = flat.split([tensor.numel() * tensor.itemsize for tensor in tensors])
+    return [
+        part.clone().view(tensor.dtype).view(tensor.shape).numpy()
+        for part, tensor in zip(parts, tensors, strict=True)
+    ]
+
+
+class _DeviceSearch:
+    """The leaders' scores; then the fine bounds that the coarse one leaves; then their scores."""
+
+    def __init__(self, factors: Factors) -> None:
+        self._factors = factors
+        self.score = -np.inf
+        self.pair: tuple[int, int] | None = None
+
+    def _offer(self, scores: np.ndarray, u: np.ndarray, v: np.ndarray, allowed: PairTest) -> None:
+        """`u` and `v` broadcast to the scores. Testing pairs is slow, so the best go first."""
+        best = np.sort(np.atleast_2d(scores).max(0, initial=-np.inf))[-BEST_FIRST:]
+        for least in (best.min(initial=np.inf), -np.inf):
+            ahead = np.nonzero((scores >= least) & (scores > self.score))
+            first, second = (np.broadcast_to(end, scores.shape)[ahead] for end in (u, v))
+            if len(first) and (permitted := allowed(first, second)).any():
+                winner = np.where(permitted, scores[ahead], -np.inf).argmax()
+                self.score = float(scores[ahead][winner])
+                self.pair = int(first[winner]), int(second[winner])
+                return
+
+    def _on_device(self, nodes: np.ndarray) -> Tensor:
+        return torch.as_tensor(nodes, device=self._factors.r.device)
+
+    def _scores(self, first: Tensor, second: Tensor) -> Tensor:
+        return torch.cat([self._factors.between(first, part) for part in second.split(BLOCK)], 1)
+
+    def _leaders(self, allowed: PairTest) -> np.ndarray:
+        """Score the longest rows against every node. Returns the others that may still win."""
+        norms, r = self._factors.norms, self._factors.r
+        leaders = (norms @ partner(norms).amax(0) + r).topk(min(LEADERS, len(r))).indices
+        longest = partner(norms.index_fill(0, leaders, 0)).amax(0)
+        others = r.index_fill(0, leaders, -torch.inf)
+        coarse = norms @ longest * ROUNDING_MARGIN + others + others.max()
+        scores = self._scores(leaders, torch.arange(len(r), device=r.device))
+        block, bounds, rows = _read(scores, coarse, leaders)
+        self._offer(block, rows[:, None], np.arange(len(r)), allowed)
+        return np.flatnonzero(bounds > self.score)
+
+    def run(
+        self, edges: np.ndarray, may_insert: PairTest, may_delete: PairTest
+    ) -> tuple[int, int] | None:
+        factors, nodes = self._factors, self._leaders(may_insert)
+        ends, kept = self._on_device(edges.T.copy()), self._on_device(nodes)
+        left, right = _fine_bound(factors.trend[kept], factors.rest[kept], factors.r[kept])
+        parts = left.split(max(1, BLOCK**2 // max(1, len(left)))) if len(left) else ()
+        of_nodes = torch.cat([left[:0, 0], *((part @ right.T).amax(1) for part in parts)])
+        of_edges = _along(factors.rest, ends) - _along(factors.trend, ends)
+        node_bounds, edge_bounds = _read(of_nodes, of_edges - factors.r.take(ends).sum(0))
+        # Both ends of a better insertion have a higher bound.
+        nodes, edges = nodes[node_bounds > self.score], edges[edge_bounds > self.score]
+        if len(edges):
+            parts = self._on_device(edges).split(BLOCK)
+            (scores,) = _read(torch.cat([-factors.at(*part.T) for part in parts]))
+            self._offer(scores, edges[:, 0], edges[:, 1], may_delete)
+        for start in range(0, len(nodes), BLOCK):
+            first, second = nodes[start : start + BLOCK], nodes[start:]
+            (scores,) = _read(self._scores(self._on_device(first), self._on_device(second)))
+            self._offer(scores, first[:, None], second, may_insert)
+        return self.pair
+
+
 def best_flip(
     factors: Factors, edges: np.ndarray, may_insert: PairTest, may_delete: PairTest
 ) -> tuple[int, int] | None:
     """The allowed pair with the largest grad · (1 − 2A), or None if none is allowed."""
+    if not factors.r.is_cpu:
+        return _DeviceSearch(factors).run(edges, may_insert, may_delete)
     search = _Search(factors)
     search.insertions(may_insert)
     search.deletions(edges, may_delete)
