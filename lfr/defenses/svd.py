@@ -28,6 +28,7 @@ KEPT_WEIGHT = 0.5
 EMPTY_ROW = 1e-6
 #: Below either of these, solving afresh is as quick as reading or updating.
 SMALL_GRAPH, LOW_RANK = 1000, 40
+EDGES_AT_ONCE = 4096
 
 
 def stored_rank(graph: Graph, rank: int, *, near: bool) -> int:
@@ -47,6 +48,20 @@ def _factors(graph: Graph, rank: int, spectra: Spectra) -> Factors:
         return spectra.dominant(graph, stored)
     found = updated(spectra.dominant(near, stored), near.adjacency, graph.adjacency, rank)
     return found or truncate(graph.adjacency, rank)
+
+
+def _at_edges(factors: Factors, edges: np.ndarray) -> np.ndarray:
+    values, vectors = factors
+    parts = np.array_split(edges, len(edges) // EDGES_AT_ONCE + 1)
+    return np.concatenate([(vectors[part[:, 0]] * vectors[part[:, 1]]) @ values for part in parts])
+
+
+def _normalized(factors: Factors, self_loops: float) -> tuple[Tensor, ...]:
+    """w [k, 1], D^-½U [N, k], the self-loops' weights [N, 1] and U. D has the degrees."""
+    values, vectors = torch.as_tensor(factors[0])[:, None], torch.as_tensor(factors[1])
+    degree = vectors @ (values * vectors.sum(0)[:, None]) + self_loops
+    scale = inverse_sqrt(degree * (degree > EMPTY_ROW))
+    return values, vectors * scale, self_loops * scale.square(), vectors
 
 
 def _in_factors(vectors: DenseMatrix, values: Tensor, h: Tensor) -> Tensor:
@@ -92,16 +107,14 @@ class LowRankPropagation(Propagation):
         spectra: Spectra | None = None,
     ) -> None:
         super().__init__()
-        self._graphs = graphs
-        self._factors = [_factors(graph, rank, spectra or Spectra()) for graph in graphs]
-        values, vectors = (torch.as_tensor(np.stack(x)) for x in zip(*self._factors, strict=True))
-        values = values[..., None]
-        degree = vectors @ (values * vectors.sum(1)[..., None]) + self_loops
-        scale = inverse_sqrt(degree * (degree > EMPTY_ROW))
-        self._values, scaled, self._loops, unscaled = (
-            part.to(device, torch.float32).contiguous()
-            for part in (values, vectors * scale, self_loops * scale.square(), vectors)
-        )
+        self._edge_weights = []
+        replicas = []
+        for graph in graphs:  # one at a time, as a stack's float64 factors would fill the host
+            factors = _factors(graph, rank, spectra or Spectra())
+            self._edge_weights.append(_at_edges(factors, graph.edges))
+            parts = _normalized(factors, self_loops)
+            replicas.append([part.float().contiguous().to(device) for part in parts])
+        self._values, scaled, self._loops, unscaled = map(torch.stack, zip(*replicas, strict=True))
         self._scaled = DenseMatrix(scaled)
         self._projected: DenseMatrix | None = None
         self._adjacency = LowRankAdjacency(unscaled, self._values)
@@ -131,10 +144,7 @@ class LowRankPropagation(Propagation):
 
     def edge_weights(self) -> Sequence[np.ndarray]:
         """Per replica, A_k at `graph.edges`."""
-        return [
-            (vectors[graph.edges[:, 0]] * vectors[graph.edges[:, 1]]) @ values
-            for graph, (values, vectors) in zip(self._graphs, self._factors, strict=True)
-        ]
+        return self._edge_weights
 
     def kept_edges(self) -> Sequence[np.ndarray]:
         return [weights >= KEPT_WEIGHT for weights in self.edge_weights()]

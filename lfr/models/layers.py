@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal
 
 import numpy as np
@@ -14,7 +14,7 @@ from lfr.numerics import fused
 from lfr.numerics.dense import DenseMatrix, matmul
 from lfr.numerics.fused import TiledMatrix
 from lfr.numerics.rows import Rows
-from lfr.numerics.sparse import DENSE_ABOVE, SparseMatrix, block_diagonal, density, multiply
+from lfr.numerics.sparse import DENSE_ABOVE, SparseMatrix, density, multiply
 
 Drop = Callable[[Tensor], Tensor]
 Rule = Literal["glorot", "fan_in"]
@@ -39,8 +39,15 @@ class Features:
     @cached_property
     def _x(self) -> DenseMatrix | SparseMatrix:
         if density(self.matrix) > DENSE_ABOVE:
-            return DenseMatrix(self.dense.expand(self._replicas, -1, -1))
-        return SparseMatrix(block_diagonal([self.matrix] * self._replicas), self._device)
+            return DenseMatrix(self.dense[None])
+        return SparseMatrix(self.matrix, self._device)
+
+    def _for_each_replica(self, product: Callable[[Tensor], Tensor], right: Tensor) -> Tensor:
+        """Multiply [B, K, H] with the replicas side by side, so that one X serves them all."""
+        if self._replicas == 1:
+            return product(right)
+        wide = product(right.transpose(0, 1).flatten(1)[None])[0]
+        return wide.unflatten(1, (self._replicas, -1)).transpose(0, 1).contiguous()
 
     @cached_property
     def dense(self) -> Tensor:
@@ -49,7 +56,9 @@ class Features:
 
     def __matmul__(self, weight: Tensor) -> Tensor:
         """[B, F, H] → [B, N, H]."""
-        return (self._tiled if self._tiled and self._tiled.suits(weight) else self._x) @ weight
+        if self._tiled and self._tiled.suits(weight):
+            return self._tiled @ weight
+        return self._for_each_replica(self._x.__matmul__, weight)
 
     @cached_property
     def row_totals(self) -> Tensor:
@@ -75,8 +84,8 @@ class Features:
         if self._tiled and self._tiled.suits(padded):
             return self._tiled.transposed_times(padded)[..., : vectors.shape[2]].mT
         if isinstance(self._x, SparseMatrix):
-            return multiply(self._x.transposed_csr, vectors).mT
-        return self._x.transposed_times(vectors).mT
+            return self._for_each_replica(partial(multiply, self._x.transposed_csr), vectors).mT
+        return self._for_each_replica(self._x.transposed_times, vectors).mT
 
 
 def transform(h: Tensor | Features, weight: Tensor) -> Tensor:
