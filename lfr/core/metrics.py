@@ -14,8 +14,10 @@ Metric = Literal["accuracy", "balanced_accuracy", "f1", "roc_auc"]
 METRICS: tuple[Metric, ...] = get_args(Metric)
 #: Above this share of one class, always predicting it would pass for a good accuracy.
 DOMINANT_SHARE = 0.75
-#: A class with n labels has the margin MARGIN / √n, where n counts as at least FEWEST.
-MARGIN, FEWEST = 15, 10
+#: Training under these gives each class a margin, which the validation items then move.
+WITH_MARGINS: tuple[Metric, ...] = ("balanced_accuracy", "roc_auc")
+#: Raise it when classifiers start to train in another way under those metrics.
+MARGINS_VERSION = 2
 
 
 def chosen_metric(asked: str, labels: np.ndarray) -> Metric:
@@ -51,17 +53,6 @@ def class_weights(metric: Metric, labels: np.ndarray, classes: int = 0) -> np.nd
 def loss_weights(metric: Metric, labels: np.ndarray) -> np.ndarray:
     """[n]: the same for each label."""
     return class_weights(metric, labels)[labels]
-
-
-def class_margins(metric: Metric, labels: np.ndarray, classes: int) -> np.ndarray:
-    """[C]: by how much more each class's logit must win in training (after Cao et al., 2019).
-
-    A model fits a rare class's few labels whatever their weight, and then misses its other nodes.
-    """
-    if metric in ("accuracy", "f1"):
-        return np.zeros(classes, np.float32)
-    counts = np.bincount(labels, minlength=classes)
-    return (MARGIN / np.sqrt(counts.clip(min=FEWEST))).astype(np.float32)
 
 
 def log_odds(logits: Tensor) -> Tensor:

@@ -179,7 +179,11 @@ class AdversarialRun:
         if attacked:
             seed = int(self._seeds.integers(2**31))
             graph = self._settings.attacked(model, model.task.train, seed).apply(graph)
-        self._trainer.step([self._trainer.loss_through(*model.inputs(graph))])
+        trainer = self._trainer
+        trainer.step([trainer.loss_through(*model.inputs(graph))])
+        if trainer.objective.margins is not None:  # they move with the clean validation nodes
+            with torch.no_grad():
+                trainer.judge(trainer.objective.rows["val"].take(self._channel(trainer.x)))
 
     def validate(self) -> None:
         model, task = self._validation, self._validation.task

@@ -52,7 +52,7 @@ class STRG(Defense):
         return self.teacher.memory_needed(graph)
 
     def _teachers_logits(self, task: Task) -> np.ndarray:
-        """Of its last epoch, as in the authors' code: no validation label shapes the training."""
+        """The teacher's logits at its last epoch, as in the authors' code."""
         own = replace(task, graphs=task.graphs[:1], backbone=self.teacher)
         own = replace(own, protocol=Protocol(scored="last"), start=None, operator=None)
         return train(own, [Channel(own.network("teacher"), own.propagation())]).logits[0].numpy()

@@ -15,6 +15,7 @@ from lfr.attacks.base import Adversary
 from lfr.core.caveats import Caveat
 from lfr.core.errors import InputError
 from lfr.core.graph import Graph, Split
+from lfr.core.metrics import MARGINS_VERSION, WITH_MARGINS
 from lfr.core.protocol import Protocol
 from lfr.core.spaces import SPACES
 from lfr.data import Dataset
@@ -240,7 +241,10 @@ class Cell:
     def _posed(self) -> Spec:
         """What every item of this cell is computed on."""
         graph = {"graph": self.graph.digest, "nodes": self.graph.num_nodes}
-        return graph | {"problem": self.problem, "metric": self.instance.attacked_metric}
+        spec = graph | {"problem": self.problem, "metric": self.instance.attacked_metric}
+        if self.problem.kind != "link" and self.instance.metric in WITH_MARGINS:
+            spec["margins_revision"] = MARGINS_VERSION
+        return spec
 
     def _training(self, defense: Defense) -> Spec:
         """What a model trained under `defense` depends on, besides the data."""

@@ -9,6 +9,7 @@ from typing import Any
 
 from lfr.attacks.base import Adversary
 from lfr.core.caveats import Caveat
+from lfr.core.metrics import MARGINS_VERSION, WITH_MARGINS
 from lfr.experiment.cell import PIPELINE_VERSION
 from lfr.experiment.inputs import Input, Inputs, inputs_of, reader_of
 from lfr.robustness.warnings import rising
@@ -54,6 +55,10 @@ def _has_stale_method(result: Result) -> bool:
     today = {group: method.version for group, method in methods.items() if group != "dataset"}
     today["pipeline"] = PIPELINE_VERSION
     if result.superseded or any(today[part] > result.revisions[part] for part in today):
+        return True
+    problem = methods.get("problem")
+    has_margins = result.metric in WITH_MARGINS and getattr(problem, "kind", "node") != "link"
+    if has_margins and (result.spec or {}).get("margins_revision", 1) < MARGINS_VERSION:
         return True
     attack, defense = methods.get("attack"), methods.get("defense")
     if not isinstance(attack, Adversary) or defense is None:

@@ -21,21 +21,21 @@ from lfr.training.task import Channel, Fit, Task
 
 
 class _Elsewhere:
-    """Scores a channel on the larger graph that new validation nodes join."""
+    """Runs a channel on the larger graph that new validation nodes join."""
 
     def __init__(self, task: Task, channel: Channel) -> None:
         self._trained = channel.propagation
         other = task.for_validation().pretrained_as(self._trained)
         operator = task.operator(other) if task.operator else other.propagation()
         self._operator = operator.to(task.device)
-        self._objective = other.objective()
+        self.objective = other.objective()
         x = Features(other.graphs[0].features, 1, task.device)
-        self._passes = passes(other, Channel(channel.network, self._operator), x, self._objective)
+        self._passes = passes(other, Channel(channel.network, self._operator), x, self.objective)
 
-    def score(self) -> Tensor:
+    def predictions(self) -> Tensor:
         # A `fit` of one's own may train through another operator than its `propagation`.
         self._operator.load_state_dict(self._trained.state_dict(), strict=False)
-        return self._objective.metric(self._passes.outputs(self._passes.stem(), "val"))
+        return self._passes.outputs(self._passes.stem(), "val")
 
 
 class Trainer:
@@ -125,6 +125,18 @@ class Trainer:
         self._optimizer.step()
 
     @torch.no_grad()
+    def judge(self, outputs: Tensor) -> Tensor:
+        """[B]: the score from the outputs on the validation rows. They also move the margins."""
+        objective = self.objective
+        if self._elsewhere:
+            validation, predictions = self._elsewhere.objective, self._elsewhere.predictions()
+        else:
+            validation, predictions = objective, objective.readout(outputs, "val")
+        if objective.margins is not None:
+            objective.margins = objective.margins + validation.margin_step(predictions)
+        return validation.metric(predictions)
+
+    @torch.no_grad()
     def validate(self, stem: Tensor) -> Tensor:
         """Score the main channel from its stem. Returns [B] bool: whether each replica improved."""
         logits = self._main.head(stem)
@@ -136,10 +148,7 @@ class Trainer:
     @torch.no_grad()
     def validate_rows(self, outputs: Tensor) -> Tensor:
         """The same from its outputs on the validation rows. It keeps no logits."""
-        if self._elsewhere:
-            score = self._elsewhere.score()
-        else:
-            score = self.objective.metric(self.objective.readout(outputs, "val"))
+        score = self.judge(outputs)
         better = (score > self._best_score) | (self._task.protocol.scored == "last")
         self._best_score = torch.where(better, score, self._best_score)
         if better.is_cpu and not better.numpy().any():  # on a CPU, looking costs no wait
@@ -156,11 +165,14 @@ class Trainer:
 
     def snapshot(self) -> dict[str, Any]:
         """`state` and the best epoch that `validate` has seen: all that `resume` needs."""
-        return self.state() | {"best_logits": self._best_logits, "best_weights": self._best_weights}
+        best = {"best_logits": self._best_logits, "best_weights": self._best_weights}
+        return self.state() | best | {"margins": self.objective.margins}
 
     def resume(self, snapshot: dict[str, Any]) -> None:
         self._load(snapshot)
         device = self._task.device
+        if self.objective.margins is not None:
+            self.objective.margins = snapshot["margins"].to(device)
         self._best_weights = [weight.to(device) for weight in snapshot["best_weights"]]
         if snapshot["best_logits"] is not None:
             self._best_logits = snapshot["best_logits"].to(device)
@@ -210,9 +222,10 @@ def train(
         else:
             trainer.validate(stem)
 
+    validates = task.protocol.scored == "best" or trainer.objective.margins is not None
     with reusing_memory():
         for epoch in bar(range(0 if trainer.frozen else task.backbone.epochs), "training"):
-            due = bool(epoch) and task.protocol.scored == "best"
+            due = bool(epoch) and validates
             if due and task.validation:  # first, as a network may keep something from its stem
                 validate(None)
             stems = {c: runs[c].stem() for c in (schedule(epoch) if schedule else channels)}

@@ -1,6 +1,8 @@
 """Where one class is rare, every step follows a metric that shows it."""
 
 import functools
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,9 +14,19 @@ from torch_geometric.data import Data
 from torch_geometric.utils import to_undirected
 
 from lfr import api, defenses
+from lfr.adapters.graph import InputGraph
 from lfr.attacks import GRBCD, PGD, PRBCD, Nettack, Probe
 from lfr.core.metrics import METRICS, chosen_metric, score
-from tests.helpers import TINY, run
+from lfr.core.protocol import Protocol
+from lfr.defenses.prognn import ProGNNRun
+from lfr.experiment.stored import read
+from lfr.models import GCN
+from lfr.runtime.resources import CPU
+from lfr.store import Store
+from lfr.training import Task
+from lfr.training.objective import Classification
+from tests.helpers import TINY, random_graph, run, split_of, task_of
+from tests.robustness.rare_graphs import STRENGTHS, rare_graph, weighted_gcn
 from tests.robustness.toy import TwoLayers, fit, flipped
 
 QUICK = {"attacks": [PGD(epochs=20, block_size=3000)], "progress": False}
@@ -42,6 +54,74 @@ def test_metrics_equal_scikit_learns(metric, seed):
 def test_the_default_turns_above_three_quarters():
     for ones, expected in ((25, "accuracy"), (24, "balanced_accuracy"), (0, "accuracy")):
         assert chosen_metric("auto", (np.arange(100) < ones).astype(int)) == expected
+
+
+@pytest.mark.parametrize("signal", STRENGTHS)
+def test_the_default_keeps_up_with_a_class_weighted_gcn(signal):
+    gains = []
+    for seed, (share, width) in enumerate([(0.02, 4), (0.05, 32), (0.1, 4)]):
+        data = rare_graph(seed, share, STRENGTHS[signal], width, nodes=1000)
+        ours = api.score(data, None, None, GCN(hidden=32, epochs=60))
+        assert ours.metric == "balanced_accuracy"
+        gains.append(ours.accuracy - weighted_gcn(data, hidden=32, epochs=60))
+    assert np.mean(gains) > -0.03
+
+
+@pytest.mark.parametrize("epochs", [30, 200])
+def test_a_weak_signal_does_not_get_every_node_flagged(epochs):
+    arrays = np.load(Path(__file__).with_name("rare_class.npz"))
+    data = Data(**{name: torch.tensor(array) for name, array in arrays.items()})
+    result = api.score(data, None, None, GCN(epochs=epochs))
+    assert result.accuracy > 0.69
+    assert result.logits.argmax(1)[data.y == 0].double().mean() < 0.5
+
+
+def test_the_margins_step_down_the_weighted_validation_loss():
+    labels = np.array([0] * 9 + [1] * 3 + [3])  # class 2 has no validation node
+    objective = Classification(labels, labels, 4, "balanced_accuracy", CPU)
+    logits = torch.randn(2, 13, 4, generator=torch.Generator().manual_seed(0))
+    for replica, step in zip(logits, objective.margin_step(logits), strict=True):
+        bias = torch.zeros(4, requires_grad=True)
+        truth = torch.tensor(labels).clamp(max=2)
+        cross_entropy((replica + bias)[:, [0, 1, 3]], truth, 1 / truth.bincount()).backward()
+        torch.testing.assert_close(step[0], -0.1 * bias.grad)
+
+
+def test_margins_keep_the_recall_of_a_class_whose_labels_are_learned_by_heart(monkeypatch):
+    data = rare_graph(0, 0.05, 3.0, 400, nodes=1000)
+    given = InputGraph(data, 0)
+    options = {"metric": "balanced_accuracy", "protocol": Protocol(scored="last")}
+    task = Task.of([given.graph], given.split, GCN(hidden=32, epochs=150), **options)
+
+    def last_recall():
+        return recall(defenses.NoDefense().fit(task).logits[0], data)
+
+    moving = last_recall()
+    monkeypatch.setattr("lfr.training.objective.MARGIN_RATE", 0)
+    assert moving > last_recall() + 0.1
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_validation_labels_move_the_weights_only_under_metrics_with_margins(metric):
+    graph = random_graph(0)
+    split = split_of(graph)
+    weights = []
+    for val in (split.val, split.test):
+        options = {"metric": metric, "protocol": Protocol(scored="last")}
+        task = Task.of([graph], replace(split, val=val), GCN(hidden=4, epochs=5), **options)
+        weights.append(defenses.NoDefense().fit(task).logits)
+    assert torch.allclose(*weights, atol=1e-5) == (metric in ("accuracy", "f1"))
+
+
+def test_a_resumed_training_has_its_margins():
+    task = task_of(random_graph(0), metric="balanced_accuracy")
+    whole, resumed = (ProGNNRun(defenses.ProGNN(), task) for _ in range(2))
+    whole.epoch(0)
+    resumed.resume(whole.snapshot(1))
+    for training in (whole, resumed):
+        training.epoch(1)
+    assert torch.equal(whole.structure.matrix, resumed.structure.matrix)
+    assert all(map(torch.equal, whole.channel.parameters(), resumed.channel.parameters()))
 
 
 @functools.cache
@@ -147,3 +227,9 @@ def test_a_sweep_names_its_metric_and_keeps_each_apart(tmp_path):
         assert row.accuracy == pytest.approx(by_sklearn(row.metric, logits, table.label), abs=1e-4)
     again = run(tmp_path / "out", *command, "problem.metric=balanced_accuracy")
     assert "Finished" not in again.text
+
+    store = Store(tmp_path / "out")  # as a release with fixed margins wrote it
+    for result in store.results():
+        spec = {name: value for name, value in result.spec.items() if name != "margins_revision"}
+        store.write_result(result.but(spec=spec))
+    assert [one.metric for one in read(tmp_path / "out").stale_method] == ["balanced_accuracy"]
