@@ -16,7 +16,7 @@ from lfr.core.protocol import Weights
 from lfr.core.settings import EVERY_PROBLEM, Count, is_built_in
 from lfr.core.spaces import Tunable
 from lfr.core.work import ModelWork, Size
-from lfr.defenses.purifying import PurifiedPropagation, holding_choices, purified
+from lfr.defenses.purifying import PurifiedPropagation, holding_choices
 from lfr.defenses.traits import Inputs, Training, Traits
 from lfr.defenses.weighting import Edges, WeightedPropagation
 from lfr.models import Backbone
@@ -89,12 +89,10 @@ class Defense(Tunable):
                     )
             if self._overrides("pretrain"):
                 raise ValueError(f"{kind}.pretrain is never called. Define `purify(state, graph)`")
-        inherits_operator = self._overrides("propagation") and is_built_in(
-            self.propagation.__module__
-        )
-        if self._overrides("purify") and (
-            inherits_operator or self._overrides("edge_filter", "edge_weights")
-        ):
+        rivals = ["edge_filter", "edge_weights"]
+        if is_built_in(self.propagation.__module__):  # one's own may call `purify` by itself
+            rivals.append("propagation")
+        if self._overrides("purify") and self._overrides(*rivals):
             raise ValueError(
                 f"{kind}.purify alone chooses the graph. Extend `Defense` itself, and do there "
                 "what `edge_filter` or `edge_weights` would"
@@ -149,15 +147,13 @@ class Defense(Tunable):
 
     def transfer(self, fit: Fit, task: Task) -> Fit:
         """Apply a trained model, unchanged, to the task's graph."""
-        task = task.pretrained_as(fit.channel.propagation)
         if fit.trainings is not None:
             with replay.replaying(fit.trainings):
-                again = self.fit(task)
+                again = self.fit(task.pretrained_as(fit.channel.propagation))
             return replace(
                 fit, logits=again.logits, kept_edges=again.kept_edges, graphs=again.graphs
             )
-        propagation = self.propagation(task).to(task.device)
-        propagation.load_state_dict(fit.channel.propagation.state_dict())
+        propagation = trained_operator(self, fit, task)
         with torch.no_grad():
             x = Features(task.graphs[0].features, 1, task.device)
             logits = fit.channel.network(x, propagation).cpu()
@@ -188,17 +184,17 @@ class Defense(Tunable):
 
         An edge's weight; or else the chance that its ends are predicted alike, plus 1 if it stays.
         """
-        if isinstance(fit.channel.propagation, WeightedPropagation):
-            return fit.channel.propagation.scores()
-        graph = task.graphs[0]
-        for state in task.pretrained_as(fit.channel.propagation).pretrained:
-            weights = purified(self.purify, state, graph, task)
-            if (weights.data != 1).any():
-                return weights[*graph.edges.T]
-        ends = fit.logits[0].softmax(1).numpy()[graph.edges.T]
+        if isinstance(fit.channel.propagation, WeightedPropagation | PurifiedPropagation):
+            operator = trained_operator(self, fit, task)
+            if isinstance(operator, WeightedPropagation):
+                return operator.scores()
+            if isinstance(operator, PurifiedPropagation) and operator.weighs_edges:
+                return operator.weights[*task.graphs[0].edges.T]
+        ends = fit.logits[0].softmax(1).numpy()[task.graphs[0].edges.T]
         alike = (ends[0] * ends[1]).sum(1)
-        drops_edges = fit.kept_edges and not fit.kept_edges[0].all()
-        return alike + fit.kept_edges[0] if fit.kept_edges and drops_edges else alike
+        if not fit.kept_edges or fit.kept_edges[0].all():
+            return alike
+        return alike + fit.kept_edges[0]
 
     def receptive_field(self, backbone: Backbone) -> int | None:
         """The hops around a node that its logits depend on, or None for the whole graph."""
@@ -235,6 +231,14 @@ class Defense(Tunable):
 
     def check(self, graph: Graph) -> None:
         """Raise `Skipped` if it has no meaning on a graph like this one."""
+
+
+def trained_operator(defense: Defense, fit: Fit, task: Task) -> Propagation:
+    """The defense's operator on the task's graph, with all that it learned in `fit`."""
+    trained = fit.channel.propagation
+    operator = defense.propagation(task.pretrained_as(trained)).to(task.device)
+    operator.load_state_dict(trained.state_dict())
+    return operator
 
 
 class NoDefense(Defense):

@@ -1,4 +1,4 @@
-"""The floor: what the features alone give. No attack on the edges can move it."""
+"""The features-only baseline. No attack on the edges can move it."""
 
 from torch import Tensor
 

@@ -24,12 +24,14 @@ def affordable(defense: D, graph: Graph, targeted: bool, memory: float, kind: st
 
 def fitting(defense: D, graph: Graph, device: torch.device, *, targeted: bool = False) -> D:
     """The defense without the candidates that do not fit. `Skipped` if it cannot run at all."""
-    name, options = type(defense).__name__, candidates(defense)
+    name = type(defense).__name__
+    options = candidates(defense)
     first = defense.at_first_trial()
     if first.traits.inputs.needs_features and not graph.has_features:
         raise Skipped(f"{name} compares node features, and this graph has none")
     first.check(graph)
-    what, advice = f"{name} on {graph.num_nodes} nodes", first.traits.limits.cheaper
+    what = f"{name} on {graph.num_nodes} nodes"
+    advice = first.traits.limits.cheaper
     resources.require_memory(options[0].memory(graph, targeted), device, what, advice)
     require_decomposable(options[0].dense_rows(graph, targeted), device, what, advice)
     count = len(affordable(defense, graph, targeted, resources.memory_of(device), device.type))

@@ -47,7 +47,7 @@ def _pairs_and_weights(result: Any, size: int) -> tuple[np.ndarray, np.ndarray]:
     return pairs.astype(np.int64), weights.astype(np.float32)
 
 
-def purified(purify: Purify, state: Any, graph: Graph, task: Task) -> sp.csr_array:
+def _purified(purify: Purify, state: Any, graph: Graph, task: Task) -> sp.csr_array:
     """[N, N], symmetric: the weights of the graph to use. A repeated pair has its largest."""
     size = graph.num_nodes
     with seeded_torch(task.seed, "purify", task.device):
@@ -77,8 +77,9 @@ class PurifiedPropagation(SparsePropagation):
     """The usual operator on the purified graph. It holds the pretrained state."""
 
     def __init__(self, purify: Purify, state: Any, task: Task) -> None:
-        matrix = purified(purify, state, task.only_graph, task)
+        matrix = _purified(purify, state, task.only_graph, task)
         super().__init__([matrix], task.device, task.backbone.self_loops)
+        self.weights = matrix
         self.pretrained = _State(state)
 
 
@@ -96,7 +97,7 @@ def holding_choices(purify: Purify, state: Any, task: Task, graph: WeightedGraph
 
     def purified_above(cut: float) -> sp.csr_array:
         edges = pairs[(weights > cut) & (pairs[:, 0] < pairs[:, 1])]
-        return purified(purify, state, replace(given, adjacency=adjacency_of(edges, size)), task)
+        return _purified(purify, state, replace(given, adjacency=adjacency_of(edges, size)), task)
 
     exact = purified_above(0.5)
     present = weights > 0.5
@@ -104,9 +105,9 @@ def holding_choices(purify: Purify, state: Any, task: Task, graph: WeightedGraph
     factors = np.ones_like(weights)
     if (~present & (weights > cut)).any():
         factors = np.where(weights > cut, purified_above(cut)[*pairs.T], factors)
-    # A pair that `purify` adds is there whatever the attacker does.
-    factors[exact[*pairs.T] > 0] = 0
-    factors = np.where(present, exact[*pairs.T], factors)
+    exact_weights = exact[*pairs.T]
+    factors[exact_weights > 0] = 0  # a pair that `purify` adds is there whatever the attacker does
+    factors[present] = exact_weights[present]
     added = exact - exact.multiply(graph.as_matrix() > 0.5)
     scaled = graph.scaled(torch.as_tensor(factors, device=task.device))
     return scaled + weighted_graph(added, task.device)

@@ -123,9 +123,9 @@ class LFRRobust(Defense):
 
     def fit(self, task: Task) -> Fit:
         keeping = replace(task, keep_best_weights=True)
-        floor = task.remember("floor", lambda: fitted(FeaturesOnly(), keeping))
-        channel = Channel(floor.channel.network, self.propagation(task))
-        fit = self.transfer(replace(floor, channel=channel), task)
+        baseline = task.remember("baseline", lambda: fitted(FeaturesOnly(), keeping))
+        channel = Channel(baseline.channel.network, self.propagation(task))
+        fit = self.transfer(replace(baseline, channel=channel), task)
         scores = task.validation_score(fit.logits)
         return replay.through_propagation(replace(fit, val_accuracy=scores), task)
 

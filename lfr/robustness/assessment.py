@@ -71,7 +71,7 @@ def _context(victim: Victim, attack: Attack, seed: int, checkpoint: Checkpoint) 
 
 
 def _threat_models(attack: Attack, victim: Victim, attacked: Attacked) -> list[ThreatModel]:
-    """One for each of its perturbations."""
+    """The threat model of each of its perturbations."""
     if not attacked.targets:
         return [attack.threat_model(victim.problem)]
     return [attack.threat_model(victim.problem, target) for target in attacked.targets]
@@ -89,9 +89,8 @@ def _checked(attack: Attack, victim: Victim, attacked: Attacked) -> Attacked:
 
 def _without_a_relaxation(attack: Attack) -> str:
     """What lets this attack run against a defense that it cannot follow."""
-    if "adaptive" in type(attack).model_fields and (
-        attack.model_copy(update={"adaptive": False}).victim == "undefended"
-    ):
+    transferring = attack.model_copy(update={"adaptive": False})
+    if "adaptive" in type(attack).model_fields and transferring.victim == "undefended":
         return "use attack.adaptive=false"
     advice = f'let `victim` of {type(attack).__name__} return "undefended"'
     if attack.needs_gradient:
@@ -211,7 +210,7 @@ def _predicts_one_class(victim: Victim, result: Assessment) -> list[Caveat]:
 def score_flips(
     victim: Victim, attack: Attack, attacked: Attacked, mode: Mode | None = None
 ) -> Assessment:
-    """`attacked` may have been found on another victim. `mode` replaces the attack's own."""
+    """Score the real victim under flips that may be another's. `mode` replaces the attack's."""
     evasion = (mode or attack.threat_model(victim.problem).mode) == "evasion"
     started = time.perf_counter()
     if not evasion:
@@ -241,7 +240,7 @@ def score_flips(
 def assess(victim: Victim, attack: Attack, **options: Any) -> Assessment:
     """Run `attack` with the options of `find_flips`, and score the real victim on the real graph.
 
-    Raises `InputError` if the attack breaks its threat model, and `Skipped` if it cannot meet this
-    victim, as an adaptive attack cannot without a relaxation.
+    Raises `InputError` if the attack breaks its threat model, and `Skipped` if it cannot run on
+    this victim, as an adaptive attack cannot without a relaxation.
     """
     return score_flips(victim, attack, find_flips(victim, attack, **options))

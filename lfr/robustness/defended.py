@@ -16,7 +16,7 @@ from lfr.attacks.targets import homophilous
 from lfr.core.errors import Skipped, Unsupported
 from lfr.core.graph import Flips, Graph, PairTest
 from lfr.defenses import Defense, NoDefense
-from lfr.defenses.base import PlainRelaxation, Relaxation
+from lfr.defenses.base import PlainRelaxation, Relaxation, trained_operator
 from lfr.defenses.sampling import SEED
 from lfr.defenses.tuning import (
     Trial,
@@ -185,7 +185,7 @@ class DefendedVictim(Victim):
 
     def defenses(self) -> list[Defense]:
         grid = self._grid()
-        return grid if len(grid) == 1 else sorted(grid, key=lambda one: one != self.trained[0])
+        return grid if len(grid) == 1 else sorted(grid, key=lambda other: other != self.trained[0])
 
     # Training and predicting.
 
@@ -318,7 +318,7 @@ class DefendedVictim(Victim):
             raise Skipped("this model ignores edges, so it has no gradient to attack")
         cannot_adapt = NoRelaxation(
             f"{type(self.defense).__name__} has no `relaxation` or `edge_filter`, so no attack "
-            "can adapt to it. Define one"
+            "can adapt to it. Define one of them or `purify`"
         )
         if self.defense.traits.limits.no_transfer:
             raise cannot_adapt  # before a training that may take hours
@@ -350,14 +350,13 @@ class DefendedVictim(Victim):
     ) -> FeatureModel:
         """If not `relaxed`, the operator is the real one, and has no gradient."""
         defense, fit = self.trained
-        task = self._test_task(perturbation).pretrained_as(fit.channel.propagation)
+        task = self._test_task(perturbation)
         network = fit.channel.network.requires_grad_(False)
         real = Features(task.graphs[0].features, 1, self.device)
         if relaxed:
             relax = defense.relaxation(task, fit)
         else:
-            operator = defense.propagation(task).to(self.device)
-            operator.load_state_dict(fit.channel.propagation.state_dict())
+            operator = trained_operator(defense, fit, task)
 
         def logits(rows: Tensor, edge_index: Tensor, edge_weight: Tensor) -> Tensor:
             x = RelaxedFeatures(real, nodes, rows)

@@ -12,11 +12,11 @@ from lfr.robustness.victim import Victim
 
 
 def _adaptive_and_transferred(name: str, attack: GlobalAttack, victim: Victim) -> list[Member]:
-    found = [Member(name, "adaptive", attack)]
+    members = [Member(name, "adaptive", attack)]
     if victim.profile.reweighs or victim.profile.rewires_by_features:
         held = attack.model_copy(update={"through_reweighting": False})
-        found.append(Member(f"{name}_held", "adaptive", held))
-    return found + transferred(name, attack, SOURCE_BACKBONE)
+        members.append(Member(f"{name}_held", "adaptive", held))
+    return members + transferred(name, attack, SOURCE_BACKBONE)
 
 
 class FeatureSuite(FeatureBudget, BaseSuite):

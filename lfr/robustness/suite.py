@@ -30,7 +30,7 @@ from lfr.runtime.progress import bar
 from lfr.threats import Attacked, Mode
 
 #: Flips against this GCN under these defenses are tried on every victim. The list is fixed, so
-#: that no figure depends on what else has been run.
+#: that no result depends on what else has been run.
 SOURCE_BACKBONE = GCN(hidden=32)
 #: Under poisoning. Meta-PGD's flips against the narrow one do other models far less harm.
 WIDE_SOURCE = GCN()
@@ -43,6 +43,8 @@ SOURCES: dict[str, Defense] = {
 
 @dataclass(frozen=True)
 class Member:
+    """One attack of a suite."""
+
     name: str
     kind: Kind
     attack: GlobalAttack
@@ -63,7 +65,7 @@ def transferred(
 class BaseSuite(Adversary, ABC):
     """All attacks of one threat, in one mode and at one budget. It scores the lowest of theirs.
 
-    Its `version` rises whenever its members change, as figures of two versions do not compare.
+    Its `version` rises whenever its members change, as results of two versions do not compare.
     """
 
     mode: Mode = "evasion"
@@ -88,11 +90,12 @@ class BaseSuite(Adversary, ABC):
 
     def members(self, victim: Victim, attacks: Sequence[Member] | None = None) -> list[Member]:
         """The control, and its own attacks or these."""
-        found = [Member("random", "control", self.control())]
-        found += self.attacks(victim) if attacks is None else attacks
+        members = [Member("random", "control", self.control())]
+        members += self.attacks(victim) if attacks is None else attacks
         local = {} if self.local_budget is None else {"local_budget": self.local_budget}
         return [
-            replace(m, attack=m.attack.model_copy(update=local), rate=self.level) for m in found
+            replace(member, attack=member.attack.model_copy(update=local), rate=self.level)
+            for member in members
         ]
 
 
@@ -110,41 +113,42 @@ class Suite(BaseSuite):
         return victim.profile.reads_edges
 
     def attacks(self, victim: Victim) -> list[Member]:
-        rate, steps = self.rate, self.steps
-        pgd = PGD(rate=rate, epochs=steps(100))
-        found = [Member("dice", "transferred", DICE(rate=rate)), Member("pgd", "adaptive", pgd)]
+        pgd = PGD(rate=self.rate, epochs=self.steps(100))
+        dice = DICE(rate=self.rate)
+        members = [Member("dice", "transferred", dice), Member("pgd", "adaptive", pgd)]
         if self.evasion:
-            found.append(Member("grbcd", "adaptive", GRBCD(rate=rate, epochs=steps(25))))
+            members.append(
+                Member("grbcd", "adaptive", GRBCD(rate=self.rate, epochs=self.steps(25)))
+            )
             from_sources = transferred("pgd", pgd, SOURCE_BACKBONE)
         else:
-            meta = MetaPGD(rate=rate, epochs=steps(50))
-            found.append(Member("meta_pgd", "adaptive", meta))
-            exact = MettackExact(rate=rate, steps=steps(100))
-            found.append(Member("mettack_exact", "transferred", exact))
+            meta = MetaPGD(rate=self.rate, epochs=self.steps(50))
+            members.append(Member("meta_pgd", "adaptive", meta))
+            exact = MettackExact(rate=self.rate, steps=self.steps(100))
+            members.append(Member("mettack_exact", "transferred", exact))
             from_sources = transferred("meta_pgd", meta, WIDE_SOURCE)
             # Flips that harm later training are of another kind, which RUNG does not resist.
             longer = meta.model_copy(update={"steps": 2 * meta.steps})
             from_sources += transferred("meta_pgd_longer", longer, WIDE_SOURCE, ["gcn"])
-        return found + self._where_gradients_mislead(victim, pgd) + from_sources
+        return members + self._where_gradients_mislead(victim, pgd) + from_sources
 
     def revision_against(self, defense: Settings) -> int:
         return 2 if isinstance(defense, SVD) and not self.evasion else 1
 
     def _where_gradients_mislead(self, victim: Victim, pgd: PGD) -> list[Member]:
-        """Under poisoning too: what fools the trained model may well fool the retrained one."""
-        rate, steps = self.rate, self.steps
+        """More attacks, under poisoning too: what fools a model may well fool the retrained one."""
         attacks: dict[str, RatedAttack] = {}
         if victim.profile.reweighs:
             attacks["pgd_held"] = pgd.model_copy(update={"through_reweighting": False})
         if isinstance(victim.profile.defense, SVD):  # each query would be a decomposition
-            attacks["collapse"] = Collapse(rate=rate, rounds=steps(40))
+            attacks["collapse"] = Collapse(rate=self.rate, rounds=self.steps(40))
             if not self.evasion:
-                attacks["collapse_all"] = CollapseAll(rate=rate, rounds=steps(20))
+                attacks["collapse_all"] = CollapseAll(rate=self.rate, rounds=self.steps(20))
         elif not victim.profile.randomised:  # each query would be a whole vote
-            attacks["probe"] = Probe(rate=rate, queries=steps(25))
+            attacks["probe"] = Probe(rate=self.rate, queries=self.steps(25))
         certificate = victim.profile.certificate
         if self.evasion and certificate and certificate.turning:
-            attacks["optimal"] = Optimal(rate=rate)
+            attacks["optimal"] = Optimal(rate=self.rate)
         return [Member(name, "adaptive", attack) for name, attack in attacks.items()]
 
 
@@ -164,8 +168,8 @@ class Findings:
         self.records: list[dict[str, Any]] = []
         self.assessments: dict[Score, Assessment] = {}
         for member in bar(members, "attacks", show=progress):
-            name, kind, attack = member.name, member.kind, member.attack
-            record = {"attack": name, "kind": kind, "rate": member.rate}
+            attack = member.attack
+            record = {"attack": member.name, "kind": member.kind, "rate": member.rate}
             try:
                 result = score_flips(victim, attack, flips_of(member), suite.mode)
             except Skipped as reason:
@@ -173,8 +177,9 @@ class Findings:
             else:
                 record |= {"flips": len(result.attacked.flips[0]), "accuracy": result.accuracy}
                 record |= {"seconds": result.attacked.seconds + result.seconds, "reason": ""}
-                found = Score(name, kind, member.rate, result.accuracy, attack.needs_gradient)
-                self.assessments[found] = result
+                by_gradient = attack.needs_gradient
+                score = Score(member.name, member.kind, member.rate, result.accuracy, by_gradient)
+                self.assessments[score] = result
             self.records.append(record)
 
     def signs(self, rate: float) -> list[Caveat]:
@@ -191,7 +196,7 @@ class Findings:
 
 
 def worst(scores: Iterable[Score], rate: float) -> Score | None:
-    """An attacker need not spend the whole budget, so smaller rates count too."""
+    """The lowest score at this rate or below, as an attacker need not spend the whole budget."""
     within = [score for score in scores if score.rate <= rate]
     return min(within, key=lambda score: (score.accuracy, score.rate), default=None)
 

@@ -243,6 +243,14 @@ def test_a_purifiers_weights_and_gradient_are_those_of_edge_weights():
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-3)
 
 
+@pytest.mark.parametrize("defense", [Weighs(), WeighsEdges()], ids=type)
+def test_edge_scores_cover_the_edges_of_new_nodes(defense):
+    problem = InductiveInstance(GRAPH, split_of(GRAPH))
+    victim = DefendedVictim(problem, defense, problem.task(GCN(hidden=4, epochs=2)))
+    scores = defense.edge_scores(victim.clean_test_task, victim.clean_fit)
+    np.testing.assert_allclose(scores, GRAPH.edges.sum(1) % 4 / 3, rtol=1e-6)
+
+
 def test_the_relaxation_is_the_real_purifier_on_whole_edges():
     victim = victim_of(PURIFIER)
     edges = (1 - torch.eye(GRAPH.num_nodes)).nonzero().T

@@ -162,7 +162,7 @@ def _lesson(task: Task) -> Fit:
 
 
 class TaughtFeatures(Defense):
-    """The floor for new nodes: a classifier on features, which the trusted graph has taught."""
+    """The features-only baseline for new nodes: a classifier that the trusted graph has taught."""
 
     traits = Traits(
         inputs=Inputs(
