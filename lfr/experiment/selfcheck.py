@@ -19,13 +19,14 @@ from lfr.core.errors import Skipped, first_line
 from lfr.core.graph import Flips, normalize
 from lfr.core.protocol import Protocol
 from lfr.data import Demo
-from lfr.defenses import LFR, Defense, GNNGuard, NoDefense
+from lfr.defenses import LFR, Defense, GNNGuard, NoDefense, ProGNN
 from lfr.defenses.tuning import candidates, fitted
 from lfr.experiment.discovery import every_method
 from lfr.models import GCN, Backbone
 from lfr.models.layers import Dropout, Features
 from lfr.numerics.dense import matmul
 from lfr.numerics.rows import Rows
+from lfr.numerics.shrinkage import ERROR, by_eigh, by_products
 from lfr.numerics.sparse import SparseMatrix
 from lfr.problems.node import NodeInstance
 from lfr.robustness import DefendedVictim
@@ -53,6 +54,7 @@ QUICK_ATTACKS |= {"targets": 2, "stages": 2, "queries": 2}
 VARIANTS = {
     "gnnguard, paper": GNNGuard(variant="paper"),
     "lfr, polynomial": LFR(d=10, basis="polynomial", order=4),
+    "prognn, products": ProGNN(epochs=2, shrinkage="products"),
 }
 
 #: (device, whether to use plain arithmetic) → a result.
@@ -108,6 +110,19 @@ class _Cases:
         entries = matrix.pattern.rows, matrix.pattern.columns
         left = h.new_zeros(NODES, NODES).index_put(entries, values) if plain else matrix
         return _with_gradient(left @ h, values, h)
+
+    def product_over_nan(self, device: torch.device, plain: bool) -> Tensor:
+        """Sparse products write into uninitialised memory, which beta = 0 must not read."""
+        matrix, h = SparseMatrix(self.graph.adjacency, device).csr, _noise(device, NODES, 8)
+        out = h.new_full(h.shape, 0.0 if plain else math.nan)
+        return torch.addmm(out, matrix, h, beta=0, out=out)
+
+    def shrinkage(self, device: torch.device, plain: bool) -> Tensor:
+        """What is taken off the adjacency."""
+        given = torch.as_tensor(self.graph.adjacency.toarray(), device=device)
+        shrunk = given.clone()
+        (by_eigh if plain else by_products)(shrunk, 0.015)
+        return given - shrunk
 
     def feature_product(self, device: torch.device, plain: bool) -> Tensor:
         x = Features(self.graph.features, 1, device).at(Rows.all(NODES, device))
@@ -179,6 +194,8 @@ class _Cases:
     def all(self, plug_ins: Sequence[str], *, on_gpu: bool) -> Iterator[tuple[str, Compute, float]]:
         for width in (8, 128):
             yield f"sparse product, {width} wide", partial(self.sparse_product, width), ONE_PRODUCT
+        yield "sparse product over NaN", self.product_over_nan, ONE_PRODUCT
+        yield "shrinkage by products", self.shrinkage, 2 * ERROR
         yield "feature product", self.feature_product, ONE_PRODUCT
         yield "dense product", self.dense_product, ONE_PRODUCT
         yield "dropout", self.dropout, 0.0

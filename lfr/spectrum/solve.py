@@ -6,8 +6,9 @@ import torch
 from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 
 from lfr.numerics.eigh import BYTES_PER_ENTRY, eigh
+from lfr.runtime.randomness import generator
 from lfr.runtime.resources import CPU, require_memory
-from lfr.spectrum.basis import Basis, laplacian
+from lfr.spectrum.basis import TOLERANCE, Basis, laplacian
 from lfr.spectrum.chebyshev import lowest_by_filtering
 from lfr.spectrum.twins import lowest_by_merging
 
@@ -15,6 +16,8 @@ from lfr.spectrum.twins import lowest_by_merging
 ALWAYS_DENSE = 4000
 #: Filtering beats a full decomposition while it is asked for less than this share.
 FILTERED_SHARE = 0.15
+#: No rounding explains an error this large.
+WRONG = 10 * TOLERANCE
 
 
 def is_filtered(size: int, count: int) -> bool:
@@ -40,6 +43,19 @@ def _solve_component(operator: sp.csr_array, count: int, device: torch.device) -
     return Basis(*eigh(dense.to(device if size > 256 else CPU))).take(slice(count))
 
 
+def _require_eigenpairs(basis: Basis, adjacency: sp.csr_array, device: torch.device) -> None:
+    """Check on the CPU what a solver returned. Zero or repeated vectors would have no residual."""
+    residual, vectors = basis.residual(laplacian(adjacency)), basis.vectors
+    mixture = torch.as_tensor(generator(0, "orthonormal").standard_normal(vectors.shape[1], "f4"))
+    skew = float((vectors.T @ (vectors @ mixture) - mixture).norm() / mixture.norm())
+    if not (residual < WRONG and skew < WRONG):  # so that NaN fails
+        advice = "Use device=cpu, and try" if device != CPU else "Try"
+        raise ArithmeticError(
+            f"the solver on {device} returned wrong eigenvectors (residual {residual:.1e}, off "
+            f"orthonormal by {skew:.1e}). {advice} this installation with task=check"
+        )
+
+
 def lowest_eigenpairs(adjacency: sp.csr_array, count: int, device: torch.device = CPU) -> Basis:
     """The `count` lowest eigenpairs of L, on the CPU. Each vector lives on one component."""
     _, component = connected_components(adjacency, directed=False)
@@ -56,4 +72,6 @@ def lowest_eigenpairs(adjacency: sp.csr_array, count: int, device: torch.device 
     for span, part, rank in zip(spans, parts, ranks, strict=True):
         wanted = rank[rank < count]
         vectors[torch.as_tensor(order[span])[:, None], wanted] = part.vectors[:, : len(wanted)]
-    return Basis(values.sort().values[:count], vectors)
+    basis = Basis(values.sort().values[:count], vectors)
+    _require_eigenpairs(basis, adjacency, device)
+    return basis
