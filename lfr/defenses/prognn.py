@@ -147,15 +147,15 @@ class ProGNN(Defense):
         plain, entries = backbone.estimate_time(size), size.nodes**2
         dense = entries * (2 + 0.06 * backbone.propagated_width(size.outputs)) * NS * ARITHMETIC
         structure = 40 * NS * entries * ARITHMETIC
-        if self.nuclear and self.shrinkage == "eigh":
+        if self._uses("eigh"):
             structure += 1.3 * eigh_work(size.nodes)
-        elif self.nuclear:
+        elif self._uses("products"):
             structure += products_work(size.graph, self.stride * self.structure_lr * self.nuclear)
         epoch = (1 + self.inner) * (plain.epoch + dense) + structure / self.stride
         return replace(plain, epochs=self.epochs, epoch=epoch)
 
     def dense_rows(self, graph: Graph, targeted: bool) -> int:
-        return graph.num_nodes if self.nuclear and self.shrinkage == "eigh" else 0
+        return graph.num_nodes if self._uses("eigh") else 0
 
     def memory(self, graph: Graph, targeted: bool) -> float:
         return DENSE_MATRICES * 4 * graph.num_nodes**2
@@ -164,7 +164,11 @@ class ProGNN(Defense):
         raise Skipped(self.traits.limits.no_transfer)
 
     def approximations(self) -> list[Caveat]:
-        return [Caveat("stride")] if self.stride > 1 else []
+        applies = {"stride": self.stride > 1, "products": self._uses("products")}
+        return [Caveat(code) for code in applies if applies[code]]
+
+    def _uses(self, shrinkage: str) -> bool:
+        return bool(self.nuclear) and self.shrinkage == shrinkage
 
     def fit(self, task: Task) -> Fit:
         run = ProGNNRun(self, task)

@@ -78,7 +78,7 @@ class RobustGCNNetwork(AggregatingNetwork):
         if not training:
             return mean
         noise = torch.as_tensor(self._rng.standard_normal(mean.shape, np.float32))
-        return mean + noise.to(mean) * (variance + TINY).sqrt()
+        return mean + noise.to(mean, non_blocking=True) * (variance + TINY).sqrt()
 
     def further_loss(
         self, propagate: Propagation, loss: Callable[[Tensor], Tensor]

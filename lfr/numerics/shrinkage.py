@@ -11,7 +11,7 @@ from torch import Tensor
 
 from lfr.core.errors import Diverged
 from lfr.core.graph import Graph
-from lfr.core.work import ARITHMETIC, MS, NS, PRODUCTS, SERIAL, Work
+from lfr.core.work import ARITHMETIC, NS, PRODUCTS, SERIAL, US, Work
 from lfr.numerics.dense import matmul
 from lfr.numerics.eigh import eigh_of_lowest
 
@@ -64,16 +64,22 @@ def cubic_stages(norm: float, amount: float) -> int:
     return math.ceil(math.log(max(1.0, norm / (REACH * amount)), GAIN))
 
 
+def product_work(rows: int) -> Work:
+    return 0.013 * NS * rows**3 * PRODUCTS
+
+
 def products_work(graph: Graph, amount: float) -> Work:
     """Estimate `by_products` on an adjacency. Its norm is about a neighbour's mean degree."""
     degrees, nodes = graph.degrees.astype(float), graph.num_nodes
     norm = degrees @ degrees / max(1, degrees.sum())
     count = 2 * cubic_stages(norm, amount) + 3 * len(QUINTICS)
-    each = 0.012 * NS * nodes**3 * PRODUCTS + 3 * NS * nodes**2 * ARITHMETIC + 0.2 * MS * SERIAL
-    return count * each
+    launches = 6 * math.ceil(nodes / BAND_ROWS["cuda"]) * 7.5 * US * SERIAL
+    return count * (product_work(nodes) + launches) + 10 * NS * nodes**2 * ARITHMETIC
 
 
-def _product(left: Tensor, right: Tensor, factor: float, added: Tensor, weight: float) -> Tensor:
+def symmetric_product(
+    left: Tensor, right: Tensor, factor: float, added: Tensor, weight: float
+) -> Tensor:
     """factor · left · right + weight · added, for polynomials in S. It is symmetric, as they are.
 
     So only its lower triangle is computed.
@@ -104,11 +110,12 @@ def by_products(matrix: Tensor, amount: float, dtype: torch.dtype | None = None)
     dtype = dtype or (matrix.dtype if matrix.is_cpu else torch.float16)
     x = (matrix / (REACH * amount * GAIN**stages)).to(dtype)
     for _ in range(stages):
-        x = _product(x, _product(x, x, 1, x, 0), -4 / 27 * GAIN**3, x, GAIN)
+        square = symmetric_product(x, x, 1, x, 0)
+        x = symmetric_product(x, square, -4 / 27 * GAIN**3, x, GAIN)
     x *= QUINTIC_SCALE * REACH
     for a, b, c in QUINTICS:
-        square = _product(x, x, 1, x, 0)
-        x = _product(x, _product(square, square, c, square, b), 1, x, a)
+        square = symmetric_product(x, x, 1, x, 0)
+        x = symmetric_product(x, symmetric_product(square, square, c, square, b), 1, x, a)
     # No row of g(S) is longer than its norm. NaN fails this too.
     longest = float(torch.linalg.vector_norm(x, dim=1, dtype=matrix.dtype).max())
     if not longest <= 1 + 2 * ERROR:
