@@ -32,6 +32,11 @@ def eigh_work(rows: float) -> Work:
     return 0.11 * NS * rows**3 * EIGH + 25 * US * rows * EIGH_STEPS
 
 
+def replica_bytes(graph: Graph) -> int:
+    """Estimate what the host holds for each graph of a stack: its matrices, and its logits."""
+    return 200 * (graph.num_edges + graph.num_nodes) + 12 * graph.num_nodes * graph.num_classes
+
+
 @dataclass(frozen=True)
 class Size:
     """The graph that an estimate is for."""
@@ -88,3 +93,4 @@ class VictimWork:
 
     at: Callable[[Size], ModelWork]  # with a typical candidate of its defense
     candidates: Sequence[Settings]  # those between which its operator differs
+    rewires_by_features: bool  # its operator is built again when the features change

@@ -1,11 +1,10 @@
 """A cell's estimates of time and memory, as sums of those that its methods give."""
 
 import math
-from dataclasses import replace
 from functools import partial
 
 from lfr.attacks import Attack, NoAttack
-from lfr.core.work import NOTHING, NS, SERIAL, Size, VictimWork, Work
+from lfr.core.work import NOTHING, NS, SERIAL, Size, VictimWork, Work, replica_bytes
 from lfr.defenses import Defense, NoDefense
 from lfr.defenses.tuning import Tuner, candidates
 from lfr.experiment.cell import Cell
@@ -15,22 +14,15 @@ from lfr.models import Backbone
 from lfr.problems import LinkProblem
 from lfr.robustness.suite import BaseSuite
 from lfr.robustness.validation import judges
-from lfr.robustness.victim import Victim
 from lfr.runtime.resources import CPU
 from lfr.spectrum.source import Spectrum
-
-
-def _untrained(cell: Cell) -> Victim:
-    """The victim that a suite chooses its members for. It has no setting left to tune."""
-    backbone, defense = cell.backbone.at_first_trial(), _typical(cell.defense)
-    settled = replace(cell, backbone=backbone, defense=defense)
-    return victim_of(settled, cell.store(0.0), CPU)
 
 
 def attack_cells(cell: Cell) -> list[Cell]:
     """The cell itself if it has an attack, or one for each member of its suite."""
     if isinstance(cell.attack, BaseSuite):
-        return [member_cell(cell, member) for member in cell.attack.members(_untrained(cell))]
+        untrained = victim_of(cell, cell.store(0.0), CPU)
+        return [member_cell(cell, member) for member in cell.attack.members(untrained)]
     return [cell] if "attack" in cell.names and not isinstance(cell.attack, NoAttack) else []
 
 
@@ -52,6 +44,13 @@ def model_memory(cell: Cell) -> float:
         return 40 * graph.num_nodes**2
     backbone = max(one.memory_needed(graph) for one in cell.backbone.at_extremes())
     return backbone + max(one.memory(graph, cell.targeted) for one in candidates(cell.defense))
+
+
+def stack_host_memory(cell: Cell) -> float:
+    """What a GPU's host holds for a stack of all the cell's targets, while it solves for one."""
+    if not cell.targeted or cell.attack.evasion or not cell.defense.traits.training.stackable:
+        return 0
+    return model_memory(cell) + cell.attack.target_count * replica_bytes(cell.graph)
 
 
 def _size(cell: Cell) -> Size:
@@ -76,7 +75,9 @@ def _tuning(backbone: Backbone, defense: Defense, size: Size) -> Work:
 def _attacking(attack: Attack, backbone: Backbone, defense: Defense, size: Size) -> Work:
     typical = _typical(defense)
     options = candidates(defense) if typical.traits.under_attack.grid_in_relaxation else [typical]
-    return attack.estimate_time(size, VictimWork(partial(typical.estimate_time, backbone), options))
+    model = partial(typical.estimate_time, backbone)
+    rewires = not typical.traits.inputs.ignores_features
+    return attack.estimate_time(size, VictimWork(model, options, rewires))
 
 
 def attack_work(cell: Cell, attacked: Cell) -> Work:
@@ -95,7 +96,7 @@ def trials_work(cell: Cell, defense: Defense) -> Work:
     for backbone, settings in zip(backbones, [defense, *defense.at_extremes()], strict=True):
         work = work + _tuning(backbone, settings, size) / len(candidates(settings))
         if cell.tuning.attack:
-            judge = judges(_untrained(cell), cell.tuning.attack)[0]
+            judge = judges(victim_of(cell, cell.store(0.0), CPU), cell.tuning.attack)[0]
             work = work + _attacking(judge, backbone, _typical(settings), size)
     return Tuner(cell.backbone, defense, cell.tuning.trials).trials * work / len(backbones)
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import median
 from typing import Any
@@ -12,7 +12,7 @@ from lfr.core.work import NOTHING, SERIAL, Work
 from lfr.defenses.memory import affordable
 from lfr.defenses.tuning import candidates
 from lfr.experiment.cell import Cell
-from lfr.experiment.estimates import model_memory, own_work
+from lfr.experiment.estimates import model_memory, own_work, stack_host_memory
 from lfr.experiment.needs import Need, needs_of
 from lfr.experiment.speed import Machine
 from lfr.runtime.resources import HOST_SHARE
@@ -52,6 +52,7 @@ class Step:
     guessed: bool = False  # a plug-in decides its time, and no row has shown that yet
     work: dict[str, Any] = field(default_factory=dict)  # for a cell's result to record
     gigabytes: int = LEAST_GIGABYTES  # of the host's memory
+    memory: float = 0.0  # bytes on the machine's device
     needs: tuple["Step", ...] = ()
 
     @property
@@ -125,6 +126,7 @@ class Plan:
     Attributes:
         estimates: For each cell, the shortest first.
         too_long: The cells above `max_hours`, with their seconds.
+        running: The others, in order.
     """
 
     def __init__(self, cells: Sequence[Cell], machine: Machine) -> None:
@@ -144,8 +146,9 @@ class Plan:
             if estimate.total > 3600 * (cell.options.max_hours or math.inf)
         }
         self.estimates = dict(sorted(alone.items(), key=lambda item: item[1].total))
+        self.running = [cell for cell in self.estimates if cell not in self.too_long]
         counted: set[Need] = set()
-        for place, cell in enumerate(c for c in self.estimates if c not in self.too_long):
+        for place, cell in enumerate(self.running):
             estimate = self._estimate(cell, set(self._due(cell)) - counted)
             loading = 0 if place else machine.seconds(LOADING)
             self.estimates[cell] = replace(estimate, training=estimate.training + loading)
@@ -153,11 +156,11 @@ class Plan:
 
     def _gather(self, cells: Sequence[Cell]) -> None:
         """Shared work is done in the name of the first cell that asks, so the smallest asks."""
-        running = {cell: run for cell in cells if (run := _as_it_will_run(cell, self.machine))}
-        self._memory |= {cell: model_memory(run) for cell, run in running.items()}
-        for cell in sorted(running, key=self._memory.__getitem__):
-            self._work[cell] = own_work(running[cell])
-            self._needs[cell] = list(dict.fromkeys(needs_of(running[cell])))
+        fitted = {cell: run for cell in cells if (run := _as_it_will_run(cell, self.machine))}
+        self._memory |= {cell: model_memory(run) for cell, run in fitted.items()}
+        for cell in sorted(fitted, key=self._memory.__getitem__):
+            self._work[cell] = own_work(fitted[cell])
+            self._needs[cell] = list(dict.fromkeys(needs_of(fitted[cell])))
             for need in self._needs[cell]:
                 if need not in self._work:
                     self._work[need] = need.estimate_time()
@@ -180,13 +183,23 @@ class Plan:
         training = self._corrections.seconds("training", cell, self._work[cell])
         return Estimate(seconds["attack"], seconds["spectrum"], seconds["trials"] + training)
 
+    def total(self, cells: Collection[Cell]) -> float:
+        """The seconds of these cells together, with shared work counted once."""
+        needs = {need for cell in cells for need in self._due(cell)}
+        trainings = sum(self._estimate(cell, ()).total for cell in cells)
+        return trainings + sum(map(self._seconds, needs))
+
     def _placed(self, step: Step, memory: float, needs: Iterable[Step]) -> Step:
         """With memory in one of a few sizes, so that jobs can share an array."""
         cpu_only = step.cpu_only or step.cell.options.device == "cpu"
         on_gpu = self.machine.device == "cuda" and not cpu_only
-        total = (IDLE_BYTES[on_gpu] + (HOST_SHARE * memory if on_gpu else memory)) / 2**30
+        on_host = max(HOST_SHARE * memory, stack_host_memory(step.cell)) if on_gpu else memory
+        total = (IDLE_BYTES[on_gpu] + on_host) / 2**30
         gigabytes = LEAST_GIGABYTES * 2 ** max(0, math.ceil(math.log2(total / LEAST_GIGABYTES)))
-        return replace(step, cpu_only=cpu_only, gigabytes=gigabytes, needs=tuple(needs))
+        on_device = memory if on_gpu or self.machine.device == "cpu" else 0
+        return replace(
+            step, cpu_only=cpu_only, gigabytes=gigabytes, memory=on_device, needs=tuple(needs)
+        )
 
     def _own_step(self, cell: Cell, inside: Sequence[Need], needs: Iterable[Step]) -> Step:
         """`inside` is the shared work that this cell will be the one to do."""
@@ -216,7 +229,7 @@ class Plan:
 
     def steps(self, *, apart: bool) -> list[Step]:
         """List each after those that it needs. With `apart`, shared work is in steps of its own."""
-        due = {cell: self._due(cell) for cell in self.estimates if cell not in self.too_long}
+        due = {cell: self._due(cell) for cell in self.running}
         users = Counter(need for needs in due.values() for need in needs)
         jobs: dict[Need, Step] = {}
         placed: set[Need] = set()

@@ -5,17 +5,21 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
+from scipy.optimize import nnls
 from torch import Tensor
 
-from lfr.core.work import Work, eigh_work
+from lfr.core.work import EIGH, EIGH_STEPS, Work, eigh_work
 from lfr.numerics.eigh import eigh
+from lfr.numerics.shrinkage import product_work, symmetric_product
 from lfr.runtime.resources import CPU, full_precision
 
 #: The reference machine's seconds for a small operation, and for a row of a layer.
 OPERATION, ROW = 7.5e-6, 4.3e-7
-#: A layer grows until it takes this long, so that a fast device shows what it can do.
-LONG_ENOUGH = 0.0002
+#: A GPU's time at a small size is mostly latency. So it is timed at two sizes, which tells that
+#: from the part that grows: the rows of a layer, and those of a square matrix.
+LAYERS, MATRICES = (16_000, 256_000), (2000, 6000)
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,7 @@ def _shortest(compute: Callable[[], Tensor], repeats: int) -> float:
     times = []
     for _ in range(repeats):
         started = time.perf_counter()
-        float(compute().sum())  # which waits for the device
+        float(compute().flatten()[0])  # which waits for the device
         times.append(time.perf_counter() - started)
     return min(times)
 
@@ -57,23 +61,52 @@ def _serial() -> float:
     return _shortest(chain, 10) / (100 * OPERATION)
 
 
-def _arithmetic(device: torch.device, copies: int = 1) -> float:
-    h, weight = _noise(device, 1000, 128).repeat(copies, 1), _noise(device, 128, 128)
+def _layer_seconds(device: torch.device, rows: int) -> float:
+    h, weight = _noise(device, rows, 128), _noise(device, 128, 128)
     out = torch.empty_like(h)  # Fresh memory would add the kernel's page faults, which vary.
-    seconds = _shortest(lambda: torch.mm(h, weight, out=out).relu_().mul_(h).add_(h), 50)
-    return _arithmetic(device, 4 * copies) if seconds < LONG_ENOUGH else seconds / (len(h) * ROW)
+    return _shortest(lambda: torch.mm(h, weight, out=out).relu_().mul_(h).add_(h), 30)
 
 
-def _decomposition(device: torch.device) -> float:
-    size = 1000 if device == CPU else 2000  # a GPU needs more to get going
-    matrix = _noise(device, size, size)
-    matrix, clock = matrix + matrix.T, time.perf_counter
-    if device == CPU:  # It is too long to fit between two turns of other programs.
-        clock = time.thread_time
+def _product_seconds(device: torch.device, rows: int) -> float:
+    x = _noise(device, rows, rows).to(torch.float32 if device == CPU else torch.float16)
+    return _shortest(lambda: symmetric_product(x, x, 1, x, 0), 3)
+
+
+def _eigh_seconds(device: torch.device, rows: int) -> float:
+    matrix = _noise(device, rows, rows)
+    matrix = matrix + matrix.T
+    # On a CPU it is too long to fit between two turns of other programs.
+    clock = time.thread_time if device == CPU else time.perf_counter
     eigh(matrix[:100, :100])  # loads the library
     started = clock()
     float(eigh(matrix)[0].sum())
-    return (clock() - started) / float(eigh_work(size).sum())
+    return clock() - started
+
+
+def _growth(seconds: Sequence[float], works: Sequence[float]) -> float:
+    """The slope between two sizes. Noise can hide it, so it keeps a tenth of the larger's ratio."""
+    return max((seconds[1] - seconds[0]) / (works[1] - works[0]), 0.1 * seconds[1] / works[1])
+
+
+def _of_cpu() -> tuple[float, ...]:
+    arithmetic = _layer_seconds(CPU, 1000) / (1000 * ROW)
+    decomposing = _eigh_seconds(CPU, 1000) / eigh_work(1000).sum()
+    products = _product_seconds(CPU, 600) / product_work(600).sum()
+    return _serial(), arithmetic, decomposing, decomposing, products, arithmetic
+
+
+def _of_gpu(device: torch.device) -> tuple[float, ...]:
+    layers = [_layer_seconds(device, rows) for rows in LAYERS]
+    products = [_product_seconds(device, rows) for rows in MATRICES]
+    decompositions = [_eigh_seconds(device, rows) for rows in MATRICES]
+    parts = [(eigh_work(rows) @ EIGH, eigh_work(rows) @ EIGH_STEPS) for rows in MATRICES]
+    return (
+        _serial(),
+        _growth(layers, [rows * ROW for rows in LAYERS]),
+        *nnls(np.array(parts), np.array(decompositions))[0],
+        _growth(products, [product_work(rows).sum() for rows in MATRICES]),
+        _layer_seconds(CPU, 1000) / (1000 * ROW),
+    )
 
 
 @functools.cache
@@ -83,7 +116,6 @@ def slowness(device: torch.device, threads: int) -> tuple[float, ...]:
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:
-        arithmetic, decomposing = _arithmetic(device), _decomposition(device)
-        return _serial(), arithmetic, decomposing, decomposing, arithmetic, _arithmetic(CPU)
+        return tuple(map(float, _of_cpu() if device == CPU else _of_gpu(device)))
     finally:
         torch.set_num_threads(before)

@@ -1,5 +1,7 @@
 """Faults that only a simulated GPU can be made to have. See scripts/test_simulated_gpu.sh."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,8 @@ from lfr.attacks.meta import search
 from lfr.attacks.meta.poisoner import Poisoner
 from lfr.defenses import LFR, SVD, GNNGuard, NoDefense
 from lfr.experiment import selfcheck
+from lfr.models.layers import Features
+from lfr.numerics import shrinkage
 from lfr.runtime.resources import CPU, free_memory
 from lfr.spectrum.source import Spectra
 from lfr.store import Store
@@ -124,3 +128,37 @@ def test_mettacks_search_on_a_device_is_the_same_in_small_blocks(monkeypatch):
     monkeypatch.setattr(search, "LEADERS", 1)
     graph = random_graph(1, nodes=200)
     assert mettacks_flips(graph, CUDA, 5, steps=9)[0] == mettacks_flips(graph, CPU, 5, steps=9)[0]
+
+
+def test_the_check_fails_if_a_sparse_product_reads_its_output(monkeypatch):
+    real = simcuda._run
+
+    def reading(func, args, kwargs):
+        if func.overloadpacket is torch.ops.aten.addmm and kwargs.get("beta") == 0:
+            kwargs = kwargs | {"beta": 1e-30}
+        return real(func, args, kwargs)
+
+    compare = partial(selfcheck._compared, "", selfcheck._Cases().product_over_nan, 1e-5, CUDA)
+    assert compare().passed
+    monkeypatch.setattr(simcuda, "_run", reading)
+    assert not compare().passed
+
+
+def test_products_wait_twice_and_agree_with_the_decomposition(monkeypatch):
+    monkeypatch.setitem(shrinkage.BAND_ROWS, "cuda", 64)
+    given = torch.as_tensor(random_graph(0, nodes=150).adjacency.toarray())
+    exact, ours = given.clone(), given.to(CUDA)
+    shrinkage.by_eigh(exact, 0.015)
+    simcuda.SYNCS.clear()
+    shrinkage.by_products(ours, 0.015)
+    assert simcuda.SYNCS.total() == 2
+    assert (ours.cpu() - exact).norm() < 0.05 * (given - exact).norm()
+
+
+def test_a_stack_holds_its_features_once():
+    graph = random_graph(0, density=0.1)
+    x = Features(graph.features, 7, CUDA)
+    weights = torch.randn(7, graph.num_features, 4, generator=torch.manual_seed(0))
+    expected = torch.as_tensor(graph.features.toarray()) @ weights
+    torch.testing.assert_close((x @ weights.to(CUDA)).cpu(), expected)
+    assert x._x.values.numel() == graph.features.nnz

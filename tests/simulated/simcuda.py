@@ -248,3 +248,6 @@ def install():
 
 def pytest_configure(config):
     install()
+    from lfr.experiment import speed  # noqa: PLC0415  It must see the patched torch.
+
+    speed.LAYERS, speed.MATRICES = (200, 800), (100, 300)  # a real GPU's would take many minutes

@@ -11,7 +11,7 @@ from lfr.attacks.block import BISECTIONS
 from lfr.attacks.losses import Loss
 from lfr.attacks.pgd import COMMITMENT, LONGEST_STEP
 from lfr.core.settings import Positive, Settings
-from lfr.core.work import NS, SERIAL, ModelWork, Work
+from lfr.core.work import NS, SERIAL, Size, VictimWork, Work
 from lfr.threats.features import Columns
 
 #: So many binary features for each of the budget may hold a share.
@@ -36,9 +36,11 @@ class AscentSettings(Settings):
         return "defended" if self.adaptive else "undefended"
 
 
-def ascent_work(model: ModelWork, entries: int) -> Work:
-    """Estimate one step on so many entries of X. A defense may rebuild its operator for it."""
-    return 1.5 * model.gradient + model.operator + 25 * NS * entries * SERIAL
+def ascent_work(size: Size, victim: VictimWork, rows: int) -> Work:
+    """Estimate one step on the features of so many nodes."""
+    model = victim.at(size)
+    step = 1.5 * model.gradient + 25 * NS * rows * size.graph.num_features * SERIAL
+    return step + 2 * model.operator if victim.rewires_by_features else step
 
 
 def is_scoring_epoch(epoch: int, epochs: int, after: float) -> bool:

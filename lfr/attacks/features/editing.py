@@ -143,7 +143,7 @@ class FeaturePGD(AscentSettings, FeatureAttack):
     epochs: Count = 60  # steps of ascent
 
     def estimate_time(self, size: Size, victim: VictimWork) -> Work:
-        return self.epochs * ascent_work(victim.at(size), size.test_nodes * size.graph.num_features)
+        return self.epochs * ascent_work(size, victim, size.test_nodes)
 
     @reusing_memory()
     def perturb(self, context: AttackContext) -> FeatureChange:

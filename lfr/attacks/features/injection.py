@@ -118,7 +118,7 @@ class PGDInjection(AscentSettings, InjectionAttack):
         return model + PAIR_BYTES * pairs + 100 * self.nodes * context.graph.num_features
 
     def estimate_time(self, size: Size, victim: VictimWork) -> Work:
-        return self.epochs * ascent_work(victim.at(size), self.nodes * size.graph.num_features)
+        return self.epochs * ascent_work(size, victim, self.nodes)
 
     def _start(self, context: AttackContext, threat: InjectionThreat, wiring: Wiring) -> np.ndarray:
         """Joins each new node to weak nodes that lean to one wrong class, and copies one of it."""
