@@ -147,6 +147,7 @@ class Launch:
 
     def run(self, plan: Plan) -> None:
         OmegaConf.save(self._config, self.folder / "multirun.yaml")
+        self._machine = plan.machine
         for cell, seconds in plan.too_long.items():
             self._record(cell, too_long(cell, seconds))
         self._todo = dict.fromkeys(plan.steps(apart=launcher_name(self._config) != BASIC))
@@ -188,11 +189,13 @@ class Launch:
         self._packs_written += 1
         return self._packs_written - 1
 
-    def _take(self, most: int, seconds: float) -> list[Pack]:
+    def _take(
+        self, most: int, seconds: float, fits: Callable[[Step], bool] = lambda step: True
+    ) -> list[Pack]:
         """The next packs of steps that need nothing more."""
-        ready = (step for step in self._todo if self._over.issuperset(step.needs))
+        ready = (step for step in self._todo if self._over.issuperset(step.needs) and fits(step))
         # A step whose worker has died goes alone: the fault may have been a neighbour's.
-        again = [[step] for step in self._deaths if step in self._todo]
+        again = [[step] for step in self._deaths if step in self._todo and fits(step)]
         fresh = packs((step for step in ready if step not in self._deaths), self._least, seconds)
         taken = list(islice(chain(again, fresh), max(0, most)))
         for step in chain(*taken):

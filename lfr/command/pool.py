@@ -3,10 +3,13 @@
 The launcher's own `launch` takes all its jobs at once, and loses them all when one worker dies.
 """
 
+import logging
+import math
 import os
 import signal
 import threading
 import time
+from collections.abc import Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import replace
 
@@ -14,8 +17,12 @@ import joblib
 from joblib.externals.loky import ProcessPoolExecutor
 from omegaconf import DictConfig
 
-from lfr.command.launching import Ending, Launch
+from lfr.command.launching import Ending, Launch, Pack
 from lfr.command.worker import DEFAULT_THREADS
+from lfr.experiment.plan import Step
+from lfr.runtime.resources import select_device
+
+log = logging.getLogger(__name__)
 
 THREAD_POOLS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
@@ -43,20 +50,59 @@ def _seat(threads: int) -> ProcessPoolExecutor:
     return ProcessPoolExecutor(1, initializer=_follow, initargs=(os.getpid(),), env=env)
 
 
+def _is_among(step: Step, failed: set[str]) -> bool:
+    """Shared work is alone in its job, and fails under the key of a cell."""
+    return step.key in failed if step.part == "cell" else bool(failed)
+
+
 class PoolLaunch(Launch):
+    """Workers on one device share its memory, and a step that runs out is tried again alone."""
+
+    def _device_of(self, seat: int) -> str:
+        if self._machine.device == "cpu":
+            return "cpu"
+        return str(select_device(self._cells[0].options.device, seat))
+
+    def _memory(self, step: Step) -> float:
+        return math.inf if step in self._alone else step.memory
+
+    def _next(self, seat: int, running: Iterable[tuple[int, str]]) -> Pack | None:
+        """A pack that fits beside those on this seat's device. An idle device takes any."""
+        device = self._device_of(seat)
+        beside = [self._held[job] for other, job in running if self._device_of(other) == device]
+        room = self._machine.memory - sum(max(map(self._memory, pack)) for pack in beside)
+        taken = self._take(1, 0, lambda step: not beside or self._memory(step) <= room)
+        return taken[0] if taken else None
+
+    def _settle(self, ending: Ending) -> None:
+        pack, results = self._held[ending.job], ending.value or ()
+        ran_out = {r.key for r in results if r.status == "failed" and r.too_large}
+        again = [step for step in pack if step not in self._alone and _is_among(step, ran_out)]
+        for step in again:
+            log.info("%s ran out of memory. It will run again alone.", step.cell)
+            pack.remove(step)
+            self._alone.add(step)
+            self._todo[step] = None
+        if pack:
+            super()._settle(ending)
+        else:
+            del self._held[ending.job]
+
     def _work(self) -> None:
         cells = sum(step.part == "cell" for step in self._todo)
         workers, threads = workers_and_threads(self._config, cells)
         worker = replace(self._worker, shared_threads=threads, workers=workers)
         seats = [_seat(threads) for _ in range(workers)]
+        self._alone: set[Step] = set()
         running: dict[Future[object], tuple[int, str]] = {}
         try:
             while self._todo or running:
                 free = sorted({*range(workers)} - {seat for seat, _ in running.values()})
-                for seat, pack in zip(free, self._take(len(free), 0), strict=False):
-                    number = self._write(pack)
-                    self._held[str(number)] = pack
-                    running[seats[seat].submit(worker.run, number, seat)] = seat, str(number)
+                for seat in free:
+                    if pack := self._next(seat, running.values()):
+                        number = self._write(pack)
+                        self._held[str(number)] = pack
+                        running[seats[seat].submit(worker.run, number, seat)] = seat, str(number)
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
                     seat, job = running.pop(future)
                     ending = Ending.of(job, future.result)

@@ -1,5 +1,6 @@
 """What a launched job does: run one pack of steps."""
 
+import gc
 import json
 import logging
 import os
@@ -11,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
+from typing import Any
 
 import torch
 from omegaconf import DictConfig
@@ -32,6 +34,11 @@ DEFAULT_THREADS = torch.get_num_threads()
 
 def granted_threads() -> int:
     return min(int(os.getenv("SLURM_CPUS_PER_TASK", DEFAULT_THREADS)), DEFAULT_THREADS)
+
+
+def config_for_a_job(cell: Cell) -> dict[str, Any]:
+    """Its paths are absolute, as a job may start in another folder."""
+    return {**cell.config, "paths": cell.options.paths.model_dump(mode="json")}
 
 
 class _Console(logging.Handler):
@@ -80,6 +87,15 @@ def _ending_when_out_of_time() -> Iterator[None]:
         signal.signal(signal.SIGUSR2, requeue)
 
 
+@contextmanager
+def _freeing_the_gpu() -> Iterator[None]:
+    """Torch keeps what a job has used, which the workers beside an idle one would then lack."""
+    yield
+    if torch.cuda.is_initialized():
+        gc.collect()
+        torch.cuda.empty_cache()
+
+
 @dataclass(frozen=True)
 class Worker:
     """Small enough to pickle for every job: the cells wait in files under `folder`."""
@@ -94,9 +110,8 @@ class Worker:
     def write_pack(self, number: int, steps: Sequence[Step]) -> None:
         entries = []
         for step in steps:
-            paths = step.cell.options.paths.model_dump(mode="json")
             order = {"key": step.key, "part": step.part, "work": step.work}
-            entries.append({**step.cell.config, "paths": paths, "step": order})
+            entries.append(config_for_a_job(step.cell) | {"step": order})
             if step.cpu_only:
                 entries[-1]["device"] = "cpu"  # its job may have been given no GPU
         write_text(self.folder / "packs" / f"{number}.json", json.dumps(entries))
@@ -120,7 +135,7 @@ class Worker:
         orders = [config.pop("step") for config in configs]
         threads = self.shared_threads or granted_threads()
         runner = Runner(self.since, threads, seat, self._mark, self.workers, self.command)
-        with _ending_when_out_of_time():
+        with _ending_when_out_of_time(), _freeing_the_gpu():
             cells = list(map(Cell.of, configs))
             for device in {cell.options.device for cell in cells}:
                 require_usable(select_device(device, seat))
