@@ -24,8 +24,9 @@ tuning:        # of the settings that are auto; see docs/tuning.md
   attacked: false  # under evasion, score a trial on the attacked validation nodes
   targets: ${oc.select:experiment.tuning_targets,all}  # all or first: whose flips are tuned on
 
-task: run      # run, status, report, clear or check
+task: run      # run, status, report, clear, check or first_run
 rerun: failed  # what runs again besides missing cells: failed, skipped, cells or all
+preset: exact  # or fast: the approximations that save most on this device; see docs/speed.md
 max_hours: 24  # a cell whose estimated time is longer is skipped; null for no limit
 clear: [spectra]  # what task=clear deletes: any of spectra, attacks and progress
 

@@ -1,4 +1,4 @@
-"""`task=check`: one job, under the sweep's launcher, that tries the machine it lands on."""
+"""`task=check` and `task=first_run`: one job that tries the machine on which it lands."""
 
 import platform
 from contextlib import suppress
@@ -6,25 +6,39 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import torch
 from filelock import FileLock, Timeout
+from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.core.plugins import Plugins
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
 from lfr.command import slurm
+from lfr.command.first_run import GRIDS, timings
 from lfr.command.launching import SLURM, job_overrides, launcher_name, sweep_folder
 from lfr.command.machine import local_name, nodes_name, probed, remember
-from lfr.command.planning import make_importable, plugin_folders
-from lfr.command.worker import granted_threads
+from lfr.command.planning import Planner, distinct, make_importable, plugin_folders
+from lfr.command.worker import config_for_a_job, granted_threads
 from lfr.core.errors import InputError
+from lfr.experiment.cell import Cell
 from lfr.experiment.plan import LEAST_GIGABYTES
 from lfr.experiment.runner import versions
 from lfr.experiment.schema import Options
 from lfr.experiment.selfcheck import Finding, findings
+from lfr.experiment.speed import Machine
 from lfr.runtime.files import write_text
 from lfr.runtime.resources import CPU, gpu_memory, memory_of, require_usable, select_device
 from lfr.store import Store
+from lfr.store.outputs import Outputs
+
+
+@dataclass(frozen=True)
+class Checked:
+    header: list[str]
+    findings: list[Finding]
+    probe: dict[str, Any]
+    timings: pd.DataFrame | None
 
 
 @dataclass(frozen=True)
@@ -32,6 +46,7 @@ class CheckJob:
     folder: Path  # where the command has left a file, and holds a lock
     device: str
     plug_ins: list[str]
+    timed: list[dict[str, Any]]  # the configs of a first run's cells
 
     def _folder(self) -> list[Finding]:
         """A lock that the command holds must be held here too, or two jobs could share a cell."""
@@ -51,14 +66,14 @@ class CheckJob:
             Finding("locks", error="" if locks else "paths.out needs a file system with flock"),
         ]
 
-    def __call__(self, job: DictConfig) -> tuple[list[str], list[Finding], dict[str, Any]]:
+    def __call__(self, job: DictConfig) -> Checked:
         make_importable(self.plug_ins)
         device = select_device(self.device)
         require_usable(device)
         memory = memory_of(CPU) / 2**30
         header = [
             ", ".join(f"{name} {version}" for name, version in versions().items()),
-            f"{platform.node()}: {torch.get_num_threads()} thread(s), {memory:.1f} GB",
+            f"{platform.platform()}: {torch.get_num_threads()} thread(s), {memory:.1f} GB",
             "No GPU is in use. Checking the CPU's fast paths against its plain ones.",
         ]
         if device != CPU:
@@ -68,16 +83,47 @@ class CheckJob:
                 "Checking it against the CPU."
             )
         probe = probed(device, granted_threads())
-        return header, [*self._folder(), *findings(device, self.plug_ins)], probe
+        checks = [*self._folder(), *findings(device, self.plug_ins)]
+        if not self.timed:
+            return Checked(header, checks, probe, None)
+        machine = Machine("", probe["slowness"], memory_of(device), device.type)
+        return Checked(header, checks, probe, timings(list(map(Cell.of, self.timed)), machine))
+
+
+def _timed_configs(context: HydraContext, config: DictConfig, folder: Path) -> list[dict[str, Any]]:
+    """They have an empty store of their own. Their data is read here, as a node may be offline."""
+    planner = Planner(context.config_loader, config)
+    out = QuotedString(str(folder / "timed"), Quote.single).with_quotes()
+    fixed = [f"paths.out={out}", "paths.reference=null", "max_hours=null", "preset=exact"]
+    asked = [line for line in config.hydra.overrides.task if not line.startswith("experiment=")]
+    cells = [cell for grid in GRIDS for cell in planner.cells([*asked, *fixed, *grid])]
+    return [config_for_a_job(cell) for cell in distinct(cells)]
+
+
+def _report(checked: Checked, options: Options) -> bool:
+    """Print a line for each check, and write a first run's file. Returns whether all passed."""
+    count, failed = len(checked.findings), sum(not one.passed for one in checked.findings)
+    verdict = f"{failed} of {count} checks FAILED." if failed else f"All {count} checks agree."
+    lines = [*checked.header, "", *map(str, checked.findings), "", verdict]
+    if checked.timings is not None:
+        failed += sum(checked.timings.status == "failed")
+        table = checked.timings.to_string(index=False, na_rep="", float_format="{:.3g}".format)
+        lines += ["", f"Probe: {checked.probe}", "", "Seconds of each cell:", table]
+    print(*lines, sep="\n")
+    if checked.timings is not None:
+        path = Outputs(options.paths.out).write("first_run.txt", "\n".join(lines) + "\n")
+        print(f"Wrote {path}. Please send it to lfr's maintainers.")
+    print(f"This machine's speed is recorded for the sweeps in {options.paths.out}.", flush=True)
+    return not failed
 
 
 def check(context: HydraContext, config: DictConfig, options: Options) -> bool:
-    """Print a line for each check. Returns whether all passed."""
+    """Run the checks under the command's launcher. Returns whether all passed."""
     folder = sweep_folder(config)
     write_text(folder / "from_command", "")
-    launcher = Plugins.instance().instantiate_launcher(
-        context, CheckJob(folder, options.device, plugin_folders(config)), config
-    )
+    timed = _timed_configs(context, config, folder) if options.task == "first_run" else []
+    job = CheckJob(folder, options.device, plugin_folders(config), timed)
+    launcher = Plugins.instance().instantiate_launcher(context, job, config)
     jobs = [job_overrides(folder, 0)]
     with FileLock(folder / "held.lock"):
         if launcher_name(config) == SLURM:
@@ -89,16 +135,10 @@ def check(context: HydraContext, config: DictConfig, options: Options) -> bool:
             if ending.value is None:
                 shared = "The compute nodes must see this Python and paths.out."
                 raise InputError(ending.refusal or f"The job died: {ending.error}. {shared}")
-            header, found, probe = ending.value
+            checked = ending.value
             name = nodes_name(config)
         else:
-            header, found, probe = launcher.launch(jobs, 0)[0].return_value
-            name = f"{local_name(probe['device'])} {probe['threads']}"
-    remember(Store(options.paths.out), name, probe)
-    header.insert(2, f"Its speed is recorded for the estimates of sweeps in {options.paths.out}.")
-    failed = sum(not finding.passed for finding in found)
-    verdict = (
-        f"{failed} of {len(found)} checks FAILED." if failed else f"All {len(found)} checks agree."
-    )
-    print(*header, "", *found, "", verdict, sep="\n", flush=True)
-    return not failed
+            checked = launcher.launch(jobs, 0)[0].return_value
+            name = f"{local_name(checked.probe['device'])} {checked.probe['threads']}"
+    remember(Store(options.paths.out), name, checked.probe)
+    return _report(checked, options)

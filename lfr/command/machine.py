@@ -68,6 +68,15 @@ def _nodes(store: Store, config: DictConfig) -> Machine:
     return Machine(name, tuple(probe["slowness"]), memory, "cuda" if gpu else "cpu", description)
 
 
+def runs_on_gpu(config: DictConfig, options: Options) -> bool:
+    """Whether the cells will, also if `task=status` is asked on a machine without that GPU."""
+    if options.device != "auto":
+        return options.device != "cpu"
+    if launcher_name(config) == SLURM:
+        return slurm.asks_for_gpu(slurm.settings_of(config))
+    return torch.cuda.is_available()
+
+
 def machine_of(config: DictConfig, options: Options, cells: int) -> Machine:
     if not cells:  # A finished sweep needs no probe, and no GPU.
         return Machine("", (), math.inf)

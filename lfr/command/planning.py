@@ -4,7 +4,7 @@ import copy
 import functools
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any, cast
@@ -25,7 +25,8 @@ from lfr.command.keys import (
 from lfr.core.errors import InputError
 from lfr.experiment.cell import Cell, forget_data
 from lfr.experiment.grid import Axes, extended, narrowed, points
-from lfr.experiment.schema import Experiment, TuningOptions
+from lfr.experiment.preset import fast
+from lfr.experiment.schema import Experiment, Options, TuningOptions
 from lfr.registry import GROUPS, validated
 from lfr.runtime.progress import bar
 
@@ -53,7 +54,15 @@ def plain(config: DictConfig) -> dict[str, Any]:
 
 
 class Planner:
-    def __init__(self, loader: ConfigLoader, master: DictConfig) -> None:
+    """`on_gpu` says whether cells with these options will run on a GPU."""
+
+    def __init__(
+        self,
+        loader: ConfigLoader,
+        master: DictConfig,
+        on_gpu: Callable[[Options], bool] = lambda options: False,
+    ) -> None:
+        self._on_gpu = on_gpu
         self._master, self._composer = master, Composer(loader, master)
         self._parser = OverridesParser.create(config_loader=loader)
         self._parse = functools.cache(self._parser.parse_override)
@@ -110,6 +119,12 @@ class Planner:
             for grid in grids
         ]
 
+    def _cell(self, config: dict[str, Any], point: dict[str, str]) -> Cell:
+        cell = Cell.of(config)
+        if cell.options.preset == "exact":
+            return cell
+        return fast(cell, on_gpu=self._on_gpu(cell.options), given=point)
+
     def cells(self, arguments: Sequence[str]) -> list[Cell]:
         """The cells that the command names, possibly with repeats."""
         forget_data()
@@ -135,7 +150,7 @@ class Planner:
                 config["measure"] == "accuracy"
             ):
                 tune_everything(config, point)
-        cells = list(map(Cell.of, configs))
+        cells = list(map(self._cell, configs, wanted))
         if cells[0].options.task in ("run", "status"):
             cells = without_overruled_shares(cells)
             warn_of_unread_keys(asked, cells)

@@ -4,6 +4,7 @@ import logging
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from hydra.types import HydraContext
@@ -13,7 +14,7 @@ from lfr.command.checking import check
 from lfr.command.cluster import ClusterLaunch
 from lfr.command.exits import FAILED, ending_on_sigterm, plain_errors
 from lfr.command.launching import JOBLIB, SLURM, Launch, launcher_name
-from lfr.command.machine import machine_of
+from lfr.command.machine import machine_of, runs_on_gpu
 from lfr.command.planning import Planner, distinct, make_importable, plugin_folders
 from lfr.command.pool import PoolLaunch
 from lfr.command.worker import show_log
@@ -60,7 +61,7 @@ def _status(config: DictConfig, cells: Sequence[Cell]) -> None:
     counts, left = progress(cells)
     plan, out = _planned(config, cells, left), cells[0].options.paths.out
     print(counts, describe_plan(plan), describe_size(Store(out)), sep="\n")
-    print(f"Each cell's price: {out / 'plan.csv'}")
+    print(f"Each cell's estimate: {out / 'plan.csv'}")
 
 
 def _run(context: HydraContext, config: DictConfig, named: Sequence[Cell]) -> None:
@@ -132,14 +133,15 @@ def sweep(context: HydraContext, config: DictConfig, arguments: Sequence[str]) -
     show_log()
     make_importable(plugin_folders(config))
     with plain_errors(), ending_on_sigterm():
-        cells = Planner(context.config_loader, config).cells(arguments)
+        planner = Planner(context.config_loader, config, partial(runs_on_gpu, config))
+        cells = planner.cells(arguments)
         options = cells[0].options
         _open(cells)
         if options.task == "run":
             _run(context, config, cells)
         elif options.task == "status":
             _status(config, distinct(cells))
-        elif options.task == "check":
+        elif options.task in ("check", "first_run"):
             if not check(context, config, options):
                 sys.exit(FAILED)
         elif options.task == "report":

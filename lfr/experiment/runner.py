@@ -22,6 +22,7 @@ from lfr.experiment.evaluation import evaluate, fitted
 from lfr.experiment.exports import is_exported
 from lfr.experiment.measurements import MEASURES
 from lfr.experiment.needs import needs_of
+from lfr.experiment.preset import fast
 from lfr.runtime.files import content_digest
 from lfr.runtime.resources import full_precision, select_device
 from lfr.store import Result, Store
@@ -76,6 +77,10 @@ def too_long(cell: Cell, seconds: float) -> Result:
         f"its estimated time, {hours:.3g} hours, is above max_hours={cell.options.max_hours:g}. "
         "To run it, add max_hours=null"
     )
+    if fast(cell, on_gpu=False) is not cell:
+        reason += ". With preset=fast it is shorter"
+    elif fast(cell, on_gpu=True) is not cell:
+        reason += ". With preset=fast it is shorter on a GPU"
     return cell.header.but(
         status="skipped", reason=reason, too_large=True, estimated_seconds=seconds
     )
@@ -85,6 +90,10 @@ def _reason(error: Exception) -> str:
     if isinstance(error, InputError):
         return str(error).partition("\n")[0]
     return first_line(error) + place_in_plug_in(error)
+
+
+def _failure_by(error: Exception, cell: Cell, reason: str) -> Result:
+    return failure(cell, reason).but(too_large=isinstance(error, torch.OutOfMemoryError))
 
 
 class _LogFile(logging.FileHandler):
@@ -152,7 +161,7 @@ class Runner:
             result = cell.header.but(status="skipped", reason=str(error), too_large=too_large)
         except Exception as error:
             log.debug("%s raised", cell, exc_info=True)
-            result = failure(cell, _reason(error))
+            result = _failure_by(error, cell, _reason(error))
         return result.but(
             seconds=time.perf_counter() - started,
             threads=torch.get_num_threads(),
@@ -202,7 +211,7 @@ class Runner:
             except Exception as error:
                 log.debug("The %s of %s raised", part, cell, exc_info=True)
                 reason = f"{_reason(error)} (see logs/cells/{log_path(cell).name})"
-                return failure(cell, reason)
+                return _failure_by(error, cell, reason)
         return None
 
     def run(self, cells: Mapping[Cell, dict[str, Any]]) -> Iterator[Result]:

@@ -88,7 +88,7 @@ class Options(Settings):
     seed: Seed
     split_seed: Seed
     measure: Literal["accuracy", "statistics", "spectrum_time", "spectrum_shift", "epoch_time"]
-    task: Literal["run", "status", "report", "clear", "check"]
+    task: Literal["run", "status", "report", "clear", "check", "first_run"]
     device: Annotated[str, Field(pattern=DEVICE_PATTERN)]
     threads: Count | Auto
     stack: Count | Auto
@@ -96,6 +96,7 @@ class Options(Settings):
     rerun: Literal["failed", "skipped", "cells", "all"]
     clear: list[Literal["attacks", "spectra", "progress"]]
     checkpoint_seconds: NonNegative
+    preset: Literal["exact", "fast"] = "exact"
     max_hours: Positive | None = None
     paths: Paths
     packing: Packing

@@ -5,18 +5,21 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from datetime import timedelta
+from typing import NamedTuple
 
 import pandas as pd
 
 from lfr.experiment.cell import Cell
 from lfr.experiment.plan import Plan
+from lfr.experiment.preset import exact, fast
 from lfr.experiment.runner import is_settled
 from lfr.store import RECOMPUTABLE, Store
 from lfr.store.outputs import Outputs
 
 log = logging.getLogger(__name__)
 
-UNITS = {"years": 365 * 86400, "days": 86400, "h": 3600, "min": 60}
+DAY = 86400
+UNITS = {"years": 365 * DAY, "days": DAY, "h": 3600, "min": 60}
 NAMES = ["dataset", "backbone", "attack", "defense", "protocol", "problem", "measure"]
 SECONDS = ["estimated_seconds", "attack_seconds", "spectrum_seconds", "training_seconds"]
 
@@ -43,9 +46,68 @@ def _by_method(plan: Plan) -> str:
     return table.map(duration, na_action="ignore").to_string(na_rep="")
 
 
+class _OtherPreset(NamedTuple):
+    override: str
+    plan: Plan
+
+
+def _under_other_preset(plan: Plan) -> _OtherPreset | None:
+    """Plan the sweep with the preset switched, if that changes any cell."""
+    cells, on_gpu = list(plan.estimates), plan.machine.device == "cuda"
+    is_fast = any(cell.options.preset == "fast" for cell in cells)
+    others = [exact(cell) if is_fast else fast(cell, on_gpu=on_gpu) for cell in cells]
+    if others == cells:
+        return None
+    distinct = {(cell.options.paths.out, cell.key): cell for cell in others}
+    left = progress(list(distinct.values()))[1]
+    return _OtherPreset("preset=exact" if is_fast else "preset=fast", Plan(left, plan.machine))
+
+
+class _Without(NamedTuple):
+    slowest: str
+    override: str  # it names the other choices
+    seconds: float  # that remain
+
+
+def _without_slowest(plan: Plan, cells: Sequence[Cell], group: str) -> _Without | None:
+    names = sorted({cell.names[group] for cell in cells if group in cell.names})
+    if len(names) < 2:
+        return None
+    remaining = {n: plan.total([c for c in cells if c.names.get(group) != n]) for n in names}
+    slowest = min(names, key=remaining.__getitem__)
+    override = f"{group}={','.join(name for name in names if name != slowest)}"
+    return _Without(slowest, override, remaining[slowest])
+
+
+def _totals(plan: Plan, other: _OtherPreset | None) -> list[str]:
+    cells = list(plan.estimates)
+    totals = {"as asked": plan.total(cells)}
+    if other:
+        totals[f"with {other.override}"] = other.plan.total(other.plan.estimates)
+    if without := _without_slowest(plan, cells, "defense"):
+        totals[f"without defense={without.slowest}"] = without.seconds
+    if len(totals) == 1:
+        return []
+    lines = [f"  {duration(seconds):>10}  {label}" for label, seconds in totals.items()]
+    return ["All unfinished cells, with any above max_hours, would take:", *lines]
+
+
+def _warning(plan: Plan, other: _OtherPreset | None) -> str:
+    """For a sweep of more than a day."""
+    total = plan.total(plan.running)
+    shorter = {other.override: other.plan.total(other.plan.running)} if other else {}
+    for group in ("defense", "dataset"):
+        if without := _without_slowest(plan, plan.running, group):
+            shorter[f"{without.override}, which leaves out {without.slowest},"] = without.seconds
+    warning = f"Warning: this sweep will take more than a day, about {duration(total)}."
+    best = min(shorter, key=shorter.__getitem__, default=None)
+    if best is None or shorter[best] >= total:
+        return warning
+    return f"{warning} Adding {best} would shorten it most, to {duration(shorter[best])}."
+
+
 def describe_plan(plan: Plan) -> str:
-    running = [one for cell, one in plan.estimates.items() if cell not in plan.too_long]
-    total = sum(estimate.total for estimate in running)
+    total = sum(plan.estimates[cell].total for cell in plan.running)
     time = timedelta(seconds=math.ceil(total - 1e-6))
     lines = [f"Time left: about {time} on {plan.machine.description}. That is an estimate."]
     if len(plan.estimates) > 1:
@@ -56,6 +118,12 @@ def describe_plan(plan: Plan) -> str:
             f"They would take about {duration(sum(plan.too_long.values()))}. "
             "To run them, add max_hours=null."
         )
+    is_asked = any(cell.options.task == "status" for cell in plan.estimates)
+    if is_asked or plan.too_long or total > DAY:  # a short run need not plan twice
+        other = _under_other_preset(plan)
+        lines += _totals(plan, other)
+        if total > DAY:
+            lines.append(_warning(plan, other))
     return "\n".join(lines)
 
 

@@ -3,15 +3,19 @@ import logging
 import runpy
 import signal
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pytest
 import torch
 
-from lfr.command import slurm
+from lfr.command import pool, slurm
 from lfr.core.errors import InputError, Skipped
 from lfr.data import Catalogued
 from lfr.defenses import LFR
 from lfr.experiment import selfcheck
+from lfr.experiment.runner import Runner
 from lfr.models import GCN
 from lfr.numerics import dense, fused, jit, neighbours
 from lfr.numerics.eigh import MOST_ROWS, eigh
@@ -230,3 +234,79 @@ def test_clearing_what_cannot_be_deleted_is_a_failure(tmp_path, monkeypatch):
     monkeypatch.setattr("os.unlink", refused)
     outcome = run(tmp_path / "out", "task=clear")
     assert (outcome.status, "could not delete spectra" in outcome.text) == (1, True)
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [lambda v: v.roll(1, 1), lambda v: v * 0, lambda v: v * torch.nan],
+    ids=["other values' vectors", "zeros", "NaN"],
+)
+def test_a_wrong_spectrum_is_never_stored(tmp_path, monkeypatch, spoil):
+    monkeypatch.setattr(solve, "eigh", lambda matrix: (eigh(matrix)[0], spoil(eigh(matrix)[1])))
+    outcome = run(tmp_path / "out", *TINY, "defense=lfr", "defense.d=10")
+    assert (outcome.status, "wrong eigenvectors" in outcome.text) == (1, True)
+    assert not list(outcome.out.glob("store/spectra/*.npz"))
+
+
+def test_a_first_run_times_each_column_and_writes_one_file(tmp_path, monkeypatch):
+    monkeypatch.setattr("lfr.command.checking.findings", lambda *_: [])
+    quick = [*TINY, "attack.targets=2", "attack.rate=0.01", "attack.steps=3", "defense.d=10"]
+    settled = ["defense.rank=5", "defense.cut=0.1", "defense.threshold=0.02", "defense.inner=1"]
+    outcome = run(tmp_path / "out", "task=first_run", *quick, *settled)
+    assert outcome.status == 0, outcome.text
+    lines = (outcome.out / "first_run.txt").read_text().partition("of each cell:")[2].splitlines()
+    timed = [line.split() for line in lines if line.split()[-1:] == ["ok"]]
+    defenses = ["none", "jaccard", "svd", "gnnguard", "lfr", "prognn", "prognn"]
+    expected = [[attack, defense] for attack in ("mettack", "nettack_one") for defense in defenses]
+    assert sorted(words[:2] for words in timed) == sorted(expected)
+    assert all(float(words[-4]) > 0 and float(words[-3]) > 0 for words in timed)
+    assert not Store(outcome.out).results()  # its short cells join no table
+
+
+@pytest.fixture
+def two_threads(monkeypatch):
+    """Overrides for two workers, which are threads of this process."""
+
+    class Seat(ThreadPoolExecutor):
+        def shutdown(self, kill_workers):
+            super().shutdown()
+
+    monkeypatch.setattr(pool, "_seat", lambda threads: Seat(1))
+    monkeypatch.setattr("lfr.command.worker._ending_when_out_of_time", nullcontext)
+    monkeypatch.setattr("lfr.command.sweep._report", lambda *_, **__: None)
+    return [*TINY, "seed=0,1,2,3", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]
+
+
+def watch_cells(monkeypatch, runs_out):
+    """For each start of a cell: its seed, and how many cells were running while it did."""
+    running, starts = {}, []
+
+    def measure(self, cell, store):
+        seed = cell.options.seed
+        running[seed] = 0
+        for other in running:
+            running[other] = len(running)
+        time.sleep(0.2)
+        starts.append((seed, running.pop(seed)))
+        if runs_out(*starts[-1]):
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return cell.header.but(accuracy=0.5)
+
+    monkeypatch.setattr(Runner, "_measure", measure)
+    return starts
+
+
+def test_a_cell_that_runs_out_is_tried_once_more_alone(tmp_path, monkeypatch, two_threads):
+    starts = watch_cells(monkeypatch, lambda seed, crowd: seed == 3 or (seed == 0 and crowd > 1))
+    outcome = run(tmp_path / "out", *two_threads)
+    statuses = {row.seed: row.status for row in Store(outcome.out).results()}
+    assert (outcome.status, statuses) == (1, {0: "ok", 1: "ok", 2: "ok", 3: "failed"})
+    assert [crowd for seed, crowd in starts if seed == 0] == [2, 1]
+    assert [crowd for seed, crowd in starts if seed == 3][1:] == [1]
+
+
+def test_cells_that_do_not_fit_together_take_turns(tmp_path, monkeypatch, two_threads):
+    starts = watch_cells(monkeypatch, lambda seed, crowd: False)
+    monkeypatch.setattr("lfr.experiment.plan.model_memory", lambda cell: 0.6 * memory_of(CPU))
+    assert run(tmp_path / "out", *two_threads).status == 0
+    assert [crowd for _, crowd in starts] == [1] * 4

@@ -1,15 +1,20 @@
 """Estimates, and the steps that a sweep is cut into. No test here reads a clock."""
 
+import re
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from lfr.command import launching, machine, sweep
 from lfr.command.launching import packs
 from lfr.core.configs import CONF
-from lfr.core.work import KINDS
+from lfr.core.work import ARITHMETIC, HOST, KINDS, SERIAL, eigh_work
+from lfr.experiment import speed
 from lfr.experiment.plan import Plan
+from lfr.experiment.status import UNITS
+from lfr.numerics.shrinkage import product_work
 from lfr.robustness.suite import SOURCES
 from lfr.store import Store
 from lfr.training import Trainer
@@ -225,3 +230,73 @@ def test_short_cells_share_a_job_and_guessed_ones_do_not(planned):
     assert list(map(len, packs(steps, 1, 120))) == [2, 2, 1]
     assert list(map(len, packs(steps, 3, 120))) == [3, 2]
     assert list(map(len, packs([replace(s, guessed=True) for s in steps], 1, 120))) == [1] * 5
+
+
+def seconds_in(text):
+    """By label, the totals that `task=status` prints."""
+    lines = re.findall(r"^ +([\d.]+) (s|min|h|days|years)  (\S.*)$", text, re.MULTILINE)
+    return {label: float(number) * UNITS.get(unit, 1) for number, unit, label in lines}
+
+
+def test_the_preset_groups_targets_and_takes_products_on_a_gpu_alone(planned):
+    def chosen(*overrides):
+        cell = planned("attack=nettack_one", "defense=prognn", *overrides)[-1].cell
+        return cell.attack.grouped, cell.defense.shrinkage, cell.key
+
+    assert chosen()[:2] == (False, "eigh")
+    assert chosen("preset=fast", "device=cpu") == chosen("attack.grouped=true")
+    assert chosen("preset=fast", "device=cuda")[:2] == (True, "products")
+    overruled = ["attack.grouped=false", "defense.shrinkage=eigh"]
+    assert chosen("preset=fast", "device=cuda", *overruled) == chosen()
+
+
+def test_the_status_gives_the_totals_that_those_commands_would(tmp_path):
+    out, command = tmp_path / "out", ["attack=nettack_one", "dataset.nodes=2000"]
+    totals = seconds_in(run(out, "task=status", *command, "defense=none,svd,prognn").text)
+    for label, overrides in {
+        "as asked": ["defense=none,svd,prognn"],
+        "with preset=fast": ["defense=none,svd,prognn", "preset=fast"],
+        "without defense=prognn": ["defense=none,svd"],
+    }.items():
+        seconds = estimated(out, *command, *overrides).estimated_seconds.sum()
+        assert totals[label] == pytest.approx(seconds, rel=0.05)
+    fast = run(out, "task=status", *command, "defense=none,svd,prognn", "preset=fast")
+    assert seconds_in(fast.text)["with preset=exact"] == totals["as asked"]
+
+
+def test_a_sweep_of_over_a_day_names_what_shortens_it_most(tmp_path, monkeypatch):
+    monkeypatch.setattr(launching.Launch, "run", lambda self, plan: None)
+    out, command = tmp_path / "out", ["attack=nettack_one", "dataset.nodes=5000", "max_hours=null"]
+    assert "Adding preset=fast would" in run(out, *command, "defense=prognn").text
+    assert "Adding defense=none,svd," in run(out, *command, "defense=none,prognn,svd").text
+    assert "more than a day" not in run(out, *command).text
+
+
+def test_a_cell_that_is_skipped_for_its_time_names_the_preset_if_that_helps(tmp_path):
+    out = run(tmp_path / "out", *TINY, "attack=none,nettack_one", "max_hours=1e-9").out
+    rows = Store(out).results()
+    names_it = {row.names["attack"]: "preset=fast" in row.reason for row in rows}
+    assert names_it == {"none": False, "nettack_one": True}
+
+
+def test_work_on_the_cpu_gains_nothing_from_a_gpu(planned):
+    (step,) = planned("dataset.nodes=19000", "defense=garnet", "backbone.epochs=1")
+    work = np.array(step.work["training"])
+    assert work @ HOST > 6  # six candidates' searches for neighbours
+    assert work @ (HOST + SERIAL) > 0.95 * work.sum()
+
+
+def test_a_gpus_probe_tells_latency_from_growth(monkeypatch):
+    def decomposing(device, rows):
+        return 2e-5 * rows + 8e-13 * rows**3
+
+    def multiplying(device, rows):
+        return 2e-4 + 2e-15 * rows**3
+
+    monkeypatch.setattr(speed, "_eigh_seconds", decomposing)
+    monkeypatch.setattr(speed, "_product_seconds", multiplying)
+    monkeypatch.setattr(speed, "_layer_seconds", lambda device, rows: 1e-4 + 3e-9 * rows)
+    gpu = speed.Machine("", speed._of_gpu(None), 2**36)
+    assert gpu.seconds(eigh_work(20_000)) == pytest.approx(decomposing(None, 20_000))
+    assert gpu.seconds(product_work(20_000)) == pytest.approx(multiplying(None, 20_000), rel=0.02)
+    assert gpu.seconds(speed.ROW * ARITHMETIC) == pytest.approx(3e-9)
