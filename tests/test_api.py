@@ -103,13 +103,13 @@ def test_the_docs_python_example():
     exec("\n".join(blocks("api.md", "python")), names)
     result, poisoned, audit = names["result"], names["poisoned"], names["audit"]
     right = result.model(poisoned.x, poisoned.edge_index).argmax(1) == poisoned.y
-    assert result.test_accuracy == pytest.approx(right.double().mean().item(), abs=0.15)
+    assert result.test_accuracy == right[poisoned.test_mask].double().mean().item()
     assert result.test_accuracy > 0.45
     assert len(poisoned.flips) == int(0.02 * names["data"].num_edges / 2)
     assert audit.attacked(0.05).edge_weight.max() <= 0.5
 
 
-@pytest.mark.parametrize(("page", "rows"), [("data.md", 4), ("extending.md", 8)])
+@pytest.mark.parametrize(("page", "rows"), [("data.md", 4), ("extending.md", 10)])
 def test_the_docs_commands(tmp_path, monkeypatch, page, rows):
     monkeypatch.chdir(ROOT)
     command = next(

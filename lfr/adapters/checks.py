@@ -1,119 +1,168 @@
-"""Before any figure is taken: does the model see the graph that it is given, and all of it?"""
+"""Before any result is taken: does the model get all that it reads, and nothing that it may not?"""
 
+import copy
 from collections.abc import Iterator
 from contextlib import suppress
+from inspect import Parameter
+from itertools import combinations, product
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lfr.adapters.convention import edge_values
-from lfr.adapters.derived import needs_prepare, perhaps_derived, surely_derived
-from lfr.adapters.messages import uncached
-from lfr.adapters.model import ModelAdapter, differ
+from lfr.adapters.deployed import Defended
+from lfr.adapters.derived import needs_prepare
+from lfr.adapters.graph import CallersGraph
 from lfr.core.errors import InputError, first_line
+from lfr.core.graph import UNLABELLED
+from lfr.modules.attributes import edge_values
+from lfr.modules.calling import ADVICE, DefaultCall, is_for_edge_values, offered
+from lfr.modules.messages import uncached
+from lfr.modules.runner import Contract, ModuleRunner, differ
+from lfr.modules.wrappers import plain_copy
 from lfr.runtime.randomness import seeded_torch
 
-
-def _changes_logits(adapter: ModelAdapter, given: Any) -> bool:
-    try:
-        with adapter.trial():
-            logits = adapter.run(given)
-    except Exception:  # the model cannot do without what was taken away
-        return True
-    return differ(logits, adapter.tried(adapter.sample))
+#: Parameters of PyG's own models that serve batches and sampling. A whole graph needs none.
+_BATCHING = ("batch", "size", "ptr", "num_sampled_", "num_nodes", "return_")
 
 
-def reads(adapter: ModelAdapter, name: str) -> bool:
+def runner_for(model: Any, given: CallersGraph, sample: Any, contract: Contract) -> ModuleRunner:
+    """A copy of the model, after its first run on `sample`, which has the edges of `given`."""
+    if not isinstance(model, nn.Module):
+        raise InputError(f"A {type(model).__name__} is no model. Give a torch.nn.Module.")
+    model = plain_copy(model)
+    if isinstance(model, Defended) and not contract.forward:
+        contract = Contract(Defended.__call__, "logits")
+    runner = given.runner_type(model, sample, contract, given.inputs)
+    runner.sample_logits  # noqa: B018  A call that fails does so here.
+    return runner
+
+
+def reads(runner: ModuleRunner, name: str) -> bool:
     """Whether the logits depend on this attribute of the `Data` that the model is given."""
-    given = adapter.inputs(adapter.sample)
-    if name not in given:
+    given = copy.copy(runner.inputs(runner.sample))
+    holders = [store for store in given.stores if name in store]
+    for store in holders:
+        del store[name]
+    return bool(holders) and runner.does_otherwise_on(given, prepared=True)
+
+
+def reads_labels(runner: ModuleRunner, labels: np.ndarray, nodes: np.ndarray) -> bool:
+    """Whether the logits change once `nodes` have other labels. `labels` [N] are a `Graph`'s."""
+    sample = runner.sample
+    store = sample[runner.contract.node_type] if runner.contract.node_type else sample
+    if not torch.is_tensor(store.get("y")):
         return False
-    del given[name]
-    return _changes_logits(adapter, given)
+    labelled = np.flatnonzero(labels != UNLABELLED)
+    classes, first = np.unique(labels[labelled], return_index=True)
+    of_next_class = labelled[first][(classes.searchsorted(labels[nodes]) + 1) % len(classes)]
+    store.y = store.y.index_put((torch.as_tensor(nodes),), store.y[of_next_class])
+    return runner.does_otherwise_on(sample)
 
 
-def check_steady(adapter: ModelAdapter) -> None:
-    sample = adapter.sample
-    with torch.no_grad(), seeded_torch(1, "second call", sample.edge_index.device):
-        again = adapter(sample)
-    if not torch.allclose(adapter.tried(sample), again, rtol=1e-3, atol=1e-4):
+def _check_steady(runner: ModuleRunner) -> None:
+    first = runner.sample_logits
+    with torch.no_grad(), seeded_torch(1, "second call", first.device):
+        second = runner(runner.sample)
+    if not torch.allclose(first, second, rtol=1e-3, atol=1e-4):
         raise InputError(
             "In eval mode the model gives other outputs on each call, so it has no one accuracy. "
             "Pass training=self.training to its F.dropout calls, and give `prepare` a fixed seed."
         )
 
 
-def check_arguments(adapter: ModelAdapter) -> None:
-    """An optional parameter may be meant for an attribute that goes by another name."""
-    given, convention = adapter.inputs(adapter.sample), adapter.convention
-    for parameter in convention.open_parameters(given):
-        for name in (name for name in edge_values(given) if not reads(adapter, name)):
-            logits = clean = adapter.tried(adapter.sample)
-            with suppress(Exception), adapter.trial():  # it does not fit there
-                logits = adapter.run(given, convention.giving(name, parameter))
-            if differ(logits, clean):
-                raise InputError(
-                    f"data.{name} could be the model's `{parameter.name}`, and would change its "
-                    f"outputs. If you pass it so, set data.{parameter.name} = data.{name}. If you "
-                    f"do not, delete data.{name}."
-                )
+def _fillings(call: DefaultCall, left: list[Parameter], given: Any) -> Iterator[dict[str, str]]:
+    """Attributes for one of the parameters `left`, or for two, as labels come with their mask."""
+    used = {source.removesuffix("_dict") for source in call.sources.values()}
+    spare = [name for name in offered(given) if name not in used and not name.endswith("_dict")]
+    of_edges = [name for name in spare if name in edge_values(given)]
+    fitting = {p.name: of_edges if is_for_edge_values(p) else spare for p in left}
+    for parameters in [*combinations(fitting, 1), *combinations(fitting, 2)]:
+        for names in product(*(fitting[parameter] for parameter in parameters)):
+            yield dict(zip(parameters, names, strict=True))
 
 
-def _held_tensors(model: nn.Module) -> Iterator[tuple[str, dict[str, Any], str]]:
-    """Those that are no parameters: each one's path, the dict that holds it, and its key."""
+def _check_optional_parameters(runner: ModuleRunner) -> list[str]:
+    """Stops if the data could fill one. Returns a note on each other one that gets nothing."""
+    call = runner.forward
+    if not isinstance(call, DefaultCall):
+        return []
+    given = runner.inputs(runner.sample)
+    optional = [p for p in call.unfilled(given) if p.default is None]
+    left = [p for p in optional if not p.name.startswith(_BATCHING)]
+    for filling in _fillings(call, left, given):
+        logits = runner.sample_logits
+        with suppress(Exception), runner.trial():  # it does not fit there
+            logits = runner.run(given, call.giving(filling))
+        if differ(logits, runner.sample_logits):
+            parameter, name = next(iter(filling.items()))
+            raise InputError(
+                f"data.{name} could be the model's `{parameter}`, and would change its outputs. "
+                f"{ADVICE} Or, if you pass it so, set data.{parameter} = data.{name}."
+            )
+    unused = [p.name for p in left if not is_for_edge_values(p)]
+    return [f"The model's `{name}` is left at None. To fill it, give forward=." for name in unused]
+
+
+def check_call(runner: ModuleRunner) -> list[str]:
+    """Stops unless the call has one meaning and one result. Returns notes."""
+    _check_steady(runner)
+    return _check_optional_parameters(runner)
+
+
+def check_derived(runner: ModuleRunner, given: CallersGraph, *, but: str = "") -> None:
+    """Stops if the model reads an attribute, `but` that one, which flips would leave behind."""
+    if given.inputs.prepare:
+        return
+    for name, surely in given.derived().items():
+        if name != but and reads(runner, name):
+            raise needs_prepare(name, surely=surely)
+    if isinstance(runner.forward, DefaultCall) and [*runner.forward.sources.values()] == ["x"]:
+        raise needs_prepare("x", surely=False)
+
+
+def _held_matrices(model: nn.Module) -> Iterator[tuple[str, dict[str, Any], str]]:
+    """The matrices that are no parameters: each one's path, the dict that holds it, and its key."""
     for path, module in model.named_modules():
         for holder in (vars(module), module._buffers):
-            for key, value in holder.items():
+            for key, value in list(holder.items()):
                 if isinstance(value, Tensor) and value.ndim == 2:
                     yield f"{path}.{key}".lstrip("."), holder, key
 
 
-def _check_own_graph(adapter: ModelAdapter) -> None:
-    sample, model = adapter.sample, adapter.model
-    size, given = sample.num_nodes, adapter.inputs(sample)
-    for path, holder, key in [*_held_tensors(model)]:
-        held = holder[key]
-        is_graph = held.shape == (size, size) or (len(held) == 2 and not held.is_floating_point())
-        if is_graph or (len(held) == size and adapter.ignores_edges):
-            with adapter.trial(), uncached(model):
-                clean = adapter.run(given)
-                holder[key] = torch.zeros_like(held)
-                try:
-                    is_read = differ(adapter.run(given), clean)
-                finally:
-                    holder[key] = held
-            if is_read:
-                raise InputError(
-                    f"The model reads its own `{path}`, which would not follow a change of the "
-                    "edges. Let its forward compute that from its arguments."
-                )
-    scripts = [module for module in model.modules() if isinstance(module, torch.jit.ScriptModule)]
-    if scripts and adapter.ignores_edges and "scatter" in str(scripts[0].inlined_graph):
-        raise InputError(
-            "The TorchScript model has one graph built in, and ignores the edges that it is "
-            "given. Export it again with cached=False, or give the module that it was made from."
-        )
-
-
-def check_follows_edges(adapter: ModelAdapter, *, but: str = "") -> None:
-    """Raises `InputError` if it reads anything, `but` one attribute, that flips would not reach."""
-    sample, prepared = adapter.sample, adapter.inputs.prepare is not None
-    surely = [] if prepared else surely_derived(sample)
-    for name in [] if prepared else dict.fromkeys([*surely, *perhaps_derived(sample)]):
-        if name != but and reads(adapter, name):
-            raise needs_prepare(name, surely=name in surely)
+def check_follows_edges(runner: ModuleRunner) -> None:
+    """Stops if the model fails on other edges, or reads a graph that it holds itself."""
+    model = runner.model
+    if isinstance(model, Defended):  # one that predicts on one graph says so when it is attacked
+        return
     try:
-        ignores_edges = adapter.ignores_edges
+        ignores_edges = runner.ignores_edges
     except InputError:
-        if not getattr(adapter.model, "takes_data", False):
-            raise
-        return  # a deployed model that predicts on one graph says so when it is attacked
+        raise
     except Exception as error:
         raise InputError(
             f"On other edges the model fails with {first_line(error)}. It must take any number "
             "of edges, and what it needs for each edge must be an attribute of the data."
         ) from error
-    _check_own_graph(adapter)
-    if ignores_edges and not prepared and [*adapter.convention.sources.values()] == ["x"]:
-        raise needs_prepare("x", surely=False)
+    size = runner.sample.num_nodes
+    with uncached(model):
+        for path, holder, key in _held_matrices(model):
+            matrix = holder[key]
+            is_edge_list = len(matrix) == 2 and not matrix.is_floating_point()
+            is_adjacency = matrix.shape == (size, size)
+            if is_edge_list or is_adjacency or (len(matrix) == size and ignores_edges):
+                holder[key] = torch.zeros_like(matrix)
+                is_read = runner.does_otherwise_on(runner.sample)
+                holder[key] = matrix
+                if is_read:
+                    raise InputError(
+                        f"The model reads its own `{path}`, which would not follow a change of the "
+                        "edges. Let its forward compute that from its arguments."
+                    )
+    scripts = [module for module in model.modules() if isinstance(module, torch.jit.ScriptModule)]
+    if scripts and ignores_edges and "scatter" in str(scripts[0].inlined_graph):
+        raise InputError(
+            "The TorchScript model has one graph built in, and ignores the edges that it is "
+            "given. Export it again with cached=False, or give the module that it was made from."
+        )

@@ -6,19 +6,23 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from lfr.adapters import subgraphs
-from lfr.adapters.backbone import ModuleBackbone
-from lfr.adapters.deployed import Defended
-from lfr.adapters.graph import InputGraph
-from lfr.adapters.model import ModelAdapter
-from lfr.core.graph import UNLABELLED, Graph
+from lfr.adapters.backbone import ModuleBackbone, has_one_way_edges
+from lfr.adapters.checks import check_call, check_follows_edges, reads_labels, runner_for
+from lfr.adapters.graph import InputGraph, pair_codes
+from lfr.adapters.needs import is_needed
+from lfr.adapters.new_edges import EDGE_TYPE_NAMES, NODE_TYPE_NAMES, NewEdges
+from lfr.core.errors import InputError
+from lfr.core.graph import UNLABELLED
 from lfr.core.metrics import Metric
 from lfr.defenses import Defense
 from lfr.defenses.memory import fitting
 from lfr.models import Backbone
+from lfr.modules.attributes import of_nodes, subgraph
+from lfr.modules.runner import Contract, ModuleRunner
 from lfr.problems import ProblemInstance
 from lfr.problems.base import PARTS
 from lfr.problems.inductive import InductiveInstance
@@ -26,14 +30,13 @@ from lfr.robustness import DefendedVictim
 from lfr.robustness.validation import Tuning
 from lfr.runtime.resources import select_device
 from lfr.spectrum.source import Spectra
-from lfr.training import Fit
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Result:
-    """Every figure is that of `model` on the caller's graph.
+    """Every result is that of `model` on the caller's graph.
 
     Attributes:
         logits: [N, C], of the best validation epoch.
@@ -62,17 +65,77 @@ class Result:
     chosen: dict[str, Any] = field(default_factory=dict)
 
 
-def classes_of(given: InputGraph, adapter: ModelAdapter) -> tuple[Graph, np.ndarray]:
-    return given.for_width(adapter.tried(adapter.sample).shape[1])
+def _holds_labels(value: Any, labels: np.ndarray, nodes: np.ndarray) -> bool:
+    """Whether a node attribute tells the labels of most of `nodes`, as numbers or one-hot."""
+    if not torch.is_tensor(value) or value.layout != torch.strided:
+        return False
+    rows = value[nodes].detach().cpu().reshape(len(nodes), -1).float().numpy()
+    groups = np.unique(rows, axis=0, return_inverse=True)[1].ravel()
+    counts = np.zeros((groups.max() + 1, labels.max() + 1), int)
+    np.add.at(counts, (groups, labels[nodes]), 1)
+    is_pure = np.count_nonzero(counts, axis=1) == 1
+    # One group for each class, and perhaps one for the nodes whose label is hidden.
+    is_by_class = len(counts) <= counts.shape[1] + 1 and is_pure.sum() > 1
+    return bool(is_by_class and 2 * counts[is_pure].sum() >= len(nodes))
 
 
-def on_its_subgraphs(backbone: Backbone, problem: InductiveInstance) -> Backbone:
+def check_reads_no_labels(runner: ModuleRunner, given: InputGraph) -> None:
+    """A model that is shown the answers in training learns to copy them, and nothing else."""
+    labels, split = given.graph.labels, given.split
+    others = {n: v for n, v in of_nodes(runner.sample).items() if n not in ("x", "y")}
+    copies = [n for n, value in others.items() if _holds_labels(value, labels, split.train)]
+    names = [name for name in copies if is_needed(runner, name)]
+    if reads_labels(runner, labels, np.concatenate([split.train, split.val, split.test])):
+        names.append("y")
+    if names:
+        raise InputError(
+            f"The model reads the labels in data.{names[0]} of nodes that it would be trained or "
+            "scored on, and would learn to copy them. Show it only the labels of nodes that are "
+            "in no split's mask, or give forward= with a call that leaves them out."
+        )
+
+
+def runner_to_train(
+    module: Any, given: InputGraph, sample: Any, contract: Contract
+) -> tuple[ModuleRunner, list[str]]:
+    """A checked copy of the caller's module, and notes on how it is called."""
+    runner = runner_for(module, given, sample, replace(contract, widths=given.widths))
+    notes = check_call(runner)
+    check_reads_no_labels(runner, given)
+    return runner, notes
+
+
+def module_backbone(
+    runner: ModuleRunner, given: InputGraph, defense: Defense, **training: Any
+) -> ModuleBackbone:
+    """The module keeps its own edges where they have directions, or types that it reads."""
+    check_follows_edges(runner)
+    sample = runner.sample
+    is_directed = has_one_way_edges(sample) and not runner.ignores_edges
+    if is_directed and not defense.keeps_direction:
+        raise InputError(
+            f"The graph has one-way edges, and {type(defense).__name__} has a meaning only on "
+            "undirected ones. Choose a defense that drops or weighs edges, such as Jaccard, or "
+            "LFR. If the direction does not matter, apply PyG's ToUndirected() first."
+        )
+    for name in {*NODE_TYPE_NAMES, *EDGE_TYPE_NAMES} & {*sample.keys()}:
+        if not is_needed(runner, name):  # then a deployed model is not given it either
+            del sample[name]
+    runner = runner.on(sample)
+    is_typed = NewEdges(sample).joinable is not None
+    return ModuleBackbone(runner=runner, own_edges=is_directed or is_typed, **training)
+
+
+def on_its_stages(backbone: Backbone, problem: InductiveInstance) -> Backbone:
     """A caller's module reads the attributes of the nodes and edges that each stage has."""
     if not isinstance(backbone, ModuleBackbone):
         return backbone
-    stages = problem.training_nodes, problem.validation_nodes
-    parts = tuple(subgraphs.around(backbone.adapter.sample, nodes, 0)[0] for nodes in stages)
-    return backbone.model_copy(update={"parts": parts})
+    everyone = np.arange(problem.graph.num_nodes)
+    stages = [
+        subgraph(backbone.runner.sample, np.isin(everyone, nodes))
+        for nodes in (problem.training_nodes, problem.validation_nodes)
+    ]
+    return backbone.model_copy(update={"stages": tuple(stages)})
 
 
 def victim_of(
@@ -88,22 +151,6 @@ def victim_of(
     return DefendedVictim(problem, fitting(defense, problem.graph, where), task, tuning=tuning)
 
 
-def _on_whole_graph(victim: DefendedVictim) -> Fit:
-    return victim.clean_fit
-
-
-def deployed(victim: DefendedVictim, classes: np.ndarray, data: Any) -> Defended:
-    problem = victim.problem
-    old = (
-        problem.training_nodes
-        if isinstance(problem, InductiveInstance)
-        else np.arange(data.num_nodes)
-    )
-    return Defended.of(
-        victim.trained[0], victim.clean_test_task, _on_whole_graph(victim), classes, data, old
-    )
-
-
 def result_of(
     given: InputGraph,
     victim: DefendedVictim,
@@ -112,32 +159,37 @@ def result_of(
     classes: np.ndarray,
     notes: Sequence[str],
 ) -> Result:
-    defense = victim.trained[0]
-    fit = _on_whole_graph(victim)
-    places = given.places
+    defense, problem, device = victim.trained[0], victim.problem, given.device
+    fit = victim.clean_fit
     on_host = logits.cpu()
-    scores = defense.edge_scores(victim.clean_test_task, replace(fit, logits=on_host[None]))
-    kept = fit.kept_edges[0] if fit.kept_edges else np.ones(len(scores), bool)
-    cleaned = given.with_changes(given.data, np.append(kept, True)[places], np.zeros((0, 2), int))
-    if victim.problem.is_inductive and not given.split_is_given:  # to tell which nodes are new
+    pairs = problem.graph.edges
+    dropped = pairs[~fit.kept_edges[0]] if fit.kept_edges else pairs[:0]
+    cleaned = given.with_changes(given.data, dropped, pairs[:0])
+    if problem.is_inductive and not len(given.given_splits):  # to tell which nodes are new
         for part in PARTS:
-            mask = np.isin(np.arange(len(logits)), getattr(victim.problem.split, part))
-            cleaned[f"{part}_mask"] = torch.as_tensor(mask, device=given.device)
-    for note in (notes := (*notes, *fit.notes)):
+            mask = np.isin(np.arange(len(logits)), getattr(problem.split, part))
+            cleaned[f"{part}_mask"] = torch.as_tensor(mask, device=device)
+    # An edge that the defense did not see, such as a self-loop, has the place -1 and the top score.
+    scores = defense.edge_scores(victim.clean_test_task, replace(fit, logits=on_host[None]))
+    places = pd.Index(pair_codes(pairs)).get_indexer(pd.Index(given.edge_codes))
+    edge_scores = np.append(scores, scores.max(initial=0))[places]
+    notes = [*notes, *fit.notes]
+    if len(given.given_splits) > 1:
+        notes.append(f"The data has {len(given.given_splits)} splits. split_seed= chose one.")
+    for note in notes:
         log.warning("%s", note)
     if logits.shape[1] > len(classes):  # the last column is an abstention
         classes = np.append(classes, UNLABELLED)
     return Result(
-        logits.to(given.device),
-        torch.as_tensor(classes, device=given.device)[logits.argmax(1).to(given.device)],
-        victim.problem.metric,
-        victim.problem.score(on_host, "val"),
-        victim.problem.score(on_host),
-        defense,
-        model,
-        given.inputs(cleaned),
-        # The last place is that of self-loops, which no attacker made.
-        torch.as_tensor(np.append(scores, scores.max(initial=0))[places]).float().to(given.device),
-        (*given.doubts, *notes),
-        victim.chosen(defense),
+        logits=logits.to(device),
+        predictions=torch.as_tensor(classes[on_host.argmax(1).numpy()], device=device),
+        metric=problem.metric,
+        val_accuracy=problem.score(on_host, "val"),
+        test_accuracy=problem.score(on_host),
+        defense=defense,
+        model=model,
+        data=given.inputs(cleaned),
+        edge_scores=torch.as_tensor(edge_scores).float().to(device),
+        notes=(*given.warnings, *notes),
+        chosen=victim.chosen(defense),
     )

@@ -11,16 +11,17 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from lfr.adapters.edges import per_edge, with_edges
 from lfr.adapters.inputs import Inputs
-from lfr.adapters.kinds import NODE_TYPE_NAMES
-from lfr.adapters.matrices import VALUES_OF, entries_of
+from lfr.adapters.matrices import entries_of
+from lfr.adapters.new_edges import NODE_TYPE_NAMES
 from lfr.core.errors import InputError
+from lfr.modules.attributes import VALUES_OF, edge_lists, of_edges, with_kept_edges
 
 #: What PyG's transforms call their results: SIGN's hops, positional encodings, other edge lists.
 DERIVED_NAME = re.compile(r"x\d+|.*_pe|.*edge_index.+|.+edge_index")
 #: What does not come from the edges, in PyG's words.
-INDEPENDENT = {"x", "y", "pos", "batch", "ptr", "time", "n_id", "edge_index", *NODE_TYPE_NAMES}
+INDEPENDENT = {"x", "y", "pos", "batch", "ptr", "time", "edge_index", *NODE_TYPE_NAMES}
+INDEPENDENT_PART = re.compile(r"_mask$|_id$|idx|edge_label")
 #: So many rows must fit a rule before it is taken for more than chance.
 EVIDENCE = 10
 
@@ -60,7 +61,8 @@ def _numbers(value: Any, rows: int) -> np.ndarray | None:
 
 
 def _edge_values_follow(value: Any, ends: np.ndarray, degrees: np.ndarray) -> bool:
-    numbers, between = _numbers(value, ends.shape[1]), ends[0] != ends[1]
+    numbers = _numbers(value, ends.shape[1])
+    between = ends[0] != ends[1]
     if numbers is None or not value.is_floating_point() or not between.any():
         return False
     if numbers.shape[1] == 1 and _is_normalised(numbers[:, 0].astype(float), ends, len(degrees)):
@@ -71,27 +73,34 @@ def _edge_values_follow(value: Any, ends: np.ndarray, degrees: np.ndarray) -> bo
 
 def _is_independent(name: str, value: Any) -> bool:
     is_single = isinstance(value, int | float | str) or getattr(value, "shape", None) in ((), (1,))
-    return name in INDEPENDENT or name.endswith("_mask") or "idx" in name or is_single
+    return name in INDEPENDENT or bool(INDEPENDENT_PART.search(name)) or is_single
 
 
 def perhaps_derived(data: Any) -> list[str]:
-    """The names of those that nothing clears. `data` has had its matrices split off."""
-    on_edges = per_edge(data)
-    return [n for n, v in data.to_dict().items() if n not in on_edges and not _is_independent(n, v)]
+    """The attributes that nothing clears. `data` has had its matrices split off."""
+    edge_attributes = {name for store in edge_lists(data) for name in of_edges(store)}
+    others = [item for store in data.stores for item in store.items()]
+    return [n for n, v in others if n not in edge_attributes and not _is_independent(n, v)]
+
+
+def holds_degrees(value: Any, degrees: np.ndarray) -> bool:
+    """Whether a column of this node attribute is a function of the `degrees` [N]."""
+    numbers = _numbers(value, len(degrees))
+    return numbers is not None and _follows(numbers, degrees)
 
 
 def surely_derived(data: Any) -> list[str]:
-    """The names of those that show it: normalised weights, degrees, hops, other matrices."""
-    size, ends = data.num_nodes, data.edge_index.cpu().numpy().astype(np.int64)
+    """The attributes that show it: normalised weights, degrees, hops, other matrices."""
+    size = data.num_nodes
+    ends = data.edge_index.cpu().numpy().astype(np.int64)
     degrees = [np.bincount(end[ends[0] != ends[1]], minlength=size) for end in ends]
-    found = [n for n, v in per_edge(data).items() if _edge_values_follow(v, ends, degrees[1])]
+    names = [n for n, v in of_edges(data).items() if _edge_values_follow(v, ends, degrees[1])]
     for name in [*perhaps_derived(data), "x"]:
-        numbers = _numbers(data.get(name), size)
         is_matrix = name != "x" and entries_of(data[name], size) is not None
-        has_degrees = numbers is not None and any(_follows(numbers, own) for own in degrees)
+        has_degrees = any(holds_degrees(data.get(name), one_way) for one_way in degrees)
         if DERIVED_NAME.fullmatch(name) or is_matrix or has_degrees:
-            found.append(name)
-    return [name.removeprefix(VALUES_OF) for name in found]
+            names.append(name)
+    return [name.removeprefix(VALUES_OF) for name in names]
 
 
 def needs_prepare(name: str, *, surely: bool) -> InputError:
@@ -117,10 +126,10 @@ def _same_values(first: Any, second: Any) -> bool:
 
 def _without(data: Any, names: list[str]) -> Any:
     """Normalised weights go with the self-loops that came with them."""
-    on_edges, plain = per_edge(data), copy.copy(data)
+    on_edges = of_edges(data)
+    plain = copy.copy(data)
     if any(name in on_edges or VALUES_OF + name in on_edges for name in names):
-        between = (data.edge_index[0] != data.edge_index[1]).nonzero()[:, 0]
-        plain = with_edges(data, data.edge_index[:, between], between)
+        plain = with_kept_edges(data, data.edge_index[0] != data.edge_index[1])
     for name in names:
         if VALUES_OF + name in on_edges:
             plain[VALUES_OF + name] = torch.ones_like(plain[VALUES_OF + name])
@@ -135,17 +144,19 @@ def before_preparing(data: Any, inputs: Inputs) -> tuple[Any, Inputs]:
     Normalising twice is not normalising once. So what was derived is taken off, and `prepare`
     must give it again.
     """
-    if not (names := [name for name in surely_derived(data) if name != "x"]):
+    names = [name for name in surely_derived(data) if name != "x"]
+    if not names:
         return data, inputs
     forms = {n: replace(f, diagonal=0) if n in names else f for n, f in inputs.matrices.items()}
-    plain, plain_inputs = _without(data, names), replace(inputs, matrices=forms)
+    plain = _without(data, names)
+    plain_inputs = replace(inputs, matrices=forms)
     given = inputs.unprepared(data)
     bare = plain_inputs.unprepared(plain)
     again = plain_inputs(plain)
     if len(bare) == len(again) and all(_same_values(v, again.get(n)) for n, v in bare):
         return data, inputs  # a `prepare` that does nothing vouches for them
     for name in names:
-        is_weight = name in per_edge(data) or name in forms
+        is_weight = name in of_edges(data) or name in forms
         if name not in again or (is_weight and not _same_values(given[name], again[name])):
             raise InputError(
                 f"data.{name} was computed from the edges, and `prepare` does not give it again. "

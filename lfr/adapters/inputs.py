@@ -5,8 +5,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from lfr.adapters.matrices import VALUES_OF, MatrixForm
+from lfr.adapters.matrices import MatrixForm
 from lfr.core.errors import InputError, first_line
+from lfr.modules.attributes import VALUES_OF, edge_lists
 from lfr.runtime.randomness import seeded_torch
 
 #: The caller's preprocessing, from a `Data` to a `Data`.
@@ -23,9 +24,9 @@ class Inputs:
 
     def unprepared(self, data: Any) -> Any:
         """A shallow copy, in the form in which the caller gave the graph."""
-        result, edges, size = copy.copy(data), data.edge_index, data.num_nodes
+        result = copy.copy(data)
         for name, form in self.matrices.items():
-            result[name] = form.build(edges, result.pop(VALUES_OF + name), size)
+            result[name] = form.build(data.edge_index, result.pop(VALUES_OF + name), data.num_nodes)
         if not self.has_edge_index:
             del result.edge_index
         return result
@@ -35,7 +36,7 @@ class Inputs:
         if self.prepare is None:
             return given
         try:
-            with seeded_torch(0, "prepare", data.edge_index.device):
+            with seeded_torch(0, "prepare", edge_lists(data)[0].edge_index.device):
                 prepared = self.prepare(given.clone())
         except Exception as error:
             raise InputError(

@@ -14,11 +14,8 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from lfr.adapters.edges import places_in
 from lfr.core.errors import InputError
-
-#: Begins the name of the attribute that holds a matrix's values.
-VALUES_OF = "edge_values_of_"
+from lfr.modules.attributes import VALUES_OF, places_in
 
 
 def entries_of(value: Any, size: int | None = None) -> Tensor | None:
@@ -45,8 +42,9 @@ def _is_transposed(name: str) -> bool:
 
 def edges_in_matrix(attributes: Mapping[str, Any]) -> Tensor | None:
     """[2, E], for a graph that has no `edge_index`."""
-    for name in (name for name in attributes if name.lower().startswith("adj")):
-        if (entries := entries_of(attributes[name])) is not None:
+    for name, value in attributes.items():
+        entries = entries_of(value) if name.lower().startswith("adj") else None
+        if entries is not None:
             return entries.indices().flip(0) if _is_transposed(name) else entries.indices()
     return None
 
@@ -92,7 +90,8 @@ def _without_loop(edge_index: Tensor, size: int) -> Tensor:
 
 def _matched(name: str, matrix: Any, data: Any) -> tuple[MatrixForm, Tensor] | None:
     """Its form and each edge's value, if its entries are the edges and an even diagonal."""
-    if getattr(matrix, "ndim", 0) < 2 or (entries := entries_of(matrix, data.num_nodes)) is None:
+    entries = entries_of(matrix, data.num_nodes) if getattr(matrix, "ndim", 0) > 1 else None
+    if entries is None:
         return None
     edges, size = data.edge_index, data.num_nodes
     ends, values = entries.indices().to(edges.device), entries.values().to(edges.device)
@@ -123,8 +122,9 @@ def edge_list_of(data: Any) -> tuple[Any, dict[str, MatrixForm]]:
     if not isinstance(data.edge_index, Tensor) or data.edge_index.shape[:-1] != (2,):
         raise InputError("Give the edges as edge_index [2, E], or as a matrix named adj or adj_t.")
     for name, value in data.to_dict().items():
-        if name != "edge_index" and (found := _matched(name, value, data)):
-            forms[name], data[VALUES_OF + name] = found
+        match = None if name == "edge_index" else _matched(name, value, data)
+        if match:
+            forms[name], data[VALUES_OF + name] = match
             if name != "x":  # it tells the number of nodes
                 del data[name]
     return data, forms

@@ -1,27 +1,45 @@
-"""What a defended module reads besides `x` and `edge_index`, to be given it at each prediction."""
+"""What a caller's defended module needs at each prediction, besides `x` and `edge_index`."""
 
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from lfr.adapters.edges import WEIGHT_NAMES, per_edge, pyg_data, typical_edge
+from lfr.adapters.backbone import ModuleBackbone
 from lfr.adapters.inputs import Inputs, Prepare
-from lfr.adapters.matrices import VALUES_OF, MatrixForm
-from lfr.adapters.model import ModelAdapter, differ
+from lfr.adapters.matrices import MatrixForm
 from lfr.core.errors import InputError
 from lfr.core.graph import Graph
+from lfr.modules.attributes import (
+    VALUES_OF,
+    declare_of_edges,
+    is_weight,
+    of_edges,
+    of_nodes,
+    pyg_data,
+    take,
+    typical_edge,
+)
+from lfr.modules.calling import Forward
+from lfr.modules.outputs import Output
+from lfr.modules.runner import Contract, ModuleRunner
 
 
-def _is_needed(adapter: ModelAdapter, name: str) -> bool:
-    sample = adapter.sample
+def is_needed(runner: ModuleRunner, name: str) -> bool:
+    """Whether `prepare` or the model reads this attribute."""
+    sample = runner.sample
     del sample[name]
-    try:
-        return differ(adapter.tried(sample), adapter.tried(adapter.sample))
-    except Exception:  # `prepare` or the model cannot do without it
-        return True
+    return runner.does_otherwise_on(sample)
+
+
+@dataclass(frozen=True)
+class Code:
+    """The caller's functions. No saved file holds them."""
+
+    prepare: Prepare | None = None
+    forward: Forward | None = None
 
 
 @dataclass(frozen=True)
@@ -34,47 +52,55 @@ class Needs:
     varying: list[str] = field(default_factory=list)  # of both, those that no constant can replace
     matrices: dict[str, dict[str, Any]] = field(default_factory=dict)  # each a `MatrixForm`
     has_edge_index: bool = True
-    prepared: bool = False
+    has_prepare: bool = False
+    has_forward: bool = False
+    output: Output | None = None
+    own_edges: bool = False  # see `ModuleNetwork`
 
     @classmethod
-    def of(cls, adapter: ModelAdapter) -> "Needs":
-        sample, inputs = adapter.sample, adapter.inputs
+    def of(cls, backbone: ModuleBackbone, runner: ModuleRunner, inputs: Inputs) -> "Needs":
+        """`runner` has the trained module, which may read more than the untrained one did."""
+        sample = runner.sample
         names = [n for n in sample.to_dict() if n not in ("x", "edge_index", "num_nodes")]
-        needed = [name for name in names if _is_needed(adapter, name)]
-        typical = typical_edge(sample)
-        tensors = {n: v for n, v in per_edge(sample).items() if n in needed and torch.is_tensor(v)}
+        needed = [name for name in names if is_needed(runner, name)]
+        tensors = {n: v for n, v in of_edges(sample).items() if n in needed and torch.is_tensor(v)}
         constant = [name for name, value in tensors.items() if (value == value[:1]).all()]
         optional = {
-            name: value[typical].detach().cpu().clone()
+            name: value[typical_edge(sample)].detach().cpu().clone()
             for name, value in tensors.items()
-            if name in constant or name in WEIGHT_NAMES or name.startswith(VALUES_OF)
+            if name in constant or is_weight(name)
         }
         return cls(
-            [name for name in needed if name not in optional],
-            optional,
-            [name.removeprefix(VALUES_OF) for name in needed if name not in constant],
-            {name: asdict(form) for name, form in inputs.matrices.items()},
-            inputs.has_edge_index,
-            inputs.prepare is not None,
+            required=[name for name in needed if name not in optional],
+            optional=optional,
+            varying=[name.removeprefix(VALUES_OF) for name in needed if name not in constant],
+            matrices={name: asdict(form) for name, form in inputs.matrices.items()},
+            has_edge_index=inputs.has_edge_index,
+            has_prepare=inputs.prepare is not None,
+            has_forward=runner.contract.forward is not None,
+            output=runner.readout.output,
+            own_edges=backbone.own_edges,
         )
 
-    def inputs(self, prepare: Prepare | None) -> Inputs:
-        forms = {name: MatrixForm(**form) for name, form in self.matrices.items()}
-        return Inputs(forms, self.has_edge_index, prepare)
-
     def sample(self, graph: Graph, data: Any, order: np.ndarray) -> Any:
-        """What the module needs of a call's `data`, with the nodes in `order`."""
-        if missing := [name for name in self.required if name not in data]:
+        """What the module needs of a call's `data`, with the nodes in `order` as in `graph`."""
+        missing = [name for name in self.required if name not in data]
+        if missing:
             raise InputError(
                 f"This model reads `{missing[0]}`. Call it with the whole Data, or as "
                 f"model(x, edge_index, {missing[0]}=...)."
             )
-        edges, on_edges = torch.as_tensor(np.argsort(order))[data.edge_index.cpu()], per_edge(data)
-        sample = pyg_data(x=torch.as_tensor(graph.features[order].toarray()), edge_index=edges)
+        edges = torch.as_tensor(np.argsort(order))[data.edge_index.cpu()]
+        sample = pyg_data(x=torch.as_tensor(graph.features.toarray()), edge_index=edges)
+        node_attributes = of_nodes(data)
         for name in self.required:
-            value = data[name]
-            on_nodes = name not in on_edges and np.shape(value)[:1] == order.shape
-            sample[name] = value[order] if on_nodes else value
+            sample[name] = take(data[name], order) if name in node_attributes else data[name]
         for name, row in self.optional.items():
             sample[name] = data.get(name, row.expand(edges.shape[1], *row.shape))
+        declare_of_edges(sample, of_edges(data))
         return sample
+
+    def runner(self, module: nn.Module, sample: Any, classes: int, code: Code) -> ModuleRunner:
+        forms = {name: MatrixForm(**form) for name, form in self.matrices.items()}
+        inputs = Inputs(forms, self.has_edge_index, code.prepare)
+        return ModuleRunner(module, sample, Contract(code.forward, self.output, [classes]), inputs)

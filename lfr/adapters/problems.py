@@ -8,8 +8,8 @@ import scipy.sparse as sp
 import torch
 
 from lfr.adapters.graph import InputGraph
-from lfr.adapters.kinds import Kinds
 from lfr.adapters.matrices import edge_list_of
+from lfr.adapters.new_edges import NewEdges
 from lfr.core.errors import InputError, Skipped
 from lfr.core.graph import Graph, Split
 from lfr.core.settings import Settings
@@ -83,9 +83,9 @@ def on_nodes(
     # A deployed model knows its old nodes by their indices.
     graph = replace(graph, node_ids=np.arange(graph.num_nodes).astype(str))
     instance = problem.instantiate(
-        graph, seed, lambda draw: given.split if given.split_is_given or not draw else draw()
+        graph, seed, lambda draw: given.split if len(given.given_splits) or not draw else draw()
     )
-    return replace(instance, joinable=given.kinds.insertable())
+    return replace(instance, joinable=given.joinable)
 
 
 def instance_of(data: Any, problem: Problem, seed: int, *methods: Settings) -> ProblemInstance:
@@ -100,6 +100,6 @@ def instance_of(data: Any, problem: Problem, seed: int, *methods: Settings) -> P
     if refusal := problem.refusal(graph, *methods):
         raise Skipped(refusal)
     is_data = graph.batch is None and hasattr(data, "to_dict")
-    insertable = Kinds(edge_list_of(data)[0]).insertable() if is_data else None
+    joinable = NewEdges(edge_list_of(data)[0]).joinable if is_data else None
     nobody = Split(*np.zeros((3, 0), np.int64))
-    return replace(problem.instantiate(graph, seed, lambda draw: nobody), joinable=insertable)
+    return replace(problem.instantiate(graph, seed, lambda draw: nobody), joinable=joinable)

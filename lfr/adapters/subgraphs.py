@@ -1,18 +1,24 @@
-"""The part of a caller's `Data` around some nodes."""
+"""The nodes within some hops of others, and the check that so many hops are enough."""
 
-import copy
-from collections.abc import Container
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lfr.adapters.edges import per_edge, with_edges
+from lfr.adapters.graph import InputGraph
 from lfr.core.errors import InputError
 from lfr.core.graph import Graph
+from lfr.modules.attributes import with_edges, with_kept_edges
+from lfr.runtime.randomness import generator
 
-_ROWS_AT_ONCE = 4096
+#: Logits are the same if they differ by this share of the largest, a little over their rounding.
+TOLERANCE = 1e-5
+TRIED_NODES = 8
+#: Of the thinned graphs. The first has long paths. The second falls into small pieces, in which
+#: any statistic differs from the whole graph's.
+MEAN_DEGREES = (2.5, 0.7)
 
 
 def positions(nodes: Any, size: int) -> np.ndarray:
@@ -26,58 +32,17 @@ def positions(nodes: Any, size: int) -> np.ndarray:
     return values.astype(np.int64)
 
 
-def within(data: Any, nodes: np.ndarray, hops: int) -> np.ndarray:
-    """[N] bool: the nodes at most `hops` edges away, in either direction."""
-    return _reached(data.edge_index.cpu().numpy(), data.num_nodes, nodes, hops)
-
-
-def _reached(ends: np.ndarray, size: int, nodes: np.ndarray, hops: int) -> np.ndarray:
-    (u, v), reached = ends, np.zeros(size, bool)
+def within(ends: np.ndarray, size: int, nodes: np.ndarray, hops: int) -> np.ndarray:
+    """[N] bool: the nodes at most `hops` of the edges `ends` [2, E] away, in either direction."""
+    u, v = ends
+    reached = np.zeros(size, bool)
     reached[nodes] = True
     for _ in range(hops):
-        if not (leaving := reached[u] != reached[v]).any():
+        leaving = np.flatnonzero(reached.take(u) != reached.take(v))
+        if not len(leaving):
             break
-        reached[u[leaving]] = reached[v[leaving]] = True
+        reached[ends[:, leaving]] = True
     return reached
-
-
-def _rows(value: Any, rows: np.ndarray) -> Any:
-    if isinstance(value, Tensor):
-        value = value if value.layout == torch.strided else value.to_sparse_coo()
-        return value.index_select(0, torch.as_tensor(rows, device=value.device))
-    return value[rows] if isinstance(value, np.ndarray) else [value[row] for row in rows]
-
-
-def _with_nodes(data: Any, nodes: np.ndarray, on_edges: Container[str]) -> Any:
-    size, other = data.num_nodes, copy.copy(data)
-    for name, value in data.to_dict().items():
-        is_array = isinstance(value, Tensor | np.ndarray) and value.ndim > 0
-        on_nodes = (is_array or isinstance(value, list)) and len(value) == size
-        if on_nodes and name != "edge_index" and name not in on_edges:
-            other[name] = _rows(value, nodes)
-    other.num_nodes = len(nodes)
-    return other
-
-
-def unambiguous(data: Any, on_edges: Container[str]) -> Any:
-    """With a spare node if nodes and edges are as many, so that a length says which it counts."""
-    if data.num_nodes != data.edge_index.shape[1]:
-        return data
-    return _with_nodes(data, np.append(np.arange(data.num_nodes), 0), on_edges)
-
-
-def copied(data: Any, nodes: np.ndarray, ends: np.ndarray, edges: np.ndarray) -> Any:
-    """Its node i is a copy of `nodes[i]`, and its edge `ends[:, j]` a copy of `edges[j]`."""
-    on_edges = per_edge(data)
-    other = with_edges(data, torch.as_tensor(ends).to(data.edge_index), torch.as_tensor(edges))
-    return unambiguous(_with_nodes(other, nodes, on_edges), on_edges)
-
-
-def around(data: Any, nodes: np.ndarray, hops: int) -> tuple[Any, np.ndarray]:
-    """The nodes within `hops`, in their order, with all their edges; and the places of `nodes`."""
-    reached, ends = within(data, nodes, hops), data.edge_index.cpu().numpy()
-    places, edges = np.cumsum(reached) - 1, np.flatnonzero(reached[ends].all(0))
-    return copied(data, np.flatnonzero(reached), places[ends[:, edges]], edges), places[nodes]
 
 
 def check_complete(graph: Graph, nodes: np.ndarray, hops: int, degrees: Any) -> None:
@@ -85,28 +50,59 @@ def check_complete(graph: Graph, nodes: np.ndarray, hops: int, degrees: Any) -> 
     whole = torch.as_tensor(degrees).cpu().numpy()
     if whole.shape != (graph.num_nodes,):
         raise InputError(f"Give one degree for each of the subgraph's {graph.num_nodes} nodes.")
-    inner = _reached(graph.edges.T, graph.num_nodes, nodes, hops - 1)
-    if hops and (short := inner & (graph.degrees != whole)).any():
-        node = short.argmax()
+    is_short = within(graph.edges.T, graph.num_nodes, nodes, hops - 1) & (graph.degrees != whole)
+    if hops and is_short.any():
+        node = is_short.argmax()
         raise InputError(
             f"Node {node} has {graph.degrees[node]} of its {whole[node]:g} neighbours in this "
             f"subgraph. Fetch all the nodes within {hops} hops, in both directions, unsampled."
         )
 
 
-def is_binary(x: Tensor) -> bool:
-    values = x if x.layout == torch.strided else x.to_sparse_coo().coalesce().values()
-    return all(((rows == 0) | (rows == 1)).all() for rows in values.split(_ROWS_AT_ONCE))
+def checked_hops(hops: Any) -> int | None:
+    if hops is not None and (not isinstance(hops, int | np.integer) or hops < 0):
+        raise InputError(f"hops={hops!r} is not valid. Give a whole number, 0 or more.")
+    return None if hops is None else int(hops)
 
 
-def with_real_features(data: Any) -> Any:
-    """With one more node, which has no edge, and whose features are neither 0 nor 1.
+def too_few(hops: int) -> InputError:
+    return InputError(
+        f"hops={hops} is too few: a node's logits depend on nodes that are further away. A layer "
+        "that normalises by degrees, as GCNConv does, reads one hop more. If the model reads the "
+        "whole graph, or knows nodes by their indices, leave hops= out."
+    )
 
-    A defense may choose its measure by whether all features are binary, as Jaccard does.
-    """
-    ends = data.edge_index.cpu().numpy()
-    nodes = np.append(np.arange(data.num_nodes), 0)
-    other = copied(data, nodes, ends, np.arange(ends.shape[1]))
-    other.x = other.x.to_dense().float()
-    other.x[-1] = 0.5
-    return other
+
+def same_logits(part: Tensor, whole: Tensor, scale: Tensor) -> bool:
+    """Up to rounding. `scale` holds logits of the usual size."""
+    return bool((part.cpu() - whole.cpu()).abs().max() <= TOLERANCE * scale.abs().max().cpu())
+
+
+def _trial_graphs(given: InputGraph, rng: np.random.Generator) -> Iterator[Any]:
+    """A few hops may cover all of a real graph, and so prove nothing. The others are deeper."""
+    data, size = given.data, given.graph.num_nodes
+    yield data
+    pairs, position = np.unique(given.edge_codes, return_inverse=True)
+    for degree in MEAN_DEGREES:
+        keep = rng.random(len(pairs)) < degree * size / 2 / max(1, len(pairs))
+        yield with_kept_edges(data, torch.as_tensor(keep[position]))
+    if given.joinable is None:
+        path = torch.arange(size).unfold(0, 2, 1).T.to(data.edge_index)
+        yield with_edges(data, torch.cat([path, path.flip(0)], 1))
+
+
+def are_enough(
+    given: InputGraph, on_whole: Callable[[Any], Tensor], on_part: Callable[[int, Any], Tensor]
+) -> bool:
+    """Whether `on_part(node, data)` gives that node's row of `on_whole(data)`, for some nodes."""
+    rng = generator(0, "hops")
+    for data in _trial_graphs(given, rng):
+        ends = data.edge_index.flatten().cpu().numpy()
+        try:
+            logits = on_whole(data)
+            for node in rng.choice(ends if len(ends) else [0], TRIED_NODES):
+                if not same_logits(on_part(node, data)[0], logits[node], logits):
+                    return False
+        except Exception:  # what needs the whole graph may fail in any way on a part
+            return False
+    return True

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from pydantic import ValidationError
 
+from lfr.adapters.scored import Scored
 from lfr.attacks import FeatureAttack, GlobalAttack, InjectionAttack
 from lfr.core.errors import InputError, Skipped
 from lfr.robustness import Victim
@@ -54,17 +55,38 @@ def suite_for(
         raise InputError(f"{name}={given[str(name)]} is not valid. {wanted}.") from error
 
 
+def _flips_any_pair(attack: GlobalAttack) -> bool:
+    """An attack that suits links assumes nothing about the nodes' classes or features."""
+    return "link" in attack.problems
+
+
 def members_at(
-    rates: Sequence[float], suite: BaseSuite, attacks: Sequence[GlobalAttack] | None, victim: Victim
+    rates: Sequence[float],
+    suite: BaseSuite,
+    attacks: Sequence[GlobalAttack] | None,
+    victim: Victim,
+    scored: Scored,
 ) -> list[Member]:
+    """The control and the `attacks`, or else the suite's own, at each rate."""
+    problem = victim.problem
+    if not scored.are_plain_nodes and not (
+        isinstance(suite, Suite) and all(map(_flips_any_pair, attacks or ()))
+    ):
+        raise InputError(
+            "On a HeteroData and on links, only edges are flipped, and only by PGD, GRBCD and "
+            "RandomFlips. Leave out threat= and any other attack."
+        )
     try:
-        suite.control().threat_model(victim.problem)
+        suite.control().threat_model(problem)
     except Skipped as reason:
         raise InputError(f"This threat does not apply: {reason}. Use threat='edges'.") from reason
-    graph, members = victim.problem.graph, []
+    members = []
     for rate in rates:
-        own = None if attacks is None else [member_of(one.at_rate(rate, graph)) for one in attacks]
-        for member in suite.at_rate(rate, graph).members(victim, own):
-            member.attack.check(graph)
-            members.append(replace(member, rate=rate))
+        asked = None
+        if attacks is not None:
+            asked = [member_of(attack.at_rate(rate, problem.graph)) for attack in attacks]
+        for member in suite.at_rate(rate, problem.graph).members(victim, asked):
+            member.attack.check(problem.graph)
+            if scored.are_plain_nodes or (_flips_any_pair(member.attack) and not member.source):
+                members.append(scored.fitted(replace(member, rate=rate), problem))
     return members

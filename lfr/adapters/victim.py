@@ -3,138 +3,133 @@
 import copy
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lfr.adapters.checks import check_arguments, check_follows_edges, check_steady, reads
-from lfr.adapters.convention import edge_values
-from lfr.adapters.deployed import Defended
-from lfr.adapters.graph import InputGraph
-from lfr.adapters.messages import presence_in
-from lfr.adapters.model import ModelAdapter
-from lfr.adapters.nodes import with_nodes
-from lfr.adapters.relaxing import Relaxing
-from lfr.adapters.wrappers import device_of, plain_copy
+from lfr.adapters.checks import reads, runner_for
+from lfr.adapters.graph import CallersGraph
+from lfr.adapters.new_edges import TYPICAL, Choice
 from lfr.attacks.base import FeatureModel, RelaxedModel
 from lfr.core.errors import InputError, Skipped, Unsupported, first_line
-from lfr.core.graph import Flips
-from lfr.core.metrics import chosen_metric, score
+from lfr.core.graph import Graph
 from lfr.defenses import NoDefense
-from lfr.problems.node import NodeInstance
+from lfr.modules.attributes import edge_lists, edge_values, with_nodes
+from lfr.modules.runner import ModuleRunner
+from lfr.modules.wrappers import device_of
+from lfr.problems import ProblemInstance
 from lfr.robustness.defended import DefendedVictim
 from lfr.robustness.suite import WIDE_SOURCE
 from lfr.robustness.victim import Prediction, Victim
 from lfr.runtime.randomness import seeded_torch
 from lfr.threats import Injection, Perturbation
-from lfr.threats.certificate import Proof
 from lfr.threats.profile import Profile
 
 #: A `Data` → a model that was trained on it from the start.
 Train = Callable[[Any], nn.Module]
 
+HELD = (
+    "No exact gradient passes through `prepare`. So the gradient attacks held what it computes "
+    "fixed, and their flips were scored with it."
+)
+INEXACT = (
+    "The model's gradient in its edges is not exact: an absent edge still has an effect in it. "
+    "The gradient attacks may be weak."
+)
 
-def adapted(model: Any, given: InputGraph, data: Any = None) -> ModelAdapter:
-    """A checked copy of the model, to run on the caller's graph or on `data`."""
-    if not isinstance(model, nn.Module):
-        raise InputError(f"A {type(model).__name__} is no model. Give a torch.nn.Module.")
-    data = given.model_input if data is None else data
-    adapter = ModelAdapter(plain_copy(model), data, given.widths, given.inputs)
-    check_steady(adapter)
-    check_arguments(adapter)
-    return adapter
+
+def holding(clean: Graph, prepared: Graph, relaxed: RelaxedModel) -> RelaxedModel:
+    """For flips of `clean`, a relaxation of `prepared`. Where the two differ, nothing changes."""
+    added = prepared.edge_index()
+    added = added[:, ~clean.has_edges(added.T.numpy())]
+
+    def logits(edge_index: Tensor, edge_weight: Tensor) -> Tensor:
+        pairs = edge_index.T.cpu().numpy()
+        is_free = torch.as_tensor(clean.has_edges(pairs) == prepared.has_edges(pairs))
+        edges = torch.cat([edge_index[:, is_free], added.to(edge_index)], 1)
+        weights = torch.cat([edge_weight[is_free], edge_weight.new_ones(added.shape[1])])
+        return relaxed(edges, weights)
+
+    return logits
 
 
 class ModelVictim(Victim):
-    """It works on a copy of `model`, on that model's device. `scored` replaces the test nodes."""
+    """The model that `runner` runs, on `given`.
+
+    Attributes:
+        notes: What to know about how the model was run. Some are added as it is attacked.
+    """
 
     def __init__(
         self,
-        model: nn.Module,
-        given: InputGraph,
-        scored: np.ndarray | None = None,
+        runner: ModuleRunner,
+        given: CallersGraph,
+        problem: ProblemInstance,
         train: Train | None = None,
         seed: int = 0,
-        metric: str = "auto",
     ) -> None:
-        self._adapter, self._given, self._train = adapted(model, given), given, train
-        check_follows_edges(self._adapter)
-        for parameter in self._adapter.model.parameters():
+        super().__init__(problem, device_of(runner.model))
+        for parameter in runner.model.parameters():
             parameter.requires_grad_(False)
-        self._relaxes: bool | None = None  # for a `Defended`, once it has been tried
-        self._data, self._seed = self._adapter.sample, seed
-        graph, self.classes = given.for_width(self._adapter.tried(self._data).shape[1])
-        split = given.split if scored is None else replace(given.split, test=scored)
-        self._trusted = 0
-        if (
-            self._defended
-            and (is_trusted := self._defended.trusts(self._adapter.inputs(self._data))) is not None
-        ):
-            self._data.n_id = self._defended.with_ids(self._adapter.inputs(self._data)).n_id
-            self._trusted = int(is_trusted[split.test].sum())
-            split = replace(split, test=split.test[~is_trusted[split.test]])
-            if self._trusted and not len(split.test):
-                raise InputError(
-                    "This model trained on all the scored nodes, and has frozen their predictions. "
-                    "Score nodes that arrived later, with data.test_mask or targets=."
-                )
-        chosen = chosen_metric(metric, graph.labels[split.test])
-        problem = NodeInstance(graph, split, chosen, joinable=given.kinds.insertable())
-        super().__init__(problem, device_of(model))
+        self._runner = runner
+        self._given = given
+        self._data = runner.sample
+        self._train = train
+        self._seed = seed
+        self._choice = TYPICAL
+        self.notes = self._first_notes()
 
-    def notes(self) -> list[str]:
+    def _first_notes(self) -> list[str]:
         """What the model leaves unread."""
-        adapter = self._adapter
-        if self._trusted:
-            return [
-                f"{self._trusted} nodes are not scored: their predictions were frozen in training."
-            ]
-        if self._defended and self._defended.defense.traits.under_attack.memorises:
-            return ["If it trained on the scored nodes, it may have memorised their clean graph."]
-        if self._defended:
-            return []
-        if adapter.ignores_edges:
+        if self._runner.ignores_edges:
             return ["The model ignores the edges. If x was computed from them, give prepare=."]
-        given = adapter.inputs(self._data)
-        uneven = [name for name in edge_values(given) if (given[name] != given[name][:1]).any()]
-        return [f"The model does not read data.{n}." for n in uneven if not reads(adapter, n)]
+        given = self._runner.inputs(self._data)
+        uneven = [
+            name
+            for name in edge_values(given)
+            if any((s[name] != s[name][:1]).any() for s in edge_lists(given) if name in s)
+        ]
+        return [f"The model does not read data.{n}." for n in uneven if not reads(self._runner, n)]
 
-    def _run(self, adapter: ModelAdapter, flips: Perturbation) -> Prediction:
+    def with_choice(self, choice: Choice) -> Self:
+        """The same victim, against an attacker whose new edges have these attributes."""
+        other = copy.copy(self)
+        other._choice = choice
+        vars(other).pop("_checked_relaxation", None)  # its candidate edges are of the old choice
+        return other
+
+    def _flipped(self, perturbation: Perturbation) -> Any:
+        return self._given.flipped(perturbation, self._data, self._choice)
+
+    def _run(self, runner: ModuleRunner, perturbation: Perturbation) -> Prediction:
+        data = self._flipped(perturbation).to(device_of(runner.model))
         try:
             with torch.no_grad():
-                logits = adapter(
-                    self._given.flipped(
-                        flips, self._data if adapter is self._adapter else adapter.sample
-                    )
-                ).cpu()
+                return Prediction(runner(data).cpu(), float("nan"))
         except (RuntimeError, IndexError, ValueError) as error:
-            if not isinstance(flips, Injection) or isinstance(error, torch.OutOfMemoryError):
+            if not isinstance(perturbation, Injection) or isinstance(error, torch.OutOfMemoryError):
                 raise
             raise InputError(
                 f"The model failed on a graph with more nodes: {first_line(error)}. If it knows "
                 "each node by its index, no node can be injected. Audit another threat."
             ) from error
-        labels = torch.as_tensor(self.problem.labels("val"))
-        return Prediction(
-            logits, float(score(self.problem.metric, logits[self.problem.split.val], labels))
-        )
 
-    def predict(self, flips: Perturbation) -> Prediction:
-        return self._run(self._adapter, flips)
+    def predict(self, perturbation: Perturbation) -> Prediction:
+        return self._run(self._runner, perturbation)
 
-    def refit(self, flips: Perturbation) -> Prediction:
+    def refit(self, perturbation: Perturbation) -> Prediction:
         if self._train is None:
             raise InputError("Poisoning trains the model again. Give a function for that: train=.")
-        poisoned = self._given.inputs(self._given.flipped(flips)).clone()
+        given = self._given
+        poisoned = given.inputs(given.flipped(perturbation, choice=self._choice)).clone()
         with seeded_torch(self._seed, "training", self.device), torch.enable_grad():
             model = self._train(poisoned)
         if not isinstance(model, nn.Module):
             raise InputError(f"`train` returned {type(model).__name__}. Return the trained model.")
-        return self._run(adapted(model, self._given), flips)
+        return self._run(runner_for(model, given, self._data, self._runner.contract), perturbation)
 
     @cached_property
     def _surrogate(self) -> Victim:
@@ -144,101 +139,78 @@ class ModelVictim(Victim):
     def undefended(self) -> Victim:
         return self._surrogate
 
-    @property
-    def _defended(self) -> Defended | None:
-        model = self._adapter.model
-        return model if isinstance(model, Defended) else None
-
     @cached_property
     def profile(self) -> Profile:
-        derived = self._flips_change_features()
-        if not self._defended:
-            return Profile(
-                reads_edges=not self._adapter.ignores_edges, flips_change_features=derived
-            )
-        defense = self._defended.defense
-        return Profile(
-            defense=defense,
-            certificate=defense.certificate(),
-            reads_edges=defense.traits.inputs.reads_edges is not False,
-            rewires_by_features=not defense.traits.inputs.ignores_features,
-            flips_change_features=derived,
-            reweighs=self._defended.reweighs,
-            randomised=defense.traits.under_attack.randomised,
-        )
-
-    def _flips_change_features(self) -> bool:
-        other = self._given.flipped(Flips.scrambling(self.problem.graph), self._data)
-        return not torch.equal(
-            *(self._adapter.inputs(own).x.to_dense() for own in (self._data, other))
-        )
-
-    def _proof(self, perturbation: Perturbation) -> Proof | None:
-        if not self._defended:
-            return None
-        data = self._given.flipped(perturbation, self._data)
-        victim, rank = self._defended.as_victim(self._adapter.inputs(data))
-        proof = victim.proof()
-        return proof and replace(proof, rank=rank.numpy())
-
-    def _relaxation(self) -> RelaxedModel:
-        if self._defended:
-            victim, rank = self._defended.as_victim(self._adapter.inputs(self._data))
-            logits, rank = victim.relaxed(), rank.to(victim.device)
-            return lambda edge_index, edge_weight: logits(rank[edge_index], edge_weight)[rank]
-        relaxing = self._adapter.relaxing
-        return partial(self._relaxed_on, relaxing, self._data)
+        return Profile(reads_edges=not self._runner.ignores_edges)
 
     def _relaxed_on(
-        self, way: Relaxing, data: Any, edge_index: Tensor, edge_weight: Tensor
+        self, runner: ModuleRunner, given: CallersGraph, data: Any, edges: Tensor, weights: Tensor
     ) -> Tensor:
-        """`data` has the clean graph's edges."""
-        pairs, everything = edge_index.T.cpu().numpy(), np.ones(len(self._given.places), bool)
-        data = self._given.with_changes(
-            data, everything, pairs[~self.problem.graph.has_edges(pairs)]
+        """`data` has the clean edges of `given`. The other `edges` are added as candidates."""
+        pairs = edges.T.cpu().numpy()
+        data = given.with_changes(
+            data, pairs[:0], pairs[~given.graph.has_edges(pairs)], self._choice
         )
-        presence = presence_in(edge_index, edge_weight, data.num_nodes)(data.edge_index)
-        return way(self._adapter, data, presence)
+        return runner.relaxed(data, given.presence(data, edges, weights))
 
-    @cached_property
-    def _edge_gradient(self) -> Relaxing | None:
-        with suppress(Unsupported):
-            return self._adapter.relaxing
-        return None
+    def _held(self) -> RelaxedModel | None:
+        """A relaxation in which what `prepare` computed on the clean graph stays as it is."""
+        try:
+            prepared = self._given.prepared()
+        except InputError:  # it is no graph of the same kind
+            return None
+        if prepared.graph.num_nodes != self._given.graph.num_nodes:
+            return None
+        runner = self._runner.on(prepared.data)
+        runner.inputs = prepared.inputs
+        if runner.edge_gradient is None:
+            return None
+        if not runner.edge_gradient.is_exact:
+            self.note(INEXACT)
+        relaxed = partial(self._relaxed_on, runner, prepared, runner.sample)
+        return holding(self._given.graph, prepared.graph, relaxed)
 
-    def _near_defended(self, model: Defended, data: Any, nodes: np.ndarray) -> FeatureModel:
-        victim, rank = model.as_victim(data)
-        if self._relaxes is None:
-            self._relaxes = victim.relaxes_features
-        victim.relaxes_features = self._relaxes
-        logits, rank = victim.near(Flips.of(), rank.numpy()[nodes]), rank.to(victim.device)
-        return lambda rows, edge_index, edge_weight: logits(rows, rank[edge_index], edge_weight)[
-            rank
-        ]
+    def note(self, note: str) -> None:
+        if note not in self.notes:
+            self.notes.append(note)
+
+    def _relaxation(self) -> RelaxedModel:
+        gradient = self._runner.edge_gradient
+        is_exact = gradient is not None and gradient.is_exact
+        if not is_exact and self._given.inputs.prepare:
+            held = self._held()
+            if held:
+                self.note(HELD)
+                return held
+        if gradient is None:
+            raise Unsupported("the model gives no gradient in its edges")
+        if not is_exact:
+            self.note(INEXACT)
+        return partial(self._relaxed_on, self._runner, self._given, self._data)
 
     def near(self, perturbation: Perturbation, nodes: np.ndarray) -> FeatureModel:
-        data = self._given.flipped(perturbation, self._data)
-        if self._defended:
-            return self._near_defended(self._defended, self._adapter.inputs(data), nodes)
+        runner = self._runner
+        data = self._flipped(perturbation)
         if not data.x.is_floating_point():
             raise Skipped("x holds integers, which have no gradient")
-        places, x = torch.as_tensor(nodes, device=self.device), data.x.to_dense()
-        unwired = (
-            with_nodes(self._data, perturbation.x) if isinstance(perturbation, Injection) else data
-        )
+        places = torch.as_tensor(nodes, device=self.device)
+        x = data.x.to_dense()
+        unwired = data
+        if isinstance(perturbation, Injection):
+            unwired = with_nodes(self._data, perturbation.x)
 
         def logits(rows: Tensor, edge_index: Tensor, edge_weight: Tensor) -> Tensor:
-            way = self._edge_gradient if edge_weight.requires_grad else None
-            own = copy.copy(unwired if way else data)
-            own.x = x.index_copy(0, places, rows.to(x).view(len(rows), *x.shape[1:]))
+            gradient = runner.edge_gradient if edge_weight.requires_grad else None
+            follows_edges = gradient and (gradient.is_exact or not self._given.inputs.prepare)
+            changed = copy.copy(unwired if follows_edges else data)
+            changed.x = x.index_copy(0, places, rows.to(x).view(len(rows), *x.shape[1:]))
             with suppress(InputError):  # from a `prepare` that cannot take a gradient
-                found = (
-                    self._relaxed_on(way, own, edge_index, edge_weight)
-                    if way
-                    else self._adapter(own)
-                )
-                if found.requires_grad:
-                    return found
+                if follows_edges:
+                    result = self._relaxed_on(runner, self._given, changed, edge_index, edge_weight)
+                else:
+                    result = runner(changed)
+                if result.requires_grad:
+                    return result
             raise Skipped("the model gives no gradient in x")
 
         return logits

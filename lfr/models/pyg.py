@@ -5,56 +5,42 @@ graph can stand in only where the aggregation is N(A + I) h anyway, as in `GCNCo
 low-frequency channel is the one exception: it takes the place of any aggregation.
 """
 
-import copy
 import functools
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from typing import Any, ClassVar
 
-import scipy.sparse as sp
 import torch
 from torch import Tensor, nn
 
-from lfr.adapters.edges import per_edge, pyg_data, with_edges
-from lfr.adapters.model import ModelAdapter
-from lfr.adapters.nodes import with_nodes
 from lfr.core.errors import Unsupported
 from lfr.models.base import Backbone, Network
 from lfr.models.layers import Drop, Features, Initializer, no_dropout
-from lfr.models.propagation import Propagation, SparsePropagation
+from lfr.models.propagation import Propagation, SparsePropagation, WeightedEdges
+from lfr.modules.attributes import of_edges, pyg_data
+from lfr.modules.runner import Contract, ModuleRunner
 from lfr.runtime.randomness import generator, seeded_torch
 from lfr.runtime.resources import CPU
 
 _SAMPLE_NODES = 12
 
 
-def _sample(features: int) -> Any:
-    """A small path, for trial calls. They also settle lazy layers."""
+def _runner(model: nn.Module, features: int, classes: int) -> ModuleRunner:
+    """Its sample is a small path. The first run, on that, also settles lazy layers."""
     x = torch.as_tensor(generator(0, "sample").random((_SAMPLE_NODES, features), "f4"))
     steps = torch.arange(_SAMPLE_NODES).unfold(0, 2, 1).T
-    return pyg_data(x=x, edge_index=torch.cat([steps, steps.flip(0)], 1))
+    sample = pyg_data(x=x, edge_index=torch.cat([steps, steps.flip(0)], 1))
+    runner = ModuleRunner(model, sample, Contract(widths=[classes]))
+    runner.tried(sample)
+    return runner
 
 
 class PyGNetwork(Network):
-    """`on_sample` says that the adapter's sample is the graph itself, with its other attributes.
-
-    With `own_edges`, the sample's edges also stand for the plain graph. `parts` are the subgraphs
-    of the sample that it may be given too.
-    """
-
-    def __init__(
-        self,
-        adapter: ModelAdapter,
-        seed: int,
-        *,
-        on_sample: bool = False,
-        own_edges: bool = False,
-        parts: Sequence[Any] = (),
-    ) -> None:
+    def __init__(self, runner: ModuleRunner, seed: int) -> None:
         super().__init__()
-        self.model, self.adapter, self._parts = adapter.model, adapter, parts
-        self._next_seed, self._on_sample, self._own_edges = seed, on_sample, own_edges
+        self.model = runner.model
+        self.runner = runner
+        self._next_seed = seed
 
     def stem(self, x: Features, propagate: Propagation) -> Tensor:
         self._features = x
@@ -63,23 +49,17 @@ class PyGNetwork(Network):
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in super().__getstate__().items() if key != "_features"}
 
-    def _sample_with(self, x: Tensor) -> Any:
-        """The one that `x` belongs to. An attacker may have changed it, or added nodes."""
-        samples = [self.adapter.sample, *(copy.copy(part).to(x.device) for part in self._parts)]
-        fitting = [one for one in samples if one.num_nodes == len(x)]
-        fitting = fitting or [one for one in samples if torch.equal(one.x, x[: one.num_nodes])]
-        sample = fitting[0]
-        if len(added := x[sample.num_nodes :]):
-            sample = with_nodes(sample, sp.csr_array(added.detach().cpu().numpy()))
-        sample.x = x
-        return sample
+    def without_graph(self, x: Tensor) -> Any:
+        """The `Data` for a pass in which an operator does the aggregating."""
+        return pyg_data(x=x, edge_index=x.new_zeros(2, 0, dtype=torch.int64))
 
-    def _data(self, x: Tensor, edge_index: Tensor | None = None) -> Any:
-        if self._on_sample:
-            sample = self.adapter.sample if self._own_edges else self._sample_with(x)
-            return sample if edge_index is None else with_edges(sample, edge_index)
-        edges = x.new_zeros(2, 0, dtype=torch.int64) if edge_index is None else edge_index
-        return pyg_data(x=x, edge_index=edges)
+    def on_graph(self, x: Tensor, graph: WeightedEdges) -> tuple[Any, Tensor]:
+        """The `Data` for a pass on the defense's graph, and that graph's weight for each edge."""
+        return pyg_data(x=x, edge_index=graph[0]), graph[1]
+
+    def accepts_operators(self) -> bool:
+        """Whether a symmetric operator can stand for its graph."""
+        return self.runner.is_convolution
 
     def _through(self, propagate: Propagation, x: Tensor) -> Tensor:
         hops = itertools.count()
@@ -91,23 +71,23 @@ class PyGNetwork(Network):
             first = not hop and seen.shape[1:] == x.shape
             return propagate(messages[None], hop, self._features if first else seen)[0]
 
-        return self.adapter.mixed(self._data(x), mix)
+        return self.runner.mixed(self.without_graph(x), mix)
 
     def _logits(self, x: Tensor, propagate: Propagation) -> Tensor:
-        adapter, graph = self.adapter, propagate.weighted_edges()
+        runner, graph = self.runner, propagate.weighted_edges()
         is_sparse = isinstance(propagate, SparsePropagation)
         if graph and isinstance(propagate, SparsePropagation) and not propagate.weighs_edges:
-            return adapter(self._data(x, None if self._own_edges else graph[0]))
+            return runner(self.on_graph(x, graph)[0])
         # An operator is quicker than the graph behind it, but loses the edges' attributes.
-        needs_graph = graph and per_edge(adapter.sample) and (adapter.uses_weights or not is_sparse)
-        if adapter.is_convolution and not needs_graph:
+        needs_graph = graph and of_edges(runner.sample) and (runner.uses_weights or not is_sparse)
+        if self.accepts_operators() and not needs_graph:
             return self._through(propagate, x)
-        if propagate.replaces_aggregation and adapter.can_be_mixed:
+        if propagate.replaces_aggregation and runner.can_be_mixed:
             return self._through(propagate, x)
         if graph and not is_sparse:
-            return adapter.relaxed(self._data(x, graph[0]), graph[1])
-        if graph and adapter.uses_weights:
-            return adapter.weighted(self._data(x, graph[0]), graph[1])
+            return runner.relaxed(*self.on_graph(x, graph))
+        if graph and runner.uses_weights:
+            return runner.weighted(*self.on_graph(x, graph))
         if propagate.replaces_aggregation:
             cause = "passes no message along a self-loop, or pools, so LFR has nothing to filter"
         elif graph:
@@ -135,22 +115,21 @@ class PyGBackbone(Backbone, ABC):
     @abstractmethod
     def model(self, features: int, classes: int) -> nn.Module: ...
 
-    def trial(self) -> ModelAdapter:
+    def trial(self) -> ModuleRunner:
         """A small instance, to ask what the model does."""
         return _trial(self)
 
     @property
     def hops(self) -> int:
-        return self.trial().hops
+        return self.trial().propagations
 
     def build(self, features: int, classes: int, init: Initializer) -> Network:
         seed = int(init.rng.integers(2**31))
         with seeded_torch(seed, "weights", CPU):
-            model = self.model(features, classes)
-            return PyGNetwork(ModelAdapter(model, _sample(features), [classes]), seed)
+            return PyGNetwork(_runner(self.model(features, classes), features, classes), seed)
 
 
 @functools.cache
-def _trial(backbone: PyGBackbone) -> ModelAdapter:
+def _trial(backbone: PyGBackbone) -> ModuleRunner:
     with seeded_torch(0, "weights", CPU):
-        return ModelAdapter(backbone.model(4, 3), _sample(4), [3])
+        return _runner(backbone.model(4, 3), 4, 3)

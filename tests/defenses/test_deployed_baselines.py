@@ -26,7 +26,7 @@ def test_it_is_saved_without_labels_meets_another_graph_and_is_audited(defense, 
     assert torch.equal(loaded(data.x, data.edge_index), result.logits)
     assert not {"labels", "logits"} & loaded.get_extra_state().keys()
     assert result.edge_scores.shape == (data.num_edges,)
-    assert (loaded.hops is None) == isinstance(defense, GARNET)
+    assert (loaded.hops is None) == (isinstance(defense, GARNET) or backbone is None)
     other = api.attack(data, RandomFlips())
     assert not torch.equal(loaded(other.x, other.edge_index), result.logits)
     audit = api.evaluate(loaded, data, [0.2], attacks=[PGD(epochs=8, block_size=1000)])

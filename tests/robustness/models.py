@@ -143,7 +143,7 @@ def accuracy(model, data, nodes=None):
     return right[data.test_mask if nodes is None else nodes].double().mean().item()
 
 
-def by_hand(data, flips):
+def by_hand(data, flips, edge_weight=None):
     """With sets, and none of the code under test."""
     pairs = {frozenset(pair) for pair in flips.tolist()}
     edges = [tuple(edge) for edge in data.edge_index.T.tolist()]
@@ -154,5 +154,6 @@ def by_hand(data, flips):
     flipped.edge_index = torch.tensor([edges[i] for i in kept] + added).T
     if data.edge_weight is not None:
         typical = data.edge_weight[data.edge_index[0] != data.edge_index[1]].median()
-        flipped.edge_weight = torch.cat([data.edge_weight[kept], typical.repeat(len(added))])
+        new = typical if edge_weight is None else edge_weight
+        flipped.edge_weight = torch.cat([data.edge_weight[kept], new.repeat(len(added))])
     return flipped

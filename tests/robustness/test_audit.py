@@ -7,18 +7,18 @@ from torch.nn import functional
 from torch_geometric import nn as pyg
 
 from lfr import api
-from lfr.adapters.graph import InputGraph
-from lfr.adapters.victim import ModelVictim
+from lfr.adapters import auditing
 from lfr.attacks import PGD, Nettack, RandomFlips
 from lfr.core.errors import InputError
 from lfr.core.graph import Flips
 from lfr.data import Catalogued
 from lfr.defenses import NoDefense
 from lfr.models import APPNP
+from lfr.modules.runner import Contract
 from lfr.problems.node import NodeInstance
 from lfr.robustness import DefendedVictim
 from lfr.robustness.assessment import find_flips
-from lfr.robustness.audit import audit
+from lfr.robustness.audit import Auditor
 from lfr.robustness.suite import Suite, worst
 from lfr.robustness.warnings import Score, weak_suite
 from lfr.training import Task
@@ -43,6 +43,11 @@ def data():
     return small_data()
 
 
+def victim_of(model, data):
+    scored = auditing.scored_in(data, None, None, 0)
+    return auditing.checked_victim(auditing.runner_on(model, scored, Contract()), scored, "auto")[0]
+
+
 @pytest.mark.parametrize("tidy", [True, False])
 @pytest.mark.parametrize("name", MODELS)
 def test_the_worst_case_is_the_callers_model_on_the_callers_graph(data, name, tidy):
@@ -54,7 +59,9 @@ def test_the_worst_case_is_the_callers_model_on_the_callers_graph(data, name, ti
     assert torch.equal(torch.get_rng_state(), random_state)
     torch.testing.assert_close(model.state_dict(), weights, rtol=0, atol=0)
     assert audit.clean == accuracy(model.eval(), data)
-    assert audit.worst[0.1] == accuracy(model, by_hand(data, audit.flips[0.1]))
+    assert audit.worst[0.1] == accuracy(
+        model, by_hand(data, audit.flips[0.1], **audit.new_edge[0.1])
+    )
     assert len(audit.flips[0.1]) <= 0.1 * small_data().num_edges / 2
     by_attack = audit.table.set_index("attack").accuracy
     assert audit.worst[0.1] == by_attack["pgd"] < by_attack["random"] - 0.1
@@ -62,7 +69,7 @@ def test_the_worst_case_is_the_callers_model_on_the_callers_graph(data, name, ti
 
 @pytest.mark.parametrize("name", MODELS)
 def test_absent_candidates_leave_a_relaxed_model_as_it_is(data, name):
-    victim = ModelVictim(trained(MODELS[name], data, 5), InputGraph(data))
+    victim = victim_of(trained(MODELS[name], data, 5), data)
     flips = Flips.of(
         [*victim.problem.graph.edges[::9].tolist(), *((0, other) for other in range(40, 60))]
     )
@@ -143,7 +150,7 @@ def test_poisoning_scores_a_model_trained_on_the_flipped_graph(data):
 
 
 def test_poison_that_is_blind_to_the_callers_model_comes_from_the_suites_source(data):
-    victim = ModelVictim(trained(Two, data, 5), InputGraph(data))
+    victim = victim_of(trained(Two, data, 5), data)
     members = Suite(mode="poisoning", effort=0.1).members(victim)
     (source,) = (member for member in members if member.name == "meta_pgd_from_gcn")
     task = Task.of([victim.problem.graph], victim.problem.split, source.backbone)
@@ -247,7 +254,5 @@ def test_the_suites_transferred_poison_reaches_a_deep_model_on_cora(mirror, tmp_
         NodeInstance(graph, split), NoDefense(), Task.of([graph], split, APPNP())
     )
     members = [m for m in Suite(mode="poisoning").members(victim) if m.name == "meta_pgd_from_gcn"]
-    found = audit(
-        victim, members, Suite(mode="poisoning"), np.arange(graph.num_classes), progress=False
-    )
-    assert found.worst[0.1] < 0.58  # flips against a GCN of 32 units leave it 0.65
+    lowest = Auditor({"": victim}, members, Suite(mode="poisoning"), progress=False).worst[0.1]
+    assert lowest.score.accuracy < 0.58  # flips against a GCN of 32 units leave it 0.65

@@ -17,6 +17,7 @@ from lfr.defenses import LFR, SVD, Jaccard, NoDefense
 from tests.robustness.toy import (
     TwoLayers,
     accuracy,
+    as_audited,
     audit,
     dense,
     fit,
@@ -131,7 +132,7 @@ def plain_audit(weighted):
 
 
 def assert_as_the_plain_model(found, data):
-    plain, by_hand = plain_audit(data.edge_weight is not None), flipped(data, found.flips[0.1])
+    plain, by_hand = plain_audit(data.edge_weight is not None), as_audited(data, found)
     assert found.clean == plain.clean
     assert found.worst[0.1] == pytest.approx(plain.worst[0.1], abs=0.03)
     assert found.worst[0.1] == accuracy(trained().by_matrix(data.x, dense(by_hand)), data) < 0.6
@@ -224,7 +225,7 @@ def test_a_mean_over_adj_t_and_pygs_dense_layers_are_attacked_through_their_grad
     assert audit(sage, SPARSE(data)).worst[0.1] == pytest.approx(on_list, abs=0.03)
     model = fit(Stacked(DenseGCNConv), with_matrix, lambda m, d: m(d.x, d.adj)[0])
     found = audit(model, with_matrix)
-    by_hand = dense(flipped(data, found.flips[0.1]))
+    by_hand = dense(as_audited(data, found))
     assert found.worst[0.1] == accuracy(model(data.x, by_hand)[0], data) < found.clean - 0.2
 
 
@@ -239,7 +240,7 @@ def test_precomputed_hops_follow_through_prepare_and_are_refused_without(already
     data, prepare = toy_data(), transforms.SIGN(2)
     model = fit(OnHops(36, 3), prepare(data), lambda m, d: m(d))
     found = audit(model, prepare(data) if already else data, prepare=prepare)
-    by_hand = prepare(flipped(data, found.flips[0.1]))
+    by_hand = prepare(as_audited(data, found))
     assert found.worst[0.1] == accuracy(model(by_hand), data) <= 0.567
     torch.testing.assert_close(found.attacked(0.1).x2, by_hand.x2)
     for call in (
@@ -272,7 +273,7 @@ def test_normalised_weights_are_normalised_again(prepare, already):
     if already and prepare is normalised_matrix:
         return
     found = audit(model, prepare(data) if already else data, prepare=prepare)
-    again = prepare(flipped(data, found.flips[0.1]))
+    again = prepare(as_audited(data, found))
     edges = (again.adj_t,) if "adj_t" in again else (again.edge_index, again.edge_weight)
     assert found.worst[0.1] == accuracy(model(data.x, *edges), data) < 0.6
     if prepare is not row_normalised:
@@ -357,7 +358,7 @@ def test_a_defended_module_reads_the_defenses_graph_with_its_attributes(call, tm
     loaded = api.load(tmp_path / "model.pt", kind())
     torch.testing.assert_close(loaded(store(data)), result.logits)
     found = audit(loaded, store(data))
-    by_hand = store(flipped(data, found.flips[0.1]))
+    by_hand = store(as_audited(data, found))
     assert found.worst[0.1] == accuracy(loaded(by_hand), data) < found.clean - 0.15
 
 

@@ -15,7 +15,7 @@ from lfr.models import GCN
 from lfr.numerics.similarity import cosine
 from tests.helpers import every
 from tests.release.test_saved_models import FORMAT_1
-from tests.robustness.models import MODELS, Two, small_data, untidy
+from tests.robustness.models import MODELS, Two, small_data
 
 ASKED = every("defense", epochs=3, d=30, rank=20, votes=10, steps=1) | {
     "paper": GNNGuard(variant="paper")
@@ -29,8 +29,9 @@ BACKBONES = every("backbone", hidden=16, epochs=15, lr=0.03)
 #: By the formulas: a hop for each propagation, and one more where it is normalised by degrees.
 HOPS = {"mlp": 0, "gat": 2, "sage": 2, "gcn": 3, "sgc": 3, "jknet": 3, "gcnii": 3, "tagcn": 5}
 HOPS |= {"appnp": 11, "graph_unet": None, "soft_median": None}
-KEEP_THE_HOPS = ("none", "jaccard", "lfr", "lfr_noshare", "gate", "entropy", "triangles")
+KEEP_THE_HOPS = ("none", "jaccard", "lfr", "lfr_noshare", "adversarial", "strg")
 NEED_ALL = ("svd", "prognn", "features_only", "lfr_screen", "lfr_robust")
+NEED_ALL += ("gate", "entropy", "triangles")  # these plug-ins state no hops
 
 
 def new_graph():
@@ -85,7 +86,7 @@ def test_a_subgraph_gives_the_whole_graphs_logits(backbone, defense, tmp_path):
     elif defense in KEEP_THE_HOPS and backbone in HOPS:
         assert model.hops == HOPS[backbone]
     elif defense in ("gnnguard", "paper") and backbone == "gcn":
-        assert model.hops <= 7
+        assert model.hops == 7
     if model.hops is None:
         assert torch.equal(model.score([9, 4], small_data()), result.logits[[9, 4]])
         with pytest.raises(InputError, match="depend on the whole graph"):
@@ -137,18 +138,29 @@ class NoHubs(Defense):
         (Two, SVD(rank=10), None),
     ],
 )
-def test_the_trial_finds_the_hops_of_modules_and_plug_ins(make, defense, hops, tmp_path):
+def test_the_stated_hops_of_modules_and_plug_ins_are_checked(make, defense, hops, tmp_path):
     torch.manual_seed(0)
-    api.defend(untidy(small_data()), defense, make(), epochs=5).model.save(tmp_path / "model.pt")
+    too_few = 12 if hops is None else hops - 1
+    with pytest.raises(InputError, match=f"hops={too_few} is too few"):
+        api.defend(small_data(), defense, make(), hops=too_few, epochs=5)
+    api.defend(small_data(), defense, make(), hops=hops, epochs=5).model.save(tmp_path / "model.pt")
     model = api.load(tmp_path / "model.pt", make())
     assert model.hops == hops
     check(model, new_graph())
 
 
+def test_a_module_that_states_no_hops_needs_the_whole_graph():
+    assert api.defend(small_data(), NoDefense(), Two(), epochs=1).model.hops is None
+    with pytest.raises(InputError, match="whole number"):
+        api.defend(small_data(), NoDefense(), Two(), hops=-1)
+
+
 def test_a_shallow_training_graph_hides_no_hop():
     data, nodes = small_data(), torch.arange(1, 150)
     data.edge_index = to_undirected(torch.stack([nodes * 0, nodes]))
-    assert api.defend(data, NoDefense(), GCN(layers=4, hidden=16), epochs=10).model.hops in (5, 6)
+    assert api.defend(data, NoDefense(), GCN(layers=4, hidden=16), epochs=10).model.hops == 5
+    with pytest.raises(InputError, match="too few"):
+        api.defend(data, NoDefense(), Two(), hops=2, epochs=2)
 
 
 def test_attributes_follow_their_nodes_and_edges():
@@ -158,9 +170,12 @@ def test_attributes_follow_their_nodes_and_edges():
 
     torch.manual_seed(0)
     data = with_more(small_data())
-    model = api.defend(data, NoDefense(), ReadsMore(), prepare=lambda d: d, epochs=5).model
+    model = api.defend(data, NoDefense(), ReadsMore(), prepare=lambda d: d, hops=3, epochs=5).model
     assert model.hops == 3
     check(model, with_more(new_graph()))
+    ring = torch.stack([torch.arange(9), torch.arange(1, 10) % 9])  # as many edges as nodes
+    ring = with_more(Data(data.x[:9], ring))
+    torch.testing.assert_close(model.score([4], ring), model(ring)[[4]])
 
 
 def test_jaccard_keeps_its_measure_where_a_subgraph_is_binary():

@@ -73,10 +73,10 @@ def dense(data):
     return torch.zeros(len(data.x), len(data.x)).index_put(tuple(data.edge_index), weights)
 
 
-def flipped(data, pairs):
-    """By hand, with none of the code under test. A new edge has the median weight."""
+def flipped(data, pairs, weight=None):
+    """By hand, with none of the code under test. A new edge has `weight`, or the median one."""
     matrix, other = dense(data), data.clone()
-    typical = matrix[matrix > 0].median()
+    typical = matrix[matrix > 0].median() if weight is None else weight
     for u, v in pairs.tolist():
         matrix[u, v] = matrix[v, u] = 0 if matrix[u, v] else typical
     other.edge_index = matrix.nonzero().T
@@ -88,3 +88,9 @@ def flipped(data, pairs):
 def audit(model, data, **options):
     attacks = [PGD(epochs=15, block_size=3000), GRBCD(epochs=4, block_size=3000)]
     return api.evaluate(model, data, [0.1], **{"attacks": attacks, "progress": False} | options)
+
+
+def as_audited(data, audit):
+    """By hand, with the one attribute that the audit gave to new edges as their weight."""
+    weight = next(iter(audit.new_edge[0.1].values()), None)
+    return flipped(data, audit.flips[0.1], weight)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lfr.adapters.edges import places_in
+from lfr.modules.attributes import places_in
 from lfr.numerics.sparse import SparseMatrix
 
 #: edge_index [2, E] → how much of each edge is there, [E].
@@ -82,8 +82,8 @@ def aggregations(model: nn.Module, change: Callable[[Tensor, Any], Tensor]) -> I
 
 def presence_in(edge_index: Tensor, weights: Tensor, size: int) -> Presence:
     """By looking edges up, since layers add and remove self-loops. Others are wholly there."""
-    shares = torch.cat([weights, weights.new_ones(1)])
-    return lambda edges: shares[places_in(edge_index, edges, size)]
+    padded = torch.cat([weights, weights.new_ones(1)])
+    return lambda edges: padded[places_in(edge_index, edges, size)]
 
 
 class _Mask:
@@ -112,7 +112,8 @@ class _Mask:
         self._weights, self._product = self._presence(edges), None
         self._receivers = edges[int(layer.flow == "source_to_target")]
         x = self._named.get("x")
-        x = x[0] if isinstance(x, tuple) else x
+        if isinstance(x, tuple) and x[0] is x[1]:  # otherwise the edges join two types of nodes
+            x = x[0]
         if not (self._copies and isinstance(x, Tensor) and x.ndim == 2 and edges.shape[1]):
             return None
         # One sparse product, where the messages would take edges × width of memory.

@@ -12,8 +12,10 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from lfr.adapters.messages import Presence
+from lfr.modules.messages import Presence
 
+#: The index of a scatter → each term's presence; None if it is no sum over the edges.
+AtEnds = Callable[[Tensor], Tensor | None]
 _SUMS = ("scatter_add", "index_add")
 
 
@@ -28,22 +30,26 @@ class _Recording(TorchDispatchMode):
         return result
 
 
-def _shares(index: Tensor, edge_index: Tensor, presence: Presence) -> Tensor | None:
-    """For each place of `index`, if it lists one end of each edge, and then perhaps self-loops."""
-    for edges in (edge_index, edge_index[:, edge_index[0] != edge_index[1]]):
+def presence_at(index: Tensor, edge_index: Tensor, presence: Tensor) -> Tensor | None:
+    """The presence at each place of `index`; None unless it lists one end of each edge.
+
+    A layer may take the self-loops out, and may put its own at the end.
+    """
+    for kept in (slice(None), edge_index[0] != edge_index[1]):
+        edges = edge_index[:, kept]
         count = edges.shape[1]
         if 0 < count <= len(index) and any(torch.equal(index[:count], end) for end in edges):
-            return torch.nn.functional.pad(presence(edges), (0, len(index) - count), value=1)
+            return torch.nn.functional.pad(presence[kept], (0, len(index) - count), value=1)
     return None
 
 
-def _scaled(name: str, args: list[Any], edge_index: Tensor, presence: Presence) -> list[Any]:
+def _scaled(name: str, args: list[Any], at_ends: AtEnds, presence: Presence) -> list[Any]:
     if name in _SUMS and args[3].is_floating_point() and args[3].numel():
         target, axis, index, terms, *rest = args
         if index.ndim > 1:
             index = index.movedim(axis, 0)[(slice(None), *[0] * (index.ndim - 1))]
-        if (shares := _shares(index, edge_index, presence)) is not None:
-            terms = (terms.movedim(axis, -1) * shares.to(terms)).movedim(-1, axis)
+        if (factors := at_ends(index)) is not None:
+            terms = (terms.movedim(axis, -1) * factors.to(terms)).movedim(-1, axis)
         return [target, axis, args[2], terms, *rest]
     if name == "index_put" and args[0].ndim == len(args[1]) == 2:  # it fills a dense adjacency
         target, ends, values, *rest = args
@@ -52,14 +58,14 @@ def _scaled(name: str, args: list[Any], edge_index: Tensor, presence: Presence) 
     return args
 
 
-def with_scaled_sums(run: Callable[[], Tensor], edge_index: Tensor, presence: Presence) -> Tensor:
-    """What `run` gives on the graph `edge_index`, if its edges are only partly there."""
+def with_scaled_sums(run: Callable[[], Tensor], at_ends: AtEnds, presence: Presence) -> Tensor:
+    """What `run` gives if the edges are only partly there."""
     with torch.no_grad(), torch.jit.optimized_execution(False), _Recording() as recording:
         result = run()
     replayed: dict[int, Tensor] = {}
     for func, args, kwargs, old in recording.steps:
         args, kwargs = tree_map_only(Tensor, lambda t: replayed.get(id(t), t), (args, kwargs))
         name = func.overloadpacket.__name__.strip("_")
-        new = func(*_scaled(name, [*args], edge_index, presence), **kwargs)
+        new = func(*_scaled(name, [*args], at_ends, presence), **kwargs)
         replayed.update(zip(map(id, tree_leaves(old)), tree_leaves(new), strict=True))
     return replayed[id(result)]

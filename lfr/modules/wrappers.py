@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import re
 
 import torch
 from torch import Tensor, nn
@@ -37,6 +38,11 @@ def plain_copy(model: nn.Module) -> nn.Module:
             if (inner := _unwrapped(child)) is not child:
                 setattr(module, name, inner)
     return model
+
+
+def without_wrappers(name: str) -> str:
+    """The name of a weight in a plain copy."""
+    return re.sub(r"(?<=\.)(module|_orig_mod)\.", "", name)
 
 
 def copy_weights(source: nn.Module, target: nn.Module) -> None:
