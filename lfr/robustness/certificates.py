@@ -32,8 +32,6 @@ def _uncovered(victim: Victim, threat: ThreatModel, *, evasion: bool) -> str:
         return "under poisoning the graph that it trains on has changed"
     if isinstance(threat, FeatureThreat) or threat.features:
         return "it covers no change of the features"
-    if victim.profile.flips_change_features:
-        return "`prepare` computes features from the edges, and it covers no change of those"
     if threat.injects:
         return "it covers no injected nodes"
     if victim.problem.metric not in ("accuracy", "balanced_accuracy"):

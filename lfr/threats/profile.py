@@ -21,7 +21,6 @@ class Profile:
     # What moves its predictions.
     reads_edges: bool = True
     rewires_by_features: bool = False  # so `near` may differ once the features have changed
-    flips_change_features: bool = False  # some of its features are computed from the edges
 
     # Where a gradient or a score may mislead.
     reweighs: bool = False  # its gradient differs under `holding_reweighting`
