@@ -11,20 +11,30 @@ train_share: 0.1
 val_share: 0.1
 released_adjacency: raw  # the main channel under LFR in the authors' script
 
-# Or outsized (those columns to [0, 1]), standardize (each column), or row (each node's sum to 1).
+# Or outsized (those columns to [0, 1]), standardize (each column), row (each node's sum to 1),
+# or arctan (GRB's).
 scale_features: none
 fill_empty: none  # or mean, or zero
 trusted_columns: []  # features to keep, though they give the label away or dwarf the rest
 
-# A file, a column or an array that is left at null is found by its usual names.
+# Each part as FILE, FILE/ARRAY, FILE/ARRAY/COLUMN or FILE/COLUMN. At null, it goes by usual names.
+edges_from: null  # or a list: the two ends, and any weight
+labels_from: null
+features_from: null  # or a list, or none
+split_from: null  # or a list: the training, validation and test nodes
+split_values: null  # what stands for those three in a column, such as [0,1,2]
+long_features: false  # their table has a row for each node, feature and value
+id_column: null
+
+# These name a part's file, array or column alone.
 nodes_file: null
 edges_file: null
-features_file: null  # none: read no such file
+features_file: null  # its features follow the node table's; none: read no such file
 feature_array: null
-id_column: null
 label_column: null
 source_column: null
 target_column: null
+
 ignore_columns: []
 unlabelled: null  # labels that mean none, besides an empty cell
 encoding: utf-8-sig  # this default also reads UTF-16 and Windows-1252

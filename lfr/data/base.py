@@ -12,7 +12,8 @@ from pydantic import Field, model_validator
 from lfr.core.errors import InputError
 from lfr.core.graph import GivenSplits, Graph, Split
 from lfr.core.settings import Settings
-from lfr.data.layouts import split_file
+from lfr.data.named_split import split_file
+from lfr.data.options import SplitValues
 from lfr.data.splits import TARGETS, chosen_split, stratified_split
 
 log = logging.getLogger(__name__)
@@ -25,6 +26,7 @@ class Dataset(Settings, ABC):
     largest_component: bool = False
     #: In place of the stratified split: the one that the graph came with, or a file of splits.
     split: Literal["public"] | Path | None = None
+    split_values: SplitValues = None
     train_share: Share = 0.1
     val_share: Share = 0.1
 
@@ -60,14 +62,14 @@ class Dataset(Settings, ABC):
     def given_splits(self, graph: Graph) -> GivenSplits | None:
         """The splits to choose from, unless one is to be drawn."""
         if isinstance(self.split, Path):
-            return split_file(self.split.expanduser(), graph)
-        own = graph.origin.splits if graph.origin else None
-        if self.split and not own:
+            return split_file(self.split, self.split_values, graph)
+        public = graph.origin.splits if graph.origin else None
+        if self.split and not public:
             raise InputError(
                 "dataset.split=public, but this graph comes with no split. Leave that setting out "
                 "to draw one, or set it to a file of splits."
             )
-        return own
+        return public
 
     def divide(self, graph: Graph, seed: int = 0, draw: Callable[[], Split] | None = None) -> Split:
         """The given split. Without one, what `draw` gives, by default a stratified one."""

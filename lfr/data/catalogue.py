@@ -17,18 +17,18 @@ from filelock import FileLock
 
 from lfr.core.errors import InputError
 from lfr.core.graph import Graph
-from lfr.data.arrays import found_among
+from lfr.data.arrays import parts_among
 from lfr.data.base import PUBLIC, Dataset
 from lfr.data.cleaning import checked
 from lfr.data.limits import check_archive
 from lfr.data.matrices import read_arrays, write_graph
-from lfr.data.named import CSR_PARTS, Named
-from lfr.data.ogb import found_in_ogb
+from lfr.data.named import Named
+from lfr.data.ogb import read_ogb
 from lfr.data.options import TableOptions, Unsettled
 from lfr.data.planetoid import PARTS, read_planetoid
 from lfr.data.splits import splits_among
 from lfr.data.tensors import attributes, from_pyg
-from lfr.data.tu import found_in_tu
+from lfr.data.tu import parts_in_tu
 from lfr.runtime.files import atomic, content_digest
 
 log = logging.getLogger(__name__)
@@ -65,11 +65,6 @@ def _tu(name: str) -> Source:
     return Source("TUDataset", name, f"{name}/raw", [f"{name}_{part}.txt" for part in parts])
 
 
-def _heterophilous(name: str) -> Source:
-    files = [f"{name}.npz"]
-    return Source("HeterophilousGraphDataset", name, f"{name}/raw", files, usually_own_split=True)
-
-
 def _ogb(name: str, scheme: str) -> Source:
     stems = [f"raw/{part}" for part in ("edge", "node-feat", "node-label")]
     stems += [f"split/{scheme}/{part}" for part in ("train", "valid", "test")]
@@ -88,23 +83,20 @@ SOURCES = {
     "wisconsin": _geom_gcn("WebKB", "wisconsin", "wisconsin/raw"),
     "chameleon": _geom_gcn("WikipediaNetwork", "chameleon", "chameleon/geom_gcn/raw"),
     "ogbn_arxiv": _ogb("arxiv", "time"),
-    "roman_empire": _heterophilous("roman_empire"),
-    "amazon_ratings": _heterophilous("amazon_ratings"),
-    "minesweeper": _heterophilous("minesweeper"),
-    "tolokers": _heterophilous("tolokers"),
-    "questions": _heterophilous("questions"),
+}
+SOURCES |= {
+    name: Source("HeterophilousGraphDataset", name, f"{name}/raw", [f"{name}.npz"], True)
+    for name in ("roman_empire", "amazon_ratings", "minesweeper", "tolokers", "questions")
 }
 
 
 def _kept_sparse(path: Path) -> dict[str, Any]:
     """What PyG makes of an `.npz` file, but without the 500 MB of Coauthor CS's dense features."""
-    with np.load(path) as file:
-        parts = {name: [file[f"{name}_{part}"] for part in CSR_PARTS] for name in ("adj", "attr")}
-        adjacency, x = (sp.csr_array(tuple(arrays), shape) for *arrays, shape in parts.values())
-        pairs = sp.triu(adjacency + adjacency.T, 1)
-        edges = np.stack((pairs + pairs.T).nonzero()).astype(np.int64)
-        labels = file["labels"].astype(np.int64)
-    return {"x": (x > 0).astype(np.float32), "edge_index": edges, "y": labels}
+    arrays = read_arrays(path)
+    pairs = sp.triu(arrays["adj"] + arrays["adj"].T, 1)
+    edges = np.stack((pairs + pairs.T).nonzero()).astype(np.int64)
+    x = (arrays["attr"] > 0).astype(np.float32)
+    return {"x": x, "edge_index": edges, "y": arrays["labels"].astype(np.int64)}
 
 
 def _pyg_loader(source: Source) -> Any:
@@ -134,13 +126,6 @@ def _download(source: Source, raw: Path) -> None:
             (raw / name).write_bytes(contents.read(f"{source.name}/{name}"))
 
 
-def _from_ogb(folder: Path) -> dict[str, Any]:
-    found = found_in_ogb(folder / "raw", TableOptions())
-    assert found.splits
-    masks = dict(zip(MASKS, found.splits.masks.transpose(1, 2, 0), strict=True))
-    return {"x": found.features, "y": found.labels, "adj": found.entries} | masks
-
-
 def _arrays(source: Source, root: Path, *, fetch: bool) -> dict[str, Any]:
     raw = root / source.folder
     if fetch and source.loader in ("Planetoid", "OGB"):
@@ -148,7 +133,9 @@ def _arrays(source: Source, root: Path, *, fetch: bool) -> dict[str, Any]:
     if source.loader == "Planetoid":
         return read_planetoid(raw, source.name)
     if source.loader == "OGB":
-        return _from_ogb(raw)
+        arrays = read_ogb(raw / "raw")
+        names = dict(zip(("train_0", "valid_0", "test_0"), MASKS, strict=True))
+        return {names.get(name, name): arrays[name] for name in arrays.names}
     if not fetch and source.loader in ("Coauthor", "Amazon"):
         return _kept_sparse(raw / source.files[0])
     return attributes(_pyg_loader(source)(str(root), source.name)[0], source.name)
@@ -172,10 +159,8 @@ def _loaded(source: Source, origin: Path | None, cache: Path) -> dict[str, Any]:
                 arrays = _arrays(source, Path(scratch), fetch=not origin)
         except Exception as error:
             if origin:
-                raise InputError(
-                    f"The files in {origin / source.folder} are damaged ({error!r}). "
-                    "Replace or delete them."
-                ) from error
+                cause = f"The files in {origin / source.folder} are damaged ({error!r})."
+                raise InputError(f"{cause} Replace or delete them.") from error
             raise InputError(
                 f"Could not download {source.name} ({error!r}). Fetch {', '.join(source.files)} "
                 f"from {_url(source)} and put them in {cache / source.folder}, or set "
@@ -222,12 +207,12 @@ class Catalogued(Dataset):
                 if not origin:
                     _loaded(source, None, cache)
                 raw = (origin or cache) / source.folder
-                return checked(found_in_tu(raw, TableOptions(), "published")).reported()
+                return checked(parts_in_tu(raw, TableOptions(), "published")).reported()
             if origin and (path := cleaned(origin)).exists():
                 try:
                     arrays = read_arrays(path)
-                    found = found_among(arrays, TableOptions(random_split=True), "published")
-                    graph = checked(replace(found, source=source.name, notes=[])).reported()
+                    parts = parts_among(arrays, TableOptions(random_split=True), "published")
+                    graph = checked(replace(parts, source=source.name, notes=[])).reported()
                     return self._with_own_split(graph, arrays)
                 except InputError:
                     log.warning("%s is damaged and will be made again", path)

@@ -1,4 +1,4 @@
-"""What a reader found → a `Graph`. Every layout passes these checks, and is reported here."""
+"""`Parts` → a `Graph`. Every layout passes these checks, and is reported here."""
 
 import logging
 from dataclasses import dataclass
@@ -10,9 +10,9 @@ import scipy.sparse as sp
 from lfr.core.errors import InputError
 from lfr.core.graph import UNLABELLED, Graph, Origin, adjacency_of, distinct
 from lfr.data.features import checked_features
-from lfr.data.found import Found
 from lfr.data.labels import encode_labels
-from lfr.data.options import TableOptions, Unsettled, listed
+from lfr.data.options import Part, TableOptions, Unclear, Unsettled, listed
+from lfr.data.parts import Parts
 from lfr.data.scaling import ScaledOrigin, Scaling
 
 log = logging.getLogger(__name__)
@@ -59,52 +59,54 @@ def simplified(entries: sp.coo_array, source: str) -> tuple[sp.csr_array, str]:
     return adjacency_of(np.column_stack(np.divmod(edges, size)), size), changed or UNCHANGED
 
 
-def _unsigned(found: Found) -> sp.coo_array:
+def _unsigned(parts: Parts) -> sp.coo_array:
     """A negative weight says that two nodes are opposed, which no edge here can."""
-    entries = found.entries
+    entries = parts.entries
     if not (count := ((entries.data < 0) & (entries.row != entries.col)).sum()):
         return entries
-    if found.options.negative_edges == "drop":
-        found.notes.append(f"{found.source}: {count} edges of negative weight count as weight 0")
+    if parts.options.negative_edges == "drop":
+        parts.notes.append(f"{parts.source}: {count} edges of negative weight count as weight 0")
         return sp.coo_array((entries.data.clip(min=0), entries.coords), entries.shape)
     doubt = f"{count} edges of negative weight count as ordinary edges."
-    if found.options.negative_edges == "keep":
-        found.doubts.append(doubt)
+    if parts.options.negative_edges == "keep":
+        parts.doubts.append(doubt)
         return entries
     question = Unsettled(
-        f"{found.source} has {count} edges of negative weight or sign, and every edge here joins "
+        f"{parts.source} has {count} edges of negative weight or sign, and every edge here joins "
         "like to like. They could be dropped.",
         otherwise="To count them as ordinary edges, set dataset.negative_edges=keep.",
         python="Remove those edges, or make their weights positive.",
         negative_edges="drop",
     )
-    found.ask(question, doubt)
+    parts.ask(question, doubt)
     return entries
 
 
-def _stand_in_features(found: Found) -> sp.csr_array:
+def _stand_in_features(parts: Parts) -> sp.csr_array:
     """One-hot. A collection gets a constant, as degrees would carry clean edges past an attack."""
-    if found.batch is None:
-        return sp.eye_array(found.size, format="csr", dtype=np.float32)
-    return sp.csr_array(np.ones((found.size, 1), np.float32))
+    if parts.batch is None:
+        return sp.eye_array(parts.size, format="csr", dtype=np.float32)
+    return sp.csr_array(np.ones((parts.size, 1), np.float32))
 
 
-def checked(found: Found) -> Reading:
-    entries, source, size, options = found.entries, found.source, found.size, found.options
-    if entries.shape[1] != size:
-        raise InputError(f"{source}: the adjacency is {size} x {entries.shape[1]}, not square.")
-    labels, classes = encode_labels(found)
-    names = classes if found.class_names is None else found.class_names[classes]
-    raw = checked_features(found, labels)
-    adjacency, changed = simplified(_unsigned(found), source)
+def checked(parts: Parts) -> Reading:
+    entries, source, size, options = parts.entries, parts.source, parts.size, parts.options
+    if entries.shape != (size, size):
+        cause = f"{source} has {size} labels, but an adjacency of shape {entries.shape}."
+        part: Part = "labels" if entries.shape[0] == entries.shape[1] else "edges"
+        raise Unclear(f"{cause} Give a square one, and of labels one per node.", part)
+    labels, classes = encode_labels(parts)
+    names = classes if parts.class_names is None else parts.class_names[classes]
+    raw = checked_features(parts, labels)
+    adjacency, changed = simplified(_unsigned(parts), source)
     if not adjacency.nnz:
-        found.doubts.append("The graph has no edge between two different nodes.")
-    if found.splits and (found.splits.masks[:, 0] & found.splits.masks[:, 1]).any():
-        found.doubts.append("Some training nodes also validate.")
-    doubts = () if found.use == "published" else tuple(found.doubts)
-    origin = Origin(classes, np.column_stack(entries.coords), found.splits, doubts)
+        parts.doubts.append("The graph has no edge between two different nodes.")
+    if parts.splits and (parts.splits.masks[:, 0] & parts.splits.masks[:, 1]).any():
+        parts.doubts.append("Some training nodes also validate.")
+    doubts = () if parts.use == "published" else tuple(parts.doubts)
+    origin = Origin(classes, np.column_stack(entries.coords), parts.splits, doubts)
     if raw is None:
-        x = _stand_in_features(found)
+        x = _stand_in_features(parts)
     else:
         x = (scaling := Scaling.of(raw, options, source))(raw)
         if options.scale_features != "none" or np.isnan(raw.data).any():
@@ -114,9 +116,9 @@ def checked(found: Found) -> Reading:
         features=x,
         labels=labels,
         class_names=names.astype(str),
-        node_ids=found.ids,
+        node_ids=parts.ids,
         has_features=raw is not None,
-        batch=found.batch,
+        batch=parts.batch,
         origin=origin,
     )
     width = f"{graph.num_features} features" if graph.has_features else "no features"
@@ -128,10 +130,10 @@ def checked(found: Found) -> Reading:
         f"{source}: {size} nodes, {graph.num_edges} edges, {width}, {kinds}, "
         f"{(labels == UNLABELLED).sum()} unlabelled nodes; {changed}"
     )
-    return Reading(graph, [*found.notes, summary], [*found.warnings, *doubts], changed)
+    return Reading(graph, [*parts.notes, summary], [*parts.warnings, *doubts], changed)
 
 
 def clean(entries: sp.coo_array, x: Any, labels: np.ndarray, *, source: str) -> Graph:
     """`x` is a dense or sparse matrix, or None. A negative, NaN or "" label means none."""
     options = TableOptions(unlabelled=() if labels.dtype.kind == "U" else (-1,))
-    return checked(Found(source, options, entries, x, labels, use="published")).reported()
+    return checked(Parts(source, options, labels, None, entries, x, "published")).reported()

@@ -2,24 +2,26 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from lfr.data.labels import repeats_as_classes
 from lfr.data.numerals import number
 from lfr.data.options import listed
 
 #: Those with a colon are Neo4j's.
 USUAL_NAMES = {
-    "id_column": (":id", "id", "node_id", "nodeid", "node", "name", "vertex", "vertex_id"),
-    "label_column": ("label", "class", "target", "category", "node_label", "y", ":label"),
-    "source_column": (":start_id", "source", "src", "from"),
-    "target_column": (":end_id", "target", "dst", "to"),
+    "id": (":id", "id", "node_id", "nodeid", "node", "name", "vertex", "vertex_id"),
+    "label": ("label", "class", "target", "category", "node_label", "y", ":label"),
+    "source": (":start_id", "source", "src", "from"),
+    "target": (":end_id", "target", "dst", "to"),
 }
 #: Words that mark an end within a longer name, as in `from_id` or `FromNodeId`.
 END_WORDS = {
-    "source_column": {"source", "src", "from", "start", "head", "citing", "u"},
-    "target_column": {"target", "dst", "dest", "destination", "to", "end", "tail", "cited", "v"},
+    "source": {"source", "src", "from", "start", "head", "citing", "u"},
+    "target": {"target", "dst", "dest", "destination", "to", "end", "tail", "cited", "v"},
 }
 WEIGHTS = ("weight", "weights", "edge_weight")
 _UNNAMED = re.compile(r"unnamed:_[\d.]+|:ignore")
@@ -27,6 +29,10 @@ _ROW_NUMBERS = re.compile(r"index|idx|level_0|row|row_?(id|names?|num|number|no|
 _LIKE_AN_ID = re.compile(r"(.*_)?(id|name|key|uid|uuid|idx)")
 _NEO4J = re.compile(r"(.*):(id|start_id|end_id|label|type|ignore)(\(.*\))?(\{.*\})?", re.IGNORECASE)
 _TYPED = re.compile(r"(.+):(int|long|short|byte|float|double|boolean|string|char)(\[\])?")
+
+
+def tidy(cell: str) -> str:
+    return unicodedata.normalize("NFC", cell.strip())
 
 
 def key(name: str) -> str:
@@ -46,7 +52,7 @@ def id_spaces(header: Sequence[str]) -> set[str]:
 
 def names_nodes(cells: Sequence[str]) -> bool:
     """Whether a row is the header of a node table."""
-    return bool({*map(key, cells)} & {*USUAL_NAMES["id_column"], "label", "class", "node_label"})
+    return bool({*map(key, cells)} & {*USUAL_NAMES["id"], "label", "class", "node_label"})
 
 
 def names_edges(cells: Sequence[str]) -> bool:
@@ -84,13 +90,20 @@ class Column:
         return any(math.isnan(number(cell)) for cell in self.distinct if cell)
 
     @property
+    def has_classes(self) -> bool:
+        return repeats_as_classes(self.sample)
+
+    @property
     def is_row_index(self) -> bool:
         is_numbering = _ROW_NUMBERS.fullmatch(self.key) and self.is_unique
         return bool(_UNNAMED.fullmatch(self.key) or is_numbering)
 
     @property
     def is_like_an_id(self) -> bool:
-        return bool(self.key in USUAL_NAMES["id_column"] or _LIKE_AN_ID.fullmatch(self.key))
+        return bool(self.key in USUAL_NAMES["id"] or _LIKE_AN_ID.fullmatch(self.key))
+
+    def is_among(self, names: Iterable[str]) -> bool:
+        return not {self.name, self.key}.isdisjoint(map(tidy, names))
 
     def holds(self, ids: Collection[str]) -> bool:
         """Whether most of its cells are among `ids`."""

@@ -7,9 +7,9 @@ import numpy as np
 
 from lfr.core.errors import InputError
 from lfr.core.graph import UNLABELLED
-from lfr.data.found import Found
 from lfr.data.numerals import amount, number
-from lfr.data.options import Unsettled, listed, short
+from lfr.data.options import Unclear, Unsettled, listed, short
+from lfr.data.parts import Parts
 
 #: Each may be a class or may mean none, so the user has to say which. It fits letters alone.
 _NO_LABEL = re.compile(
@@ -43,6 +43,11 @@ def are_not_classes(labels: np.ndarray | list[str]) -> bool:
     return bool(2 * counts[counts < SPLITTABLE].sum() > len(labels))
 
 
+def repeats_as_classes(values: np.ndarray | list[str]) -> bool:
+    known = np.asarray(values)[np.asarray(values).astype(str) != ""]
+    return len(np.unique(known)) > 1 and not are_not_classes(known)
+
+
 def _sentinels(values: np.ndarray) -> np.ndarray:
     """Which of these distinct numbers stand far apart from the rest, as -99 and 999 do."""
     odd = np.isin(values, _SENTINELS)
@@ -65,18 +70,20 @@ def _is_histogram(counts: np.ndarray) -> bool:
 
 def _measurement(values: np.ndarray) -> str | None:
     """What these numbers look like, unless they look like classes."""
-    found = np.unique(values).astype(float)
-    if len(found) <= 2:
+    distinct = np.unique(values).astype(float)
+    if len(distinct) <= 2:
         return None
-    if (found % 1).any() or are_not_classes(values):
+    if (distinct % 1).any() or are_not_classes(values):
         return "measurements"
-    if found[0] >= 1900 and found[-1] <= 2100:
+    if distinct[0] >= 1900 and distinct[-1] <= 2100:
         return "years"
-    span = found[-1] - found[0] + 1
-    if len(found) > _FEW_CLASSES and (abs(found[0]) >= _FEW_CLASSES or span > 2 * len(found)):
+    span = distinct[-1] - distinct[0] + 1
+    if len(distinct) > _FEW_CLASSES and (
+        abs(distinct[0]) >= _FEW_CLASSES or span > 2 * len(distinct)
+    ):
         return "counts or amounts"
-    if len(found) > 6 and span <= 2 * len(found):
-        counts = np.bincount((values - found[0]).astype(np.int64))
+    if len(distinct) > 6 and span <= 2 * len(distinct):
+        counts = np.bincount((values - distinct[0]).astype(np.int64))
         return "counts" if _is_histogram(counts) else None
     return None
 
@@ -89,7 +96,8 @@ def _binned(values: np.ndarray, bins: int) -> tuple[np.ndarray, np.ndarray]:
     return np.array([f"{part.min():.10g} to {part.max():.10g}" for part in parts]), codes
 
 
-def _whole(label: str) -> str:
+def whole(label: str) -> str:
+    """`1.0` as `1`."""
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", label)
 
 
@@ -102,10 +110,10 @@ def _essence(label: str) -> object:
     return frozenset(re.sub(r"""[\s_.'"]|(?<=\w)-(?=\w)""", "", part) for part in parts) - {""}
 
 
-def _ask_if_none(found: Found, where: str, markers: list, others: int) -> None:
+def _ask_if_none(parts: Parts, where: str, markers: list, others: int) -> None:
     """`others` counts the classes besides the `markers`."""
     cause = f"{where}: the label {listed(markers)} may mean there is none."
-    unlabelled = found.options.unlabelled
+    unlabelled = parts.options.unlabelled
     if unlabelled is None and others < 2:
         raise Unsettled(f"{cause} Two classes are needed, so it could be one.", unlabelled=())
     if unlabelled is None:
@@ -116,19 +124,17 @@ def _ask_if_none(found: Found, where: str, markers: list, others: int) -> None:
             "ordinary name or number.",
             unlabelled=tuple(markers),
         )
-        found.ask(question, f"The label {listed(markers)} may mean none, but is a class.")
+        parts.ask(question, f"The label {listed(markers)} may mean none, but is a class.")
     elif unlabelled:
-        found.doubts.append(
-            f"The label {listed(markers)} is a class, as dataset.unlabelled lacks it."
-        )
+        parts.doubts.append(f"The label {listed(markers)} is a class: dataset.unlabelled lacks it.")
 
 
-def _from_text(found: Found) -> np.ndarray:
+def _from_text(parts: Parts) -> np.ndarray:
     """The same labels with "" for none, and each class spelled one way."""
-    labels, options = np.char.strip(found.labels), found.options
+    labels, options = np.char.strip(parts.labels), parts.options
     distinct, first, codes = np.unique(labels, return_index=True, return_inverse=True)
-    missing = {_whole(str(marker)) for marker in options.unlabelled or ()}
-    names = ["" if _whole(name) in missing else name for name in distinct.tolist()]
+    missing = {whole(str(marker)) for marker in options.unlabelled or ()}
+    names = ["" if whole(name) in missing else name for name in distinct.tolist()]
     order = [index for index in np.argsort(first) if names[index]]
     sentinels = _sentinels(np.array([number(names[index]) for index in order]))
     doubtful = [
@@ -136,20 +142,18 @@ def _from_text(found: Found) -> np.ndarray:
     ]
     if doubtful:
         markers, others = [names[index] for index in doubtful], len(order) - len(doubtful)
-        _ask_if_none(found, found.where(first[doubtful[0]]), markers, others)
+        _ask_if_none(parts, parts.where(first[doubtful[0]]), markers, others)
     present = set(names)
-    if twins := [name for name in names if name != _whole(name) and _whole(name) in present]:
-        found.warnings.append(
-            f"The labels '{_whole(twins[0])}' and '{twins[0]}' are read as one class."
-        )
-        names = list(map(_whole, names))
+    if twins := [name for name in names if name != whole(name) and whole(name) in present]:
+        parts.warnings.append(f"'{whole(twins[0])}' and '{twins[0]}' are read as one class.")
+        names = list(map(whole, names))
     spellings: dict[object, str] = {}
     for index in order if options.spellings != "apart" else ():
         other = spellings.setdefault(_essence(name := names[index]), name)
         if other != name and not options.spellings:
             how = "by case" if other.lower() == name.lower() else "in spelling or order"
             raise Unsettled(
-                f"{found.where(first[index])}: the label '{short(name)}' differs from "
+                f"{parts.where(first[index])}: the label '{short(name)}' differs from "
                 f"'{short(other)}' only {how}. They could be one class.",
                 otherwise="For two classes, set dataset.spellings=apart.",
                 python="Spell it one way, or number the classes.",
@@ -161,16 +165,14 @@ def _from_text(found: Found) -> np.ndarray:
 
 def _from_one_hot(labels: np.ndarray, source: str) -> np.ndarray:
     if not np.isin(labels, (0, 1)).all() or (labels.sum(1) > 1).any():
-        raise InputError(
-            f"{source} has labels of shape {labels.shape} that are not one-hot. A node can have "
-            "only one class: save one column of them, or their argmax."
-        )
+        cause = f"{source} has labels of shape {labels.shape} that are not one-hot."
+        raise Unclear(f"{cause} A node can have only one class.", "labels")
     return np.where(labels.any(1), labels.argmax(1), UNLABELLED)
 
 
-def _known_numbers(found: Found, labels: np.ndarray) -> np.ndarray:
+def _known_numbers(parts: Parts, labels: np.ndarray) -> np.ndarray:
     """Which nodes have a label."""
-    source, options = found.source, found.options
+    source, options = parts.source, parts.options
     markers = [number(str(marker)) for marker in options.unlabelled or ()]
     known = np.isfinite(labels) & ~np.isin(labels, markers)
     values = np.unique(labels[known])
@@ -184,34 +186,32 @@ def _known_numbers(found: Found, labels: np.ndarray) -> np.ndarray:
     if options.unlabelled != () and not (options.label_bins and (values < 0).sum() > 1):
         known, values = known & (labels >= 0), values[values >= 0]
     odd = _sentinels(values.astype(float))
-    if found.class_names is not None:
-        odd = np.array([may_mean_none(str(found.class_names[value])) for value in values], bool)
+    if parts.class_names is not None:
+        odd = np.array([may_mean_none(str(parts.class_names[value])) for value in values], bool)
     if odd.any():
-        _ask_if_none(found, source, values[odd].astype(int).tolist(), int((~odd).sum()))
+        _ask_if_none(parts, source, values[odd].astype(int).tolist(), int((~odd).sum()))
     return np.asarray(known)
 
 
-def encode_labels(found: Found) -> tuple[np.ndarray, np.ndarray]:
+def encode_labels(parts: Parts) -> tuple[np.ndarray, np.ndarray]:
     """Each node's class number [N], and the classes [C]."""
-    labels, source, options = found.labels, found.source, found.options
+    labels, source, options = parts.labels, parts.source, parts.options
     is_text = labels.dtype.kind in "US"
-    if labels.shape[:1] != (found.size,) or labels.ndim > (1 if is_text else 2):
-        raise InputError(
-            f"{source} has {found.size} nodes but labels of shape {labels.shape}. Give one per "
-            "node."
-        )
-    encoded = np.full(found.size, UNLABELLED, np.int64)
+    if labels.ndim > (1 if is_text else 2):
+        cause = f"{source} has labels of shape {labels.shape}. Give one per node."
+        raise Unclear(cause, "labels")
+    encoded = np.full(parts.size, UNLABELLED, np.int64)
     if not options.labelled:
         return encoded, np.zeros(0, np.int64)
-    are_classes = found.class_names is not None or labels.ndim == 2 or options.label_bins == 0
+    are_classes = parts.class_names is not None or labels.ndim == 2 or options.label_bins == 0
     if is_text:
-        labels = _from_text(found)
+        labels = _from_text(parts)
         known = labels != ""
         classes, codes = np.unique(labels[known], return_inverse=True)
         values = np.array([amount(name) for name in classes.tolist()])[codes]
     else:
         labels = _from_one_hot(labels, source) if labels.ndim == 2 else labels
-        known = _known_numbers(found, labels)
+        known = _known_numbers(parts, labels)
         classes, codes = np.unique(values := labels[known], return_inverse=True)
     numeric = len(values) > 0 and np.isfinite(values).all()
     if options.label_bins:
@@ -223,14 +223,13 @@ def encode_labels(found: Found) -> tuple[np.ndarray, np.ndarray]:
         question = Unsettled(
             f"{source}: the labels look like {kind}, not classes: {what}. They could be cut into "
             f"{_BINS} classes of about equal size.",
-            otherwise="For other labels, set dataset.label_column. If each value is a class, set "
-            "dataset.label_bins=0.",
+            otherwise="If each value is a class, set dataset.label_bins=0.",
             python="Cut y with torch.bucketize. If each value is a class, number them from 0, and "
             "list their names in data.class_names.",
             label_bins=_BINS,
         )
-        found.ask(question, f"The labels look like {kind}, not classes.")
+        parts.ask(question, f"The labels look like {kind}, not classes.")
     if len(classes) < 2:
-        raise InputError(f"{source} has fewer than two classes. Label nodes of at least two.")
+        raise Unclear(f"{source} has fewer than two classes. Label nodes of two.", "labels")
     encoded[known] = codes
     return encoded, classes

@@ -1,220 +1,234 @@
-"""Which reader a path needs, and what to say about a layout that has none."""
+"""A graph from the files that hold its parts: first its nodes, then all that refers to them."""
 
-import re
 from dataclasses import replace
+from itertools import filterfalse, groupby
 from pathlib import Path
 
 import numpy as np
+import scipy.sparse as sp
 
 from lfr.core.errors import InputError
-from lfr.core.graph import GivenSplits, Graph
-from lfr.data.arrays import LABELS, found_among, has_labels
+from lfr.core.graph import GivenSplits
+from lfr.data.address import Address
+from lfr.data.arrays import check_for_features, edges_among, node_count, nodes_among, usual_names
 from lfr.data.edge_table import edge_sheet, read_edges
-from lfr.data.feature_file import add_features
+from lfr.data.feature_table import features_in
+from lfr.data.features import column_names
 from lfr.data.folders import Folder
-from lfr.data.found import Found
-from lfr.data.header import USUAL_NAMES, key
-from lfr.data.matrices import is_arrays, read_arrays, the_array
-from lfr.data.named import Named
-from lfr.data.node_table import node_sheet
+from lfr.data.limits import check_size
+from lfr.data.matrices import is_arrays
+from lfr.data.named import Named, dense
+from lfr.data.named_split import named_split, usual_split
+from lfr.data.node_table import label_sheet, labels_in
 from lfr.data.numerals import number
-from lfr.data.ogb import found_in_ogb, raw_folder
-from lfr.data.options import NO_LABELS, TableOptions, Unsettled, listed, short
+from lfr.data.options import Unclear, Unsettled, listed, short
+from lfr.data.parts import Parts, Values
 from lfr.data.sheet import Sheet
-from lfr.data.splits import SPLIT_KEYS, TARGETS, is_of_a_split, json_splits, splits_among
-from lfr.data.tables import found_beside_matrix, found_in_edges, found_in_tables
-from lfr.data.text import is_table, is_text, is_workbook, utf8
-from lfr.data.tu import INDICATOR
-
-_AS_NPZ = "numpy.savez('graph.npz', edges=..., features=..., labels=...)"
-#: A pattern for a file's name, what such a file is, and how to convert it.
-UNREAD = (
-    (
-        r"\.(content|cites)$",
-        "the LINQS layout",
-        "Copy the .content file to nodes.csv and the .cites file to edges.csv, and give each a "
-        "first row of tab-separated names: id, one name for each feature, and label; source and "
-        "target",
-    ),
-    (
-        r"^ind\..+\.(allx|graph)$",
-        "Planetoid's pickles",
-        "Use dataset=cora, citeseer or pubmed, or load them with PyG and save dataset[0]",
-    ),
-    (r"_graph_indicator\.txt$", "a TU collection of graphs", "Add dataset.format=tu problem=graph"),
-    (
-        r"\.(pkl|pickle|gpickle)$",
-        "a pickle, which can run code",
-        f"Someone who trusts it can load it and save its arrays with {_AS_NPZ}",
-    ),
-    (
-        r"\.(graphml|gml|gexf|net|json)$",
-        "a graph for NetworkX or Gephi",
-        "Export its node table as nodes.csv, and its edge table as edges.csv",
-    ),
-    (r"\.(xls|ods|parquet)$", "a table in another format", "Save nodes.csv and edges.csv from it"),
-    (r"\.(zip|tar|tgz|tar\.gz|7z)$", "an archive", "Unpack it, and name the folder"),
-)
+from lfr.data.text import PLAIN_SUFFIXES, is_table, suffix
+from lfr.data.tu import INDICATOR, parts_in_tu
 
 
-def _unread(path: Path, files: list[Path]) -> InputError:
-    for pattern, kind, advice in UNREAD:
-        if any(re.search(pattern, file.name, re.IGNORECASE) for file in files):
-            return InputError(f"dataset.path {path} looks like {kind}. {advice}.")
-    held = f" It holds {listed(file.name for file in files) or 'nothing'}." if path.is_dir() else ""
-    return InputError(
-        f"dataset.path {path} must be an .npz, .pt, .mat, .mtx or .xlsx file, or a folder with "
-        f"nodes.csv and edges.csv, with an edge list and a label file, or in OGB's layout.{held}"
-    )
+def _edge_source(folder: Folder) -> tuple[Sheet | Named, list[str]]:
+    """The table or the arrays that hold the edges, and any names that the user gave them there."""
+    addresses, reader, options = folder.edges, folder.reader, folder.options
+    file = addresses[0].file
+    names = [address.name for address in addresses if address.name]
+    if len(addresses) > 3 or (is_table(file) and len(names) == 1):
+        raise Unclear("Name the edges as a file, an array, or two ends and any weight.", "edges")
+    if any(address.file != file for address in addresses):
+        lists = {str(address): reader.values(address, "edges").array for address in addresses}
+        return Named(lists, " and ".join(lists)), list(lists)
+    if not is_table(file):
+        return reader.arrays(file), names
+    names = names or [options.source_column or "", options.target_column or ""]
+    reader.opened[file] = sheet = edge_sheet(file, options, names)
+    return sheet, names
 
 
-def _lone_labels(file: Path, options: TableOptions) -> np.ndarray | None:
-    """Labels by position: an array, or text with one to a line. None for a table."""
-    if is_arrays(file):
-        arrays, given = read_arrays(file, "labels"), options.label_column
-        name = given and arrays.chosen(given, "dataset.label_column")
-        return arrays.dense(name or the_array(arrays, LABELS, "labels"))
-    content = utf8(file, options.encoding).strip()
-    if not is_text(file) or not content or re.search(rb"[,;|\t ]|^sep=", content):
-        return None
-    first, *rest = content.decode("utf-8-sig").splitlines()
-    if key(first) in USUAL_NAMES["id_column"]:
-        return None
-    if key(first) in LABELS or first == options.label_column:
-        return np.array(rest, str)
-    if first not in rest and np.isnan(number(first)):  # as a label, it would shift all the others
-        raise Unsettled(
-            f"{file}: no other row is '{short(first)}', as the first is. It could be a header.",
-            otherwise="If it is a label, add the first row 'label'.",
-            label_column=first,
-        )
-    return np.array([first, *rest])
+def _labels(folder: Folder, edges: Sheet | Named, names: list[str]) -> Values:
+    address, reader = folder.labels, folder.reader
+    if address and reader.is_sheet(address.file):
+        sheet = label_sheet(address.file, folder.options, address.name)
+        reader.opened[address.file] = sheet
+        return labels_in(sheet, address.name, edges if isinstance(edges, Sheet) else None, names)
+    if not folder.options.labelled and isinstance(edges, Named):
+        return Values(edges.source, np.full(node_count(edges, names), np.nan))
+    if address:
+        values = reader.values(address, "labels")
+        return replace(values, array=dense(values.array, values.source))
+    if folder.options.labelled:
+        raise Unclear(f"{edges.source} lacks labels, and no file is named as theirs.", "labels")
+    return Values(edges.source, np.zeros(0, str), ids=[])
 
 
-def _not_shifted(found: Found, folder: Folder) -> Found:
-    """pandas heads an unnamed column with 0. Read as a label, that adds a node with no edge."""
-    file, entries, last = folder.nodes, found.entries, found.size - 1
-    if not file or not is_text(file) or folder.features or found.features is not None:
-        return found  # features have one row for each node, which settles it
-    rows = utf8(file, found.options.encoding).decode("utf-8-sig").strip().splitlines()
-    if rows[0] == "0" and len(rows) == found.size and last not in np.stack(entries.coords):
-        raise Unsettled(
-            f"{file}: the first row is 0, and the last row has no edge. The 0 could be a header.",
-            otherwise="If it is a label, add the first row 'label'.",
-            label_column="0",
-        )
-    return found
-
-
-def _split_arrays(files: list[Path]) -> dict[str, np.ndarray]:
-    """A lone array goes by the end of its file's name, as in `cora_train_idx.npy`."""
-    parts: dict[str, np.ndarray] = {}
-    for file in files:
-        arrays, words = read_arrays(file, file.stem), re.split(r"[\W_]+", file.stem)
-        endings = ("_".join(words[start:]) for start in range(len(words)))
-        if only := arrays.only:
-            if name := next(filter(is_of_a_split, endings), None):
-                parts[name] = arrays.dense(only)
-        else:
-            parts |= {name: arrays.dense(name) for name in filter(is_of_a_split, arrays.names)}
+def _nodes(folder: Folder, labels: Values, edges: Sheet | Named) -> Parts:
+    if labels.ids is None:
+        arrays = edges if isinstance(edges, Named) else Named({}, labels.source)
+        return nodes_among(arrays, labels.array, folder.options)
+    parts = Parts(str(folder.folder), folder.options, labels.array, np.array(labels.ids, str))
+    sheet = folder.reader.opened.get(Path(labels.source))
+    if isinstance(sheet, Sheet):
+        parts.id_spaces = sheet.id_spaces
+        parts.place = sheet.place
     return parts
 
 
-def _with_edge_table(edges: Sheet, folder: Folder, options: TableOptions) -> Found:
-    if not (nodes := folder.nodes):
-        return found_in_edges(edges)
-    if (labels := _lone_labels(nodes, options)) is None:
-        table = node_sheet(nodes, options)
-        return found_in_tables(table, edges, features_apart=bool(folder.features))
-    positions = {str(row): row for row in range(len(labels))}
-    entries = read_edges(edges, positions, f"{nodes.name}, whose rows count from 0")
-    found = found_among(Named({"edges": entries}, edges.source), options, labels=labels)
-    return _not_shifted(replace(found, notes=[edges.note(), f"{nodes}: the labels"]), folder)
+def _listed_in(folder: Folder, labels: Values) -> str | None:
+    """The file that must have every node. A plain list, or one without features, need not."""
+    file = Path(labels.source)
+    if labels.ids is None:
+        return f"{file.name}, whose rows count from 0"
+    is_partial = not labels.ids or folder.features or suffix(file) in PLAIN_SUFFIXES
+    return None if is_partial and labels.array.dtype.kind == "U" else file.name
 
 
-def _with_edge_array(edges: Named, folder: Folder, options: TableOptions) -> Found:
-    if _is_whole(edges, options) or not (nodes := folder.nodes):
-        folder.nodes = None
-        return found_among(edges, options)
-    if (labels := _lone_labels(nodes, options)) is None:
-        return found_beside_matrix(node_sheet(nodes, options), edges)
-    found = found_among(edges, options, labels=labels)
-    found.notes.append(f"{nodes}: the labels")
-    return _not_shifted(found, folder)
+def _add_edge_table(parts: Parts, edges: Sheet, names: list[str], known_from: str | None) -> None:
+    """An id that `known_from` lacks is an error. Without it, that node is added, unlabelled."""
+    positions, size = parts.positions, parts.size
+    parts.entries = read_edges(edges, positions, known_from, names)
+    parts.id_spaces |= edges.id_spaces
+    if len(positions) == size:
+        return
+    parts.node_ids = np.array(list(positions))
+    parts.in_file_order = False
+    parts.labels = np.pad(parts.labels, (0, len(positions) - size), constant_values="")
+    if size and np.min(parts.entries.coords) >= size:
+        raise InputError(f"{edges.path} has none of the labelled nodes' ids. Use the same ids.")
+    if size:
+        added = f"{parts.size - size} node(s) of the edges, such as '{short(parts.ids[-1])}',"
+        parts.warnings.append(f"{added} are not in the file of labels. They are kept, unlabelled.")
 
 
-def _is_whole(arrays: Named, options: TableOptions) -> bool:
-    """Whether this file needs no other for its labels."""
-    return has_labels(arrays, options) and len(arrays.names) > 1
+def _add_edge_array(parts: Parts, edges: Named, names: list[str]) -> None:
+    has_ids = edges.source == parts.source
+    parts.entries = edges_among(edges, parts.size, parts.node_ids if has_ids else None, names)
+    if not has_ids and parts.entries.shape == (parts.size, parts.size):
+        node_of = np.argsort(parts.rows_in(Values(edges.source, parts.entries), "edges"))
+        ends = node_of[np.stack(parts.entries.coords)]
+        parts.entries = sp.coo_array((parts.entries.data, tuple(ends)), parts.entries.shape)
 
 
-def _in_folder(path: Path, options: TableOptions) -> Found:
-    folder = Folder(path, options)
-    if not (edges := folder.edges) and not folder.nodes:
-        raise _unread(path, folder.files)
-    if not edges or not (folder.nodes or is_arrays(edges) or not options.labelled):
-        missing = "nodes" if edges else "edges"
-        raise InputError(
-            f"{folder.folder / missing}.csv is missing. The folder needs nodes.csv and edges.csv, "
-            f"or an edge list and its label file. Name another file with dataset.{missing}_file."
-            + (f" {NO_LABELS}" if edges else "")
+def _check_first_line(parts: Parts, labels: Values, folder: Folder) -> None:
+    """In a list of labels, a header or a stray row would shift all the others."""
+    first, *rest = labels.array.tolist()
+    # pandas heads an unnamed column with 0. Features have a row for each node, which settles it.
+    has_spare_row = not folder.features and len(rest) not in np.stack(parts.entries.coords)
+    if has_spare_row and "" in rest:
+        cause = f"{labels.source} has a blank row, and its last row has no edge."
+        raise InputError(f"{cause} Remove the blank row, or give each label its id.")
+    is_lone_word = first not in rest and np.isnan(number(first))
+    if is_lone_word or (has_spare_row and first == "0"):
+        raise Unsettled(
+            f"{labels.source}: its first row, '{short(first)}', could be a header.",
+            otherwise="If it is a label, add the first row 'label'.",
+            labels_from=Address(Path(labels.source), first).seen_from(folder.folder),
         )
-    if is_table(edges):
-        found = _with_edge_table(edge_sheet(edges, options), folder, options)
+
+
+def _append(parts: Parts, values: Values) -> None:
+    """Features, after any others. A node that has no row gets empty ones."""
+    array = values.array
+    if array.ndim > 2 or array.dtype.kind in "US":
+        raise Unclear(f"{values.source} lacks a row of numbers for each node.", "features")
+    x = sp.csr_array(array.reshape(-1, 1) if array.ndim == 1 else array)
+    rows = parts.rows_in(values, "features")
+    if missing := int((rows < 0).sum()):
+        check_size(values.source, unpacked_bytes=12 * missing * x.shape[1])
+        x = sp.vstack([x, sp.csr_array(np.full((1, x.shape[1]), np.nan))], "csr")
+    if values.names:
+        parts.feature_names = [*column_names(parts), *values.names]
+    if parts.features is None:
+        parts.features = x[rows]
+        parts.are_words = values.are_words
+        parts.feature_file = values.source
     else:
-        arrays = read_arrays(edges, ignored=options.ignore_columns)
-        found = _with_edge_array(arrays, folder, options)
-    if folder.features:
-        try:
-            add_features(found, folder.features)
-        except InputError as error:
-            if isinstance(error, Unsettled) or options.features_file or found.features is None:
-                raise
-            # Beside nodes that have features, it is likelier a description of them.
-            found.notes.append(str(error))
-            folder.features = None
-    # Positions in a split's arrays mean nothing for nodes that go by their ids.
-    by_position = found.node_ids is None and not (found.splits or options.random_split)
-    folder.split = [file for file in folder.split if by_position and is_arrays(file)]
-    if parts := _split_arrays(folder.split):
-        found.splits = splits_among(Named(parts, str(folder.folder)), len(found.labels))
-        folder.split = folder.split if found.splits else []
-    found.doubts += folder.doubts(edges)
-    if unused := folder.unused():
-        found.warnings.append(f"{folder.folder}: the files {listed(unused, 100)} are left unused.")
-    return found
+        parts.features = sp.hstack([parts.features, x[rows]], "csr")
 
 
-def found_at(path: Path, options: TableOptions) -> Found:
-    if not path.exists():
-        raise InputError(f"dataset.path {path} does not exist. Check the path.")
-    if is_arrays(path):
-        if _is_whole(arrays := read_arrays(path, ignored=options.ignore_columns), options):
-            found = found_among(arrays, options)
-            if options.features_file not in (None, "none"):
-                add_features(found, path.parent / str(options.features_file))
-            return found
-    elif not (path.is_dir() or is_text(path) or is_workbook(path)):
-        raise _unread(path, [path])
-    folder = path if path.is_dir() else path.parent
-    if not ((folder / "nodes.csv").exists() or is_arrays(path)) and (raw := raw_folder(folder)):
-        return found_in_ogb(raw, options)
-    if collections := list(folder.glob(f"[!.]*{INDICATOR}")):
-        raise _unread(path, collections)
-    return _in_folder(path, options)
+def _add_features(parts: Parts, addresses: list[Address], folder: Folder) -> None:
+    for file, group in groupby(addresses, lambda address: address.file):
+        if not is_table(file):
+            for address in group:
+                _append(parts, folder.reader.values(address, "features"))
+            continue
+        names = [address.name for address in group if address.name]
+        sheet = folder.reader.sheet(file, parts, "features", names)
+        # A column that was named as the split is no feature, even if a split is drawn.
+        split = [sheet.column(a.name) for a in folder.named("split") if a.file == file and a.name]
+        sheet.used.setdefault("the split", split)
+        if values := features_in(parts, sheet, names):
+            _append(parts, values)
+        elif "labels" not in sheet.used:
+            raise sheet.unclear("it has no feature", "features")
 
 
-def split_file(path: Path, graph: Graph) -> GivenSplits:
-    """From JSON, or from the masks or indices in a file of arrays."""
-    if not is_arrays(path):
-        return json_splits(path, graph)
+def _add_usual_features(parts: Parts, folder: Folder) -> None:
+    """Those beside the other parts, and then those in a file of their own."""
+    given = folder.options.feature_array
+    if given and not folder.homes:
+        raise Unclear(f"No file beside the edges has the array '{given}'. Correct that name.")
+    for home in folder.homes:
+        if is_table(home):
+            _add_features(parts, [Address(home)], folder)
+        else:
+            names = [given] if given else usual_names(folder.reader.arrays(home), "features")
+            _add_features(parts, [Address(home, name) for name in names], folder)
     try:
-        splits = splits_among(read_arrays(path), graph.num_nodes)
-    except Unsettled as question:
-        raise InputError(f"{question.cause} For that, leave out dataset.split.") from None
-    if not splits:
-        raise InputError(
-            f"{path} holds no split, which has three parts. Save {', '.join(SPLIT_KEYS)} in one "
-            f"file with numpy.savez. If these are an attack's targets, add them as {TARGETS}."
-        )
-    return GivenSplits(splits.masks, str(path), splits.targets)
+        _add_features(parts, folder.features, folder)
+    except Unclear as error:
+        if parts.features is None or folder.options.features_file:
+            raise
+        # Beside nodes that have features, a file that does not fit them may describe them.
+        parts.warnings.append(f"{error} It is left unused.")
+
+
+def _split(parts: Parts, folder: Folder) -> GivenSplits | None:
+    if folder.named("split"):
+        return named_split(parts, folder.named("split"), folder.reader)
+    splits = usual_split(parts, folder.homes, folder.reader)
+    if splits or parts.node_ids is not None:  # positions may not fit nodes that have ids
+        return splits
+    return usual_split(parts, [*filter(is_arrays, folder.holding("split"))], folder.reader)
+
+
+def _check_ignored(folder: Folder) -> None:
+    """A mistyped name would leave its column among the features."""
+    tables = list(folder.reader.opened.values())
+    if folder.homes and not folder.features and all(isinstance(t, Sheet) for t in tables):
+        for name in folder.options.ignore_columns:
+            if not any(column.is_among([name]) for table in tables for column in table.columns):
+                raise Unclear(f"There is no column '{name}'. Correct dataset.ignore_columns.")
+
+
+def parts_in(folder: Folder) -> Parts:
+    options, reader = folder.options, folder.reader
+    if options.format == "tu":
+        return parts_in_tu(folder.path, options)
+    if any(file.name.endswith(INDICATOR) for file in folder.files):
+        cause = f"{folder.folder} has the layout of a TU collection of graphs."
+        raise InputError(f"{cause}\nIf that is right, add: dataset.format=tu problem=graph")
+    edges, names = _edge_source(folder)
+    labels = _labels(folder, edges, names)
+    check_size(labels.source, nodes=max(labels.array.shape))
+    parts = _nodes(folder, labels, edges)
+    if isinstance(edges, Named):
+        _add_edge_array(parts, edges, names)
+    else:
+        _add_edge_table(parts, edges, names, _listed_in(folder, labels))
+    if parts.entries.shape != (parts.size, parts.size):
+        return parts  # `checked` refuses it
+    if is_table(Path(labels.source)) and labels.ids is None and not labels.names:
+        _check_first_line(parts, labels, folder)
+    if options.features_from:
+        _add_features(parts, folder.features, folder)
+    else:
+        _add_usual_features(parts, folder)
+    parts.splits = None if options.random_split else _split(parts, folder)
+    for home in [] if options.features_from else filterfalse(is_table, folder.homes):
+        check_for_features(parts, reader.arrays(home))
+    _check_ignored(folder)
+    parts.notes += [source.note() for source in reader.opened.values() if source.used]
+    parts.doubts += folder.doubts()
+    if unused := [f.relative_to(folder.folder) for f in folder.files if not reader.has_used(f)]:
+        parts.warnings.append(f"{folder.folder}: the files {listed(unused, 100)} are left unused.")
+    return parts

@@ -1,6 +1,7 @@
-"""Files of arrays, from NumPy, SciPy, torch and MATLAB. Nothing in them is ever unpickled."""
+"""Files of arrays, from NumPy, SciPy, torch and MATLAB. Nothing in them is ever run."""
 
 import io
+import json
 import math
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -10,15 +11,14 @@ import numpy as np
 import scipy.io
 import scipy.sparse as sp
 
-from lfr.core.errors import InputError
 from lfr.core.graph import Graph
 from lfr.data.arrays import EDGE_LISTS
 from lfr.data.limits import check_archive, check_size, reading
 from lfr.data.named import CSR_PARTS, Named
-from lfr.data.options import listed
+from lfr.data.pickles import unpickled
 from lfr.data.splits import is_of_a_split
 from lfr.data.tensors import FIELDS, load_tensors
-from lfr.data.text import utf8
+from lfr.data.text import suffix, utf8
 
 #: The names of Nettack's and DeepRobust's format.
 NATIVE = ("adj", "attr_matrix", "attr", "labels")
@@ -36,9 +36,23 @@ def _read_npz(path: Path) -> Any:
     return matrix
 
 
-def _read_npy(path: Path) -> np.ndarray:
+def _read_npy(path: Path) -> Any:
     check_size(path, unpacked_bytes=path.stat().st_size)
+    with path.open("rb") as file:
+        if np.lib.format.read_magic(file) == (1, 0):
+            *_, dtype = np.lib.format.read_array_header_1_0(file)
+            if dtype.hasobject:
+                return _from_objects(unpickled(file))
     return np.asarray(np.lib.format.open_memmap(path, mode="r"))
+
+
+def _from_objects(objects: list) -> Any:
+    """Several dicts, as of ten splits, give the arrays `train_0`, `train_1` and so on."""
+    if len(objects) == 1:
+        return objects[0]
+    if not all(isinstance(item, dict) for item in objects):
+        return objects
+    return {f"{key}_{n}": value for n, item in enumerate(objects) for key, value in item.items()}
 
 
 def _read_mtx(path: Path) -> Any:
@@ -64,19 +78,7 @@ def _read_mat(path: Path) -> dict[str, Any]:
     arrays: dict[str, Any] = {}
     for name, value in scipy.io.loadmat(path, simplify_cells=True).items():
         arrays |= value if isinstance(value, dict) else {name: value}  # a struct's fields count
-    arrays = {k: _from_matlab(v, path) for k, v in arrays.items() if not k.startswith("__")}
-    # MATLAB counts from 1, but SciPy writes these files too. Only a node 0 tells them apart.
-    nodes = {
-        name: value
-        for name, value in arrays.items()
-        if (name.lower() in EDGE_LISTS or is_of_a_split(name))
-        and isinstance(value, np.ndarray)
-        and value.dtype.kind in "iuf"
-        and value.max(initial=0) > 1
-    }
-    if all(value.min() > 0 for value in nodes.values()):
-        arrays |= {name: value - 1 for name, value in nodes.items()}
-    return arrays
+    return {k: _from_matlab(v, path) for k, v in arrays.items() if not k.startswith("__")}
 
 
 #: Each format's reader, and how a file that it cannot read should be saved.
@@ -85,32 +87,27 @@ _FORMATS: dict[str, tuple[Callable[[Path], Any], str]] = {
     ".npy": (_read_npy, "with numpy.save, as a plain numeric array"),
     ".mtx": (_read_mtx, "with scipy.io.mmwrite"),
     ".mat": (_read_mat, "in MATLAB with save -v7"),
+    ".json": (lambda path: json.loads(utf8(path)), "as JSON"),
     ".pt": (load_tensors, "with torch.save"),
     ".pth": (load_tensors, "with torch.save"),
 }
 
 
 def is_arrays(path: Path) -> bool:
-    return path.is_file() and path.suffix.lower() in _FORMATS
+    return path.is_file() and path.suffix.lower() in _FORMATS.keys() - {".json"}
 
 
-def read_arrays(
-    path: Path, unnamed: str = "edges", ignored: tuple[str, ...] = (), native: Sequence[str] = ()
-) -> Named:
-    """`unnamed` is what to call the one array of a format that has no names."""
-    read, how = _FORMATS.get(path.suffix.lower(), _FORMATS[".npz"])
+def read_arrays(path: Path, ignored: tuple[str, ...] = (), native: Sequence[str] = ()) -> Named:
+    """The one array of a format that has no names is called `array`. JSON's lists are arrays."""
+    read, how = _FORMATS.get(suffix(path), _FORMATS[".npz"])
     with reading(path, f"Save it again {how}"):
         content = read(path)
-    content = content if isinstance(content, Mapping) else {unnamed: content}
-    native = native or (FIELDS if read is load_tensors else NATIVE)
-    return Named(content, str(path), native, ignored)
-
-
-def the_array(arrays: Named, usual: Sequence[str], what: str) -> str:
-    """The name of a file's only array, or else of the one with a usual name."""
-    if name := arrays.only or arrays.find(usual, what):
-        return name
-    raise InputError(f"{arrays.source} holds {listed(arrays.names)}. Call the {what} `{usual[0]}`.")
+    content = content if isinstance(content, Mapping) else {"array": content}
+    arrays = Named(content, str(path), native or (FIELDS if read is load_tensors else NATIVE))
+    arrays.names = [name for name in arrays.names if name not in ignored]
+    arrays.counts_from_one = read is _read_mat
+    arrays.settle_counting(n for n in arrays.names if n.lower() in EDGE_LISTS or is_of_a_split(n))
+    return arrays
 
 
 def write_graph(graph: Graph, file: BinaryIO, *, compressed: bool = True, **others: Any) -> None:

@@ -1,145 +1,177 @@
-"""A table of nodes: their ids, labels and features."""
+"""A table with a row for each node. A column's position never decides what it is for."""
 
-import math
-from array import array
-from collections.abc import Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
-import scipy.sparse as sp
 
-from lfr.data import columns
-from lfr.data.header import Column, names_nodes
+from lfr.data.edge_table import edge_columns
+from lfr.data.header import Column, names, names_nodes, share_in
 from lfr.data.labels import are_not_classes
-from lfr.data.limits import check_size
-from lfr.data.numerals import COMMA, EITHER, MISSING, NOTHING, POINT, amount, parsed
-from lfr.data.options import TableOptions, Unsettled, override, short
-from lfr.data.sheet import Sheet, not_numbers
+from lfr.data.numerals import amount, number
+from lfr.data.options import Part, TableOptions, Unsettled, short
+from lfr.data.parts import Parts, Values
+from lfr.data.sheet import Sheet
+from lfr.data.splits import PART_NAME, PART_OF
 
-TOTALS = ("total", "totals", "grand total", "sum")
+_TOTALS = ("total", "totals", "grand total", "sum")
+_SPLIT = re.compile(r"(split|set|subset|partition|fold)s?_?\d*")
 
 
-def node_sheet(path: Path, options: TableOptions) -> Sheet:
-    def is_header(cells: list[str]) -> bool:
-        return options.label_column in cells or names_nodes(cells)
+def _numbers_parts(column: Column) -> bool:
+    """Whether it looks like a split in numbers. As a word of a bag of words it is mostly 0."""
+    values = [number(cell) for cell in column.sample if cell]
+    are_codes = len({*values}) > 1 and {*values} <= {*range(-1, 11)}
+    return are_codes and values.count(0) <= 0.95 * len(column.sample)
 
-    sheet = Sheet(path, options, is_header, ("id", "label"))
-    if not sheet.headed and len(sheet.header) > 2:
-        raise sheet.error(
-            f"it has {len(sheet.header)} columns and no header. Add a first row that names them: "
-            "id, label, and each feature"
-        )
+
+def split_columns(sheet: Sheet) -> tuple[list[Column], list[Column]]:
+    """The columns that mark each node's part, in words or numbers, and those that are masks."""
+    marks = [
+        column
+        for column in sheet.unused
+        if _SPLIT.fullmatch(column.key) and not column.is_among(sheet.options.trusted_columns)
+        if _numbers_parts(column) or {*map(str.lower, column.distinct)} & {*PART_OF}
+    ]
+    masks = [c for c in sheet.unused if PART_NAME.fullmatch(c.key)]
+    masks = [c for c in masks if {number(cell or "0") for cell in c.distinct} <= {0, 1}]
+    # "train" and "test" may be two words of a bag of words.
+    bare = [column for column in masks if column.key in PART_OF]
+    rows = zip(*(column.sample for column in bare), strict=True)
+    if len(bare) != 3 or any(sum(number(cell or "0") for cell in row) > 1 for row in rows):
+        masks = [column for column in masks if column not in bare]
+    return marks, masks
+
+
+def _label_column(sheet: Sheet, name: str) -> Column:
+    usual = [sheet.column(name)] if name else sheet.usual("label")
+    if not name and any(column.key == "x" for column in sheet.wanted):  # `y` may be a coordinate
+        others = [column for column in sheet.wanted if not _SPLIT.fullmatch(column.key)]
+        if any(c.key in ("label", "class") or (c.is_text and c.has_classes) for c in others):
+            usual = [column for column in usual if column.key != "y"]
+    if len(usual) != 1:
+        cause = f"each of {names(usual)} could be the label" if usual else "no column is the label"
+        raise sheet.unclear(f"by its name, {cause}", "labels")
+    return usual[0]
+
+
+def _possible_ids(sheet: Sheet) -> list[Column]:
+    """The likeliest first."""
+    if sheet.options.id_column:
+        return [sheet.column(sheet.options.id_column)]
+    possible = [
+        column
+        for column in sheet.unused
+        if column.is_like_an_id
+        or (column.is_unique and not any(number(cell) % 1 > 0 for cell in column.sample))
+    ]
+    return sorted(possible or sheet.unused[:1], key=lambda c: (c.is_row_index, not c.is_like_an_id))
+
+
+def _id_column(sheet: Sheet, possible: list[Column], ends: Collection[str]) -> Column:
+    """`ends` are some of the ids that the edges use."""
+    shares = {column: share_in(ends, set(sheet.cells(column))) for column in possible}
+    usual = [column for column in sheet.usual("id") if column in possible]
+    like_ids = [c for c in possible if c in usual or (c.is_like_an_id and not c.is_row_index)]
+    best = [c for c in dict.fromkeys([*usual, *possible]) if shares[c] > 0.5 and not c.is_row_index]
+    # Each step narrows the choice, unless that would leave nothing.
+    best = [column for column in best if column in like_ids] or best
+    best = [column for column in best if shares[column] == max(map(shares.__getitem__, best))]
+    best = [column for column in best if column.is_unique] or best
+    best = best or [column for column in possible if shares[column] == 1][:1]  # a row index
+    if not best:
+        if usual or len(like_ids) == 1 or len(possible) == 1:  # the edges will name an unknown id
+            return (usual or like_ids or possible)[0]
+        raise sheet.unclear("no column holds the edges' ids. Name it with dataset.id_column")
+    expected = usual or (like_ids if best[0].is_row_index else []) or best
+    if best[0] not in expected or any(sheet.cells(c) != sheet.cells(best[0]) for c in best):
+        rivals = names(dict.fromkeys([*best, *expected]))
+        cause = f"each of {rivals} could be the id. The edges fit '{best[0].name}'"
+        raise Unsettled(sheet.cause(cause), id_column=best[0].name)
+    return best[0]
+
+
+def _take_ids(sheet: Sheet, column: Column, labels: Sequence[str] = ()) -> None:
+    sheet.used["ids"] = [column]
+    first_lines: dict[str, int] = {}
+    for row, (node, line) in enumerate(zip(sheet.cells(column), sheet.lines, strict=True)):
+        if not node:
+            raise sheet.error("the id is empty. Give every node one", line)
+        if node.lower().rstrip(":") in _TOTALS and not (labels and labels[row]):
+            raise sheet.error(f"'{node}' reads like a row of sums. Remove it, or rename it", line)
+        if first_lines.setdefault(node, line) != line:
+            cause = f"the id '{short(node)}' is also in row {first_lines[node]}"
+            raise sheet.error(f"{cause}. List each node once", line)
+
+
+def _check_labels(sheet: Sheet, column: Column) -> None:
+    labels = list(filter(None, sheet.cells(column)))
+    distinct = set(labels)
+    # Numbers that repeat a little are measurements, which can be cut into classes.
+    are_ids = len(distinct) == len(labels) and all(map(str.isdigit, labels))
+    are_names = are_ids or any(np.isnan(amount(label)) for label in distinct)
+    if len(distinct) < 2 or (are_names and are_not_classes(labels)):
+        cause = f"'{column.name}' has fewer than two classes, or values that hardly repeat"
+        raise sheet.unclear(cause, "labels")
+
+
+def label_sheet(path: Path, options: TableOptions, label: str = "") -> Sheet:
+    sheet = Sheet(path, options, names_nodes, ("id",), named=[label])
+    if not sheet.headed and len(sheet.header) == 2:
+        sheet.header[1] = "label"
+    if not sheet.columns[0].sample:
+        raise sheet.error("no node follows the header. Add one row for each")
+    if len(sheet.header) > 2 and not sheet.headed and all(c.is_text for c in sheet.columns):
+        raise sheet.error("its first row has no usual name. Call its columns id, label and so on")
     return sheet
 
 
-@dataclass
-class Nodes:
-    lines: dict[str, int]  # by id, in the file's order
-    cells: dict[Column, list[str]]  # of the label and the split
-    features: sp.csr_array | None
-    feature_columns: list[Column]
+def labels_in(sheet: Sheet, name: str, edges: Sheet | None, ends: Sequence[str]) -> Values:
+    """By the ids that the `edges` use, in any columns that `ends` names."""
+    sheet.used["labels"] = label = [_label_column(sheet, name)] if sheet.options.labelled else []
+    possible = _possible_ids(sheet)
+    sheet.read([*possible, *label])
+    used_ids: set[str] = set()
+    if edges:
+        edges.check_id_spaces(sheet.id_spaces)
+        source, target, *_ = edge_columns(edges, [set(sheet.cells(c)) for c in possible], ends)
+        used_ids = source.distinct | target.distinct
+    labels = sheet.cells(*label) if label else [""] * len(sheet.lines)
+    _take_ids(sheet, _id_column(sheet, possible, used_ids), labels)
+    if label and not sheet.options.label_bins:
+        _check_labels(sheet, *label)
+    if label and label[0].key == ":label":  # Neo4j's is a set
+        labels = [";".join(sorted({*map(str.strip, cell.split(";"))} - {""})) for cell in labels]
+    return Values(sheet.source, np.array(labels, str), sheet.ids)
 
 
-def _check_labels(sheet: Sheet, column: Column, labels: list[str]) -> None:
-    if not sheet.options.label_column and len(set(labels)) < 2 and len(sheet.header) > 2:
-        raise columns.other_labels(sheet, f"'{column.name}' has fewer than two classes", column)
-    # Numbers that repeat a little are measurements, which can be cut into classes.
-    are_ids = len(set(labels)) == len(labels) and all(map(str.isdigit, labels))
-    are_names = are_ids or any(math.isnan(amount(label)) for label in set(labels))
-    if are_names and are_not_classes(labels) and not sheet.options.label_bins:
-        cause = f"'{column.name}' holds names or measurements, not classes"
-        raise columns.other_labels(sheet, f"{cause}: most of its values hardly repeat", column)
+def further_sheet(parts: Parts, path: Path, part: Part, named: Sequence[str]) -> Sheet:
+    """Another table about the nodes. Without a column of their ids, it goes by position."""
+    known = parts.positions
 
+    def is_header(cells: list[str]) -> bool:
+        filled = list(filter(None, cells))
+        counted = filled == list(map(str, range(len(filled)))) and (len(cells) > 2 or not cells[0])
+        worded = any(cell not in known and np.isnan(number(cell or "0")) for cell in cells[1:])
+        return worded or counted or names_nodes(cells[:1])
 
-def _groups(
-    sheet: Sheet, mark: str, own: set[int], table: set[int], has_hundreds: bool
-) -> bool | None:
-    """Whether the `mark` in 1.860 or 1,860 groups thousands; None if nothing decides it.
-
-    `own` is what the cells of its column show, and `table` what all the cells show.
-    """
-    if sheet.options.thousands:
-        return sheet.options.thousands == mark
-    if sheet.options.decimal == ",":
-        return mark == "."
-    as_decimal = POINT if mark == "." else COMMA
-    if len(decimals := own & {POINT, COMMA}) == 1:
-        return as_decimal not in decimals
-    if len(decimals := table & {POINT, COMMA}) == 1:
-        groups = as_decimal not in decimals
-    elif mark == "." and sheet.separator in ", |":
-        groups = False  # where points group thousands, cells are not separated so
-    else:
-        return None
-    return None if has_hundreds and not groups else groups  # 690 beside 1.860 needs more proof
-
-
-def _settle_thousands(sheet: Sheet, x: sp.csr_array, shows: np.ndarray, lines: list[int]) -> None:
-    """Correct in place the cells, such as 1.860, that were read a thousand times too small."""
-    table = set(np.unique(shows).tolist())
-    places = sp.csr_array((np.arange(x.nnz), x.indices, x.indptr), x.shape).tocsc()
-    for mark, either in EITHER.items():
-        for index in np.unique(x.indices[shows == either]):
-            cells = places.data[places.indptr[index] : places.indptr[index + 1]]
-            open_cells, own = cells[shows[cells] == either], set(np.unique(shows[cells]).tolist())
-            has_hundreds = bool(((shows[cells] == NOTHING) & (abs(x.data[cells]) >= 100)).any())
-            if groups := _groups(sheet, mark, own, table, has_hundreds):
-                x.data[open_cells] = (1000 * x.data[open_cells]).round()
-            elif groups is None:
-                line = lines[np.searchsorted(x.indptr, open_cells[0], "right") - 1]
-                value = x.data[open_cells[0]]
-                text = f"{value:.3f}".replace(".", mark)
-                readings = {mark: text.replace(mark, ""), "none": f"{value:g}"}
-                likely_groups = has_hundreds or (mark == ",") == (sheet.separator != ";")
-                likely, other = (mark, "none") if likely_groups else ("none", mark)
-                cause = (
-                    f"column '{short(sheet.header[index])}' holds '{text}', which is "
-                    f"{' or '.join(readings.values())}. It could be {readings[likely]}"
-                )
-                otherwise = f"For {readings[other]}, set {override('dataset.thousands', other)}."
-                raise Unsettled(sheet.cause(cause, line), otherwise, thousands=likely)
-
-
-def read_nodes(
-    sheet: Sheet, ids: Column | None, label: Column | None = None, split: Sequence[Column] = ()
-) -> Nodes:
-    """An empty feature is NaN. Without `ids`, a node goes by its line."""
-    lines: dict[str, int] = {}
-    kept: dict[Column, list[str]] = {column: [] for column in (label, *split) if column}
-    wanted = columns.feature_columns(sheet, [ids, *kept])
-    starts, indices, values, shows = array("q", [0]), array("i"), array("d"), array("b")
-    faults: dict[Column, tuple[int, str]] = {}
-    for line, cells in sheet:
-        if not (node := cells[ids.index] if ids else str(line)):
-            raise sheet.error("the id is empty. Give every node one", line)
-        if node.lower().rstrip(":") in TOTALS and not (label and cells[label.index]):
-            raise sheet.error(f"'{node}' reads like a row of sums. Remove it, or rename it", line)
-        if (first := lines.setdefault(node, line)) != line:
-            cause = f"the id '{short(node)}' is also in row {first}. List each node once"
-            raise sheet.error(cause, line)
-        check_size(sheet.path, nodes=len(lines))
-        for column in kept:
-            kept[column].append(cells[column.index])
-        for column in wanted:
-            if (cell := cells[column.index]) == "0":
-                continue
-            value, shown = parsed(cell)
-            if math.isnan(value) and cell.lower() not in MISSING:
-                faults.setdefault(column, (line, cell))
-            elif value or shown:
-                indices.append(column.index)
-                values.append(value)
-                shows.append(shown)
-        starts.append(len(values))
-    if not lines:
-        raise sheet.error("no node follows the header. Add one row for each")
-    if label:
-        _check_labels(sheet, label, list(filter(None, kept[label])))
-    if faults:
-        raise not_numbers(sheet, faults)
-    x = sp.csr_array((values, indices, starts), (len(lines), len(sheet.header)))
-    _settle_thousands(sheet, x, np.asarray(shows), list(lines.values()))
-    empty = np.bincount(x.indices[np.isnan(x.data)], minlength=x.shape[1])
-    wanted = [column for column in wanted if empty[column.index] < len(lines)]
-    return Nodes(lines, kept, x[:, [column.index for column in wanted]] if wanted else None, wanted)
+    sheet = Sheet(path, parts.options, is_header, named=named, bare=True)
+    sheet.check_id_spaces(parts.id_spaces)
+    first = sheet.columns[0]  # without a header, only this one can hold the ids
+    possible = [*(column for column in sheet.wanted if column.is_like_an_id), first]
+    ids = [column for column in possible if column.is_unique and column.holds(known)]
+    ids += sheet.usual("id") + ([first] if np.isnan([*map(number, first.sample)]).all() else [])
+    nodes = (ids or [first])[0]
+    if part == "features" and parts.options.long_features:
+        return sheet
+    is_narrow = sum(not column.is_row_index for column in sheet.wanted) <= 3
+    repeats = is_narrow and nodes.holds(known) and not (nodes.is_unique or any(named))
+    if part == "features" and repeats and (ids or len(sheet.cells(nodes)) > parts.size + 1):
+        cause = "its ids repeat. Each row could be a node, a feature and a value"
+        raise Unsettled(sheet.cause(cause), long_features=True)
+    if ids and 2 * len(known.keys() & sheet.cells(nodes)) < min(len(known), len(sheet.lines)):
+        raise sheet.unclear("it shares too few ids with the graph. Use the same", part)
+    if ids:
+        _take_ids(sheet, nodes)
+    return sheet

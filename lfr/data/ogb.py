@@ -1,18 +1,14 @@
 """The raw folder of a node dataset of the Open Graph Benchmark: numbers only, with no headers."""
 
 import io
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from lfr.core.errors import InputError
-from lfr.data.arrays import found_among
-from lfr.data.found import Found
 from lfr.data.limits import reading
 from lfr.data.named import Named
-from lfr.data.options import TableOptions, left_unused, listed
 from lfr.data.text import utf8
 
 
@@ -39,31 +35,20 @@ def _numbers(path: Path, *, blanks: bool = False) -> np.ndarray:
     return table.to_numpy()
 
 
-def found_in_ogb(raw: Path, options: TableOptions) -> Found:
+def read_ogb(raw: Path) -> Named:
     counts = _file(raw, "num-node-list")
-    if not (label_file := _file(raw, "node-label")) or (counts and len(_numbers(counts)) > 1):
-        raise InputError(
-            f"{raw} looks like an OGB dataset of links or of many graphs. Use one graph with "
-            "node-label.csv.gz."
-        )
+    label_file = _file(raw, "node-label")
+    if not label_file or (counts and len(_numbers(counts)) > 1):
+        raise InputError(f"{raw} has OGB's layout, but not one graph with node-label.csv.gz.")
     labels = _numbers(label_file, blanks=True)
     whole = np.nan_to_num(labels, nan=-1)
-    labels = whole.astype(np.int64) if (whole % 1 == 0).all() else labels
-    arrays, files = {}, [label_file]
+    arrays = {"labels": whole.astype(np.int64) if (whole % 1 == 0).all() else labels}
     for name, stem in (("edges", "edge"), ("features", "node-feat")):
         if file := _file(raw, stem):
             arrays[name] = _numbers(file)
-            files.append(file)
     schemes = sorted(folder for folder in raw.parent.glob("split/*") if folder.is_dir())
-    for number, scheme in enumerate([] if options.random_split else schemes):
+    for number, scheme in enumerate(schemes):
         for part in ("train", "valid", "test"):
-            if not (file := _file(scheme, part)):
-                raise InputError(f"{scheme} lacks {part}.csv.gz. Add it, or remove the folder.")
-            arrays[f"{part}_{number}"] = _numbers(file)
-    found = found_among(Named(arrays, str(raw)), options, labels=labels)
-    unused = sorted(f.name for f in raw.iterdir() if f not in files and "num-" not in f.name)
-    used = listed(file.name for file in files)
-    found.notes = [f"{raw}: OGB's layout, from {used}{left_unused(unused)}"]
-    if found.splits:
-        found.splits = replace(found.splits, source=listed(f"split/{s.name}" for s in schemes))
-    return found
+            if file := _file(scheme, part):
+                arrays[f"{part}_{number}"] = _numbers(file)
+    return Named(arrays, str(raw))

@@ -2,9 +2,9 @@
 
 import re
 import shlex
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -12,18 +12,30 @@ from lfr.core.configs import hydra_value
 from lfr.core.errors import InputError
 from lfr.core.settings import Settings
 
-Scale = Literal["none", "standardize", "row", "outsized"]
+Scale = Literal["none", "standardize", "row", "outsized", "arctan"]
 Fill = Literal["none", "mean", "zero"]
-_Read = TypeVar("_Read")
-_MOST_QUESTIONS = 16
+Part = Literal["edges", "labels", "features", "split"]
+#: An address, or several whose columns stand side by side.
+Addresses = str | tuple[str, ...] | None
+#: What stands for training, validation and test in a split with one value for each node.
+SplitValues = Annotated[
+    tuple[str | int, str | int, str | int] | None, Field(exclude_if=lambda values: values is None)
+]
 #: Under this default, UTF-16 and Windows-1252 are read as well.
 ANY_USUAL_ENCODING = "utf-8-sig"
-NO_LABELS = "For links alone, add: dataset.labelled=false problem=link"
+_FIELD_OF = {"edges": "edge_index", "labels": "y", "features": "x"}
 
 
 class TableOptions(Settings):
-    """A column or an array that is not named here is found by its usual names."""
+    """A file, an array or a column that is not named here is found by its usual names."""
 
+    format: Literal["auto", "tu"] = "auto"
+    edges_from: Addresses = None
+    labels_from: str | None = None
+    features_from: Addresses = None  # or "none"
+    split_from: Addresses = None
+    split_values: SplitValues = None
+    long_features: bool = False  # their table has a row for each node, feature and value
     id_column: str | None = None
     label_column: str | None = None
     source_column: str | None = None
@@ -73,7 +85,7 @@ def override(key: str, value: Any) -> str:
     return f'"{text}"'
 
 
-def _typed(changes: dict[str, Any]) -> str:
+def typed(changes: dict[str, Any]) -> str:
     return " ".join(override(f"dataset.{key}", value) for key, value in changes.items())
 
 
@@ -86,7 +98,18 @@ class Unsettled(InputError):  # noqa: N818
     def __init__(self, cause: str, otherwise: str = "", python: str = "", **changes: Any) -> None:
         self.cause, self.python, self.changes = cause, python, changes
         self.question = f"{cause} {otherwise}".strip()
-        super().__init__(f"{self.question}\nIf that is right, add: {_typed(changes)}")
+        super().__init__(f"{self.question}\nIf that is right, add: {typed(changes)}")
+
+
+class Unclear(InputError):  # noqa: N818
+    """A part is missing, or not where it was sought. The refusal goes on to list what there is.
+
+    Without `part`, a name was mistyped, and nothing is offered in its place.
+    """
+
+    def __init__(self, cause: str, part: Part | None = None) -> None:
+        self.part = part
+        super().__init__(cause)
 
 
 @contextmanager
@@ -96,27 +119,7 @@ def in_python() -> Iterator[None]:
         yield
     except Unsettled as question:
         raise InputError(f"{question.cause} {question.python}".strip()) from None
-
-
-def asking_once(read: Callable[[TableOptions], _Read], options: TableOptions) -> _Read:
-    """`read(options)`. A refusal also holds the ones that following it would run into."""
-    causes: list[str] = []
-    changes: dict[str, Any] = {}
-    for _ in range(_MOST_QUESTIONS):
-        try:
-            result = read(options.model_copy(update=changes))
-        except InputError as error:
-            if isinstance(error, Unsettled) and not error.changes.items() <= changes.items():
-                causes.append(error.question)
-                changes |= error.changes
-                continue
-            if not changes:
-                raise
-            # Overrides that lead to another refusal are no advice.
-            rest = error.cause if isinstance(error, Unsettled) else error
-            causes.append(f"Even with {_typed(changes)}, this remains: {rest}")
-            raise InputError("\n".join(causes)) from None
-        if not changes:
-            return result
-        break
-    raise Unsettled("\n".join(causes), **changes)
+    except Unclear as error:
+        field = _FIELD_OF.get(error.part or "")
+        fix = f" The {error.part} belong in `{field}`." if field else ""
+        raise InputError(f"{error}{fix}") from None

@@ -23,15 +23,19 @@ def sizes(x: sp.csr_array) -> np.ndarray:
 
 
 def typical_size(x: sp.csr_array) -> float:
-    found = sizes(x)
-    return float(np.quantile(found[found > 0], 0.5, method="lower")) if found.any() else 0.0
+    column_sizes = sizes(x)
+    return (
+        float(np.quantile(column_sizes[column_sizes > 0], 0.5, method="lower"))
+        if column_sizes.any()
+        else 0.0
+    )
 
 
 def dwarfing(x: sp.csr_array, times: float) -> np.ndarray:
     """The columns that are `times` as large as the ordinary ones together."""
-    found = sizes(x)
-    ordinary = found[found <= OUTSIZED * max(typical_size(x), 1)]
-    return np.flatnonzero(found >= times * max(float(np.linalg.norm(ordinary)), 1))
+    column_sizes = sizes(x)
+    ordinary = column_sizes[column_sizes <= OUTSIZED * max(typical_size(x), 1)]
+    return np.flatnonzero(column_sizes >= times * max(float(np.linalg.norm(ordinary)), 1))
 
 
 def fill_values(x: sp.csr_array, fill: Fill) -> np.ndarray:
@@ -80,6 +84,8 @@ class Scaling:
         if scale == "outsized":
             columns = np.union1d(dwarfing(x, OUTSIZED), np.flatnonzero(sizes(x) >= HUGE))
         dense = _dense(x, columns, source)
+        if scale == "arctan":  # GRB's, with one mean and one spread for all the columns
+            return cls(source, scale, fill, columns, mean=dense.mean(), spread=dense.std() or 1.0)
         # Taking a row off first makes a constant column exactly 0, which its mean may not.
         base = dense.min(0) if scale == "outsized" else dense[0].copy()
         dense -= base
@@ -97,6 +103,8 @@ class Scaling:
             x.data /= np.where(sums > 0, sums, 1)[row_indices(x)]
             return x
         dense = (_dense(x, self.columns, self.source) - self.base - self.mean) / self.spread
+        if self.scale == "arctan":
+            dense = 2 / np.pi * np.arctan(dense)
         others = np.setdiff1d(np.arange(x.shape[1]), self.columns)
         both = sp.hstack([x[:, others], sp.csr_array(dense)], "csr")
         return sp.csr_array(both[:, np.argsort(np.concatenate([others, self.columns]))])

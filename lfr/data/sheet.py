@@ -4,7 +4,6 @@ import csv
 import io
 import math
 import re
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, dropwhile, islice
@@ -12,9 +11,9 @@ from pathlib import Path
 from statistics import median_low
 
 from lfr.core.errors import InputError
-from lfr.data.header import USUAL_NAMES, Column, id_spaces, key, names
+from lfr.data.header import USUAL_NAMES, Column, id_spaces, key, names, tidy
 from lfr.data.numerals import number
-from lfr.data.options import TableOptions, Unsettled, left_unused, listed, short
+from lfr.data.options import Part, TableOptions, Unclear, Unsettled, left_unused, listed, short
 from lfr.data.text import PLAIN_SUFFIXES, is_workbook, suffix, utf8
 
 SAMPLE_ROWS = 2000
@@ -27,31 +26,35 @@ _OPEN_QUOTE = "a quotation mark opens a cell and is not closed. Close it or remo
 Row = tuple[int, list[str]]
 
 
-def tidy(cell: str) -> str:
-    return unicodedata.normalize("NFC", cell.strip())
-
-
 def _filled(cells: list[str]) -> int:
     return len(list(filter(None, cells)))
 
 
 class Sheet:
-    """`unnamed` are the first columns of a plain list in which `is_header` finds no header.
+    """`unnamed` are the first columns of a plain list that has no header.
 
-    With `bare`, a table of any kind may lack its header.
+    With `bare`, a table of any kind may lack its header. `named` are columns that it must have.
     """
 
     def __init__(
         self,
         path: Path,
         options: TableOptions,
-        is_header: Callable[[list[str]], bool],
+        is_usual_header: Callable[[list[str]], bool],
         unnamed: Sequence[str] = (),
         *,
+        named: Iterable[str] = (),
         bare: bool = False,
     ) -> None:
+        words = {tidy(name) for name in named if name and not name.isdecimal()}
+
+        def is_header(cells: list[str]) -> bool:
+            return not words.isdisjoint(cells) or is_usual_header(cells)
+
         self.path, self.source, self.options = path, str(path), options
         self.used: dict[str, Sequence[Column]] = {}  # by what they were used as
+        self.lines: list[int] = []  # of the rows, once a column was read
+        self._cells: dict[Column, list[str]] = {}
         self.plain = suffix(path) in PLAIN_SUFFIXES and not is_workbook(path.parent)
         self._content, self._comments = utf8(path, options.encoding), dict[int, str]()
         self.separator, self._width = self._separator(), 0
@@ -61,10 +64,10 @@ class Sheet:
         if (self.plain or bare) and not is_header(cells):
             self._first_line = self.header_line
             above = ["", *(text for n, text in self._comments.items() if n < self.header_line)]
-            words = re.split(rf"[\s{_SEPARATORS}]+", above[-1].strip("#% \t\r\n"))
-            self.headed = len(words) == len(cells) and is_header(words)
+            comment = re.split(rf"[\s{_SEPARATORS}]+", above[-1].strip("#% \t\r\n"))
+            self.headed = len(comment) == len(cells) and is_header(comment)
             rest = (f"column {index + 1}" for index in range(len(unnamed), len(cells)))
-            cells = words if self.headed else [*unnamed, *rest]
+            cells = comment if self.headed else [*unnamed, *rest]
         # This is what pandas calls a column without a name.
         self.header = [name or f"Unnamed: {index}" for index, name in enumerate(cells)]
         self.id_spaces = id_spaces(self.header)
@@ -167,24 +170,47 @@ class Sheet:
     @cached_property
     def wanted(self) -> list[Column]:
         """The columns that are not ignored."""
-        ignored = set(map(tidy, self.options.ignore_columns))
-        return [column for column in self.columns if not {column.name, column.key} & ignored]
+        return [c for c in self.columns if not c.is_among(self.options.ignore_columns)]
 
-    def usual(self, option: str) -> list[Column]:
-        """The columns with a usual name for what `option` names, the most usual first."""
-        return [c for name in USUAL_NAMES[option] for c in self.wanted if c.key == name]
+    @property
+    def unused(self) -> list[Column]:
+        taken = set(chain.from_iterable(self.used.values()))
+        return [column for column in self.wanted if column not in taken]
 
-    def given(self, option: str) -> Column | None:
-        """The column that the user named in `option`."""
-        if not (name := getattr(self.options, option)):
-            return None
-        exact = [column for column in self.columns if column.name == tidy(name)]
-        if found := exact or [column for column in self.columns if column.key == key(name)]:
-            return found[0]
-        raise self.error(
-            f"no column is called {name}; it has {listed(self.header, 12)}. Name the right one "
-            f"with dataset.{option}"
-        )
+    def read(self, columns: Sequence[Column]) -> None:
+        """Keep all the cells of these columns, in one pass."""
+        kept = {
+            column: self._cells.setdefault(column, []) for column in {*columns} - {*self._cells}
+        }
+        self.lines = []
+        for line, cells in self.rows():
+            if any(map(str.strip, cells)):
+                self.lines.append(line)
+                for column, held in kept.items():
+                    held.append(tidy(cells[column.index]))
+
+    def cells(self, column: Column) -> list[str]:
+        if column not in self._cells:
+            self.read([column])
+        return self._cells[column]
+
+    @property
+    def ids(self) -> list[str] | None:
+        return self.cells(*self.used["ids"]) if "ids" in self.used else None
+
+    def usual(self, role: str) -> list[Column]:
+        """The columns with a usual name for this role, the most usual first."""
+        return [c for name in USUAL_NAMES[role] for c in self.wanted if c.key == name]
+
+    def column(self, name: str) -> Column:
+        """The one that the user named. Without a header, a column goes by its number, from 0."""
+        columns = [column for column in self.columns if column.name == tidy(name)]
+        columns += [column for column in self.columns if column.key == key(name)]
+        if not self.headed:
+            columns += [column for column in self.columns if str(column.index) == name]
+        if not columns:
+            raise self.unclear(f"no column is called '{short(name)}'. Correct that name")
+        return columns[0]
 
     def check_id_spaces(self, others: Iterable[str] = ()) -> None:
         """Node 1 of one Neo4j space is not node 1 of another. `others` are another table's."""
@@ -197,11 +223,13 @@ class Sheet:
 
     def note(self) -> str:
         """Which columns were used, and which were not."""
-        taken = set(chain.from_iterable(self.used.values()))
         used = [f"{what} from {names(some, 4)}" for what, some in self.used.items() if some]
-        unused = left_unused([column.name for column in self.columns if column not in taken])
+        unused = left_unused([column.name for column in self.unused])
         title = f"; skipped the title '{short(self.title)}'" if self.title else ""
         return f"{self.path}: {', '.join(used)}{unused}{title}"
+
+    def place(self, row: int) -> str:
+        return f"{self.path}, row {self.lines[row]}" if row < len(self.lines) else ""
 
     def cause(self, cause: str, line: int | None = None) -> str:
         """With its place: a `line`, or else the header."""
@@ -210,10 +238,8 @@ class Sheet:
     def error(self, cause: str, line: int | None = None) -> InputError:
         return InputError(self.cause(cause, line))
 
-    def guess(self, cause: str, what: str, **columns: Column) -> Unsettled:
-        """A refusal that offers the likeliest column for each option."""
-        cause = self.cause(f"{cause}. The {what} could be read from {names(columns.values())}")
-        return Unsettled(cause, **{option: column.name for option, column in columns.items()})
+    def unclear(self, cause: str, part: Part | None = None) -> Unclear:
+        return Unclear(self.cause(cause), part)
 
     def leaving_out(
         self, columns: Iterable[Column], cause: str, line: int | None = None

@@ -1,29 +1,28 @@
 """Training, validation and test nodes: drawn, or as a file has them."""
 
-import json
 import logging
 import re
-from collections import defaultdict
-from pathlib import Path
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 
 import numpy as np
 
 from lfr.core.errors import InputError
 from lfr.core.graph import UNLABELLED, GivenSplits, Graph, Split
-from lfr.data.labels import SPLITTABLE, are_not_classes
-from lfr.data.limits import reading
+from lfr.data.labels import SPLITTABLE, are_not_classes, may_mean_none, whole
 from lfr.data.named import Named
-from lfr.data.options import Unsettled, listed, short
+from lfr.data.options import SplitValues, Unsettled, listed, short
 from lfr.runtime.randomness import generator
 
 log = logging.getLogger(__name__)
 
-SPLIT_KEYS = ("idx_train", "idx_val", "idx_test")
 TARGETS = "attacked_test_nodes"
 PARTS = ("training", "validation", "test")
+SETS = ("train", "val", "test")
 #: The usual words for each part.
 PART_OF = {"train": 0, "training": 0, "test": 2, "testing": 2}
 PART_OF |= dict.fromkeys(("val", "valid", "validation", "dev"), 1)
+_NO_PART = ("", "unused", "other")
 _LIST = "masks?|idxs?|index|indices|ids?|nodes|set|split"
 PART_NAME = re.compile(
     rf"(?:(?:is|{_LIST})_)?(?P<part>{'|'.join(PART_OF)})(?:_?(?:{_LIST}))?(?:_?(?P<number>\d+))?",
@@ -33,6 +32,12 @@ PART_NAME = re.compile(
 
 def is_of_a_split(name: str) -> bool:
     return name == TARGETS or bool(PART_NAME.fullmatch(name))
+
+
+def part_in(name: str) -> int | None:
+    """The part that some word of a name stands for, as in `cora_train_idx` or GraphSAINT's `va`."""
+    known = PART_OF | {"tr": 0, "va": 1, "te": 2}
+    return next((known[word] for word in re.findall("[a-z]+", name.lower()) if word in known), None)
 
 
 def stratified_split(
@@ -69,21 +74,18 @@ def stratified_split(
 
 
 def _unusable(cause: str) -> Unsettled:
-    return Unsettled(
-        f"{cause} A random split could be drawn in its place.",
-        python="For that, delete the masks.",
-        random_split=True,
-    )
+    cause = f"{cause} A random split could be drawn in its place."
+    return Unsettled(cause, python="For that, delete the masks.", random_split=True)
 
 
 def masks_of(arrays: Named, name: str, size: int) -> np.ndarray:
     """[S, N] bool, from masks [N], [N, S] or [S, N], or from indices [K], [K, 1] or [S, K]."""
-    values = arrays.dense(name)
+    values = arrays.nodes(name)
     if values.dtype.kind not in "US" and values.ndim <= 2:
         if size in values.shape and np.isin(values, (0, 1)).all():
             return (values.reshape(size, -1).T if len(values) == size else values) != 0
         rows = values.reshape(1, -1) if values.shape[1:] in ((), (1,)) else values
-        if values.dtype != bool and ((rows >= 0) & (rows < size) & (rows % 1 == 0)).all():
+        if values.dtype != bool and ((rows >= 0) & (rows < size) & (np.floor(rows) == rows)).all():
             masks = np.zeros((len(rows), size), bool)
             np.put_along_axis(masks, rows.astype(np.int64), True, axis=1)
             if masks.sum() == rows.size:
@@ -131,55 +133,45 @@ def chosen_split(graph: Graph, given: GivenSplits, seed: int) -> Split:
     """A file's only split, or of several the one numbered `seed`, without unlabelled nodes."""
     count = len(given.masks)
     if count > 1 and not 0 <= seed < count:
-        raise InputError(
-            f"split_seed={seed}, but {given.source} hold {count} splits. Choose one from 0 to "
-            f"{count - 1}."
-        )
+        cause = f"split_seed={seed}, but {given.source} hold {count} splits."
+        raise InputError(f"{cause} Choose one from 0 to {count - 1}.")
     train, val, test = given.masks[seed if count > 1 else 0] & (graph.labels != UNLABELLED)
     if not (train.any() and val.any()):
-        raise InputError(
-            f"The training and validation nodes of {given.source} must each hold at least one "
-            "labelled node."
-        )
+        raise InputError(f"{given.source} must have labelled nodes to train on, and to validate.")
     if shared := (train & val).sum():
         log.warning("Warning: %d training nodes also validate, which flatters validation.", shared)
     if given.targets is not None:
         if (unfit := given.targets & (train | val | (graph.labels == UNLABELLED))).any():
-            raise InputError(
-                f"{TARGETS} holds node {unfit.argmax()}, which is a training, validation or "
-                "unlabelled node, and cannot be scored. Remove it."
-            )
+            cause = f"{TARGETS} holds node {unfit.argmax()}, which cannot be scored"
+            raise InputError(f"{cause}: it is a training, validation or unlabelled one. Remove it.")
         test = given.targets
     return Split(*map(np.flatnonzero, (train, val, test)))
 
 
-def json_splits(path: Path, graph: Graph) -> GivenSplits:
-    """From a JSON object of lists of node positions."""
-    expected = f"It must be a JSON object with the lists {', '.join(SPLIT_KEYS)}"
-    with reading(f"dataset.split {path}", expected):
-        content = json.loads(path.read_bytes())
-    content = content if isinstance(content, dict) else {}
-    keys = dict(enumerate(SPLIT_KEYS))
-    for key in content:
-        if (match := PART_NAME.fullmatch(key)) and not match["number"]:
-            part = PART_OF[match["part"].lower()]
-            keys[part] = keys[part] if keys[part] in content else key
-    used = [*keys.values(), *({TARGETS} & {*content})]
-    counts = np.zeros((len(used), graph.num_nodes), int)
-    for key, count in zip(used, counts, strict=True):
-        if not isinstance(values := content.get(key), list) or not values:
-            raise InputError(f"{path} has no nodes under {key}. {expected}.")
-        for value in values:
-            if type(value) not in (int, float) or value % 1 or not 0 <= value < graph.num_nodes:
-                raise InputError(
-                    f"{path}: {key} holds {short(repr(value))}, but the graph's nodes are 0 to "
-                    f"{graph.num_nodes - 1}. Use the split that was made for this graph."
-                )
-            count[int(value)] += 1
-    if (twice := counts[:3].sum(0) > 1).any():
-        raise InputError(f"{path} lists node {twice.argmax()} twice. List each node once.")
-    if (unlabelled := counts.any(0) & (graph.labels == UNLABELLED)).any():
-        raise InputError(f"{path} lists node {unlabelled.argmax()}, which has no label. Remove it.")
-    if unused := [key for key in content if key not in used]:
-        log.info("%s: left unused: %s", path, listed(unused))
-    return GivenSplits(counts[None, :3] > 0, str(path), counts[3] > 0 if TARGETS in used else None)
+def marked_masks(
+    marks: Iterable[str], meanings: SplitValues, source: str, number: int = 0
+) -> dict[str, np.ndarray]:
+    """The masks of split `number`, from a word or a number for each node."""
+    words = np.array([whole(mark.strip().lower()) for mark in marks])
+    counts = Counter(words.tolist())
+    part_of = {str(mark).lower(): part for part, mark in enumerate(meanings or ())} or PART_OF
+    unknown = [w for w in counts if w not in (*part_of, *_NO_PART) and not may_mean_none(w)]
+    if unknown and not meanings:
+        unknown.sort(key=lambda mark: (part_in(mark) or 0, mark))
+        held = ", ".join(f"'{short(mark)}' at {counts[mark]} nodes" for mark in unknown[:8])
+        if len(unknown) == len(PARTS):
+            cause = f"{source} has {held}. They could mean training, validation and test."
+            values = tuple(int(mark) if mark.isdecimal() else mark for mark in unknown)
+            raise Unsettled(cause, split_values=values)
+        raise _unusable(
+            f"{source} has {held}. Write train, val, test or nothing, or list the three values "
+            "that mean them in dataset.split_values. A feature goes in dataset.trusted_columns."
+        )
+    masks = {}
+    for part, name in enumerate(SETS):
+        mask = np.isin(words, [mark for mark in part_of if part_of[mark] == part])
+        if mask.any():
+            masks[f"{name}_{number}"] = mask
+        elif name != "test" or meanings:
+            raise _unusable(f"{source} has no {PARTS[part]} nodes. Mark some.")
+    return masks

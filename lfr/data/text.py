@@ -14,7 +14,8 @@ from lfr.data.numerals import EITHER_POINT, parsed
 from lfr.data.options import ANY_USUAL_ENCODING
 
 #: Plain lists, as SNAP has them: they may have comments, spaces between cells, and no header.
-PLAIN_SUFFIXES = (".txt", ".tsv", ".edges", ".edgelist", ".labels", ".node_labels", ".dat")
+PLAIN_SUFFIXES: tuple[str, ...] = (".txt", ".tsv", ".dat", ".edges", ".edgelist")
+PLAIN_SUFFIXES += (".labels", ".node_labels", ".content", ".cites")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 _EXCELS_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 

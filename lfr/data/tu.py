@@ -10,9 +10,9 @@ import scipy.sparse as sp
 
 from lfr.core.errors import InputError
 from lfr.data.cleaning import Reading, checked
-from lfr.data.found import Found, Use
 from lfr.data.limits import check_size, reading
 from lfr.data.options import TableOptions, in_python, left_unused, listed, short
+from lfr.data.parts import Parts, Use
 from lfr.data.text import utf8
 
 INDICATOR = "_graph_indicator.txt"
@@ -21,19 +21,12 @@ INDICATOR = "_graph_indicator.txt"
 def _prefix(path: Path) -> Path:
     """What the files' names begin with. `path` is one of them, their folder, or the one above."""
     folder = path.parent if path.is_file() else path
-    found = sorted(folder.glob(f"[!.]*{INDICATOR}")) or sorted(folder.glob(f"*/[!.]*{INDICATOR}"))
-    prefixes = [file.with_name(file.name.removesuffix(INDICATOR)) for file in found]
+    files = sorted(folder.glob(f"[!.]*{INDICATOR}")) or sorted(folder.glob(f"*/[!.]*{INDICATOR}"))
+    prefixes = [file.with_name(file.name.removesuffix(INDICATOR)) for file in files]
     named = [prefix for prefix in prefixes if path.name == prefix.name + INDICATOR] or prefixes
-    if len(named) > 1:
-        raise InputError(
-            f"{folder} holds the collections {listed(p.name for p in named)}. Set dataset.path to "
-            f"one's NAME{INDICATOR}."
-        )
-    if not named:
-        raise InputError(
-            f"dataset.path {path} has no NAME{INDICATOR}. dataset.format=tu needs a folder with "
-            "that, NAME_A.txt and NAME_graph_labels.txt."
-        )
+    if len(named) != 1:
+        held = f"the collections {listed(p.name for p in named)}" if named else "no collection"
+        raise InputError(f"{folder} holds {held}. Set dataset.path to one's NAME{INDICATOR}.")
     return named[0]
 
 
@@ -43,6 +36,9 @@ class _Files:
 
     def path(self, part: str) -> Path:
         return self._prefix.with_name(f"{self._prefix.name}_{part}.txt")
+
+    def error(self, part: str, row: int, cause: str) -> InputError:
+        return InputError(f"{self.path(part)}, row {row + 1}: {cause}.")
 
     def cells(self, part: str, rows: int | None = None, width: int | None = None) -> pd.DataFrame:
         if not (path := self.path(part)).is_file():
@@ -54,16 +50,11 @@ class _Files:
         if table.shape[1] > 1:  # a spreadsheet leaves empty rows and columns
             table = table.loc[filled.any(axis=1), filled.any()]
         if width and table.shape[1] != width:
-            raise InputError(
-                f"{path} has {table.shape[1]} value(s) in a row. Give {width}, with no header, "
-                "and commas between them."
-            )
+            raise InputError(f"{path} needs {width} value(s) in a row, with commas between them.")
         if rows is not None and len(table) != rows:
             unit = part.partition("_")[0]
-            raise InputError(
-                f"{path} has {len(table)} rows for {rows} {unit}s. Give one row for each {unit}, "
-                "with no header."
-            )
+            cause = f"{path} has {len(table)} rows for {rows} {unit}s."
+            raise InputError(f"{cause} Give one row for each {unit}, with no header.")
         self.used.append(path)
         return table
 
@@ -76,10 +67,8 @@ class _Files:
             wanted = f"a whole number from 1 to {largest}, as TU's layout counts from 1"
         if not fit.all():
             row, column = np.argwhere(~fit)[0]
-            raise InputError(
-                f"{self.path(part)}, row {row + 1}: '{short(table.iat[row, column])}' should be "
-                f"{wanted}. Correct it, and leave out any header."
-            )
+            cause = f"'{short(table.iat[row, column])}' should be {wanted}"
+            raise self.error(part, row, f"{cause}. Correct it, and leave out any header")
         return values if largest is None else values.astype(np.int64) - 1
 
     def categories(self, part: str, rows: int, width: int | None = None) -> pd.DataFrame:
@@ -89,10 +78,8 @@ class _Files:
             numeric = np.isfinite(pd.to_numeric(column, errors="coerce"))
             if numeric.any() and (words := ~numeric & (column != "")).any():
                 row = int(words.argmax())
-                raise InputError(
-                    f"{self.path(part)}, row {row + 1}: '{short(column.iloc[row])}' "
-                    "stands among numbers. Correct it, or leave its cell empty."
-                )
+                cause = f"'{short(column.iloc[row])}' stands among numbers"
+                raise self.error(part, row, f"{cause}. Correct it, or leave its cell empty")
         return table
 
 
@@ -103,19 +90,19 @@ def _one_hot(column: pd.Series) -> sp.csr_array:
     return sp.csr_array((np.ones(len(codes)), (np.arange(len(codes)), codes)))
 
 
-def _found(
+def _parts(
     source: str, edges: np.ndarray, x: Any, batch: np.ndarray, y: np.ndarray, options: TableOptions
-) -> Found:
+) -> Parts:
     """From `edges` [M, 2], any features [N, F], each node's graph [N] and each graph's label."""
     size, order = len(batch), np.argsort(batch, kind="stable")
     entries = sp.coo_array((np.ones(len(edges)), tuple(np.argsort(order)[edges].T)), (size, size))
     x, batch = None if x is None else x[order], batch[order]
     # Collections often have the classes -1 and 1.
     options = options.model_copy(update={"unlabelled": options.unlabelled or (), "labelled": True})
-    found = Found(source, options, entries, x, y[batch], order + 1, batch=batch)
-    found.place = lambda node: f"{source}, graph {batch[node] + 1}"
-    found.notes.append(f"{source}: a collection of {len(y)} graphs")
-    return found
+    parts = Parts(source, options, y[batch], order + 1, entries, x, batch=batch)
+    parts.place = lambda node: f"{source}, graph {batch[node] + 1}"
+    parts.notes.append(f"{source}: a collection of {len(y)} graphs")
+    return parts
 
 
 def collection(
@@ -123,39 +110,37 @@ def collection(
 ) -> Reading:
     """A caller's graphs, under the rules of `read_data`."""
     with in_python():
-        return checked(_found(source, edges, x, batch, y, options))
+        return checked(_parts(source, edges, x, batch, y, options))
 
 
-def found_in_tu(path: Path, options: TableOptions, use: Use = "training") -> Found:
+def parts_in_tu(path: Path, options: TableOptions, use: Use = "training") -> Parts:
     """The features are the nodes' attributes, and then their labels, one-hot.
 
     A published collection is read without attributes, as PyG reads it.
     """
+    if options.edges_from or options.labels_from or options.features_from or options.split_from:
+        raise InputError("The files of dataset.format=tu have fixed names. Name no part.")
     files = _Files(prefix := _prefix(path), options.encoding)
     indicator = files.cells("graph_indicator", width=1)
     check_size(files.path("graph_indicator"), nodes=(size := len(indicator)))
     batch = files.numbers("graph_indicator", indicator, size)[:, 0]
     if not (sizes := np.bincount(batch)).all():
-        raise InputError(
-            f"{files.path('graph_indicator')} has no node in graph {sizes.argmin() + 1}. Number "
-            "the graphs from 1, with no gap."
-        )
+        cause = f"{files.path('graph_indicator')} has no node in graph {sizes.argmin() + 1}."
+        raise InputError(f"{cause} Number the graphs from 1, with no gap.")
     labels = files.categories("graph_labels", len(sizes), 1).iloc[:, 0].to_numpy().astype(str)
     edges = files.numbers("A", files.cells("A", width=2), size)
     if (across := batch[edges[:, 0]] != batch[edges[:, 1]]).any():
-        raise InputError(
-            f"{files.path('A')}, row {across.argmax() + 1}: the edge joins two graphs. Number the "
-            f"nodes through the whole collection, by their rows in {prefix.name}{INDICATOR}."
-        )
-    parts = []
+        cause = "the edge joins two graphs. Number the nodes through the whole collection"
+        raise files.error("A", int(across.argmax()), cause)
+    columns = []
     if use != "published" and files.path("node_attributes").exists():
         table = files.cells("node_attributes", size)
-        parts.append(sp.csr_array(files.numbers("node_attributes", table)))
+        columns.append(sp.csr_array(files.numbers("node_attributes", table)))
     if files.path("node_labels").exists():
-        parts += [_one_hot(column) for _, column in files.categories("node_labels", size).items()]
-    features = sp.hstack(parts, format="csr") if parts else None
-    found = _found(str(prefix), edges, features, batch, labels, options)
-    found.use = use
-    own = [file for file in prefix.parent.iterdir() if file.name.startswith(f"{prefix.name}_")]
-    found.notes[-1] += left_unused(sorted(file.name for file in own if file not in files.used))
-    return found
+        columns += [_one_hot(column) for _, column in files.categories("node_labels", size).items()]
+    features = sp.hstack(columns, format="csr") if columns else None
+    parts = _parts(str(prefix), edges, features, batch, labels, options)
+    parts.use = use
+    held = [file for file in prefix.parent.iterdir() if file.name.startswith(f"{prefix.name}_")]
+    parts.notes[-1] += left_unused(sorted(file.name for file in held if file not in files.used))
+    return parts

@@ -2,31 +2,39 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
+from lfr.core.errors import InputError
 from lfr.core.graph import Graph
+from lfr.data.advice import Advice
 from lfr.data.base import Dataset
 from lfr.data.cleaning import checked
-from lfr.data.layouts import found_at
-from lfr.data.options import TableOptions, asking_once
+from lfr.data.folders import Folder
+from lfr.data.layouts import parts_in
+from lfr.data.options import TableOptions, Unclear, Unsettled
 from lfr.data.scaling import ScaledOrigin, Scaling
-from lfr.data.tu import found_in_tu
 
 
 class Files(Dataset, TableOptions):
     path: Path
-    format: Literal["auto", "tu"] = "auto"
 
     def read(self, cache: Path, mirror: Path | None) -> Graph:
-        path, find = self.path.expanduser(), found_in_tu if self.format == "tu" else found_at
-        split_apart = isinstance(self.split, Path)
-        options = self.model_copy(update={"random_split": True}) if split_apart else self
-        return asking_once(lambda tried: checked(find(path, tried)), options).reported()
+        path = self.path.expanduser()
+        if not path.exists():
+            raise InputError(f"dataset.path {path} does not exist. Check the path.")
+        is_split_apart = isinstance(self.split, Path)
+        options = self.model_copy(update={"random_split": True}) if is_split_apart else self
+        folder = Folder(path, options)
+        try:
+            return checked(parts_in(folder)).reported()
+        except (Unclear, Unsettled) as error:
+            raise Advice(folder).refusal(error) from None
 
     def with_statistics_of(self, graph: Graph, nodes: np.ndarray) -> Graph:
         if not isinstance(origin := graph.origin, ScaledOrigin):
             return graph
         scaling = Scaling.of(origin.raw[nodes], self, str(self.path))
+        if self.scale_features == "arctan":  # GRB's attacks are made on the whole graph's scale
+            scaling = replace(origin.scaling, fill=scaling.fill)
         return replace(graph, features=scaling(origin.raw), origin=replace(origin, scaling=scaling))

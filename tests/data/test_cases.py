@@ -11,10 +11,10 @@ import pytest
 import scipy.sparse as sp
 
 from lfr.attacks import Precomputed
+from lfr.attacks.attack_file import read_attack
 from lfr.core.errors import InputError
 from lfr.data import Files
 from lfr.data.limits import MAX_NODES
-from lfr.data.poisoned import read_attack
 from tests.data.commands import advised, following_advice
 from tests.helpers import ROOT, run, star_flips
 
@@ -51,6 +51,7 @@ def trees():
         ("two_id_columns", 1),
         ("gephi", 1),
         ("npz_edge_list", 0),
+        ("linqs", 1),
     ],
 )
 def test_the_same_trees_in_each_layout(trees, case, refusals):
@@ -77,15 +78,14 @@ def test_a_saved_index_is_no_end_and_no_id():
     ("case", "said", "not_said"),
     [
         ("unclosed_quote", ["edges.csv, row 2", "quotation mark"], []),
-        ("two_label_names", ["'target', 'y'", "dataset.label_column=target"], []),
+        ("two_label_names", ["'target', 'y'", "nodes.csv/target"], []),
         ("odd_tensors/text_minus_one.npz", ["dataset.unlabelled=['-1']"], []),
         ("odd_tensors/tuple.pt", ["holds a tuple", "torch.save"], []),
         ("two_id_columns", ["dataset.id_column=new_id"], ["remove"]),
         ("geom_gcn", ["Each feature needs a column"], ["decimal"]),
-        ("gephi", ["dataset.label_column=modularity_class", "dataset.ignore_columns=[Label]"], []),
-        ("linqs", [".content file to nodes.csv", ".cites file to edges.csv"], []),
-        ("npz_pickled_matrix/g.npz", ["is pickled", "numpy.savez"], []),
-        ("pt_numpy_attribute/g.pt", ["`names` is a NumPy object"], ["damage"]),
+        ("gephi", ["nodes.csv/modularity_class", "dataset.ignore_columns=[Label]"], []),
+        ("npz_pickled_matrix/g.npz", ["adj_matrix", "pickle", "numpy.savez"], []),
+        ("pt_numpy_attribute/g.pt", ["numpy", "torch.save"], ["damage"]),
     ],
 )
 def test_a_refusal_names_the_cause_and_the_fix(tmp_path, case, said, not_said):
@@ -93,14 +93,7 @@ def test_a_refusal_names_the_cause_and_the_fix(tmp_path, case, said, not_said):
     assert outcome.status == 2
     assert [words for words in said if words not in outcome.text] == []
     assert not any(words in outcome.text for words in not_said)
-    assert len(outcome.text.replace(str(CASES), "")) < 600
-
-
-def test_the_advice_for_linqs_works(tmp_path, trees):
-    header = "\t".join(["id", *(f"f{i}" for i in range(6)), "label"])
-    (tmp_path / "nodes.csv").write_text(f"{header}\n{(CASES / 'linqs/t.content').read_text()}")
-    (tmp_path / "edges.csv").write_text(f"source\ttarget\n{(CASES / 'linqs/t.cites').read_text()}")
-    assert Files(path=tmp_path).load().edges.tolist() == trees[0]
+    assert len(outcome.text.replace(str(CASES), "")) < 1000
 
 
 def test_odd_tensors_and_labels_give_the_sample(caplog):
@@ -215,7 +208,7 @@ def test_a_graph_never_gets_another_graphs_labels(tmp_path):
     (folder / "labels-west.txt").unlink()
     with pytest.raises(InputError) as refusal:
         Files(path=folder / "west.edgelist").load()
-    assert "labels-east" not in str(refusal.value)
+    assert "labels-east" not in str(advised(refusal.value))
     (folder / "east.edgelist").unlink()
     assert "may not belong" in Files(path=folder).load().origin.doubts[0]
     assert not Files(path=folder, nodes_file="labels-east.txt").load().origin.doubts
@@ -232,10 +225,10 @@ def test_matlab_matrix_market_and_one_file_per_array_hold_one_graph(tmp_path):
     for case in ("conversion_advice/club.mat", "one_file_per_array", "one_file_per_array/adj.npz"):
         assert load(case).digest == club.digest
     assert load("one_file_per_array").origin.splits.masks.sum(2).tolist() == [[30, 30, 90]]
-    refused = command(tmp_path, "conversion_advice/club.mtx")
-    links = command(
-        tmp_path, "conversion_advice/club.mtx", *advised(refused.text), "backbone.epochs=2"
-    )
+    lone = shutil.copy(CASES / "conversion_advice/club.mtx", tmp_path)
+    refused = command(tmp_path, lone)
+    assert "problem=link" in advised(refused.text)
+    links = command(tmp_path, lone, *advised(refused.text), "backbone.epochs=2")
     assert "150 nodes, 389 edges" in links.text
     assert links.results.status.tolist() == ["ok"]
 

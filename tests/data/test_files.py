@@ -43,7 +43,7 @@ def test_an_npz_round_trips_and_its_pickles_never_run(graph, tmp_path):
     ("changes", "message"),
     [
         ({"labels": None}, "lacks labels"),
-        ({"adj_indptr": None}, "lacks adj_indptr"),
+        ({"adj_indptr": None}, "lacks edges"),
         ({"labels": np.zeros(5)}, "one per node"),
         ({"labels": np.zeros(60)}, "fewer than two classes"),
         ({"adj_shape": np.array([60, 10])}, "Cannot read"),
@@ -95,7 +95,7 @@ def test_a_split_file_in_any_usual_encoding(graph, tmp_path, encoding):
 
 @pytest.mark.parametrize(
     ("test", "message"),
-    [([60], "0 to 59"), ([True], "True"), ([1], "node 1 twice"), ([], "no nodes under idx_test")],
+    [([60], "0 to 59"), ([True], "idx_test"), ([1], "node 1 is a test"), ([], "no labelled node")],
 )
 def test_a_bad_split_file(graph, tmp_path, test, message):
     (tmp_path / "s.json").write_text(

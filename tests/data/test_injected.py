@@ -106,12 +106,16 @@ def test_the_layouts_of_gia_hao_and_grb(tmp_path):
 def test_features_on_another_scale_are_not_taken_for_an_attack(tmp_path):
     x, flipped = GRAPH.features.toarray(), GRAPH.flip(star_flips(GRAPH, 0, 5))
     normalised = x / x.sum(1, keepdims=True)
-    with pytest.raises(InputError, match="old nodes' features differ"):
+    with pytest.raises(InputError, match=r"add: dataset\.scale_features=row"):
         read(saved(tmp_path / "a.npz", x=np.vstack([normalised, NEW])))
+    with pytest.raises(InputError, match="old nodes' features differ"):
+        read(saved(tmp_path / "a.npz", x=np.vstack([3 * x, NEW])))
     with pytest.raises(InputError, match=r"add: attack\.features_file=none"):
         read(saved(tmp_path / "b.npz", flipped, x=normalised))
     assert len(read(tmp_path / "b.npz", features_file="none")) == 5
     with pytest.raises(InputError, match=r"add: attack\.min_shared=0"):
+        read(saved(tmp_path / "c.npz", GRAPH, x=normalised / 2))
+    with pytest.raises(InputError, match=r"add: dataset\.scale_features=row"):
         read(saved(tmp_path / "c.npz", GRAPH, x=normalised))
     assert len(read(tmp_path / "c.npz", min_shared=0)) == (x != normalised).sum()
     with pytest.raises(InputError, match="NaN"):

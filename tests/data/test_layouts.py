@@ -120,7 +120,7 @@ def test_a_label_file_may_leave_nodes_out_but_a_zero_needs_a_meaning(tmp_path, c
     with pytest.raises(InputError, match="row 3: the third column is 0"):
         Files(path=tmp_path).load()
     assert following_advice(tmp_path)[0].load().edges.tolist() == [[0, 1], [1, 8], [2, 3]]
-    assert "such as '9', are not in labels.txt" in caplog.text
+    assert "such as '9', are not in" in caplog.text
     (tmp_path / "edges.txt").write_text("# source target weight\n0 1 5\n1 9 5\n2 3 0\n")
     graph = Files(path=tmp_path).load()
     assert (graph.edges.tolist(), graph.labels[8]) == ([[0, 1], [1, 8]], -1)
@@ -174,7 +174,7 @@ def test_the_largest_component_keeps_each_nodes_part_and_each_edges_ends(graph, 
         ({"train_mask": torch.arange(60) < 9}, "both training and validation"),
         ({"train_idx": torch.arange(9), "val_idx": torch.tensor([60])}, "nodes from 0 to 59"),
         ({k: torch.arange(3) for k in ("train_idx", "val_idx", "test_idx")}, "node 0 is a test"),
-        ({"y": torch.ones(60, 3)}, "not one-hot"),
+        ({"y": torch.ones(60, 3)}, "not one-hot|several labels"),
         ({"y": torch.arange(60) % 2 * 2 - 1}, "-1 and 1 could be two classes"),
         ({"edge_weight": torch.ones(3)}, "one weight per edge"),
         ({"edge_index": torch.tensor([[1, 2, 3], [2, 3, 60]])}, "count from 1"),

@@ -360,7 +360,7 @@ def test_an_empty_cell_is_filled(tmp_path, empty):
 
 def test_features_under_an_unusual_name(tmp_path):
     np.savez(tmp_path / "g.npz", edges=PLAIN.edges, y=Y, bow=PLAIN.features.toarray())
-    assert settled(tmp_path / "g.npz", "from 'bow'").digest == PLAIN.digest
+    assert settled(tmp_path / "g.npz", "'bow'").digest == PLAIN.digest
     assert not Files(path=tmp_path / "g.npz", ignore_columns=["bow"]).load().has_features
 
 

@@ -106,7 +106,7 @@ def test_an_unusual_header_never_shifts_a_list_of_labels(tmp_path):
 def test_a_misspelt_label_array_is_not_replaced_by_y(tmp_path):
     np.savez(tmp_path / "g.npz", edges=GRAPH.edges, y=Y, parity=Y % 2)
     assert Files(path=tmp_path / "g.npz", label_column="parity").load().num_classes == 2
-    with pytest.raises(InputError, match=r"'parity'\. Correct dataset\.label_column"):
+    with pytest.raises(InputError, match=r"(?s)no 'parrity'.*g.npz/parity"):
         Files(path=tmp_path / "g.npz", label_column="parrity").load()
 
 

@@ -71,7 +71,7 @@ def test_usual_ways_of_saving_give_the_same_graph(tmp_path, name):
     ("change", "message", "options"),
     [
         (lambda t: t.replace(",,", ",NA,"), "row 35.*unlabelled", {"unlabelled": ["NA"]}),
-        (lambda t: t.replace("label", "topic"), "label_column", {"label_column": "topic"}),
+        (lambda t: t.replace("label", "topic"), "labels_from", {"label_column": "topic"}),
         (lambda t: t.replace("\n", ",x\n"), "ignore_columns", {"ignore_columns": ["x"]}),
     ],
 )
@@ -200,7 +200,7 @@ def test_a_split_without_validation_nodes_is_refused_by_its_columns_name(tmp_pat
     folder = with_nodes(
         tmp_path, lambda nodes: nodes.assign(split=np.where(nodes.index % 2, "train", "test"))
     )
-    with pytest.raises(InputError, match="'split' has no validation nodes"):
+    with pytest.raises(InputError, match="split has no validation nodes"):
         Files(path=folder).load()
     assert following_advice(folder)[1] == 1
 

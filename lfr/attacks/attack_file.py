@@ -1,6 +1,9 @@
 """Someone else's attack on a graph, as the pairs that it flips and the features that it holds."""
 
 import logging
+import re
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -10,13 +13,13 @@ import scipy.sparse as sp
 
 from lfr.core.errors import InputError
 from lfr.core.graph import Flips, Graph
-from lfr.data.arrays import ADJACENCIES, EDGE_LISTS, FEATURES, edges_among
+from lfr.data.arrays import FEATURES, edges_among, name_of, usual_names
 from lfr.data.cleaning import simplified
 from lfr.data.edge_table import edge_sheet, read_edges
 from lfr.data.limits import MAX_NODES
-from lfr.data.matrices import read_arrays, the_array
+from lfr.data.matrices import read_arrays
 from lfr.data.named import Named
-from lfr.data.options import TableOptions, Unsettled, override, short
+from lfr.data.options import TableOptions, Unclear, Unsettled, override, short
 from lfr.data.text import is_text
 from lfr.runtime.files import inert
 
@@ -57,43 +60,48 @@ def _below(rows: sp.coo_array, graph: Graph) -> sp.coo_array:
     return sp.coo_array((rows.data, (rows.row + graph.num_nodes, rows.col)), (size, size))
 
 
+def _unnamed(arrays: Named) -> InputError:
+    """What a file holds that has no one attack under a usual name."""
+    shapes = {name: getattr(arrays.peek(name), "shape", ()) for name in arrays.names[:40]}
+    lines = [f"{arrays.source} has no one attack under a usual name. It holds:"]
+    lines += [f"  {name}  {' x '.join(map(str, shape))}" for name, shape in shapes.items()]
+    possible = [
+        n for n, shape in shapes.items() if shape[1:] and (2 in shape or len({*shape}) == 1)
+    ]
+    if possible:
+        likeliest = min(possible, key=lambda name: not re.search("flip|pert|poison|att|mod", name))
+        lines.append(f"If '{likeliest}' is the attack, add: {override('attack.array', likeliest)}")
+    return InputError("\n".join(lines))
+
+
 def _in_arrays(
     arrays: Named, graph: Graph, array: str | None, x: sp.csr_array | None
 ) -> tuple[sp.coo_array, bool]:
     """The pairs by the nodes' positions, and whether the file itself calls them flips."""
-    path = arrays.source
-    name = (
-        (array and arrays.chosen(array, "attack.array"))
-        or arrays.find((*EDGE_LISTS, *ADJACENCIES), "edges")
-        or arrays.find(_FLIPS, "flips")
-        or arrays.only
-    )
-    if not name and (likely := list(filter(_says_flips, arrays.names))):
-        raise InputError(
-            f"{path} holds {len(likely)} attack(s): {', '.join(likely[:20])}. One of them is "
-            f"scored at a time.\nFor the first, add: {override('attack.array', likely[0])}"
-        )
+    names: Sequence[str] = [array] if array else []
+    with suppress(Unclear):
+        flips = arrays.find(_FLIPS, "edges") or arrays.only
+        names = names or usual_names(arrays, "edges") or ([flips] if flips else [])
+    if not names or names[0] not in arrays.names:
+        raise _unnamed(arrays)
+    name = names[0]
     # A whole Data says how many nodes it has, though new ones may lack a label. A list does not.
     size = len(arrays.dense("y")) if "y" in arrays.names else MAX_NODES
     size = MAX_NODES if size == graph.num_nodes else size
-    shape: tuple[int, ...] = arrays[name].shape if name else ()
-    if name and len(shape) == 2 and shape[1] - shape[0] == graph.num_nodes:
+    shape = arrays[name].shape
+    if len(shape) == 2 and shape[1] - shape[0] == graph.num_nodes:
         rows = sp.coo_array(arrays.numbers(name))
         if rows.data.max(initial=0) <= 1:  # and so no list of edges [2, N + 2]
             return _below(rows, graph), False
-    try:
-        entries = edges_among(arrays, size, name=name)[0]
-    except InputError as error:
-        if name:
-            raise
-        raise InputError(f"{error} Or name the attack's array with attack.array.") from None
+    arrays.counts_from_one &= not _says_flips(name)  # few flips touch node 0
+    entries = edges_among(arrays, size, named=names)
     if entries.shape[0] == MAX_NODES:
         # The last new nodes may have no edge.
         size, count = graph.num_nodes, 0 if x is None else x.shape[0]
-        named = np.max(entries.coords, initial=0) + 1
-        size = max(named, size + count if named > size > count else max(size, count))
+        joined = np.max(entries.coords, initial=0) + 1
+        size = max(joined, size + count if joined > size > count else max(size, count))
         entries.resize((size, size))
-    return entries, _says_flips(name or "")
+    return entries, _says_flips(name)
 
 
 def _in_table(path: Path, graph: Graph) -> tuple[sp.coo_array, bool]:
@@ -141,9 +149,14 @@ def _check_nodes(entries: sp.coo_array, path: Path, graph: Graph) -> None:
             "dataset.largest_component=true"
         )
     inside = np.column_stack(entries.coords)[np.maximum(*entries.coords) < size]
-    if rows > size and 2 * graph.has_edges(inside).sum() >= len(inside):
-        return  # nodes were added
-    raise InputError(f"{cause}. Use the graph that it was made for, with nodes counted from 0.")
+    if rows < size:
+        raise InputError(f"{cause}. Use the graph that it was made for, with nodes counted from 0.")
+    if 2 * (shared := graph.has_edges(inside).sum()) < len(inside):
+        raise InputError(
+            f"attack.path {path} adds {rows - size} nodes, but the order of its nodes differs from "
+            f"the dataset's: of {len(inside)} edges among its first {size}, the dataset has "
+            f"{shared}. Use the graph that it was made for, with the new nodes last."
+        )
 
 
 def read_attack(
@@ -163,8 +176,8 @@ def read_attack(
     x = None
     try:
         if isinstance(features_file, Path):
-            apart = read_arrays(features_file, "features")
-            x = _features(apart, the_array(apart, FEATURES, "features"))
+            apart = read_arrays(features_file)
+            x = _features(apart, *name_of(apart, "features"))
         if is_text(path):
             entries, are_flips = _in_table(path, graph)
         else:
@@ -173,9 +186,7 @@ def read_attack(
                 x = _features(arrays, arrays.find(FEATURES, "features"))
             entries, are_flips = _in_arrays(arrays, graph, array, x)
     except Unsettled as question:  # its overrides are the dataset's, and would not reach this file
-        fix = "Name the array with attack.array, or the features with attack.features_file,"
-        fix = "Edit the file" if is_text(path) else fix
-        raise InputError(f"{question.cause} {fix} to leave no doubt.") from None
+        raise InputError(f"{question.cause} Edit the file to leave no doubt.") from None
     _check_nodes(entries, path, graph)
     holds = "flips" if holds == "auto" and are_flips else holds
     return Poisoned(_flips(entries, path, graph, holds, min_shared), entries.shape[0], x)
