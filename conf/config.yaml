@@ -43,10 +43,14 @@ also:          # added to an experiment's grid, beside the choices that it has
   defense: null
 
 table:         # tables/comparison; a factor is a group, or a setting such as attack.rate
+  compare: defense    # or attack: the contestants, which are ranked and have gains
   rows: []            # the first factors down the side; all others that vary follow
-  columns: [defense]
-  baseline: none      # the defense that gains are measured from
+  columns: null       # the factors across; null for the contestants
+  baseline: none      # the contestant that gains are measured from
   settings: all       # or best: each method once, at its best settings on the validation nodes
+  only: []            # such as [none,lfr]: show just these choices, in this order
+  percent: false      # print 81.3 for 0.813, in every table
+  stars: false        # mark gains with * for p < 0.05, ** for 0.01 and *** for 0.001
 
 packing:       # for joblib and SLURM
   max_jobs: 1000  # at most the cluster's job-array cap

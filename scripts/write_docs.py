@@ -14,6 +14,7 @@ import pandas as pd
 from lfr.report.choices import Display
 from lfr.report.marks import APPROXIMATE, DOUBTFUL
 from lfr.report.paper import layouts
+from lfr.report.paper.tables import FEWER
 from lfr.report.words import DASH
 from lfr.runtime.files import write_text
 
@@ -47,24 +48,17 @@ def _points(value: float) -> str:
 
 
 def headline() -> str:
-    """VanillaGCN, undefended / with LFR, over the exact splits that both have."""
-    rows = pd.concat(_csv(f"table_{n:02}") for n in (1, 2, 3, 4)).query("runs > 0")
-    rows = rows.query("backbone == 'gcn' and protocol == 'paper'")
-    rows["split"] = rows.settings.str.extract(r"split_seed=(\d+)")[0].fillna("0").to_numpy()
-
-    def cell(dataset: str, attack: str) -> str:
-        wanted = "" if dataset in SMALL else "(defense.d=5)?"
-        here = rows[(rows.dataset == dataset) & (rows.attack == attack)]
-        here = here[here.settings.str.fullmatch(rf"{wanted} ?(split_seed=\d+)?")]
-        here = here[(here.defense == "none") | (here.settings.str.contains("d=5") == bool(wanted))]
-        means = here.groupby(["split", "defense"])["mean"].first().unstack()
-        both = means.reindex(columns=["none", "lfr"]).dropna()
-        splits = f" ({len(both)})" if len(both) != 3 else ""
-        return "{:.3f} / {:.3f}".format(*both.mean()) + splits if len(both) else "not run"
-
-    attacks = ("none", "nettack_one", "nettack_multi", "mettack")
-    lines = [[_title("dataset", d), *(cell(d, a) for a in attacks)] for d in layouts()["datasets"]]
-    return _markdown(["", *(_title("attack", attack) for attack in attacks)], lines)
+    """VanillaGCN, undefended / with LFR, as Tables 1 to 4 print them."""
+    numbers = {"none": 4, "nettack_one": 1, "nettack_multi": 2, "mettack": 3}
+    columns = {}
+    for attack, number in numbers.items():
+        table = pd.read_csv(REFERENCE / f"tables/wide/table_{number:02}.csv", dtype=str)
+        lines = table[table.Backbone == _title("backbone", "gcn")].set_index("Dataset")
+        undefended, defended = (lines[name].str.split().str[0] for name in ("Undefended", "LFR"))
+        columns[_title("attack", attack)] = undefended + " / " + defended
+    cells = pd.DataFrame(columns).reindex([_title("dataset", d) for d in layouts()["datasets"]])
+    text = _markdown(["", *columns], cells.fillna("not run").itertuples())
+    return text + (f"\n{FEWER} Fewer than five runs.\n" if FEWER in text else "")
 
 
 def _interval(mean: float, low: float, high: float, signs: str = "") -> str:

@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field
 
+from lfr.core.layout import Layout
 from lfr.core.settings import Auto, Count, NonNegative, Positive, Seed, Settings
 from lfr.registry import (  # noqa: F401
     CARRIED,
@@ -55,24 +56,6 @@ class TuningOptions(Settings):
     trials: Count = TRIALS
     attacked: bool = False
     targets: Literal["all", "first"] = "all"
-
-
-class Layout(Settings):
-    """Of the comparison table."""
-
-    rows: tuple[str, ...] = ()
-    columns: tuple[str, ...] = ("defense",)
-    baseline: str = "none"
-    settings: Literal["all", "best"] = "all"
-
-    @field_validator("rows", "columns", mode="before")
-    @classmethod
-    def _factors(cls, given: Any) -> Any:
-        factors = [given] if isinstance(given, str) else given
-        for factor in factors if isinstance(factors, list) else ():
-            if str(factor).partition(".")[0] not in GROUPS:
-                raise ValueError(f"made of {', '.join(GROUPS)}, or settings such as attack.rate")
-        return factors
 
 
 class Additions(Settings):

@@ -6,7 +6,7 @@ results → frame → variants → entries of a `Table` → CSV, Markdown, LaTeX
 
 import gc
 import logging
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -14,15 +14,15 @@ from pathlib import Path
 
 import pandas as pd
 
+from lfr.core.layout import Layout
 from lfr.experiment import stored
-from lfr.experiment.schema import Layout
 from lfr.report.adaptive import adaptive
 from lfr.report.chart import Chart
 from lfr.report.choices import Display
 from lfr.report.comparison import comparison
+from lfr.report.files import Files
 from lfr.report.frame import results_frame, targets_frame, tidy
 from lfr.report.gains import gains
-from lfr.report.latex import latex
 from lfr.report.leaderboards import leaderboard
 from lfr.report.page import page
 from lfr.report.paper import layouts
@@ -31,9 +31,9 @@ from lfr.report.paper.pairs import controls, paired_table
 from lfr.report.paper.tables import paper_table
 from lfr.report.paper.verdicts import verdict_chart, verdicts
 from lfr.report.response import response
-from lfr.report.table import Table, stacked
+from lfr.report.standings import warn_of_absent_names
+from lfr.report.table import NOT_RUN, Table, stacked
 from lfr.report.tradeoff import tradeoff
-from lfr.report.typesetting import markdown
 from lfr.report.variants import Results
 from lfr.report.words import joined
 from lfr.store import Store
@@ -49,13 +49,11 @@ STALE_METHOD = (
     "outdated row(s) are left out, as lfr has corrected their method since they ran. "
     "outdated.csv lists them. Repeat their command to replace them."
 )
-#: With no points these have no file, where the others have one that says "not run".
-ONLY_IF_FILLED = ("comparison", "verdicts", "inductive", "tradeoff", "response")
 #: The first of these that has points stands on the page's first screen.
 LEADING = ("verdicts", "inductive", "tradeoff")
 
 
-def table_makers(results: Results, layout: Layout) -> dict[str, Callable[[], Table]]:
+def table_makers(results: Results) -> dict[str, Callable[[], Table]]:
     """What builds each table, by name: the paper's, in its order, and then the others."""
 
     def by_metric(
@@ -77,17 +75,8 @@ def table_makers(results: Results, layout: Layout) -> dict[str, Callable[[], Tab
     for name, spec in layouts()["leaderboards"].items():
         makers[name] = by_metric(partial(leaderboard, name=name), spec["problem"])
     makers["tradeoff"] = by_metric(tradeoff, None)
-    makers["comparison"] = by_metric(partial(comparison, layout=layout), None)
+    makers["comparison"] = by_metric(comparison, None)
     return makers
-
-
-def _wanted(outputs: Outputs, experiments: Collection[str] | None, name: str) -> bool:
-    """Whether one of the experiments makes it, or it is from earlier and must not go stale."""
-    if experiments is None or name == "comparison" or (experiments and name == "gains"):
-        return True
-    makers = {name, *layouts()["made_by"].get(name, ())}
-    is_written = outputs.wrote(f"tables/{name}.md") or outputs.wrote(f"figures/{name}.png")
-    return is_written or not makers.isdisjoint(experiments)
 
 
 def _left_out(outputs: Outputs, contents: stored.Stored) -> str:
@@ -106,24 +95,6 @@ def _left_out(outputs: Outputs, contents: stored.Stored) -> str:
         else:
             outputs.remove(name)
     return joined(*remarks)
-
-
-def _draw(outputs: Outputs, charts: Sequence[Chart]) -> dict[str, tuple[Chart, bytes]]:
-    """Write each chart's files, and return the PNG of each that has points."""
-    pictures = {}
-    for chart in map(Chart.fitted, charts):
-        if not chart.points and chart.name in ONLY_IF_FILLED:
-            for suffix in ("png", "pdf"):
-                outputs.remove(f"figures/{chart.name}.{suffix}")
-            continue
-        from lfr.report import figures  # noqa: PLC0415  Matplotlib is slow to import.
-
-        files = figures.files(chart)
-        for suffix, content in files.items():
-            outputs.write(f"figures/{chart.name}.{suffix}", content)
-        if chart.points:
-            pictures[chart.name] = chart, files["png"]
-    return pictures
 
 
 @contextmanager
@@ -148,43 +119,42 @@ def write_report(
 ) -> list[Path]:
     """Rebuild everything under `out` from its store; figures and HTML only with `pages`.
 
-    Every CSV is written. Markdown, LaTeX and figures are written for the comparison and for these
-    `experiments`, or for all.
+    It writes the comparison, and what these `experiments` make. With None for them, it writes every
+    table and figure that has rows.
     """
-    layout = layout or Layout()
     # Under the lock, the last sweep to finish also reads last, and so misses no row.
     with Store(out).lock("report", "all"):
         contents = stored.read(out)
-        outputs = Outputs(out)
-        wanted = partial(_wanted, outputs, experiments)
-        results = Results(tidy(contents.current), Display(contents.display))
-        remark = _left_out(outputs, contents)
-        written = [outputs.write_csv("results.csv", results_frame(results)), out / "tables"]
-        outputs.write_csv("targets.csv", targets_frame(results))
-        tables = []
-        for name, make in table_makers(results, layout).items():
-            table = make()
-            first, *rest = table.grids
-            outputs.write_csv(f"tables/{name}.csv", table.frame)
-            if first.number:
-                outputs.write_csv(f"tables/wide/{name}.csv", first.frame())
-            if wanted(name):
-                tables.append(table)
-                grids = [replace(first, note=joined(first.note, remark)), *rest]
-                outputs.write(f"tables/{name}.md", "\n".join(map(markdown, grids)))
-                outputs.write(f"tables/{name}.tex", "\n".join(map(latex, grids)))
-        claims = verdicts(results)
-        outputs.write_csv("tables/verdicts.csv", pd.DataFrame([one.record() for one in claims]))
-        responses, filters = response(results)
-        outputs.write_csv("tables/response.csv", responses)
-        if pages:
-            charts = [
-                verdict_chart(claims),
-                *(t.chart for t in reversed(tables) if t.chart),
-                filters,
-            ]
-            charts.sort(key=lambda chart: [*LEADING, chart.name].index(chart.name))
-            charts += [paper_chart(results, name) for name in layouts()["figures"] if wanted(name)]
-            html = page(results, claims, tables, _draw(outputs, charts), remark, layout.baseline)
-            written.append(outputs.write("report.html", html))
-    return written
+        files = Files(out, experiments)
+        results = Results(tidy(contents.current), Display(contents.display), layout)
+        warn_of_absent_names(results, results.layout)
+        remark = _left_out(files.outputs, contents)
+        written = [files.outputs.write_csv("results.csv", results_frame(results)), out / "tables"]
+        targets = targets_frame(results)
+        files.csv("targets.csv", targets, keep=not targets.empty)
+
+        built = [make() for name, make in table_makers(results).items() if files.is_wanted(name)]
+        tables = [table for table in built if files.table(table, remark)]
+        charts = [
+            t.chart if t in tables else replace(t.chart, points=[])
+            for t in reversed(built)
+            if t.chart
+        ]
+        claims = verdicts(results) if files.is_wanted("verdicts") else []
+        if claims:
+            frame = pd.DataFrame([claim.record() for claim in claims])
+            files.csv("tables/verdicts.csv", frame, keep=any(frame.verdict != NOT_RUN))
+            charts.append(verdict_chart(claims))
+        if files.is_wanted("response"):
+            frame, filters = response(results)
+            files.csv("tables/response.csv", frame, keep=not frame.empty)
+            charts.append(filters)
+        if not pages:
+            return written
+
+        charts.sort(key=lambda chart: [*LEADING, chart.name].index(chart.name))
+        charts += [paper_chart(results, n) for n in layouts()["figures"] if files.is_wanted(n)]
+        drawn = [(chart, files.figure(chart)) for chart in map(Chart.fitted, charts)]
+        pictures = {chart.name: (chart, png) for chart, png in drawn if png}
+        html = page(results, claims, tables, pictures, remark)
+        return [*written, files.outputs.write("report.html", html)]

@@ -151,4 +151,7 @@ def adaptive(results: Results) -> Table:
     caption = f"Worst {metric_name(results.metric)} over all attacks, adaptive ones included"
     grid = pivot(results, NAME, caption, [*shown.values()], note)
     chart = Chart(NAME, "Each defense's worst case over all attacks.", points)
-    return Table(long_frame(entries), [grid], chart)
+    is_attacked = any(
+        entry.extra.get("rate") != 0 and entry.extra.get("defense") for entry in entries
+    )
+    return Table(long_frame(entries), [grid], chart, has_only_controls=not is_attacked)

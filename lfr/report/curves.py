@@ -4,16 +4,18 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from lfr.report.budget import Budget
 from lfr.report.chart import Chart, Point
 from lfr.report.factors import MODEL, Compared
-from lfr.report.table import Score
+from lfr.report.standings import Standing
+from lfr.report.statistics import pooled
 from lfr.report.threats import axis_of
 from lfr.report.variants import Results, Variant
 from lfr.report.words import joined
 
 CAPTION = (
-    "Each model against the attack's budget, on the splits that its points share. "
-    "Bars are one standard deviation."
+    "{} against the budget, on the splits that a curve's points share. "
+    "Bars are 95 % intervals of the means."
 )
 
 
@@ -46,36 +48,51 @@ def _on_shared_splits(attacked: Sequence[Variant], clean: Variant | None) -> lis
     ]
 
 
-def budget_chart(results: Results, items: Sequence[Compared]) -> Chart:
-    """A panel for each attack that ran at several budgets. The clean result stands at 0."""
-    levels: dict[tuple[_Model, str], dict[float, Variant]] = defaultdict(dict)
-    clean = {}
-    for item in items:
-        variant = item.variant
-        if variant.finished and not variant.mode:
-            clean[_Model.of(item)] = variant
-        elif variant.finished and variant.budget.level is not None:
-            attack = item.label("attack", [variant.budget.level_key])
-            levels[_Model.of(item), attack][variant.budget.level] = variant
-    curves = {key: [*points.values()] for key, points in levels.items() if len(points) > 1}
-    # The leaderboards draw the worst cases, so here they give way to any other attack.
-    single_attacks = {key: curve for key, curve in curves.items() if not curve[0].is_suite}
-    curves = single_attacks or curves
-    is_alone = len({model.backbone for model, _ in curves if model.defense != "none"}) == 1
+def _curves(ranked: Sequence[Standing]) -> dict[tuple[_Model, str, Budget], list[Variant]]:
+    """By model, attack and threat, the variants of each attack that ran at several budgets."""
+    levels: dict[tuple[_Model, str, Budget], list[Variant]] = defaultdict(list)
+    for standing in ranked:
+        budget = standing.variant.budget
+        if standing.variant.finished and budget.mode and budget.level is not None:
+            attack = standing.item.label("attack", [budget.level_key])
+            levels[_Model.of(standing.item), attack, budget.threat].append(standing.variant)
+    return {key: curve for key, curve in levels.items() if len(curve) > 1}
+
+
+def budget_chart(results: Results, ranked: Sequence[Standing]) -> Chart:
+    """A curve for each contestant, with the clean result at 0. Rivals share a panel."""
+    of_attacks = results.layout.compare == "attack"
+    scale = 100 if results.layout.percent else 1
+    unattacked = (one for one in ranked if one.variant.finished and not one.variant.mode)
+    clean = {
+        _Model.of(one.item): one.variant
+        for one in sorted(unattacked, key=lambda s: s.variant.draws)
+    }
+    curves = _curves(ranked)
+    # The leaderboards draw the worst cases, so among defenses they give way to any other attack.
+    singles = {key: curve for key, curve in curves.items() if of_attacks or not curve[0].is_suite}
+    curves = singles or curves
+    is_alone = len({model.backbone for model, *_ in curves if model.defense != "none"}) == 1
     points = []
-    for (model, attack), curve in curves.items():
+    for (model, attack, threat), curve in curves.items():
         name = results.display.model(model.backbone, model.defense, alone=is_alone)
+        name = joined(name, model.settings)
+        panel = f"{name}\n{threat.words()}, {threat.mode}" if of_attacks else attack
         for variant in _on_shared_splits(curve, clean.get(model)):
-            score = Score.of(variant)
-            point = Point(
-                panel=f"{model.graph}\n{attack}",
-                series=joined(name, model.settings),
-                at=variant.budget.position,
-                value=score.mean or 0.0,
-                error=score.std or 0.0,
-                marks=score.marks,
-                proof=score.proof,
-                axis=axis_of(curve[0]),
-            )
-            points.append(point.within(results, model.defense))
-    return Chart("comparison", CAPTION, points, gives_way=not single_attacks)
+            estimate = pooled(variant)
+            bound = variant.proof.bound
+            if estimate:
+                point = Point(
+                    panel=f"{model.graph}\n{panel}",
+                    series=attack if of_attacks else name,
+                    at=variant.budget.position,
+                    value=scale * estimate.mean,
+                    error=scale * estimate.margin,
+                    marks=variant.marks,
+                    proof=variant.proof._replace(bound=bound and scale * bound),
+                    quantity="{metric} (%)" if results.layout.percent else "{metric}",
+                    axis=axis_of(curve[0]),
+                )
+                points.append(point.within(results, None if of_attacks else model.defense))
+    caption = CAPTION.format("Each attack" if of_attacks else "Each model")
+    return Chart("comparison", caption, points, gives_way=not singles)

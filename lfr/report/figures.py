@@ -201,8 +201,14 @@ def _figure(
     width = max(across * size[0], size[0] + 1.6) + margin
     figure = Figure((width, down * height), dpi=110, layout="constrained")
     grid = figure.add_gridspec(down, across)
-    panels = {name: figure.add_subplot(grid[place]) for place, name in enumerate(titles)}
-    for name, panel in panels.items():
+    quantities = {point.panel: point.quantity for point in chart.points}
+    panels: dict[str, Axes] = {}
+    for place, name in enumerate(titles):
+        # Panels of one quantity share its axis. A scatter is about the pattern within each.
+        alike = (panel for other, panel in panels.items() if quantities[other] == quantities[name])
+        first = next(alike, None) if chart.kind != "scatter" else None
+        shared = {"sharex" if chart.kind == "dots" else "sharey": first}
+        panel = panels[name] = figure.add_subplot(grid[place], **shared)
         panel.set_title(titles[name])
         panel.locator_params(nbins=5, steps=[1, 2, 5, 10])  # ticks are slow to draw
     return figure, panels
@@ -210,10 +216,6 @@ def _figure(
 
 @mpl.rc_context(STYLE)
 def draw(chart: Chart) -> Figure:
-    if not chart.points:
-        figure = Figure((4, 0.6))
-        figure.text(0.5, 0.5, "not run", ha="center", va="center")
-        return figure
     proofs = _proof_handles(chart.points)
     title = None
     if chart.kind == "curves" and len({point.series for point in chart.points}) > MOST_CURVES:
@@ -224,7 +226,7 @@ def draw(chart: Chart) -> Figure:
     names = [*filter(None, dict.fromkeys([*(point.series for point in chart.points), *handles]))]
     labels = [_folded(name) for name in names]
     width, height = _extent(labels)
-    columns = max(1, int(figure.get_figwidth() / (width + 0.65)))
+    columns = max(1, int(figure.get_figwidth() / (width + 0.5)))
     figure.set_figheight(figure.get_figheight() + math.ceil(len(names) / columns) * height + LINE)
     figure.legend(
         [handles[name] for name in names],

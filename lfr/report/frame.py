@@ -10,6 +10,7 @@ from lfr.experiment import stored
 from lfr.registry import CHOICES, GROUPS
 from lfr.report.budget import MODE, RATE
 from lfr.report.marks import Marks
+from lfr.report.paper import layouts
 from lfr.report.variants import Results
 from lfr.report.words import joined, spelled
 from lfr.store import Result, require_store
@@ -20,7 +21,7 @@ log = logging.getLogger(__name__)
 FIELDS = ["key", "measure", "metric", "status", "seed", "split_seed", "data", "split"]
 FIELDS += ["split_given", "accuracy", "val_accuracy", "certified", "confidence", "certificate"]
 FIELDS += ["chosen", "flips", "edges", "edges_kept", "adversarial_removed", "worst_attack"]
-FIELDS += ["response", "timings", "seconds", "device", "shortfalls", "targets"]
+FIELDS += ["response", "timings", "seconds", "device", "shortfalls", "targets", "command"]
 #: The columns that come from a result's threat, with their values under no attack.
 THREAT = {"mode": "", "local_budget": None, "limits": "", "level_key": RATE, "level": 0.0}
 THREAT |= {"share_of": "", "budget": None, "budget_of": None}
@@ -33,6 +34,17 @@ DETAILS = ["val_accuracy", "flips", "edges", "edges_kept", "adversarial_removed"
 DETAILS += ["data", "key", "problem", "metric", "budget", "budget_of", "certificate", "threat"]
 DETAILS += ["mode"]
 MARKS = ["doubts", "approximations"]
+
+
+def _counted_rate(result: Result) -> float | None:
+    """The rate of a file of attacked edges, which no setting states."""
+    threat = result.threat
+    if not threat or threat.level is not None or threat.changes != layouts()["usual_threat"]:
+        return None
+    if not result.flips_from_file or not result.flips or not result.clean_edges or result.targets:
+        return None
+    rate = result.flips / result.clean_edges
+    return round(rate, 3) or rate
 
 
 def tidy(results: Iterable[Result]) -> pd.DataFrame:
@@ -56,6 +68,10 @@ def tidy(results: Iterable[Result]) -> pd.DataFrame:
             "tested": result.tested or result.nodes,  # the graph's size stands in
             "marks": Marks(result.warnings, result.approximations),
         }
+        rate = _counted_rate(result)
+        if rate:
+            record |= {"level": rate, "share_of": "the edges"}
+            record["settings"][RATE] = rate
         records.append(record)
     return pd.DataFrame(records, columns=[*FIELDS, *CHOICES, *THREAT, *DERIVED], dtype=object)
 

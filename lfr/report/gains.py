@@ -2,10 +2,12 @@
 
 from statistics import mode
 
+from lfr.core.layout import Layout
 from lfr.report.budget import MODE
 from lfr.report.chart import Chart, Point
-from lfr.report.statistics import Estimate, gain_of, is_hurt
-from lfr.report.table import INTERVALS, Entry, Score, Table, long_frame, pivot
+from lfr.report.standings import standings
+from lfr.report.statistics import Estimate
+from lfr.report.table import Entry, Table, long_frame, pivot
 from lfr.report.threats import threat_note, threat_tags
 from lfr.report.variants import Results, Variant, only
 from lfr.report.words import joined, metric_name, spelled
@@ -34,22 +36,24 @@ def _point(results: Results, variant: Variant, baseline: Variant, gain: Estimate
 
 
 def gains(results: Results) -> Table:
-    variants = sorted(results.select(), key=lambda variant: variant.order(*LINE, "defense"))
+    ranked = sorted(standings(results, Layout()), key=lambda one: one.item.variant.rank())
+    ranked.sort(key=lambda one: one.variant.order(*LINE, "defense"))
+    variants = [standing.variant for standing in ranked if standing.gain]
     tags = threat_tags(variants)
     entries = []
     points: dict[tuple[str, ...], Point] = {}
-    for variant in variants:
-        baseline = results.baseline(variant)
-        gain = gain_of(results, variant)
-        if not baseline or not gain:
+    for standing in ranked:
+        variant = standing.variant
+        baseline = standing.baseline
+        if not baseline or not standing.gain or not standing.gain.estimate:
             continue
-        hurt = is_hurt(results, variant)
-        extra = {"splits": len(gain.splits), "unit": gain.unit, "attack_hurts": hurt}
+        gain = standing.gain.estimate
+        extra = {"splits": len(gain.splits), "unit": gain.unit, "attack_hurts": standing.is_hurt}
         entries.append(
             Entry(
                 variant.named(*LINE),
                 results.display.of(variant, "defense"),
-                Score.of_gain(gain, hurt),
+                standing.gain,
                 settings=spelled(variant.label),
                 extra={"defense": variant.names["defense"], **extra, "mode": variant.mode},
                 context=joined(tags[variant], spelled(baseline.label, [MODE])),
@@ -58,15 +62,14 @@ def gains(results: Results) -> Table:
         )
         if variant.names["protocol"] == "paper":
             point = _point(results, variant, baseline, gain)
-            points.setdefault(
-                (variant.names["backbone"], point.panel, point.series, point.at), point
-            )
+            place = variant.names["backbone"], point.panel, point.series, point.at
+            points.setdefault(place, point)
     legend = LEGEND
     if len({point.at for point in points.values()}) > MOST_LINES:
         backbone = mode(key[0] for key in points)
         points = {key: point for key, point in points.items() if key[0] == backbone}
         legend += " The table has the other backbones."
     caption = f"Each defense's paired gain in {metric_name(results.metric)} over its backbone alone"
-    note = joined(INTERVALS, threat_note(variants, results.display))
+    note = threat_note(variants, results.display)
     grid = pivot(results, "gains", caption, entries, note)
     return Table(long_frame(entries), [grid], Chart("gains", legend, [*points.values()], "dots"))

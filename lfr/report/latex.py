@@ -34,7 +34,7 @@ def _width(text: str) -> float:
     """The width of a text in ems of Computer Modern, roughly."""
     narrow = sum(letter in " .,:[]()fijlt" for letter in text)
     wide = sum(letter.isupper() or letter in "±≈%=-mw" for letter in text)
-    return 0.31 * narrow + 0.83 * wide + 0.54 * (len(text) - narrow - wide)
+    return 0.3 * narrow + 0.82 * wide + 0.53 * (len(text) - narrow - wide)
 
 
 @cache
@@ -53,7 +53,8 @@ def _texts(grid: Grid, style: _Style, column: int, cell: Cell) -> list[str]:
     if column < len(grid.side):
         return _wrapped(cell.value, 2 * style.letters)
     if style.is_tight:
-        return [joined(cell.value, cell.std.removeprefix("0"), by="±"), *cell.details]
+        std = cell.std.removeprefix("0") if len(cell.std) > 4 else cell.std  # .008, but 0.8
+        return [joined(cell.value, std, by="±") + cell.stars, *cell.details]
     return [cell.text]
 
 
@@ -62,7 +63,7 @@ def _table_width(grid: Grid, style: _Style) -> float:
     for column in range(_headings(grid), len(grid.header)):
         ems = [*map(_width, _wrapped(grid.header[column], style.letters))]
         for cell in {line[column] for line in grid.lines}:
-            extra = 0.4 * (cell.rank == 1) + 0.45 * bool(cell.footnote)
+            extra = 0.37 * (cell.rank == 1) + 0.45 * bool(cell.footnote)
             ems.append(extra + max(map(_width, _texts(grid, style, column, cell))))
         # Computer Modern's smaller sizes are wider for their height.
         width += max(ems) * (style.size + 8) / 2 + 2 * LEAST_PADDING
@@ -74,7 +75,7 @@ def _floats(grid: Grid, page: int) -> Iterator[tuple[Grid, _Style]]:
     style = next((style for style in STYLES if _table_width(grid, style) <= page), None)
     side = len(grid.side)
     half = len(grid.columns) // 2
-    if not style and half:
+    if not style and half and not grid.number:  # each of the paper's is one float
         for part in (slice(half), slice(half, None)):
             lines = [line[:side] + line[side:][part] for line in grid.lines]
             lines = [line for line in lines if any(cell.value != DASH for cell in line[side:])]

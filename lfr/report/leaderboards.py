@@ -81,8 +81,9 @@ class _Entrant:
             marks = marks.warned(Caveat("local_harms_more"))
         worst = self.worst(budget)
         std = spread([*worst.values()]) if len(worst) > 1 else None
-        proof = self.pooled[budget].proof
-        return Score("ok", fmean(worst.values()), std, len(worst), reason, marks, proof, worst)
+        variant = self.pooled[budget]
+        mean = variant.mean(worst.items())
+        return Score("ok", mean, std, len(worst), reason, marks, variant.proof, worst)
 
     def rauc(self, threat: Budget, floor: "_Entrant", owed: set[float], end: float) -> float | None:
         """The mean of max(0, accuracy − floor) / (1 − floor) over the rates from 0 to `end`."""

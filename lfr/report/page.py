@@ -1,7 +1,7 @@
 """The report as one self-contained HTML page. It answers first, and its details fold away."""
 
 import base64
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from string import ascii_lowercase
@@ -10,31 +10,11 @@ from jinja2 import Environment, FileSystemLoader
 
 from lfr.report.chart import Chart
 from lfr.report.escapes import without_folders
+from lfr.report.findings import finding, tallies
 from lfr.report.marks import Marks
 from lfr.report.paper.verdicts import Verdict
-from lfr.report.statistics import gain_of
 from lfr.report.table import Table
 from lfr.report.variants import Results
-
-Tally = dict[str, tuple[Counter[str], Marks]]
-
-
-def _tally(results: Results, baseline: str) -> dict[str, Tally]:
-    """By threat and defense, how many gains under attack lie above 0, below it, or neither."""
-    tallies: dict[str, Tally] = defaultdict(dict)
-    for kind in results.kinds():
-        attacked = (v for v in kind.select() if v.mode and v.names["defense"] != baseline)
-        for variant in sorted(attacked, key=lambda variant: variant.budget.threat.order()[1:]):
-            gain = gain_of(results, variant, baseline)
-            if not gain:
-                continue
-            tally = tallies[kind.titled(variant.budget.threat.words())]
-            title = results.display.of(variant, "defense")
-            counts, marks = tally.get(title, (Counter(), Marks()))
-            low, high = gain.interval
-            counts["better" if (low or 0) > 0 else "worse" if (high or 0) < 0 else "unclear"] += 1
-            tally[title] = counts, Marks.of([marks, gain.marks])
-    return dict(tallies)
 
 
 def _what_ran(results: Results) -> dict[str, list[str]]:
@@ -55,18 +35,20 @@ def page(
     tables: Sequence[Table],
     pictures: Mapping[str, tuple[Chart, bytes]],
     remark: str = "",
-    baseline: str = "none",
 ) -> str:
     """The page. The first of `pictures` stands on the first screen."""
     environment = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True)
     environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
     environment.filters["short"] = without_folders
-    tally = _tally(results, baseline)
+    tally = tallies(results)
+    baseline = results.layout.baseline
     departures = dict.fromkeys(verdict.settings for verdict in verdicts if verdict.settings)
     return environment.get_template("page.html").render(
         counts=Counter(results.frame.status),
         ran=_what_ran(results),
         remark=remark,
+        finding=finding(results),
+        commands=Counter(results.frame.command),
         verdicts=verdicts if any(verdict.gain for verdict in verdicts) else [],
         marks=Marks.of(verdict.marks for verdict in verdicts),
         letters=dict(zip(departures, ascii_lowercase, strict=False)),

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from statistics import fmean
 
 from lfr.report.variants import Variant
 
@@ -14,9 +13,14 @@ def _scores(variant: Variant) -> dict[tuple[int, int], float]:
     return {(row.split_seed, row.seed): row.val_accuracy for row in rows}
 
 
+def _mean(variant: Variant, runs: Iterable[tuple[int, int]]) -> float:
+    scores = _scores(variant)
+    return variant.mean((split_seed, scores[split_seed, seed]) for split_seed, seed in runs)
+
+
 def validation_mean(variant: Variant) -> float | None:
     scores = _scores(variant)
-    return fmean(scores.values()) if scores else None
+    return _mean(variant, scores) if scores else None
 
 
 def best_on_validation(candidates: Sequence[Variant]) -> Variant:
@@ -28,7 +32,7 @@ def best_on_validation(candidates: Sequence[Variant]) -> Variant:
     if not scores:
         return ordered[0]
     shared = set.intersection(*map(set, scores.values()))
-    return max(scores, key=lambda v: round(fmean(scores[v][run] for run in shared or scores[v]), 9))
+    return max(scores, key=lambda v: round(_mean(v, shared or scores[v]), 9))
 
 
 def winners(entrants: Iterable[tuple[Hashable, Variant]]) -> dict[Variant, list[Variant]]:

@@ -5,16 +5,16 @@ Seeds, targets and backbones share a split and its attack, so the split is the i
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from statistics import fmean
-from typing import Any, TypeVar
+from typing import Any
 
 from scipy.special import stdtr, stdtrit
 
 from lfr.report.marks import UNMARKED, Marks
-from lfr.report.variants import Results, Variant
+from lfr.report.variants import Results, Variant, means_by
 
 #: Runs that agree exactly are taken to have this standard deviation: a few test nodes.
 LEAST_SPREAD = 0.001
@@ -27,8 +27,6 @@ TARGET_NOISE = 0.125
 
 #: What is observed: (split_seed, node) for a target, (split_seed, seed) under a global attack.
 Unit = tuple[int, int]
-Key = TypeVar("Key")
-_Outcomes = dict[tuple[Unit, int, str], float]  # by unit, seed, and the content of the split
 
 
 def spread(values: Sequence[float]) -> float:
@@ -62,6 +60,11 @@ class Estimate:
         """Half the width of its 95 % t interval, or 0 if it has none."""
         return float(stdtrit(self.freedom, 0.975)) * self.error if self.error else 0.0
 
+    @property
+    def p_value(self) -> float | None:
+        """The two-sided test against 0. It is under 0.05 just if the interval excludes 0."""
+        return float(2 * stdtr(self.freedom, -abs(self.mean) / self.error)) if self.error else None
+
     def at_least(self, error: float) -> "Estimate":
         return self if self.error is None else replace(self, error=max(self.error, error))
 
@@ -93,8 +96,15 @@ def _on_one_graph(related: Sequence[Estimate]) -> Estimate:
     return Estimate.of(means).at_least(_least_error(related))
 
 
+def _welch(terms: Sequence[Estimate]) -> tuple[float, float]:
+    """The standard error of a sum of independent terms, and Welch and Satterthwaite's freedom."""
+    variances = [(term.error or 0.0) ** 2 for term in terms]
+    shares = sum(v**2 / term.freedom for v, term in zip(variances, terms, strict=True))
+    return math.sqrt(sum(variances)), sum(variances) ** 2 / shares
+
+
 def combined(estimates: Iterable[Estimate]) -> Estimate | None:
-    """The mean over graphs, with Welch and Satterthwaite's freedom.
+    """The mean over graphs.
 
     It speaks of new splits of these graphs. If one has a single split, the graph is the unit.
     """
@@ -111,42 +121,31 @@ def combined(estimates: Iterable[Estimate]) -> Estimate | None:
     if any(term.error is None for term in terms):
         least = _least_error(e for related in by_graph.values() for e in related)
         return replace(Estimate.of([term.mean for term in terms]).at_least(least), unit="graph")
-    variances = [(term.error or 0.0) ** 2 for term in terms]
-    freedom = sum(variances) ** 2 / sum(
-        v**2 / t.freedom for v, t in zip(variances, terms, strict=True)
+    error, freedom = _welch(terms)
+    return Estimate(
+        fmean(term.mean for term in terms), len(terms), error / len(terms), freedom, unit="split"
     )
-    error = math.sqrt(sum(variances)) / len(terms)
-    return Estimate(fmean(term.mean for term in terms), len(terms), error, freedom, unit="split")
 
 
-def _outcomes(variant: Variant) -> _Outcomes:
-    outcomes = {}
-    for row in variant.finished:
-        for unit, value in (row.correct or {row.seed: row.accuracy}).items():
-            outcomes[(row.split_seed, unit), row.seed, row.split] = float(value)
-    return outcomes
+def _units(variant: Variant, split_seeds: Container[int]) -> dict[Unit, float]:
+    """What it scored on each target or seed of these splits. A target's seeds count once."""
+    return means_by(
+        ((row.split_seed, unit), float(value))
+        for row in variant.finished
+        if row.split_seed in split_seeds
+        for unit, value in (row.correct or {row.seed: row.accuracy}).items()
+    )
 
 
-def means_by(pairs: Iterable[tuple[Key, float]]) -> dict[Key, float]:
-    """The mean of the values that have each key."""
-    groups = defaultdict(list)
-    for key, value in pairs:
-        groups[key].append(value)
-    return {key: fmean(values) for key, values in groups.items()}
-
-
-def _estimate(variant: Variant, outcomes: _Outcomes, marks: Marks) -> Estimate | None:
+def _estimate(variant: Variant, units: Mapping[Unit, float], marks: Marks) -> Estimate:
     """The mean over splits. On one split it is over the attacks, or else the targets or seeds."""
-    # A target's seeds count once.
-    units = means_by((unit, value) for (unit, *_), value in outcomes.items())
-    if not units:
-        return None
-    numbers = variant.split_numbers
     draws = means_by((draw, mean) for (draw, _), mean in units.items())
-    splits = means_by((numbers[draw], mean) for draw, mean in draws.items())
+    splits = variant.split_means(draws.items())
     targets = {}
     if variant.finished[0].correct:
-        targets = {(numbers[draw], node): mean for (draw, node), mean in units.items()}
+        targets = {
+            (variant.split_numbers[draw], node): mean for (draw, node), mean in units.items()
+        }
     levels: dict[str, Mapping[Any, float]] = {"split": splits, "attack": draws}
     several = (name for name, means in levels.items() if len(means) > 1)
     unit = next(several, "target" if targets else "seed")
@@ -166,16 +165,31 @@ def _estimate(variant: Variant, outcomes: _Outcomes, marks: Marks) -> Estimate |
 
 
 def pooled(variant: Variant) -> Estimate | None:
-    return _estimate(variant, _outcomes(variant), variant.marks)
+    units = _units(variant, variant.split_numbers)
+    return _estimate(variant, units, variant.marks) if units else None
 
 
-@lru_cache(maxsize=2048)
 def paired(variant: Variant, baseline: Variant) -> Estimate | None:
-    """The difference over the splits, seeds and targets that both have."""
-    ours = _outcomes(variant)
-    theirs = _outcomes(baseline)
-    differences = {key: ours[key] - theirs[key] for key in ours if key in theirs}
-    return _estimate(variant, differences, Marks.of([variant.marks, baseline.marks]))
+    """The difference of their means, on the splits that both have. None on other targets."""
+    splits = [{(row.split_seed, row.split) for row in one.finished} for one in (variant, baseline)]
+    shared = {split_seed for split_seed, _ in splits[0] & splits[1]}
+    if not shared or not share_targets(variant, baseline):
+        return None
+    ours = _units(variant, shared)
+    theirs = _units(baseline, shared)
+    marks = Marks.of([variant.marks, baseline.marks])
+    if ours.keys() == theirs.keys():
+        return _estimate(variant, {unit: ours[unit] - theirs[unit] for unit in ours}, marks)
+    # Their seeds differ, so only the splits can be paired.
+    means = means_by((draw, value) for (draw, _), value in theirs.items())
+    gain = _estimate(variant, {unit: ours[unit] - means[unit[0]] for unit in ours}, marks)
+    if gain.unit != "seed":
+        return gain
+    samples = [Estimate.of([*units.values()]) for units in (ours, theirs)]
+    if any(sample.error is None for sample in samples):
+        return replace(gain, error=None)
+    error, freedom = _welch(samples)
+    return replace(gain, error=error, freedom=freedom).at_least(_least_error([gain]))
 
 
 def share_targets(variant: Variant, other: Variant) -> bool:

@@ -58,15 +58,17 @@ def _numbers(variant: Variant, footnotes: Footnotes) -> dict[str, Any]:
 
 def _table(results: Results, footnotes: Footnotes) -> pd.DataFrame:
     places = {key: place for place, key in enumerate(results.frame.key)}
-    items = [item for kind in results.kinds() for item in compared(kind)]
+    items = [
+        item for kind in results.kinds() for item in compared(kind, kind.select(), kind.layout)
+    ]
     items.sort(key=lambda item: min(places[row.key] for row in item.variant.rows))
-    swept = sorted({k for item in items for k, v in item.shown.items() if v is not None} - {MODE})
+    swept = sorted({k for item in items for k, v in item.varying.items() if v is not None} - {MODE})
     lines = []
     for item in items:
         variant = item.variant
         label = variant.named(*GROUPS, "problem", "metric")
         label |= {"threat": variant.budget.changes or "-", "mode": variant.mode or "-"}
-        settings = variant.settings | item.shown
+        settings = variant.settings | item.varying
         label |= {key: "-" if settings.get(key) is None else str(settings[key]) for key in swept}
         for status in dict.fromkeys(row.status for row in variant.rows):
             part = variant.with_rows(row for row in variant.rows if row.status == status)

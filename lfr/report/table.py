@@ -8,20 +8,24 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from lfr.core.layout import Layout
 from lfr.report.chart import Chart
 from lfr.report.marks import NO_PROOF, UNMARKED, Marks, Proof
-from lfr.report.statistics import Estimate, means_by, spread
+from lfr.report.statistics import Estimate, spread
 from lfr.report.typesetting import Cell, Grid
-from lfr.report.variants import Results, Variant
+from lfr.report.variants import Results, Variant, means_by
 from lfr.report.words import DASH, joined, splits_in_words
 
 NOT_RUN = "not run"
 HARMLESS = "the attack costs the undefended model no more than noise"
-INTERVALS = (
-    "In brackets, a 95 % t interval over the splits, each with its own attack. On one split it is "
-    "over the attacks, or else the targets or the seeds, and speaks of that split alone. Where the "
-    "runs nearly agree, it is widened to allow for a few test items going the other way."
-)
+#: What an interval is over, by what it takes as independent.
+UNITS = {
+    "split": "the splits",
+    "attack": "the attacks on one split",
+    "target": "the targets of one split",
+    "seed": "the seeds of one split",
+}
+STARS = {"***": 0.001, "**": 0.01, "*": 0.05}
 ON_SHARED_SPLITS = "The best is bold, if it is also best on the splits that all share."
 BRACKETS = (
     'In "a to b", a is certified: no attack within the threat goes below it. b is what an attack '
@@ -41,6 +45,7 @@ class Score(NamedTuple):
     proof: Proof = NO_PROOF
     by_split: Mapping[int, float] = {}  # the mean for each `split_seed`
     estimate: Estimate | None = None  # it has the interval
+    is_gain: bool = False
 
     @classmethod
     def of(cls, variant: Variant | None, quantity: str = "accuracy") -> "Score":
@@ -56,7 +61,7 @@ class Score(NamedTuple):
         values = [value for _, value in runs]
         return cls(
             status="partial" if unfinished else "ok",
-            mean=fmean(values),
+            mean=variant.mean(runs),
             std=spread(values) if len(values) > 1 else None,
             runs=len(values),
             reason=reason,
@@ -66,33 +71,41 @@ class Score(NamedTuple):
         )
 
     @classmethod
-    def estimated(cls, estimate: Estimate, reason: str = "") -> "Score":
-        count = estimate.count
-        return cls("ok", estimate.mean, None, count, reason, estimate.marks, estimate=estimate)
+    def estimated(cls, estimate: Estimate, reason: str = "", *, is_gain: bool = True) -> "Score":
+        score = cls("ok", estimate.mean, None, estimate.count, reason, estimate.marks)
+        return score._replace(estimate=estimate, is_gain=is_gain)
 
     @classmethod
     def of_gain(cls, gain: Estimate, is_hurt: bool | None) -> "Score":
         splits = splits_in_words(len(gain.splits), gain.draws)
         return cls.estimated(gain, f"{splits}; {HARMLESS}" if is_hurt is False else splits)
 
-    def cell(self, digits: int = 3) -> Cell:
+    @property
+    def p_value(self) -> float | None:
+        return self.estimate.p_value if self.estimate and self.is_gain else None
+
+    def cell(self, digits: int = 3, *, percent: bool = False) -> Cell:
+        def number(value: float) -> str:
+            return f"{100 * value:z.{digits - 2}f}" if percent else f"{value:z.{digits}f}"
+
         note = joined(self.reason, self.proof.note, by="; ")
         if self.mean is None:
             return Cell(DASH if self.status == NOT_RUN else self.status, note, self.marks)
-        value = f"{self.mean:.{digits}f}{self.marks.signs}"
+        value = number(self.mean) + self.marks.signs
         if self.proof.bound is not None:
-            value = f"{self.proof.bound:.{digits}f} to {value}"
-        std = "" if self.std is None else f"{self.std:.{digits}f}"
-        details = ["(partial)"] if self.status == "partial" else []
-        if self.estimate and self.estimate.error is not None:
-            details.insert(0, "[{:.3f}, {:.3f}]".format(*self.estimate.interval))
+            value = f"{number(self.proof.bound)} to {value}"
+        low, high = self.estimate.interval if self.estimate else (None, None)
+        details = [] if low is None or high is None else [f"[{number(low)}, {number(high)}]"]
+        if self.status == "partial":
+            details.append("(partial)")
+        std = "" if self.std is None else number(self.std)
         return Cell(value, note, self.marks, 0, std, tuple(details))
 
     def interval_columns(self) -> dict[str, float | None]:
         if not self.estimate:
             return {}
         low, high = self.estimate.interval
-        return {"low": low, "high": high}
+        return {"low": low, "high": high} | ({"p_value": self.p_value} if self.is_gain else {})
 
 
 @dataclass(frozen=True)
@@ -106,9 +119,20 @@ class Entry:
     note: str = ""  # its footnote, besides the score's reason and warnings
     contest: str = ""  # entries with the same one are ranked against each other
     digits: int = 3
+    is_fraction: bool = True  # so that it can be printed in percent
+    lowest_wins: bool = False
+    p_value: float | None = None  # of the gain that its stars are about, if that is not its score
+    prints_p_value: bool = False
 
-    def cell(self, rank: int = 0) -> Cell:
-        cell = self.score.cell(self.digits)
+    def cell(self, layout: Layout, rank: int = 0) -> Cell:
+        cell = self.score.cell(self.digits, percent=layout.percent and self.is_fraction)
+        p_value = self.score.p_value if self.p_value is None else self.p_value
+        if p_value is not None and layout.stars:
+            stars = next((stars for stars, level in STARS.items() if p_value < level), "")
+            cell = cell._replace(stars=stars)
+        if p_value is not None and self.prints_p_value:
+            words = "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"
+            cell = cell._replace(details=(*cell.details, words))
         return cell._replace(note=joined(self.note, cell.note, by="; "), rank=rank)
 
     def record(self) -> dict[str, Any]:
@@ -138,6 +162,10 @@ def _is_uneven(contest: dict[int, Entry]) -> bool:
     return len({frozenset(entry.score.by_split) for entry in contest.values()}) > 1
 
 
+def _merit(entry: Entry, mean: float) -> float:
+    return round(-mean if entry.lowest_wins else mean, entry.digits)
+
+
 def _leaders(means: dict[int, float]) -> dict[int, int]:
     leading = sorted({*means.values()}, reverse=True)[: min(2, len(means) - 1)]
     return {place: leading.index(mean) + 1 for place, mean in means.items() if mean in leading}
@@ -151,17 +179,35 @@ def ranks(entries: Sequence[Entry]) -> list[int]:
     """
     ranked: dict[int, int] = {}
     for contest in _contests(entries):
-        leaders = _leaders({i: round(e.score.mean or 0.0, e.digits) for i, e in contest.items()})
+        leaders = _leaders({i: _merit(e, e.score.mean or 0.0) for i, e in contest.items()})
         if _is_uneven(contest):
             shared = set.intersection(*({*entry.score.by_split} for entry in contest.values()))
             on_shared = {
-                place: round(fmean(entry.score.by_split[split] for split in shared), entry.digits)
+                place: _merit(entry, fmean(entry.score.by_split[split] for split in shared))
                 for place, entry in contest.items()
                 if shared
             }
             leaders = dict(leaders.items() & _leaders(on_shared).items())
         ranked |= leaders
     return [ranked.get(place, 0) for place in range(len(entries))]
+
+
+def in_unit(results: Results, caption: str, entries: Sequence[Entry]) -> str:
+    is_percent = results.layout.percent and any(entry.is_fraction for entry in entries)
+    return f"{caption} (%)" if is_percent else caption
+
+
+def legend(entries: Sequence[Entry], body: Sequence[Sequence[Cell]]) -> str:
+    """What the intervals and the stars of a table mean, if it has any."""
+    estimates = filter(None, (entry.score.estimate for entry in entries))
+    units = {estimate.unit for estimate in estimates if estimate.error is not None}
+    over = ", or ".join(words for unit, words in UNITS.items() if unit in units)
+    levels = ", ".join(f"{stars} p < {level}" for stars, level in reversed(STARS.items()))
+    has_stars = any(cell.stars for line in body for cell in line)
+    return joined(
+        over and f"In brackets, the 95 % t interval over {over}.",
+        f"{levels}, in a paired t-test against the baseline." if has_stars else "",
+    )
 
 
 def pivot(
@@ -185,18 +231,21 @@ def pivot(
         labels = [results.display.title(key, entry.line[key]) for key in keys]
         if has_settings:
             labels.append(entry.context)
-        lines[taken[*labels, entry.column], *labels][entry.column] = entry.cell(rank)
+        lines[taken[*labels, entry.column], *labels][entry.column] = entry.cell(
+            results.layout, rank
+        )
         taken[*labels, entry.column] += 1
     side = [key.capitalize() for key in keys] + (["Settings"] if has_settings else [])
     body = [
         [*map(Cell, labels), *(cells.get(column, Cell(DASH)) for column in columns)]
         for (_, *labels), cells in lines.items()
     ]
+    note = joined(note, legend(entries, body))
     if any(map(_is_uneven, _contests(entries))):
         note = joined(note, ON_SHARED_SPLITS)
     if any(entry.score.proof.bound is not None for entry in entries):
         note = joined(note, BRACKETS)
-    return Grid(name, caption, side, columns, body, note)
+    return Grid(name, in_unit(results, caption, entries), side, columns, body, note)
 
 
 def long_frame(entries: Sequence[Entry]) -> pd.DataFrame:
@@ -205,11 +254,12 @@ def long_frame(entries: Sequence[Entry]) -> pd.DataFrame:
     return pd.DataFrame([entry.record() for entry in entries])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Table:
     frame: pd.DataFrame  # the long CSV
     grids: list[Grid]  # the first one has the table's name
     chart: Chart | None = None
+    has_only_controls: bool = False  # its rows are those that any sweep has, such as clean ones
 
     @property
     def name(self) -> str:
@@ -217,7 +267,7 @@ class Table:
 
     @property
     def has_rows(self) -> bool:
-        return bool({*self.frame.status} - {NOT_RUN, "baseline"})
+        return bool({*self.frame.status} - {NOT_RUN, "baseline"}) and not self.has_only_controls
 
 
 def stacked(tables: Sequence[tuple[str, Table]]) -> Table:
@@ -230,4 +280,5 @@ def stacked(tables: Sequence[tuple[str, Table]]) -> Table:
     ]
     frame = pd.concat([table.frame.assign(metric=m) for m, table in filled], ignore_index=True)
     charts = [table.chart for _, table in filled if table.chart]
-    return Table(frame, grids, Chart.merged(charts) if charts else None)
+    chart = Chart.merged(charts) if charts else None
+    return Table(frame, grids, chart, filled[0][1].has_only_controls)

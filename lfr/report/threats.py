@@ -53,10 +53,11 @@ def budget_note(variants: Sequence[Variant], display: Display) -> str:
 
 def threat_note(variants: Sequence[Variant], display: Display) -> str:
     """The note of a table whose labels have `threat_tags`."""
-    names = {variant.budget.name for variant in variants if variant.mode}
-    modes = sorted({variant.mode for variant in variants if variant.mode})
-    return joined(
-        f"Threat: {names.pop()}." if len(names) == 1 else "",
-        *(f"Under {mode}, {MODES[mode]}." for mode in modes),
-        budget_note(variants, display),
-    )
+    budgets = list({variant.budget for variant in variants if variant.mode})
+    if len({budget.name for budget in budgets}) == 1:
+        first = budgets[0]
+        level = f", at {first.position:g} {first.unit}" if first.level and not budgets[1:] else ""
+        threats = f"Threat: {first.name}{level}."
+    else:
+        threats = joined(*sorted({f"Under {b.mode}, {MODES[b.mode]}." for b in budgets}))
+    return joined(threats, budget_note(variants, display))

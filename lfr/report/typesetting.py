@@ -19,10 +19,12 @@ class Cell(NamedTuple):
     rank: int = 0  # 1 is bold, and 2 underlined
     std: str = ""
     details: tuple[str, ...] = ()  # such as an interval
+    stars: str = ""
 
     @property
     def text(self) -> str:
-        return " ".join([f"{self.value} ± {self.std}" if self.std else self.value, *self.details])
+        number = f"{self.value} ± {self.std}" if self.std else self.value
+        return " ".join([number + self.stars, *self.details])
 
     @property
     def footnote(self) -> str:
@@ -43,6 +45,7 @@ class Grid:
     lines: list[list[Cell]]
     note: str = ""
     number: int = 0  # in the paper
+    sources: str = ""  # they are not for LaTeX, as a paper has its own references
 
     @property
     def title(self) -> str:
@@ -80,4 +83,9 @@ def markdown(grid: Grid) -> str:
     body = "\n".join(f"| {' | '.join(row)} |" for row in rows) if grid.lines else "No rows yet."
     notes = [f"<sup>{n}</sup> {as_markdown(text)}" for text, n in grid.footnotes.items()]
     title = f"**{as_markdown(grid.title)}**"
-    return joined(title, body, as_markdown(grid.full_note), *notes, by="\n\n") + "\n"
+    return (
+        joined(
+            title, body, as_markdown(grid.full_note), *notes, as_markdown(grid.sources), by="\n\n"
+        )
+        + "\n"
+    )

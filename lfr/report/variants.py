@@ -2,14 +2,16 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import permutations
-from typing import Any
+from statistics import fmean
+from typing import Any, TypeVar
 
 import pandas as pd
 
+from lfr.core.layout import Layout
 from lfr.registry import CHOICES
 from lfr.report.budget import CLEAN, Budget
 from lfr.report.choices import Display, class_of, shipped
@@ -21,9 +23,10 @@ from lfr.robustness.suite import BaseSuite
 #: A row of the frame, with an attribute for each column. `frame.tidy` has the columns.
 Row = Any
 Where = Mapping[str, Any]
+Key = TypeVar("Key")
 NAMES = ("measure", "metric", *CHOICES)
 #: The prefixes of the settings that belong to the defense, to the whole model, and to the attack.
-DEFENSE_KEYS = ("defense.", "protocol.adjacency", "protocol.lfr_")
+DEFENSE_KEYS: tuple[str, ...] = ("defense.", "protocol.adjacency", "protocol.lfr_")
 MODEL_KEYS = ("backbone.", *DEFENSE_KEYS)
 ATTACK_KEYS = ("attack.", "flips", "protocol.warm_start", "protocol.target_pool")
 
@@ -34,6 +37,14 @@ def without(settings: Where, *prefixes: str) -> dict[str, Any]:
 
 def only(settings: Where, *prefixes: str) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if key.startswith(prefixes)}
+
+
+def means_by(pairs: Iterable[tuple[Key, float]]) -> dict[Key, float]:
+    """The mean of the values that have each key."""
+    groups = defaultdict(list)
+    for key, value in pairs:
+        groups[key].append(value)
+    return {key: fmean(values) for key, values in groups.items()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +122,10 @@ class Variant:
     def proof(self) -> Proof:
         if not self.mode:  # with no attack there is nothing to bound
             return NO_PROOF
-        return Proof.of([Proof(r.certified, r.confidence, r.certificate) for r in self.finished])
+        proof = Proof.of([Proof(r.certified, r.confidence, r.certificate) for r in self.finished])
+        if proof.bound is None:
+            return proof
+        return proof._replace(bound=self.mean((r.split_seed, r.certified) for r in self.finished))
 
     @cached_property
     def split_numbers(self) -> dict[int, int]:
@@ -133,11 +147,25 @@ class Variant:
         """How often an attack was drawn: once for each `split_seed`."""
         return len(self.split_numbers)
 
+    def split_means(self, runs: Iterable[tuple[int, float]]) -> dict[int, float]:
+        """The mean on each split, of values that are given with their `split_seed`."""
+        return means_by((self.split_numbers[seed], mean) for seed, mean in means_by(runs).items())
+
+    def mean(self, runs: Iterable[tuple[int, float]]) -> float:
+        """The one rule for a mean: splits weigh equally, however many runs each has."""
+        return fmean(self.split_means(runs).values())
+
     def with_rows(self, rows: Iterable[Row]) -> "Variant":
         return replace(self, rows=list(rows))
 
     def on(self, split_seeds: Container[int]) -> "Variant":
         return self.with_rows(row for row in self.rows if row.split_seed in split_seeds)
+
+    def within(self, shared: Set[int]) -> "Variant":
+        """The variant on these `split_seed`s, if it has them. Its failures stay, to be shown."""
+        if not shared < self.split_numbers.keys():
+            return self
+        return self.with_rows(r for r in self.rows if r.split_seed in shared or r.status != "ok")
 
     def on_runs_of(self, other: "Variant") -> "Variant":
         runs = {(row.split_seed, row.seed) for row in other.finished}
@@ -167,6 +195,14 @@ class Variant:
         )
 
 
+def shared_splits(variants: Iterable[Variant]) -> set[int]:
+    """The `split_seed`s that all have finished, but for any that shares none with the first."""
+    shared: set[int] = set()
+    for variant in variants:
+        shared = shared & {*variant.split_numbers} or shared or {*variant.split_numbers}
+    return shared
+
+
 def _variants(frame: pd.DataFrame) -> list[Variant]:
     by_identity: dict[str, Variant] = {}
     namesakes = defaultdict(list)  # they have the same names and overrides
@@ -186,19 +222,24 @@ def _variants(frame: pd.DataFrame) -> list[Variant]:
 class Results:
     """The frame as variants. It selects within one problem and metric, so that none can mix."""
 
-    def __init__(self, frame: pd.DataFrame, display: Display | None = None) -> None:
+    def __init__(
+        self, frame: pd.DataFrame, display: Display | None = None, layout: Layout | None = None
+    ) -> None:
         self.frame = frame
         self.display = display or Display()
+        self.layout = layout or Layout()
+        self._views: dict[tuple[str, str], Results] = {}
         self.variants = _variants(frame)
         self.problem = "node"
         self.metric = "accuracy"
         self._indexes: dict[tuple[str, ...], dict[tuple[str, ...], list[Variant]]] = {}
 
     def of(self, problem: str, metric: str) -> "Results":
-        view = copy.copy(self)
-        view.problem = problem
-        view.metric = metric
-        return view
+        if (problem, metric) not in self._views:
+            view = self._views[problem, metric] = copy.copy(self)
+            view.problem = problem
+            view.metric = metric
+        return self._views[problem, metric]
 
     def kinds(self) -> list["Results"]:
         """A view for each problem and metric that has rows, with the problem `node` first."""

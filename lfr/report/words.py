@@ -1,7 +1,7 @@
 """Settings, counts and names as the tables write them."""
 
 import json
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
@@ -20,6 +20,11 @@ def capital(text: str) -> str:
 def joined(*parts: str | None, by: str = " ") -> str:
     """The parts that are not empty, as one text."""
     return by.join(filter(None, parts))
+
+
+def and_listed(parts: Sequence[str], *, comma: bool = False) -> str:
+    *others, last = parts
+    return f"{', '.join(others)}{',' if comma else ''} and {last}" if others else last
 
 
 def counted(count: int, noun: str) -> str:

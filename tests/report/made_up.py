@@ -5,7 +5,6 @@ from itertools import count
 import numpy as np
 
 from lfr.core.caveats import Caveat
-from lfr.experiment.schema import Layout
 from lfr.registry import CHOICES
 from lfr.report import table_makers
 from lfr.report.frame import tidy
@@ -95,12 +94,12 @@ def on(dataset, backbone="gcn"):
     return {"dataset": dataset, "data": dataset, "backbone": backbone}
 
 
-def results(*groups):
-    return Results(tidy(row for group in groups for row in group))
+def results(*groups, layout=None):
+    return Results(tidy(row for group in groups for row in group), layout=layout)
 
 
 def table(name, *groups, layout=None):
-    return table_makers(results(*groups), layout or Layout())[name]()
+    return table_makers(results(*groups, layout=layout))[name]()
 
 
 def finished(name, *groups):

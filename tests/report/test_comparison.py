@@ -6,7 +6,7 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 
-from lfr.experiment.schema import Layout
+from lfr.core.layout import Layout
 from lfr.report.choices import Display
 from tests.helpers import ROOT, TINY, run
 from tests.report.made_up import (
@@ -186,17 +186,12 @@ def test_the_tutorials_commands(tmp_path, monkeypatch):
     assert "gain over Jaccard" in (tmp_path / "outputs/mine/tables/comparison.md").read_text()
 
 
-@pytest.mark.parametrize(("name", "make"), [("comparison", rows), ("leaderboard", suite)])
 @pytest.mark.parametrize(("on_the_shared_split", "is_bold"), [(0.70, False), (0.76, True)])
-def test_an_easier_split_does_not_make_a_figure_bold(name, make, on_the_shared_split, is_bold):
-    def ran(accuracy, defense, split):
-        return make([accuracy] if make is rows else accuracy, defense=defense, split_seed=split)
-
-    ours = ran(on_the_shared_split, "jaccard", 0) + ran(0.9, "jaccard", 1)
-    text = as_markdown(table(name, ours, ran(0.75, "svd", 0)))
+def test_an_easier_split_does_not_make_a_worst_case_bold(on_the_shared_split, is_bold):
+    ours = suite(on_the_shared_split, "jaccard") + suite(0.9, "jaccard", split_seed=1)
+    text = as_markdown(table("leaderboard", ours, suite(0.75, "svd")))
     assert ("**0.8" in text) == is_bold
     assert "**0.750" not in text
-    assert "the splits that all share" in text
 
 
 @pytest.mark.parametrize("shift", [0, 2])

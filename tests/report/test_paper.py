@@ -37,7 +37,7 @@ CORA = "Cora", "VanillaGCN"
 )
 def test_only_the_papers_sign_and_size_reproduce_its_gain(gains, outcome, agrees):
     """Around 0.79, each of our figures lies within the paper's own ±."""
-    found = pair([[gain] for gain in gains], plain=0.79)
+    found = pair([gains], plain=0.79)
     shown = table("table_09", found)
     assert wide("table_09", found).LFR[*CORA, "outcome"] == outcome
     assert {*shown.frame.query("column == 'LFR' and runs > 0").agrees} == agrees
@@ -61,7 +61,7 @@ def test_table_8_compares_conclusions_and_table_10_nothing():
     same = pair([[0.01, -0.01, 0.0]], "none", **on("cora"))
     differing = pair([[0.1, 0.11, 0.12]], "none", **on("citeseer"))
     conclusions = wide("table_08", same, differing).loc["conclusion"]
-    assert conclusions.tolist() == ["same", "opposite", "–", "–", "–"]
+    assert conclusions.tolist() == ["same", "opposite"]
     timed = rows([0], measure="spectrum_time", measured={"spectrum_seconds": 2.351})
     assert wide("table_10", timed).Cora.to_dict() == {"ours": "2.351", "paper": "2.351"}
     assert table("table_10", timed).frame.agrees.isna().all()
@@ -79,21 +79,36 @@ def test_a_table_holds_its_experiments_cells_and_nothing_else():
         rows([0.17], defense="jaccard", data="another graph"),
     ]
     assert wide("table_03", own, *strays).equals(wide("table_03", own))
-    assert wide("table_03", own).shape == (25, 7)
-    assert wide("table_03", strays[5]).Undefended.to_dict() == {("files", "VanillaGCN"): "0.160"}
+    assert wide("table_03", own).shape == (1, 7)
+    assert wide("table_03", strays[5]).Undefended.to_dict() == {("files", "VanillaGCN"): "0.160‡"}
 
 
-def test_the_best_is_not_bold_for_having_met_an_easier_split():
-    plain = rows([0.5]) + rows([0.9], split_seed=1)
-    for rival, bold in ((0.6, []), (0.4, ["0.700"])):
-        text = as_markdown(table("table_03", plain, rows([rival], defense="svd")))
-        assert re.findall(r"\*\*(0\.\d+)", text) == bold
-    assert "up to 2 runs" in text
+def test_a_table_has_one_split_and_five_runs_and_marks_a_cell_with_fewer():
+    plain = rows([0.5] * 5 + [0.9]) + rows([0.9], split_seed=1)
+    found = plain + rows([0.6], defense="svd") + rows([0.99], defense="lfr", split_seed=1)
+    line = wide("table_03", found + rows([0.4], defense="jaccard")).loc[CORA]
+    assert line[["Undefended", "SVD", "LFR"]].tolist() == ["0.500 ± 0.000", "0.600‡", "–"]
+    assert table("table_03", found).frame.query("runs > 0").runs.tolist() == [6, 1, 1, 1]
 
 
-def test_a_tuned_threshold_stands_beside_its_figure():
-    found = rows([[1, 0]], "nettack_multi", "jaccard", chosen={"threshold": 0.03})
-    assert wide("table_02", found).Jaccard[CORA] == "0.500 (0.03)"
+def test_nettack_one_has_one_run():
+    found = rows([[1, 0], [1, 1]], "nettack_one") + rows([[1, 0], [1, 1]], "nettack_multi")
+    assert wide("table_01", found).Undefended[CORA] == "0.500"
+    assert wide("table_02", found).Undefended[CORA] == "0.750‡ ± 0.354"
+
+
+def test_a_tuned_threshold_is_in_the_note_and_the_csv():
+    found = rows([[1, 0]], "nettack_one", "jaccard", chosen={"threshold": 0.03})
+    shown = table("table_01", found)
+    assert wide("table_01", found).Jaccard[CORA] == "0.500"
+    assert "threshold: 0.03" in shown.grids[0].note
+    assert shown.frame["chosen.threshold"].dropna().tolist() == [0.03]
+
+
+def test_a_slice_has_only_its_lines_and_clean_rows_add_none():
+    found = rows([0.7], **on("citeseer", "sgc")) + rows([0.8], "none")
+    assert wide("table_03", found).index.tolist() == [("Citeseer", "SGC")]
+    assert not table("table_01", found).has_rows
 
 
 def test_only_the_layouts_name_a_method_a_threat_or_a_dataset():
@@ -106,20 +121,28 @@ def test_only_the_layouts_name_a_method_a_threat_or_a_dataset():
 
 
 @needs_pdflatex
-def test_the_largest_table_is_one_float_that_fits_its_page_when_every_cell_has_run(tmp_path):
+@pytest.mark.parametrize(("runs", "size"), [(5, "8"), (4, "7")])
+def test_the_largest_table_is_one_float_that_fits_when_all_tie(tmp_path, runs, size):
     spec = layouts()["tables"]["table_02"]
     found = [
         rows(
-            [0.5, 0.6], column.get("attack", "nettack_multi"), column["defense"], settings, **fields
+            [0.5, 0.6, 0.55, 0.55, 0.55][:runs],
+            column.get("attack", "nettack_multi"),
+            column["defense"],
+            settings,
+            **fields,
         )
         for dataset, backbone in product(spec["lines"]["dataset"], spec["lines"]["backbone"])
         for column in spec["columns"].values()
         for settings in [{"attack.grouped": column["defense"] == "prognn"}]
-        for fields in [on(dataset, backbone)]
+        for fields in [on(dataset, backbone) | {"chosen": {"threshold": 0.03}}]
     ]
     text = as_latex(table("table_02", *found))
     assert (text.count(r"\begin{table"), text.count("0.550"), "resize" in text) == (1, 175, False)
     assert not complaints(tmp_path, text)
+    assert re.findall(r"fontsize\{(\d+)", text) == [size]
+    whole = [line for line in text.splitlines() if line.count("0.550") == line.count(r"\pm") == 7]
+    assert len(whole) == 25  # nothing wraps
 
 
 def test_noshare_is_judged_at_the_same_d():
@@ -143,6 +166,6 @@ def test_a_verdict_names_the_settings_that_are_not_the_shipped_ones():
 
 def test_the_reader_is_told_what_one_split_cannot_show():
     one, several = pair([[0.01, 0.02, 0.03]]), pair([[0.01], [0.02]])
-    assert "speaks of that split alone" in as_markdown(table("table_09", one))
+    assert "over the seeds of one split" in as_markdown(table("table_09", one))
     assert "needs several splits" in as_page(table("comparison", one), one)
     assert "needs several splits" not in as_page(table("comparison", several), several)

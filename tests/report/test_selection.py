@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from lfr import api
-from lfr.experiment.schema import Layout
+from lfr.core.layout import Layout
 from lfr.report.summary import summary
 from tests.report.made_up import as_markdown, new_nodes, rows, suite, table
 

@@ -19,9 +19,9 @@ def test_mean_deviation_count_and_the_papers_value():
     entry = found.frame.iloc[0]
     assert entry[["mean", "std", "runs", "paper"]].tolist() == pytest.approx([0.8, 0.1, 3, 0.771])
     assert entry.difference == pytest.approx(0.029)
-    assert "| ours | 0.800 ± 0.100 | – | – |" in as_markdown(found)
+    assert "| ours | 0.800‡ ± 0.100 | – | – |" in as_markdown(found)
     assert "| paper | 0.771 ± 0.010 |" in as_markdown(found)
-    assert r"ours & 0.800 $\pm$ 0.100" in as_latex(found)
+    assert r"ours & 0.800$\ddagger$ $\pm$ 0.100" in as_latex(found)
 
 
 def test_missing_failed_and_skipped_cells_say_so():
@@ -56,9 +56,9 @@ def test_the_long_form_averages_nothing_but_seeds():
         ("paper", "defense.d=10", 0.9),
         ("released", "", 0.2),
     ]
-    # The splits are pooled. The flattering variant is never chosen, nor another protocol.
-    assert wide("table_03", *groups).LFR.drop_duplicates().tolist() == ["–", "0.200 ± 0.141"]
-    assert "0.900<sup>a</sup>" in as_markdown(table("table_03", groups[0]))
+    # The flattering variant is never chosen, nor another protocol or split.
+    assert wide("table_03", *groups).LFR.tolist() == ["0.100‡"]
+    assert "0.900‡<sup>a</sup>" in as_markdown(table("table_03", groups[0]))
     assert set(finished("table_03", lfr(0.1), lfr(0.2, data="e")).settings) == {"data=d", "data=e"}
 
 
@@ -81,11 +81,21 @@ def test_table_8_averages_the_t_test_over_backbones():
 
 
 def test_gains_are_paired_by_seed_and_only_like_with_like():
-    plain, defended = [0.70, 0.75, 0.80], [0.72, 0.76, 0.83, 0.99]
+    plain, defended = [0.70, 0.75, 0.80], [0.72, 0.76, 0.83]
     other = rows([0.1] * 3, defense="svd", settings={"backbone.hidden": 16})
     (gain,) = finished("gains", rows(plain), rows(defended, defense="lfr"), other).itertuples()
-    expected = stats.ttest_rel(defended[:3], plain).confidence_interval()
+    expected = stats.ttest_rel(defended, plain).confidence_interval()
     assert (gain.mean, gain.low, gain.high, gain.runs) == pytest.approx((0.02, *expected, 3))
+    assert gain.p_value == pytest.approx(stats.ttest_rel(defended, plain).pvalue)
+
+
+def test_on_one_split_other_seeds_get_welchs_interval():
+    plain, defended = [0.70, 0.75, 0.80], [0.72, 0.76, 0.83, 0.99]
+    (gain,) = finished("gains", rows(plain), rows(defended, defense="lfr")).itertuples()
+    welch = stats.ttest_ind(defended, plain, equal_var=False)
+    assert (gain.low, gain.high, gain.p_value) == pytest.approx(
+        (*welch.confidence_interval(), welch.pvalue)
+    )
 
 
 def test_targets_pool_over_splits_and_their_seeds_count_once():

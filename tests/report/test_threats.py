@@ -108,7 +108,7 @@ def test_a_budget_is_stated_though_it_is_the_only_one():
     labels = [line[0].text for line in table("comparison", found).grids[0].lines]
     assert [label.split()[-4:] for label in labels] == [
         ["edges=20", "nodes=60", "(injection,", "evasion)"],
-        ["local_budget=0.5", "rate=0.1", "(edges,", "evasion)"],
+        ["%", "local_budget=0.5", "(edges,", "evasion)"],
     ]
     text = summary(found)
     assert all(words in text for words in ("attack.local_budget", "attack.nodes", ON_EDGES))

@@ -6,7 +6,7 @@ from itertools import product
 
 from lfr.report.chart import Chart, Point
 from lfr.report.paper import Spec, layouts
-from lfr.report.statistics import paired, pooled
+from lfr.report.statistics import pooled
 from lfr.report.variants import Results, Variant
 from lfr.report.words import joined, spelled
 
@@ -45,17 +45,17 @@ def _sensitivity(results: Results, spec: Spec) -> Iterator[Point]:
             continue
         panel = joined(_panel(results, curve[0]), spelled(curve[0].overrides, [key]), by="\n")
         baseline = results.baseline(curve[0])
+        undefended = pooled(baseline.on([0])) if baseline else None
         for variant in curve:
             at = variant.settings[key]
             accuracy = pooled(variant)
-            gain = paired(variant, baseline) if baseline else None
             if accuracy:
                 title = results.display.of(variant, "defense")
                 point = Point(panel, title, at, accuracy.mean, accuracy.error or 0, accuracy.marks)
                 yield point.within(results, variant.names["defense"])
-            if accuracy and baseline and gain:
+            if accuracy and undefended:
                 title = results.display.of(variant, "backbone")
-                point = Point(panel, title, at, accuracy.mean - gain.mean, 0, baseline.marks)
+                point = Point(panel, title, at, undefended.mean, 0, undefended.marks)
                 yield point.within(results, "none")
 
 

@@ -21,7 +21,7 @@ unsaid:
   defense.tuning.attacked: false
   defense.tuning.targets: first
 # A variant that departs in these is an approximation of one that does not, and may stand in for it.
-approximate: [attack.grouped, defense.basis, defense.stride]
+approximate: [attack.grouped, defense.basis, defense.shrinkage, defense.stride]
 # The settings that make a method the one that the paper means.
 published:
   attack.mode: poisoning
@@ -31,6 +31,9 @@ published:
   defense.predict: main
   defense.training: alternating
   protocol.adjacency: normalized
+# The paper's protocol has one split, and this many runs, but one under these attacks.
+runs: 5
+single_run: [nettack_one]
 # The experiments that make a table or a figure, besides its namesake.
 made_by:
   table_01: [table1, reference]
@@ -48,10 +51,11 @@ made_by:
   figure_1: [figure1]
   figure_6: [figure6]
   figure_7: [figure7]
+  response: [inductive, leaderboard]
 
 # A column is a `where`, with these options:
 #   value, digits  the field that it shows, if not the accuracy to three places
-#   tuned          a setting whose chosen value stands beside the figure
+#   tuned          a setting whose chosen values the note and the CSV give
 #   control        it is in many experiments, so its rows add no line
 #   over           the column that its gain is measured from
 # `printed` has the appendix's figures by line, each with its ± if it has one.
@@ -59,9 +63,7 @@ tables:
   table_01: &attacked
     number: 1
     caption: Accuracy under Nettack-One
-    note: >-
-      No attack is scored on all test nodes, and the rest on the targets. The layout is inferred,
-      as the paper's main text was not at hand.
+    note: No attack is scored on all test nodes, and the rest on the targets. The layout is inferred.
     lines: &lines {dataset: *datasets, backbone: *backbones, protocol: [paper]}
     where: {attack: nettack_one}
     columns: &defenses
@@ -81,7 +83,7 @@ tables:
     <<: *attacked
     number: 3
     caption: Accuracy under Mettack
-    note: &inferred The layout is inferred, as the paper's main text was not at hand.
+    note: &inferred The layout is inferred.
     where: {attack: mettack}
     columns: {<<: *defenses, Jaccard: {defense: jaccard}}
   table_04:
@@ -139,7 +141,7 @@ tables:
     number: 8
     caption: p-value of a t-test on clean accuracy, with and without LFR
     note: >-
-      Student's two-sided test between the seeds of the first split, averaged over the backbones.
+      Student's two-sided test between the runs of Table 4, averaged over the backbones.
       Below 0.05 the test finds a difference. Our conclusion is the same as the paper's, or opposite.
     lines: {dataset: *datasets, protocol: [paper]}
     tests: table_04
@@ -220,8 +222,8 @@ tables:
 controls:
   caption: Where the gain comes from
   note: >-
-    Accuracy on the targets of three splits, with a 95 % interval over the splits. A gain is paired
-    with GCN under the same protocol and start. The protocols pick different targets.
+    Accuracy on the targets of three splits, under poisoning of the edges. A gain is paired with
+      GCN under the same protocol and start. The protocols pick different targets.
   datasets: [cora, citeseer]
   attacks: [nettack_one, nettack_multi]
   backbone: gcn

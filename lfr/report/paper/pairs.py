@@ -1,14 +1,15 @@
 """Tables that set a variant beside its baseline: the controls, and the layouts under `pairs`."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import product
 
 from lfr.report.budget import MODE
 from lfr.report.paper import Spec, layouts
-from lfr.report.statistics import gain_of, is_hurt, paired, pooled
-from lfr.report.table import INTERVALS, Entry, Score, Table, long_frame, pivot
+from lfr.report.statistics import is_hurt, paired, pooled
+from lfr.report.table import Entry, Score, Table, long_frame, pivot
 from lfr.report.threats import threat_note, threat_tags
-from lfr.report.variants import Results, Variant
+from lfr.report.variants import Results, Variant, shared_splits
 from lfr.report.words import joined, metric_name, spelled, splits_in_words
 
 LINE = ("dataset", "backbone", "attack", "protocol")
@@ -25,7 +26,10 @@ def _entries(results: Results, spec: Spec, variant: Variant, tag: str) -> Iterat
         else:
             other = results.changed(variant, changes)
         columns[title] = other.on_runs_of(variant) if other and "same_runs" in spec else other
-        yield Entry(line, title, Score.of(columns[title]), settings, context=context)
+    shared = shared_splits([variant, *filter(None, columns.values())])
+    columns = {title: other and other.within(shared) for title, other in columns.items()}
+    for title, other in columns.items():
+        yield Entry(line, title, Score.of(other), settings, context=context)
     for title, names in spec["gains"].items():
         first, second = (columns[name] for name in names)
         gain = paired(first, second) if first and second else None
@@ -45,7 +49,7 @@ def paired_table(results: Results, name: str) -> Table:
     tags = threat_tags([*selected])
     entries = [e for v, kind in selected.items() for e in _entries(kind, spec, v, tags[v])]
     caption = spec["caption"].format(metric=metric_name(results.metric))
-    note = joined(spec["note"], threat_note([*selected], results.display), INTERVALS)
+    note = joined(spec["note"], threat_note([*selected], results.display))
     grid = pivot(results, name, caption, entries, note, [*spec["columns"], *spec["gains"]])
     return Table(long_frame(entries), [grid])
 
@@ -54,27 +58,32 @@ def controls(results: Results) -> Table:
     spec = layouts()["controls"]
     released = results.select(protocol="released", backbone=spec["backbone"])
     datasets = dict.fromkeys([*spec["datasets"], *sorted(v.names["dataset"] for v in released)])
+    rivals: dict[tuple[str, str], dict[str, Variant]] = defaultdict(dict)
+    for dataset, model, attack in product(datasets, spec["models"], spec["attacks"]):
+        names = {"dataset": dataset, "backbone": spec["backbone"], "attack": attack}
+        for variant in results.select(layouts()["published"] | spec["models"][model] | names)[:1]:
+            rivals[dataset, attack][model] = variant
     entries = []
     for dataset, model, attack in product(datasets, spec["models"], spec["attacks"]):
         where = spec["models"][model]
         title = results.display.title("attack", attack)
         line = {"dataset": dataset, "protocol": where["protocol"], "model": model}
-        names = {"dataset": dataset, "backbone": spec["backbone"], "attack": attack}
-        variants = results.select(layouts()["published"] | where | names)
-        if not variants:
+        whole = rivals[dataset, attack].get(model)
+        if not whole:
             entries.append(Entry(line, title))
             continue
-        variant = variants[0]
+        variant = whole.within(shared_splits(rivals[dataset, attack].values()))
         score = Score.of(variant)
         accuracy = pooled(variant)
         if accuracy:
             splits = splits_in_words(variant.splits, variant.draws)
             reason = score.reason or (splits if variant.splits != spec["splits"] else "")
-            score = Score.estimated(accuracy, reason)._replace(status=score.status)
+            score = Score.estimated(accuracy, reason, is_gain=False)._replace(status=score.status)
         settings = spelled(variant.label, where)
         entries.append(Entry(line, title, score, settings, note=settings))
-        gain = gain_of(results, variant)
-        no_gain = Score("baseline") if results.baseline(variant) is variant else Score()
+        baseline = results.baseline(whole)
+        gain = paired(variant, baseline) if baseline and baseline is not whole else None
+        no_gain = Score("baseline") if baseline is whole else Score()
         entries.append(Entry(line, f"{title}: gain", Score.estimated(gain) if gain else no_gain))
     grid = pivot(results, "controls", spec["caption"], entries, spec["note"])
     return Table(long_frame(entries), [grid])

@@ -9,12 +9,12 @@ from lfr.report.table import Entry
 SIGNIFICANT = 0.05
 #: What our gain's interval says of the paper's gain.
 OUTCOMES = {
-    "reproduced": "it is above 0, and reaches the paper's gain",
-    "smaller": "it is above 0, and below the paper's gain",
-    "not found": "it holds 0, and is below the paper's gain",
+    "reproduced": "it is above 0 and reaches the paper's gain",
+    "smaller": "it is above 0 but below the paper's gain",
+    "not found": "it holds 0 but not the paper's gain",
     "reversed": "it is below 0",
-    "no claim": "the paper has a loss there",
-    "unclear": "it holds both 0 and the paper's gain, or one run gave none",
+    "no claim": "the paper has a loss",
+    "unclear": "it holds both 0 and the paper's gain, or there is none",
 }
 
 
@@ -56,6 +56,6 @@ def beside_paper(spec: Spec, entry: Entry, gain: Estimate | None = None) -> dict
         columns["paper_gain"] = round(paper - _printed(spec, entry.line, over)[0], 3)
         if gain:
             word = outcome(gain, columns["paper_gain"])
-            columns |= {"gain": gain.mean, "outcome": word}
+            columns |= {"gain": gain.mean, "p_value": gain.p_value, "outcome": word}
             columns["agrees"] = None if word in ("unclear", "no claim") else word == "reproduced"
     return columns
