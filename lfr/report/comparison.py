@@ -150,6 +150,13 @@ def _sources(results: Results, items: Sequence[Compared]) -> str:
     return f"Sources: {'; '.join(sources)}." if sources else ""
 
 
+def _baseline(results: Results) -> str:
+    layout = results.layout
+    if layout.baseline == "none":
+        return "no attack" if layout.compare == "attack" else "the backbone alone"
+    return results.display.title(layout.compare, layout.baseline)
+
+
 def _means_grid(results: Results, ranked: Sequence[Standing], places: _Arrangement) -> Grid:
     items = [standing.item for standing in ranked]
     counts = [standing.count for standing in ranked if standing.count]
@@ -183,28 +190,28 @@ def _means_grid(results: Results, ranked: Sequence[Standing], places: _Arrangeme
         AT_BEST if any(item.picked for item in items) else "",
         "" if all(standing.is_best_setting for standing in ranked) else ON_VALIDATION,
     )
-    grid = pivot(results, "comparison", results.title, entries, note, places.order)
+    grid = pivot(
+        results, "comparison", results.title, entries, note, places.order, _baseline(results)
+    )
     return replace(grid, sources=_sources(results, items))
 
 
 def _gains_grid(results: Results, ranked: Sequence[Standing], places: _Arrangement) -> Grid:
-    layout = results.layout
     gains = {standing.item: standing.gain for standing in ranked if standing.gain}
     note = threat_note([item.variant for item in gains], results.display)
     reasons = {gain.reason for gain in gains.values()}
     if len(reasons) == 1:
         note = joined(f"All: {reasons.pop()}.", note)
         gains = {item: gain._replace(reason="") for item, gain in gains.items()}
-    over = results.display.title(layout.compare, layout.baseline)
-    if layout.compare == "attack":
-        caption = f"Paired difference from {over}"
-    else:
-        caption = f"Paired gain over {'the backbone alone' if layout.baseline == 'none' else over}"
-    caption = results.titled(f"{caption}, in {metric_name(results.metric)}")
+    kind = "difference from" if results.layout.compare == "attack" else "gain over"
+    caption = f"Paired {kind} {_baseline(results)}, in {metric_name(results.metric)}"
+    caption = results.titled(caption)
     entries = [
         replace(places.entry(item, gain), prints_p_value=True) for item, gain in gains.items()
     ]
-    return pivot(results, "comparison_gains", caption, entries, note, places.order)
+    return pivot(
+        results, "comparison_gains", caption, entries, note, places.order, _baseline(results)
+    )
 
 
 def comparison(results: Results) -> Table:

@@ -51,7 +51,10 @@ def _varying(variants: Sequence[Variant]) -> list[dict[str, Any]]:
     differing = {where for where, seen in values.items() if len(seen) > 1}
 
     def shown(variant: Variant) -> dict[str, Any]:
-        return {k: v for k, v in sorted(variant.settings.items()) if place(variant, k) in differing}
+        keys = {key for key in variant.settings if place(variant, key) in differing}
+        if "attack.path" in keys:  # it says more than the hash of its content
+            keys.discard("flips")
+        return {key: variant.settings[key] for key in sorted(keys)}
 
     # Two that still look alike differ in a setting that only one of them has.
     alike = defaultdict(list)

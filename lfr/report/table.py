@@ -197,7 +197,7 @@ def in_unit(results: Results, caption: str, entries: Sequence[Entry]) -> str:
     return f"{caption} (%)" if is_percent else caption
 
 
-def legend(entries: Sequence[Entry], body: Sequence[Sequence[Cell]]) -> str:
+def legend(entries: Sequence[Entry], body: Sequence[Sequence[Cell]], baseline: str) -> str:
     """What the intervals and the stars of a table mean, if it has any."""
     estimates = filter(None, (entry.score.estimate for entry in entries))
     units = {estimate.unit for estimate in estimates if estimate.error is not None}
@@ -206,7 +206,7 @@ def legend(entries: Sequence[Entry], body: Sequence[Sequence[Cell]]) -> str:
     has_stars = any(cell.stars for line in body for cell in line)
     return joined(
         over and f"In brackets, the 95 % t interval over {over}.",
-        f"{levels}, in a paired t-test against the baseline." if has_stars else "",
+        f"{levels}, in a paired t-test against {baseline}." if has_stars else "",
     )
 
 
@@ -217,6 +217,7 @@ def pivot(
     entries: Sequence[Entry],
     note: str,
     order: Sequence[str] = (),
+    baseline: str = "the baseline",
 ) -> Grid:
     """The entries as a grid. Where two would share a cell, the second starts another line."""
     used = dict.fromkeys(entry.column for entry in entries)
@@ -240,7 +241,7 @@ def pivot(
         [*map(Cell, labels), *(cells.get(column, Cell(DASH)) for column in columns)]
         for (_, *labels), cells in lines.items()
     ]
-    note = joined(note, legend(entries, body))
+    note = joined(note, legend(entries, body, baseline))
     if any(map(_is_uneven, _contests(entries))):
         note = joined(note, ON_SHARED_SPLITS)
     if any(entry.score.proof.bound is not None for entry in entries):

@@ -223,7 +223,8 @@ class _PaperTable:
             if chosen:
                 span = " to ".join(f"{value:g}" for value in sorted({min(chosen), max(chosen)}))
                 yield f"Validation chose {title}'s {column['tuned']}: {span}."
-        yield legend(entries, [[*row.values()] for block in blocks for row in block.cells.values()])
+        body = [[*row.values()] for block in blocks for row in block.cells.values()]
+        yield legend(entries, body, "no defense")
         words = {entry.extra.get("outcome") for entry in entries}
         yield from (
             f"{word.capitalize()}: {why}." for word, why in OUTCOMES.items() if word in words
