@@ -55,6 +55,11 @@ class Item:
     def distinct(self) -> int:
         return len(np.unique(self.array))
 
+    @property
+    def is_of_a_split(self) -> bool:
+        in_such_a_file = self.address.file.stem.lower() in ("split", "splits")
+        return in_such_a_file or self.hints_at("split") or part_in(self.name) is not None
+
     def hints_at(self, part: Part) -> bool:
         return bool(re.search(_HINTS[part], self.name.lower()))
 
@@ -106,7 +111,7 @@ def _items_in(file: Path, folder: Folder) -> Iterator[Item]:
 def items_of(folder: Folder) -> list[Item]:
     """Beside a file of several arrays, only the files whose names say what they hold count."""
     files = folder.files[:_MOST_ITEMS]
-    if folder.whole or folder.is_bundle(folder.path):
+    if folder.whole or folder.is_bundle(folder.path) or suffix(folder.path) == ".json":
         files = [folder.whole or folder.path, *filter(folder.roles.get, files)]
     items: list[Item] = []
     for file in dict.fromkeys(files):
@@ -163,10 +168,9 @@ def _labels(items: list[Item]) -> list[Item]:
     """Text is likelier than numbers. In a wide table, 0 and 1 are a word of a bag of words."""
 
     def rank(item: Item) -> tuple[int, ...]:
-        is_split = item.hints_at("split") or part_in(item.name) is not None
         is_text = any(map(str.isalpha, "".join(item.array.astype(str).flat[:_FEW])))
         hint = item.hints_at("labels")
-        return is_split, not hint, not is_text, item not in items, item.distinct == 2, item.distinct
+        return not hint, not is_text, item not in items, item.distinct == 2, item.distinct
 
     columns = [
         column
@@ -175,6 +179,7 @@ def _labels(items: list[Item]) -> list[Item]:
         if len(item.columns) <= _FEW or column.hints_at("labels") or not _is_binary(column)
     ]
     dense = [item for item in items + columns if isinstance(item.array, np.ndarray)]
+    dense = [item for item in dense if not item.is_of_a_split]
     return sorted((item for item in dense if _could_be_labels(item.array.squeeze())), key=rank)
 
 
@@ -195,5 +200,5 @@ def readings(items: list[Item], part: Part, folder: Folder) -> list[list[Item]]:
         marks = [[item] for item in items if item.hints_at("split")]
         return [[members[0] for members in sets], *marks] if all(sets) else marks
     matrices = [item for item in items if len({*item.shape} - {1}) == 2 and item.name != "pos"]
-    matrices = [m for m in matrices if part_in(m.name) is None]
+    matrices = [m for m in matrices if not m.is_of_a_split]
     return [[m] for m in sorted(matrices, key=lambda m: (not m.hints_at(part), -m.shape[1]))]

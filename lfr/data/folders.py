@@ -142,6 +142,8 @@ class Folder:
             return self.named("edges")
         if self.whole or self.roles.get(self.path, "labels") not in ("labels", "features"):
             return [Address(self.whole or self.path)]
+        if self.path.is_file() and not (self.path in self.roles or is_workbook(self.path)):
+            raise Unclear(f"{self.path} is not a table or a file of arrays.", "edges")
         labels = [address.file for address in self.named("labels")]
         anchor = self.path if self.path in self.roles else next(iter(labels), Path())
         # The first of these that has any file decides. Beside a table of nodes, tables go first.

@@ -24,7 +24,8 @@ def _read(parts: Parts, address: Address, reader: Reader) -> Values:
     if not reader.is_sheet(address.file):
         return reader.values(address, "split")
     sheet = reader.sheet(address.file, parts, "split", [address.name])
-    column = sheet.column(address.name)
+    is_the_only = not address.name and len(sheet.unused) == 1
+    column = sheet.unused[0] if is_the_only else sheet.column(address.name or "split")
     sheet.used["the split"] = [*sheet.used.get("the split", ()), column]
     return Values(str(address), np.array(sheet.cells(column), str), sheet.ids)
 
@@ -103,7 +104,7 @@ def named_split(parts: Parts, addresses: Sequence[Address], reader: Reader) -> G
             addresses = [Address(first.file, names[part]) for part in range(len(SETS))]
     if len(addresses) > 1:
         splits = _splits(parts, dict(zip(SETS, addresses, strict=False)), [], reader)
-    elif not splits and (first.name or not reader.is_sheet(first.file)):
+    elif not splits:
         splits = _splits(parts, {}, addresses, reader)
     if not splits or len(addresses) > len(SETS):
         raise Unclear(f"{first} holds no split into training, validation and test.", "split")

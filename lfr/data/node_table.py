@@ -131,7 +131,8 @@ def labels_in(sheet: Sheet, name: str, edges: Sheet | None, ends: Sequence[str])
     """By the ids that the `edges` use, in any columns that `ends` names."""
     sheet.used["labels"] = label = [_label_column(sheet, name)] if sheet.options.labelled else []
     possible = _possible_ids(sheet)
-    sheet.read([*possible, *label])
+    marks, masks = split_columns(sheet)
+    sheet.read([*possible, *label, *marks, *masks])
     used_ids: set[str] = set()
     if edges:
         edges.check_id_spaces(sheet.id_spaces)

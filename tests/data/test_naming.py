@@ -254,6 +254,13 @@ def test_no_word_of_a_bag_is_offered_as_the_label(tmp_path):
     assert advised(refusal.value) == ["dataset.labelled=false", "problem=link"]
 
 
+def test_a_file_in_another_format_is_never_replaced_by_its_neighbours(tmp_path):
+    np.savez(tmp_path / "edges.npz", edges=EDGES, y=Y)
+    (tmp_path / "other.graphml").write_text("<graphml/>")
+    with pytest.raises(InputError, match=r"other\.graphml +not read"):
+        Files(path=tmp_path / "other.graphml").load()
+
+
 def test_a_blank_row_never_shifts_a_list_of_labels(tmp_path):
     np.save(tmp_path / "edges.npy", EDGES)
     lines(tmp_path / "labels.txt", [*Y[:9], "", *Y[10:]])
@@ -297,6 +304,13 @@ def lists_of_ids(folder):
     return {"x": None, "sets": SETS}
 
 
+def a_table_for_each_part(folder):
+    csv(folder / "e.csv", {"u": IDS[EDGES[:, 0]], "v": IDS[EDGES[:, 1]]})
+    csv(folder / "truth.csv", {"who": IDS, "kind": Y}, ORDER)
+    csv(folder / "split.csv", {"who": IDS, "use": np.array(["train", "val", "test"])[PART]})
+    return {"x": None, "sets": SETS}
+
+
 def long_words(folder):
     nodes, words = (X != 0).nonzero()
     csv(folder / "features.csv", {"user": IDS[nodes], "tag": [f"t{word:02}" for word in words]})
@@ -328,7 +342,7 @@ def several_relations(folder):
 @pytest.mark.parametrize(
     "write",
     [numbered_split, nameless_arrays, nameless_files, lists_of_ids, long_words, one_json_file,
-     one_hot_class_map, several_relations, long_in_another_order],
+     one_hot_class_map, several_relations, long_in_another_order, a_table_for_each_part],
 )  # fmt: skip
 def test_the_printed_overrides_give_the_right_graph(tmp_path, write):
     expected = write(tmp_path)
