@@ -9,6 +9,7 @@ from lfr.defenses import Defense, NoDefense
 from lfr.defenses.tuning import Tuner, candidates
 from lfr.experiment.cell import Cell
 from lfr.experiment.poisoning import member_cell
+from lfr.experiment.speed import Machine
 from lfr.experiment.victims import victim_of
 from lfr.models import Backbone
 from lfr.problems import LinkProblem
@@ -46,9 +47,23 @@ def model_memory(cell: Cell) -> float:
     return backbone + max(one.memory(graph, cell.targeted) for one in candidates(cell.defense))
 
 
+def _stacks_targets(cell: Cell) -> bool:
+    """Whether a GPU trains several of its targets as one model."""
+    can_stack = cell.defense.traits.training.stackable and cell.backbone.stackable
+    return can_stack and cell.targeted and not (cell.attack.evasion or cell.protocol.warm_start)
+
+
+def _stack_count(cell: Cell, graphs: int, machine: Machine) -> int:
+    if machine.device == "cpu" or not _stacks_targets(cell):
+        return graphs
+    if cell.options.stack != "auto":
+        return math.ceil(graphs / cell.options.stack)
+    return min(graphs, 1 + int(graphs * 2 * model_memory(cell) / machine.memory))
+
+
 def stack_host_memory(cell: Cell) -> float:
     """What a GPU's host holds for a stack of all the cell's targets, while it solves for one."""
-    if not cell.targeted or cell.attack.evasion or not cell.defense.traits.training.stackable:
+    if not _stacks_targets(cell):
         return 0
     return model_memory(cell) + cell.attack.target_count * replica_bytes(cell.graph)
 
@@ -101,7 +116,7 @@ def trials_work(cell: Cell, defense: Defense) -> Work:
     return Tuner(cell.backbone, defense, cell.tuning.trials).trials * work / len(backbones)
 
 
-def own_work(cell: Cell) -> Work:
+def own_work(cell: Cell, machine: Machine) -> Work:
     """All but the stored results that it needs: what turns flips into a result."""
     size, attack, backbone = _size(cell), cell.attack, cell.backbone.at_first_trial()
     model = _typical(cell.defense).estimate_time(backbone, size)
@@ -121,5 +136,7 @@ def own_work(cell: Cell) -> Work:
         return (graphs + isinstance(attack, BaseSuite)) * tuning
     if attack.groups_targets:
         graphs = min(graphs, math.ceil(2 + graphs / 5))
-    trainings = graphs * (model.training + model.update)
+    launches = model.epochs * model.epoch * SERIAL  # the graphs of a stack share them
+    trainings = graphs * (model.training - launches + model.update)
+    trainings += _stack_count(cell, graphs, machine) * launches
     return trainings + tuning if len(candidates(cell.defense)) > 1 else trainings

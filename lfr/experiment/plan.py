@@ -159,7 +159,7 @@ class Plan:
         fitted = {cell: run for cell in cells if (run := _as_it_will_run(cell, self.machine))}
         self._memory |= {cell: model_memory(run) for cell, run in fitted.items()}
         for cell in sorted(fitted, key=self._memory.__getitem__):
-            self._work[cell] = own_work(fitted[cell])
+            self._work[cell] = own_work(fitted[cell], self.machine)
             self._needs[cell] = list(dict.fromkeys(needs_of(fitted[cell])))
             for need in self._needs[cell]:
                 if need not in self._work:

@@ -300,3 +300,11 @@ def test_a_gpus_probe_tells_latency_from_growth(monkeypatch):
     assert gpu.seconds(eigh_work(20_000)) == pytest.approx(decomposing(None, 20_000))
     assert gpu.seconds(product_work(20_000)) == pytest.approx(multiplying(None, 20_000), rel=0.02)
     assert gpu.seconds(speed.ROW * ARITHMETIC) == pytest.approx(3e-9)
+
+
+def test_a_stack_saves_launches_and_its_job_asks_for_the_hosts_memory(planned):
+    command = ["dataset.nodes=20000", "attack=nettack_one", "attack.targets=400"]
+    stacked, singly = (planned(*command, f"stack={n}", device="cuda")[-1] for n in ("auto", 1))
+    assert stacked.work["training"] @ SERIAL < singly.work["training"] @ SERIAL / 20
+    assert stacked.work["training"] @ ARITHMETIC == singly.work["training"] @ ARITHMETIC
+    assert stacked.gigabytes == 12  # 3 for an idle process, and 400 graphs of 13 MB
