@@ -10,12 +10,13 @@ import torch
 from pydantic_core import to_jsonable_python
 
 from lfr.core.graph import Graph
+from lfr.core.work import replica_bytes
 from lfr.defenses import Defense
 from lfr.defenses.tuning import Trial, candidates, tune
 from lfr.experiment.cell import Cell
 from lfr.robustness import DefendedVictim
 from lfr.runtime.progress import Checkpoint
-from lfr.runtime.resources import free_memory
+from lfr.runtime.resources import CPU, free_memory, memory_of
 from lfr.spectrum.source import Spectra
 from lfr.store import Store, key_of
 from lfr.training import Task
@@ -33,7 +34,7 @@ def clean_task(cell: Cell, store: Store, device: torch.device) -> Task:
 
 
 def settled(defense: Defense, cell: Cell, store: Store, task: Task) -> Defense:
-    """With its grid decided on the clean graph. Many attacks meet this victim, so it is kept."""
+    """The defense with its grid decided on the clean graph. Cells share that, so it is kept."""
     options = candidates(defense)
     if len(options) == 1:
         return options[0]
@@ -56,7 +57,7 @@ def kept_trials(
     graph: Graph,
     run: Callable[[Checkpoint], list[Trial]],
 ) -> list[Trial]:
-    """Of all the cells that need this search, one runs it."""
+    """A search's trials. Of all the cells that need them, one runs it."""
     identity = cell.search_identity(defense, graph.digest)
     checkpoint = store.checkpoint(key_of(identity), cell.options.checkpoint_seconds)
     stored = store.arrays(
@@ -77,11 +78,14 @@ def stack_size(cell: Cell, device: torch.device, workers: int = 1) -> int:
         return cell.options.stack
     if device.type == "cpu":
         return 1
-    graph, backbone = cell.graph, cell.backbone.at_extremes()[1]
+    graph = cell.graph
+    backbone = cell.backbone.at_extremes()[1]
     activations = 12 * backbone.layers * backbone.hidden * (graph.num_nodes + graph.num_features)
-    floats = activations + 8 * graph.features.nnz + 40 * graph.num_edges
+    floats = activations + 40 * graph.num_edges
     needed = 4 * floats + candidates(cell.defense)[-1].memory(graph, True) / 4  # a basis, twice
-    return max(1, int(free_memory(device, workers) / 2 / needed))
+    on_device = free_memory(device, workers) / 2 / needed
+    on_host = memory_of(CPU) / workers / 2 / replica_bytes(graph)
+    return max(1, int(min(on_device, on_host)))
 
 
 def victim_of(cell: Cell, store: Store, device: torch.device, workers: int = 1) -> DefendedVictim:
