@@ -12,6 +12,7 @@ from scipy.stats import binomtest
 
 from lfr import api
 from lfr.attacks import PGD, FeaturePGD, Nettack, Optimal, RandomFlips, RandomInjection
+from lfr.attacks.base import GlobalAttack
 from lfr.core.errors import InputError, Skipped
 from lfr.core.graph import Flips, Split, adjacency_of
 from lfr.defenses import Defense, LFRCertified, NoDefense, Smoothed, TaughtFeatures
@@ -126,11 +127,18 @@ def test_where_neighbours_differ_the_teacher_is_not_low_passed():
     assert problem.score(victim_of(problem, LFRCertified(), teacher).logits()) > alone - 0.05
 
 
+class Scrambles(GlobalAttack):
+    """Its flips reach the training graph."""
+
+    def perturb(self, context):
+        return Flips.scrambling(context.graph)
+
+
 def test_under_any_other_threat_it_says_why_it_has_no_certificate():
     problem = inductive(random_graph(0, nodes=120))
     victim = victim_of(problem, LFRCertified(weight=1), QUICK)
     for attack, reason in [
-        (RandomFlips(mode="poisoning"), "poisoning"),
+        (Scrambles(), "poisoning"),
         (FeaturePGD(epochs=3), "features"),
         (Nettack(mode="evasion", features=True, targets=2), "features"),
         (RandomInjection(nodes=2), "injected"),
