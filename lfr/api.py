@@ -32,7 +32,6 @@ from torch import Tensor, nn
 
 from lfr.adapters import auditing
 from lfr.adapters.backbone import ModuleBackbone
-from lfr.adapters.checks import check_derived
 from lfr.adapters.defending import (
     Result,
     module_backbone,
@@ -42,15 +41,11 @@ from lfr.adapters.defending import (
     victim_of,
 )
 from lfr.adapters.deployed import Defended, load
-from lfr.adapters.derived import needs_prepare, surely_derived
 from lfr.adapters.graph import InputGraph
-from lfr.adapters.inputs import Prepare
-from lfr.adapters.new_edges import TYPICAL, fixed_choice
 from lfr.adapters.packing import deployed
 from lfr.adapters.problems import instance_of, on_nodes, problem_named
 from lfr.adapters.scored import ScoredNodes
 from lfr.adapters.subgraphs import checked_hops
-from lfr.adapters.suites import members_at, suite_for
 from lfr.adapters.victim import Train
 from lfr.attacks import Attack, GlobalAttack, NoAttack
 from lfr.attacks.base import Adversary, SurrogateAttack
@@ -60,7 +55,11 @@ from lfr.data.cleaning import UNCHANGED
 from lfr.defenses import LFR, Defense, NoDefense
 from lfr.models import GCN, Backbone
 from lfr.modules.calling import Forward
+from lfr.modules.checks import check_derived
+from lfr.modules.derived import needs_prepare, surely_derived
+from lfr.modules.inputs import Prepare
 from lfr.modules.messages import clear_caches
+from lfr.modules.new_edges import TYPICAL, fixed_choice
 from lfr.modules.outputs import Output
 from lfr.modules.runner import Contract
 from lfr.modules.wrappers import copy_weights
@@ -70,6 +69,7 @@ from lfr.report.frame import typed_frame
 from lfr.robustness import Assessment, FeatureSuite, Victim, assess
 from lfr.robustness.assessment import find_flips
 from lfr.robustness.audit import Audit, Auditor
+from lfr.robustness.choosing import TimeLimit, suite_for
 from lfr.robustness.suite import BaseSuite, Suite
 from lfr.robustness.validation import TRIALS, Tuning
 
@@ -162,7 +162,7 @@ def evaluate(
             scored = near
             runner = near.runner
     victim, items = auditing.checked_victim(runner, scored, metric, train, seed)
-    members = members_at(rates, suite, attacks, victim, scored)
+    members = auditing.members_at(rates, suite, attacks, victim, scored)
 
     if new_edge is not None:
         choices = [fixed_choice(clean, new_edge)]
@@ -172,9 +172,10 @@ def evaluate(
         choices = auditing.harmful_choices(victim, clean)
     victims = {choice.label: victim.with_choice(choice) for choice in choices}
     with torch.enable_grad():
-        limit = auditing.TimeLimit(started, time_limit, members, victim, by_suite=attacks is None)
+        limit = TimeLimit(started, time_limit, members, victim, by_suite=attacks is None)
         auditor = Auditor(victims, members, suite, seed=seed, progress=progress, left_out=limit)
-    return auditing.audit_of(auditor, scored, items, choices, suite, victim.notes, started)
+    notes = [*victim.notes, *limit.notes]
+    return auditing.audit_of(auditor, scored, items, choices, suite, notes, started)
 
 
 def attack(
@@ -363,7 +364,7 @@ def defend(
     else:
         sample = given.with_graph_features()
         runner, notes = runner_to_train(backbone, given, sample, Contract(forward, output))
-        check_derived(runner, given, but="x")  # each prediction brings its own
+        check_derived(runner, given.derived, but="x")  # each prediction brings its own
         classes = given.classes_for(runner)
         backbone = module_backbone(runner, given, defense, **training)
     if defense.at_first_trial().certificate() and "x" in surely_derived(given.data):

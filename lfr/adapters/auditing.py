@@ -2,30 +2,33 @@
 
 import logging
 import time
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
 from lfr.adapters import subgraphs
-from lfr.adapters.checks import check_call, check_derived, check_follows_edges, runner_for
 from lfr.adapters.deployed import Defended
 from lfr.adapters.deployed_victim import DeployedVictim
 from lfr.adapters.graph import InputGraph
 from lfr.adapters.hetero import TypedGraph, TypedNodes
-from lfr.adapters.inputs import Prepare
 from lfr.adapters.links import ScoredLinks, link_stores
 from lfr.adapters.neighbourhood import Neighbourhood
-from lfr.adapters.new_edges import TYPICAL, Choice, extreme_choices
 from lfr.adapters.scored import Scored, ScoredNodes, Targets
-from lfr.adapters.victim import ModelVictim, Train
+from lfr.adapters.victim import ModelVictim, Train, runner_for
+from lfr.attacks import GlobalAttack
 from lfr.attacks.losses import logit_margins
 from lfr.core.errors import InputError, Skipped
 from lfr.core.graph import Flips
 from lfr.modules.attributes import is_hetero
+from lfr.modules.checks import check_call, check_derived, check_follows_edges
+from lfr.modules.inputs import Prepare
+from lfr.modules.new_edges import TYPICAL, Choice, extreme_choices
 from lfr.modules.runner import Contract, ModuleRunner, differ
 from lfr.robustness.audit import Audit, Auditor, Items
-from lfr.robustness.suite import BaseSuite, Member
+from lfr.robustness.suite import BaseSuite, Member, Suite, member_of
 from lfr.runtime.randomness import generator
 
 log = logging.getLogger(__name__)
@@ -53,7 +56,7 @@ def scored_in(
 
 def runner_on(model: Any, scored: Scored, contract: Contract) -> ModuleRunner:
     runner = runner_for(model, scored.given, scored.sample(), scored.contract(contract))
-    check_derived(runner, scored.given)
+    check_derived(runner, scored.given.derived)
     return runner
 
 
@@ -62,7 +65,8 @@ def near_targets(scored: Scored, runner: ModuleRunner, hops: int | None) -> Neig
 
     Stops if the caller's `hops` give the targets other logits than the whole graph does.
     """
-    model, reach = runner.model, hops
+    model = runner.model
+    reach = hops
     if isinstance(model, Defended):
         if model.defense.certificate():  # a certificate is about flips with any node
             return None
@@ -83,22 +87,61 @@ def checked_victim(
 ) -> tuple[ModelVictim, Items]:
     """Stops unless the model's result on each attacked graph would mean what it says."""
     notes = check_call(runner)
-    check_follows_edges(runner)
+    is_deployed = isinstance(runner.model, Defended)
+    if not is_deployed:  # one that predicts on a single graph says so when it is attacked
+        check_follows_edges(runner)
     problem, items = scored.problem(runner, metric)
     if scored.reads_answers(runner):
         raise InputError(
             "The model reads the labels of what is scored, so its result would mean nothing. Give "
             "forward=lambda model, data: ..., with a call that leaves those labels out."
         )
-    kind = DeployedVictim if isinstance(runner.model, Defended) else ModelVictim
+    kind = DeployedVictim if is_deployed else ModelVictim
     victim = kind(runner, scored.given, problem, train, seed)
     victim.notes.extend(notes)
     return victim, items
 
 
+def _flips_any_pair(attack: GlobalAttack) -> bool:
+    """An attack that suits links assumes nothing about the nodes' classes or features."""
+    return "link" in attack.problems
+
+
+def members_at(
+    rates: Sequence[float],
+    suite: BaseSuite,
+    attacks: Sequence[GlobalAttack] | None,
+    victim: ModelVictim,
+    scored: Scored,
+) -> list[Member]:
+    """The control and the `attacks`, or else the suite's own, at each rate."""
+    problem = victim.problem
+    suits_any_graph = isinstance(suite, Suite) and all(map(_flips_any_pair, attacks or ()))
+    if not (scored.are_plain_nodes or suits_any_graph):
+        raise InputError(
+            "On a HeteroData and on links, only edges are flipped, and only by PGD, GRBCD and "
+            "RandomFlips. Leave out threat= and any other attack."
+        )
+    try:
+        suite.control().threat_model(problem)
+    except Skipped as reason:
+        raise InputError(f"This threat does not apply: {reason}. Use threat='edges'.") from reason
+    members = []
+    for rate in rates:
+        asked = None
+        if attacks is not None:
+            asked = [member_of(attack.at_rate(rate, problem.graph)) for attack in attacks]
+        for member in suite.at_rate(rate, problem.graph).members(victim, asked):
+            member.attack.check(problem.graph)
+            if scored.are_plain_nodes or (_flips_any_pair(member.attack) and not member.source):
+                members.append(scored.fitted(replace(member, rate=rate), problem))
+    return members
+
+
 def _trial_insertions(victim: ModelVictim) -> Flips:
     """Random new edges at the scored items, about one at each of their nodes."""
-    problem, rng = victim.problem, generator(0, "new edges")
+    problem = victim.problem
+    rng = generator(0, "new edges")
     nodes = problem.nodes(np.ones(len(problem.labels()), bool))
     count = max(10_000, 20 * len(nodes))
     pairs = np.column_stack(
@@ -120,7 +163,8 @@ def harmful_choices(victim: ModelVictim, data: Any) -> list[Choice]:
     if len(extremes) > MOST_CHOICES:
         victim.note(f"Only {MOST_CHOICES} of the {len(extremes)} extreme edges were tried.")
         extremes = extremes[:MOST_CHOICES]
-    problem, flips = victim.problem, _trial_insertions(victim)
+    problem = victim.problem
+    flips = _trial_insertions(victim)
     labels = torch.as_tensor(problem.labels())
 
     def margins(choice: Choice, flips: Flips) -> torch.Tensor:
@@ -133,42 +177,6 @@ def harmful_choices(victim: ModelVictim, data: Any) -> list[Choice]:
     losses = margins(TYPICAL, Flips.of()) - attacked
     best = [int(losses.mean(1).argmax()), int(losses.abs().mean(1).argmax())]
     return [TYPICAL, *(choices[i] for i in sorted({*best}) if differ(attacked[i], attacked[0]))]
-
-
-class TimeLimit:
-    """Says why a member is left out, and notes that on the victim.
-
-    Each rate's control and its first adaptive attack always run.
-    """
-
-    def __init__(
-        self,
-        started: float,
-        seconds: float | None,
-        members: list[Member],
-        victim: ModelVictim,
-        *,
-        by_suite: bool,
-    ) -> None:
-        self._deadline = np.inf if seconds is None else started + seconds
-        self._victim = victim
-        first_adaptive = {m.rate: m for m in reversed(members) if m.kind == "adaptive"}
-        self._always = [*first_adaptive.values(), *(m for m in members if m.kind == "control")]
-        self._skips_transfers = by_suite and seconds is not None
-        if self._skips_transfers:
-            try:
-                victim.relaxed()
-            except Skipped:  # then only the transferred attacks have a gradient
-                self._skips_transfers = False
-
-    def __call__(self, member: Member) -> str:
-        if member.kind == "transferred" and self._skips_transfers:
-            self._victim.note("The transferred attacks were skipped, as there is a time limit.")
-            return "skipped under a time limit"
-        if time.perf_counter() > self._deadline and all(member is not m for m in self._always):
-            self._victim.note("The time limit ran out before all the attacks were made.")
-            return "the time limit had run out"
-        return ""
 
 
 def audit_of(

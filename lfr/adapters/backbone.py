@@ -12,12 +12,12 @@ from pydantic import ConfigDict, Field
 from torch import Tensor, nn
 
 from lfr.adapters.graph import pair_codes
-from lfr.adapters.new_edges import TYPICAL, NewEdges
 from lfr.models import Network, PyGBackbone
 from lfr.models.layers import Initializer
 from lfr.models.propagation import WeightedEdges
 from lfr.models.pyg import PyGNetwork
 from lfr.modules.attributes import places_in, with_edges, with_nodes
+from lfr.modules.new_edges import TYPICAL, NewEdges
 from lfr.modules.runner import ModuleRunner
 from lfr.modules.wrappers import plain_copy
 

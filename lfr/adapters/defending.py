@@ -11,17 +11,18 @@ import torch
 from torch import Tensor, nn
 
 from lfr.adapters.backbone import ModuleBackbone, has_one_way_edges
-from lfr.adapters.checks import check_call, check_follows_edges, reads_labels, runner_for
 from lfr.adapters.graph import InputGraph, pair_codes
-from lfr.adapters.needs import is_needed
-from lfr.adapters.new_edges import EDGE_TYPE_NAMES, NODE_TYPE_NAMES, NewEdges
+from lfr.adapters.labels import check_reads_no_labels
+from lfr.adapters.victim import runner_for
 from lfr.core.errors import InputError
 from lfr.core.graph import UNLABELLED
 from lfr.core.metrics import Metric
 from lfr.defenses import Defense
 from lfr.defenses.memory import fitting
 from lfr.models import Backbone
-from lfr.modules.attributes import of_nodes, subgraph
+from lfr.modules.attributes import subgraph
+from lfr.modules.checks import check_call, check_follows_edges, is_needed
+from lfr.modules.new_edges import EDGE_TYPE_NAMES, NODE_TYPE_NAMES, NewEdges
 from lfr.modules.runner import Contract, ModuleRunner
 from lfr.problems import ProblemInstance
 from lfr.problems.base import PARTS
@@ -63,36 +64,6 @@ class Result:
     edge_scores: Any = field(default=None, repr=False)
     notes: tuple[str, ...] = ()
     chosen: dict[str, Any] = field(default_factory=dict)
-
-
-def _holds_labels(value: Any, labels: np.ndarray, nodes: np.ndarray) -> bool:
-    """Whether a node attribute tells the labels of most of `nodes`, as numbers or one-hot."""
-    if not torch.is_tensor(value) or value.layout != torch.strided:
-        return False
-    rows = value[nodes].detach().cpu().reshape(len(nodes), -1).float().numpy()
-    groups = np.unique(rows, axis=0, return_inverse=True)[1].ravel()
-    counts = np.zeros((groups.max() + 1, labels.max() + 1), int)
-    np.add.at(counts, (groups, labels[nodes]), 1)
-    is_pure = np.count_nonzero(counts, axis=1) == 1
-    # One group for each class, and perhaps one for the nodes whose label is hidden.
-    is_by_class = len(counts) <= counts.shape[1] + 1 and is_pure.sum() > 1
-    return bool(is_by_class and 2 * counts[is_pure].sum() >= len(nodes))
-
-
-def check_reads_no_labels(runner: ModuleRunner, given: InputGraph) -> None:
-    """A model that is shown the answers in training learns to copy them, and nothing else."""
-    labels, split = given.graph.labels, given.split
-    others = {n: v for n, v in of_nodes(runner.sample).items() if n not in ("x", "y")}
-    copies = [n for n, value in others.items() if _holds_labels(value, labels, split.train)]
-    names = [name for name in copies if is_needed(runner, name)]
-    if reads_labels(runner, labels, np.concatenate([split.train, split.val, split.test])):
-        names.append("y")
-    if names:
-        raise InputError(
-            f"The model reads the labels in data.{names[0]} of nodes that it would be trained or "
-            "scored on, and would learn to copy them. Show it only the labels of nodes that are "
-            "in no split's mask, or give forward= with a call that leaves them out."
-        )
 
 
 def runner_to_train(
@@ -159,7 +130,9 @@ def result_of(
     classes: np.ndarray,
     notes: Sequence[str],
 ) -> Result:
-    defense, problem, device = victim.trained[0], victim.problem, given.device
+    defense = victim.trained[0]
+    problem = victim.problem
+    device = given.device
     fit = victim.clean_fit
     on_host = logits.cpu()
     pairs = problem.graph.edges

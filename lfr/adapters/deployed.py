@@ -11,7 +11,6 @@ from torch import Tensor, nn
 
 from lfr.adapters import saved, subgraphs
 from lfr.adapters.backbone import ModuleBackbone, ModuleNetwork
-from lfr.adapters.inputs import Prepare
 from lfr.adapters.known_nodes import (
     NEW,
     KnownNodes,
@@ -20,7 +19,6 @@ from lfr.adapters.known_nodes import (
     check_predictions,
     ids_of,
 )
-from lfr.adapters.matrices import edge_list_of
 from lfr.adapters.needs import Code, Needs
 from lfr.adapters.saved import Recipe
 from lfr.core.errors import InputError, Skipped
@@ -32,6 +30,8 @@ from lfr.models.layers import Initializer
 from lfr.models.propagation import Adjacency, Propagation
 from lfr.modules.attributes import VALUES_OF, declare_of_edges, pyg_data, subgraph, with_nodes
 from lfr.modules.calling import Forward
+from lfr.modules.inputs import Prepare
+from lfr.modules.matrices import edge_list_of
 from lfr.modules.wrappers import device_of, plain_copy, without_wrappers
 from lfr.problems.node import NodeInstance
 from lfr.robustness.defended import DefendedVictim
@@ -166,7 +166,8 @@ class Defended(nn.Module):
         data = self._data(data)
         features = self._features(data.x)
         size = features.shape[0]
-        ends, weights = _checked_ends(data, size), data.edge_weight
+        ends = _checked_ends(data, size)
+        weights = data.edge_weight
         values = np.ones(ends.shape[1]) if weights is None else weights.detach().cpu().flatten()
         adjacency = simplified(sp.coo_array((values, tuple(ends)), (size, size)), "The graph")[0]
         labels = np.full(size, UNLABELLED)
@@ -198,7 +199,8 @@ class Defended(nn.Module):
 
         Also gives each node's place in that order.
         """
-        recipe, size = self._recipe, graph.num_nodes
+        recipe = self._recipe
+        size = graph.num_nodes
         old_indices = self._recognise(graph, data).old_indices
         order = np.argsort(np.where(old_indices == NEW, np.inf, old_indices), kind="stable")
         old_indices = old_indices[order]

@@ -30,7 +30,8 @@ class DeployedVictim(ModelVictim):
 
     def _first_notes(self) -> list[str]:
         """It also settles which old node each node is, whatever an attack then changes."""
-        defense, notes = self._model.defense, []
+        defense = self._model.defense
+        notes = []
         recognised = self._model.recognise(self._prepared(Flips.of()))
         if recognised:
             self._data[SETTLED] = torch.as_tensor(recognised.old_indices, device=self.device)
@@ -57,7 +58,8 @@ class DeployedVictim(ModelVictim):
         if is_plain and not self._given.inputs.prepare:
             return ""
         flips = self._given.trial_flips()
-        clean, other = self._prepared(Flips.of()), self._prepared(flips)
+        clean = self._prepared(Flips.of())
+        other = self._prepared(flips)
         if not torch.equal(clean.x.to_dense(), other.x.to_dense()):
             return "There is no certificate, as `prepare` computes features from the edges."
         for graph, data in ((self._given.graph, clean), (flips.apply(self._given.graph), other)):

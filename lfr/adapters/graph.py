@@ -12,10 +12,6 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from lfr.adapters.derived import before_preparing, perhaps_derived, surely_derived
-from lfr.adapters.inputs import Inputs, Prepare
-from lfr.adapters.matrices import edge_list_of, edges_in_matrix
-from lfr.adapters.new_edges import TYPICAL, Choice, NewEdges
 from lfr.core.errors import InputError
 from lfr.core.graph import UNLABELLED, Flips, Graph, PairTest, Split
 from lfr.data.named import Named
@@ -23,7 +19,11 @@ from lfr.data.options import TableOptions, listed
 from lfr.data.splits import chosen_split, masks_of, stratified_split
 from lfr.data.tensors import attributes, read_data
 from lfr.modules.attributes import is_hetero, pyg_data, subgraph, with_nodes
+from lfr.modules.derived import before_preparing, perhaps_derived, surely_derived
+from lfr.modules.inputs import Inputs, Prepare
+from lfr.modules.matrices import edge_list_of, edges_in_matrix
 from lfr.modules.messages import presence_in
+from lfr.modules.new_edges import TYPICAL, Choice, NewEdges
 from lfr.modules.runner import ModuleRunner
 from lfr.threats import Injection, Perturbation
 
@@ -182,7 +182,8 @@ class InputGraph(CallersGraph):
         self.device = next((v.device for v in held.values() if isinstance(v, Tensor)), None)
         data = copy.copy(data) if hasattr(data, "to_dict") else pyg_data(**held)
         assert self.graph.origin
-        edges, ends = held.get("edge_index"), self.graph.origin.ends.T
+        edges = held.get("edge_index")
+        ends = self.graph.origin.ends.T
         if not (isinstance(edges, Tensor) and edges.shape == ends.shape):
             edges = torch.as_tensor(ends.astype(np.int64), device=self.device)
         data.edge_index = edges

@@ -14,16 +14,16 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from lfr.adapters.derived import holds_degrees, perhaps_derived, surely_derived
 from lfr.adapters.graph import CallersGraph, pair_codes
-from lfr.adapters.inputs import Inputs, Prepare
-from lfr.adapters.new_edges import TYPICAL, Choice, NewEdges
 from lfr.adapters.scored import Scored, ScoredNodes, Targets
 from lfr.core.errors import InputError, Skipped
 from lfr.core.graph import UNLABELLED, Graph, adjacency_of, distinct
 from lfr.models import Backbone
 from lfr.modules.attributes import declare_of_edges, edge_lists, of_edges, pyg_data
+from lfr.modules.derived import holds_degrees, perhaps_derived, surely_derived
+from lfr.modules.inputs import Inputs, Prepare
 from lfr.modules.messages import partly_present, presence_in
+from lfr.modules.new_edges import TYPICAL, Choice, NewEdges
 from lfr.modules.relaxing import Way
 from lfr.modules.runner import Contract, ModuleRunner
 from lfr.modules.scatters import presence_at, with_scaled_sums
@@ -95,7 +95,8 @@ def _check_edges(data: Any) -> None:
             "Give each edge type an edge_index. If the model takes adj_t, make it in prepare=."
         )
     for store in edge_lists(data):
-        edges, sizes = store.edge_index, [data[name].num_nodes for name in store._key[::2]]
+        edges = store.edge_index
+        sizes = [data[name].num_nodes for name in store._key[::2]]
         if None in sizes:
             raise InputError(f"Set num_nodes for both node types of {store._key}.")
         is_a_list = torch.is_tensor(edges) and edges.shape[:-1] == (2,)
@@ -307,7 +308,8 @@ class TypedNodes(Scored):
 
     def problem(self, runner: ModuleRunner, metric: str) -> tuple[ProblemInstance, Items]:
         plain, items = self._plain.problem(runner, metric)
-        given, graph = self.given, self.given.graph
+        given = self.given
+        graph = self.given.graph
         everywhere = given.copies(self._node_type, np.arange(plain.graph.num_nodes))
         labels = np.zeros(graph.num_nodes, np.int64)
         labels[everywhere] = plain.graph.labels[:, None]

@@ -6,6 +6,7 @@ their features alone. Whatever is left over is a new node.
 """
 
 import logging
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -44,7 +45,8 @@ def _feature_hashes(x: sp.csr_array) -> np.ndarray:
 
 def _context_hashes(graph: Graph, features: np.ndarray) -> np.ndarray:
     """Of each node's features together with its neighbours' features."""
-    edges, hashes = graph.adjacency, features.view(np.uint64)
+    edges = graph.adjacency
+    hashes = features.view(np.uint64)
     return (hashes + _mixed(_summed(hashes[edges.indices], edges.indptr))).view(np.int64)
 
 
@@ -140,7 +142,7 @@ class KnownNodes:
         return claims
 
     def _confirmed(
-        self, claims: np.ndarray, graph: Graph, features: np.ndarray, *, by_neighbours: bool
+        self, claims: np.ndarray, graph: Graph, features: np.ndarray, *, by_edges: bool
     ) -> np.ndarray | None:
         """The claims that hold, and NEW for the others. None if this is not the old numbering."""
         matters = self.is_needed(claims)
@@ -152,11 +154,10 @@ class KnownNodes:
             return np.where(same_features, claims, NEW)
         neighbours = _neighbour_hashes(graph, claims)
         same_neighbours = (neighbours != 0) & (self.neighbours[claims] == neighbours)
-        holds = same_features | (same_neighbours & ~is_misplaced & by_neighbours)
+        holds = same_features | (same_neighbours & ~is_misplaced & by_edges)
         failed = int((matters & ~holds).sum())
-        if failed and (
-            self.frozen or 2 * failed >= matters.sum() or (matters & is_misplaced).any()
-        ):
+        have_moved = (matters & is_misplaced).any() or 2 * failed >= matters.sum()
+        if failed and (self.frozen or have_moved):
             return None
         if failed:  # some nodes have gone, so features that several share prove nothing
             holds &= self._has_unique_features[claims] | same_neighbours
@@ -169,10 +170,8 @@ class KnownNodes:
         by_context = _matches(self.contexts, _context_hashes(graph, features))
         old_indices = np.where(by_features != NEW, by_features, by_context)
         wanted = self.features[self.needed]
-        lacking = (
-            pd.Series(wanted).value_counts().sub(pd.Series(features).value_counts(), fill_value=0)
-        )
-        if (lacking > 0).any() or 2 * self.is_needed(old_indices).sum() < len(wanted):
+        lacking = Counter(wanted.tolist()) - Counter(features.tolist())
+        if lacking or 2 * self.is_needed(old_indices).sum() < len(wanted):
             if self.frozen:
                 raise InputError(f"This model cannot find all its trusted nodes here. {_ADVICE}")
             raise InputError(
@@ -187,9 +186,8 @@ class KnownNodes:
         features = _feature_hashes(graph.features)
         places = np.arange(graph.num_nodes)
         if self.frozen and ids is not None:
-            old_indices = self._confirmed(
-                self._claims(ids, places), graph, features, by_neighbours=True
-            )
+            claims = self._claims(ids, places)
+            old_indices = self._confirmed(claims, graph, features, by_edges=True)
             if old_indices is None:
                 raise InputError(
                     "n_id numbers the nodes in another way than before, or gives an old node's "
@@ -199,9 +197,7 @@ class KnownNodes:
         for numbering in [None] if ids is None else [ids, None]:
             claims = self._claims(numbering, places)
             if self.is_needed(claims).sum() == self.needed.sum():
-                old_indices = self._confirmed(
-                    claims, graph, features, by_neighbours=not self.frozen
-                )
+                old_indices = self._confirmed(claims, graph, features, by_edges=not self.frozen)
                 if old_indices is not None:
                     return Recognised.surely(old_indices)
         return self._by_features(graph, features)

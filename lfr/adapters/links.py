@@ -66,7 +66,8 @@ def _checked_labels(store: Any, sizes: tuple[int, int]) -> np.ndarray:
             "Links are scored from edge_label_index [2, P] and edge_label [P]. Set both, as "
             "RandomLinkSplit does with split_labels=False."
         )
-    links, labels = store.edge_label_index.cpu(), store.edge_label.detach().cpu().flatten()
+    links = store.edge_label_index.cpu()
+    labels = store.edge_label.detach().cpu().flatten()
     is_in_range = links.shape == (2, len(labels)) and not links.is_floating_point()
     if not (is_in_range and ((links >= 0) & (links < torch.tensor(sizes)[:, None])).all()):
         raise InputError("edge_label_index must hold two nodes for each value of edge_label.")

@@ -7,9 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lfr.adapters.backbone import ModuleBackbone
-from lfr.adapters.inputs import Inputs, Prepare
-from lfr.adapters.matrices import MatrixForm
 from lfr.core.errors import InputError
 from lfr.core.graph import Graph
 from lfr.modules.attributes import (
@@ -23,15 +20,11 @@ from lfr.modules.attributes import (
     typical_edge,
 )
 from lfr.modules.calling import Forward
+from lfr.modules.checks import is_needed
+from lfr.modules.inputs import Inputs, Prepare
+from lfr.modules.matrices import MatrixForm
 from lfr.modules.outputs import Output
 from lfr.modules.runner import Contract, ModuleRunner
-
-
-def is_needed(runner: ModuleRunner, name: str) -> bool:
-    """Whether `prepare` or the model reads this attribute."""
-    sample = runner.sample
-    del sample[name]
-    return runner.does_otherwise_on(sample)
 
 
 @dataclass(frozen=True)
@@ -58,9 +51,10 @@ class Needs:
     own_edges: bool = False  # see `ModuleNetwork`
 
     @classmethod
-    def of(cls, backbone: ModuleBackbone, runner: ModuleRunner, inputs: Inputs) -> "Needs":
+    def of(cls, runner: ModuleRunner, *, own_edges: bool) -> "Needs":
         """`runner` has the trained module, which may read more than the untrained one did."""
         sample = runner.sample
+        inputs = runner.inputs
         names = [n for n in sample.to_dict() if n not in ("x", "edge_index", "num_nodes")]
         needed = [name for name in names if is_needed(runner, name)]
         tensors = {n: v for n, v in of_edges(sample).items() if n in needed and torch.is_tensor(v)}
@@ -79,7 +73,7 @@ class Needs:
             has_prepare=inputs.prepare is not None,
             has_forward=runner.contract.forward is not None,
             output=runner.readout.output,
-            own_edges=backbone.own_edges,
+            own_edges=own_edges,
         )
 
     def sample(self, graph: Graph, data: Any, order: np.ndarray) -> Any:

@@ -14,10 +14,10 @@ import torch
 
 from lfr.adapters import subgraphs
 from lfr.adapters.graph import InputGraph
-from lfr.adapters.new_edges import Choice
 from lfr.adapters.scored import ScoredNodes
 from lfr.core.graph import Flips
 from lfr.modules.attributes import with_kept_edges
+from lfr.modules.new_edges import Choice
 from lfr.modules.runner import ModuleRunner
 from lfr.problems import ProblemInstance
 from lfr.problems.node import NodeInstance
@@ -97,8 +97,10 @@ class Neighbourhood(ScoredNodes):
     @classmethod
     def around(cls, whole: ScoredNodes, runner: ModuleRunner, hops: int) -> "Neighbourhood | None":
         """None where it would save little."""
-        graph, targets = whole.given.graph, whole.nodes
-        size, ends = graph.num_nodes, np.ascontiguousarray(graph.edges.T)
+        graph = whole.given.graph
+        targets = whole.nodes
+        size = graph.num_nodes
+        ends = np.ascontiguousarray(graph.edges.T)
         if size < LARGE or not hops:
             return None
         inside = subgraphs.within(ends, size, targets, hops)

@@ -12,10 +12,10 @@ from torch import Tensor, nn
 
 from lfr.adapters import saved, subgraphs
 from lfr.adapters.backbone import ModuleBackbone
-from lfr.adapters.defending import check_reads_no_labels
 from lfr.adapters.deployed import SETTLED, Defended, content_hash
 from lfr.adapters.graph import InputGraph
 from lfr.adapters.known_nodes import KnownNodes, ids_of
+from lfr.adapters.labels import check_reads_no_labels
 from lfr.adapters.needs import Code, Needs
 from lfr.core.errors import Skipped
 from lfr.modules.attributes import of_edges
@@ -62,11 +62,12 @@ class _Packer:
             check_reads_no_labels(runner, given)  # weights that began at 0 may have hidden it
             self._code = Code(given.inputs.prepare, runner.contract.forward)
             self._recipe["backbone"]["class"] = None
-            self._recipe["needs"] = asdict(Needs.of(backbone, runner, given.inputs))
+            self._recipe["needs"] = asdict(Needs.of(runner, own_edges=backbone.own_edges))
 
     def module(self, remembers: Sequence[str], data: Any = None, **more: Any) -> Defended:
         """See `Defense.remembers`. `data` may have the nodes' ids. `more` goes into the recipe."""
-        victim, task = self._victim, self._victim.clean_test_task
+        victim = self._victim
+        task = self._victim.clean_test_task
         graph = task.graphs[0]
         stages = {stage: getattr(task, stage) for stage in ("train", "val") if stage in remembers}
         needed = list(stages.values())
@@ -102,7 +103,8 @@ def deployed(
     defense = victim.trained[0]
     other = given.flipped(given.trial_flips())
     other[SETTLED] = torch.arange(given.graph.num_nodes)
-    notes, is_enough = [], False
+    notes = []
+    is_enough = False
     try:
         expected = _logits_on(packer.module(EVERYTHING), other)
     except Skipped as reason:

@@ -8,14 +8,14 @@ import scipy.sparse as sp
 import torch
 
 from lfr.adapters.graph import InputGraph
-from lfr.adapters.matrices import edge_list_of
-from lfr.adapters.new_edges import NewEdges
 from lfr.core.errors import InputError, Skipped
 from lfr.core.graph import Graph, Split
 from lfr.core.settings import Settings
 from lfr.data.options import TableOptions
 from lfr.data.tensors import read_data
 from lfr.data.tu import collection
+from lfr.modules.matrices import edge_list_of
+from lfr.modules.new_edges import NewEdges
 from lfr.problems import (
     GraphProblem,
     InductiveProblem,
@@ -31,6 +31,7 @@ PROBLEMS: dict[str, Problem] = {
 
 
 def _collection(graphs: Any) -> Graph:
+    """One `Graph`, from a list, a dataset or a batch of labelled graphs."""
     if hasattr(graphs, "to_data_list"):
         graphs = graphs.to_data_list()
     edges, features, labels, sizes = [], [], [], [0]
@@ -48,7 +49,8 @@ def _collection(graphs: Any) -> Graph:
             features.append(sp.csr_array(x.detach().cpu().to_dense().float().view(len(x), -1)))
         labels.append(torch.as_tensor(y).item())
         sizes.append(sizes[-1] + data.num_nodes)
-    widths, rows = {x.shape[1] for x in features}, sum(x.shape[0] for x in features)
+    widths = {x.shape[1] for x in features}
+    rows = sum(x.shape[0] for x in features)
     if not labels or len(widths) > 1 or rows not in (0, sizes[-1]):
         raise InputError("Give some graphs, all with x of one width for each node, or all without.")
     x = sp.vstack(features, format="csr") if features else None
@@ -66,6 +68,12 @@ def problem_named(problem: Problem | str, metric: str) -> Problem:
     return problem if metric == "auto" else problem.model_copy(update={"metric": metric})
 
 
+def _check_suits(problem: Problem, graph: Graph, *methods: Settings) -> None:
+    refusal = problem.refusal(graph, *methods)
+    if refusal:
+        raise Skipped(refusal)
+
+
 def on_nodes(
     given: InputGraph,
     graph: Graph,
@@ -74,12 +82,14 @@ def on_nodes(
     *methods: Settings,
     seed: int = 0,
 ) -> ProblemInstance:
-    """With the caller's masks, if any. `graph` is `given.graph`, perhaps with more classes."""
+    """A problem of nodes, on the caller's masks if any.
+
+    `graph` is `given.graph`, perhaps with more classes.
+    """
     if problem.kind != "node":
         raise InputError(f"Use problem='node' or 'inductive'. For '{problem.name}', use api.score.")
     problem = problem_named(problem, metric)
-    if refusal := problem.refusal(graph, *methods):
-        raise Skipped(refusal)
+    _check_suits(problem, graph, *methods)
     # A deployed model knows its old nodes by their indices.
     graph = replace(graph, node_ids=np.arange(graph.num_nodes).astype(str))
     instance = problem.instantiate(
@@ -89,7 +99,7 @@ def on_nodes(
 
 
 def instance_of(data: Any, problem: Problem, seed: int, *methods: Settings) -> ProblemInstance:
-    """Raises `Skipped` for a pairing with no meaning."""
+    """Any problem, on the caller's data. Raises `Skipped` for a pairing with no meaning."""
     if problem.kind == "node":
         given = InputGraph(data, seed)
         return on_nodes(given, given.graph, problem, "auto", *methods, seed=seed)
@@ -97,8 +107,7 @@ def instance_of(data: Any, problem: Problem, seed: int, *methods: Settings) -> P
     graph = (
         _collection(data) if problem.kind == "graph" else read_data(data, "data", bare).reported()
     )
-    if refusal := problem.refusal(graph, *methods):
-        raise Skipped(refusal)
+    _check_suits(problem, graph, *methods)
     is_data = graph.batch is None and hasattr(data, "to_dict")
     joinable = NewEdges(edge_list_of(data)[0]).joinable if is_data else None
     nobody = Split(*np.zeros((3, 0), np.int64))

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from lfr.adapters.checks import reads_labels
 from lfr.adapters.deployed import Defended
 from lfr.adapters.graph import CallersGraph, InputGraph
-from lfr.adapters.inputs import Prepare
+from lfr.adapters.labels import reads_labels
 from lfr.core.errors import InputError
 from lfr.core.metrics import chosen_metric
+from lfr.modules.inputs import Prepare
 from lfr.modules.runner import Contract, ModuleRunner
 from lfr.problems import ProblemInstance
 from lfr.problems.node import NodeInstance
@@ -104,7 +104,8 @@ class ScoredNodes(Scored):
         return self.nodes[~is_trusted[self.nodes]]
 
     def problem(self, runner: ModuleRunner, metric: str) -> tuple[ProblemInstance, Items]:
-        given, nodes = self.given, self.nodes
+        given = self.given
+        nodes = self.nodes
         if isinstance(runner.model, Defended):
             classes = np.array(runner.model.classes)
             nodes = self._without_trusted(runner.model, runner.inputs(runner.sample))

@@ -80,7 +80,8 @@ def same_logits(part: Tensor, whole: Tensor, scale: Tensor) -> bool:
 
 def _trial_graphs(given: InputGraph, rng: np.random.Generator) -> Iterator[Any]:
     """A few hops may cover all of a real graph, and so prove nothing. The others are deeper."""
-    data, size = given.data, given.graph.num_nodes
+    data = given.data
+    size = given.graph.num_nodes
     yield data
     pairs, position = np.unique(given.edge_codes, return_inverse=True)
     for degree in MEAN_DEGREES:

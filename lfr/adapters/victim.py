@@ -10,16 +10,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lfr.adapters.checks import reads, runner_for
+from lfr.adapters.deployed import Defended
 from lfr.adapters.graph import CallersGraph
-from lfr.adapters.new_edges import TYPICAL, Choice
 from lfr.attacks.base import FeatureModel, RelaxedModel
 from lfr.core.errors import InputError, Skipped, Unsupported, first_line
 from lfr.core.graph import Graph
 from lfr.defenses import NoDefense
 from lfr.modules.attributes import edge_lists, edge_values, with_nodes
-from lfr.modules.runner import ModuleRunner
-from lfr.modules.wrappers import device_of
+from lfr.modules.checks import reads
+from lfr.modules.new_edges import TYPICAL, Choice
+from lfr.modules.runner import Contract, ModuleRunner
+from lfr.modules.wrappers import device_of, plain_copy
 from lfr.problems import ProblemInstance
 from lfr.robustness.defended import DefendedVictim
 from lfr.robustness.suite import WIDE_SOURCE
@@ -39,6 +40,18 @@ INEXACT = (
     "The model's gradient in its edges is not exact: an absent edge still has an effect in it. "
     "The gradient attacks may be weak."
 )
+
+
+def runner_for(model: Any, given: CallersGraph, sample: Any, contract: Contract) -> ModuleRunner:
+    """A copy of the model, after its first run on `sample`, which has the edges of `given`."""
+    if not isinstance(model, nn.Module):
+        raise InputError(f"A {type(model).__name__} is no model. Give a torch.nn.Module.")
+    model = plain_copy(model)
+    if isinstance(model, Defended) and not contract.forward:
+        contract = Contract(Defended.__call__, "logits")
+    runner = given.runner_type(model, sample, contract, given.inputs)
+    runner.sample_logits  # noqa: B018  A call that fails does so here.
+    return runner
 
 
 def holding(clean: Graph, prepared: Graph, relaxed: RelaxedModel) -> RelaxedModel:

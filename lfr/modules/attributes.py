@@ -150,7 +150,8 @@ def with_edges(data: Any, edge_index: Tensor) -> Any:
     """
     rows = torch.zeros(0, dtype=torch.int64)
     if of_edges(data):
-        old, new = data.edge_index, edge_index.to(data.edge_index.device)
+        old = data.edge_index
+        new = edge_index.to(data.edge_index.device)
         rows = places_in(old, new, data.num_nodes)
         rows = torch.where(rows < 0, places_in(old, new.flip(0), data.num_nodes), rows)
         if (rows < 0).any():

@@ -109,7 +109,8 @@ class _Mask:
 
     def before(self, layer: Any, inputs: tuple[Any, Any, dict[str, Any]]) -> Any:
         edges, size, self._named = inputs
-        self._weights, self._product = self._presence(edges), None
+        self._weights = self._presence(edges)
+        self._product = None
         self._receivers = edges[int(layer.flow == "source_to_target")]
         x = self._named.get("x")
         if isinstance(x, tuple) and x[0] is x[1]:  # otherwise the edges join two types of nodes
@@ -153,7 +154,8 @@ def partly_present(model: nn.Module, presence: Presence, *, weighted: bool) -> I
 
     def weigh(layer: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
         call = inspect.signature(layer.forward).bind(*arguments, **named)
-        given, edges = call.arguments.get("edge_weight"), call.arguments.get("edge_index")
+        given = call.arguments.get("edge_weight")
+        edges = call.arguments.get("edge_index")
         if not isinstance(edges, Tensor) or (weighted and given is not None):
             return None
         weights = presence(edges).to(next(model.parameters()).dtype)

@@ -16,6 +16,7 @@ from lfr.core.graph import adjacency_of, normalize
 from lfr.modules import relaxing
 from lfr.modules.attributes import is_weight, most_edges, of_edges, with_edges, with_kept_edges
 from lfr.modules.calling import ADVICE, DefaultCall, Forward
+from lfr.modules.inputs import Inputs
 from lfr.modules.messages import aggregations, uncached
 from lfr.modules.outputs import (
     Output,
@@ -78,11 +79,11 @@ class ModuleRunner:
         model: nn.Module,
         sample: Any,
         contract: Contract,
-        inputs: Callable[[Any], Any] = copy.copy,
+        inputs: Inputs | None = None,
     ) -> None:
         self.model = model.eval()
         self.contract = contract
-        self.inputs = inputs
+        self.inputs = inputs or Inputs()
         self._sample = sample
 
     @property

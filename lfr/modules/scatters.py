@@ -48,7 +48,8 @@ def _scaled(name: str, args: list[Any], at_ends: AtEnds, presence: Presence) -> 
         target, axis, index, terms, *rest = args
         if index.ndim > 1:
             index = index.movedim(axis, 0)[(slice(None), *[0] * (index.ndim - 1))]
-        if (factors := at_ends(index)) is not None:
+        factors = at_ends(index)
+        if factors is not None:
             terms = (terms.movedim(axis, -1) * factors.to(terms)).movedim(-1, axis)
         return [target, axis, args[2], terms, *rest]
     if name == "index_put" and args[0].ndim == len(args[1]) == 2:  # it fills a dense adjacency

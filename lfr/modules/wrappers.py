@@ -35,7 +35,8 @@ def plain_copy(model: nn.Module) -> nn.Module:
         if hasattr(vars(module).get("forward"), "_torchdynamo_orig_callable"):
             del module.forward  # a compiled method still runs on the original
         for name, child in [*module.named_children()]:
-            if (inner := _unwrapped(child)) is not child:
+            inner = _unwrapped(child)
+            if inner is not child:
                 setattr(module, name, inner)
     return model
 

@@ -248,7 +248,8 @@ class Auditor:
         return pd.concat([by_label.size().rename("nodes"), by_label.mean()], axis=1)
 
     def fragile(self, items: Items) -> pd.DataFrame:
-        graph, labels = self._problem.graph, self._problem.labels()
+        graph = self._problem.graph
+        labels = self._problem.labels()
         lost_at = np.full(len(labels), np.inf)
         own_flips = np.full(len(labels), np.inf)
         for outcome in self._outcomes:

@@ -1,42 +1,25 @@
-"""Before any result is taken: does the model get all that it reads, and nothing that it may not?"""
+"""Whether a model gets all that it reads, and whether all of that follows a change of the edges."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from inspect import Parameter
 from itertools import combinations, product
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lfr.adapters.deployed import Defended
-from lfr.adapters.derived import needs_prepare
-from lfr.adapters.graph import CallersGraph
 from lfr.core.errors import InputError, first_line
-from lfr.core.graph import UNLABELLED
 from lfr.modules.attributes import edge_values
 from lfr.modules.calling import ADVICE, DefaultCall, is_for_edge_values, offered
+from lfr.modules.derived import needs_prepare
 from lfr.modules.messages import uncached
-from lfr.modules.runner import Contract, ModuleRunner, differ
-from lfr.modules.wrappers import plain_copy
+from lfr.modules.runner import ModuleRunner, differ
 from lfr.runtime.randomness import seeded_torch
 
 #: Parameters of PyG's own models that serve batches and sampling. A whole graph needs none.
 _BATCHING = ("batch", "size", "ptr", "num_sampled_", "num_nodes", "return_")
-
-
-def runner_for(model: Any, given: CallersGraph, sample: Any, contract: Contract) -> ModuleRunner:
-    """A copy of the model, after its first run on `sample`, which has the edges of `given`."""
-    if not isinstance(model, nn.Module):
-        raise InputError(f"A {type(model).__name__} is no model. Give a torch.nn.Module.")
-    model = plain_copy(model)
-    if isinstance(model, Defended) and not contract.forward:
-        contract = Contract(Defended.__call__, "logits")
-    runner = given.runner_type(model, sample, contract, given.inputs)
-    runner.sample_logits  # noqa: B018  A call that fails does so here.
-    return runner
 
 
 def reads(runner: ModuleRunner, name: str) -> bool:
@@ -48,16 +31,10 @@ def reads(runner: ModuleRunner, name: str) -> bool:
     return bool(holders) and runner.does_otherwise_on(given, prepared=True)
 
 
-def reads_labels(runner: ModuleRunner, labels: np.ndarray, nodes: np.ndarray) -> bool:
-    """Whether the logits change once `nodes` have other labels. `labels` [N] are a `Graph`'s."""
+def is_needed(runner: ModuleRunner, name: str) -> bool:
+    """Whether `prepare` or the model reads this attribute."""
     sample = runner.sample
-    store = sample[runner.contract.node_type] if runner.contract.node_type else sample
-    if not torch.is_tensor(store.get("y")):
-        return False
-    labelled = np.flatnonzero(labels != UNLABELLED)
-    classes, first = np.unique(labels[labelled], return_index=True)
-    of_next_class = labelled[first][(classes.searchsorted(labels[nodes]) + 1) % len(classes)]
-    store.y = store.y.index_put((torch.as_tensor(nodes),), store.y[of_next_class])
+    del sample[name]
     return runner.does_otherwise_on(sample)
 
 
@@ -111,11 +88,16 @@ def check_call(runner: ModuleRunner) -> list[str]:
     return _check_optional_parameters(runner)
 
 
-def check_derived(runner: ModuleRunner, given: CallersGraph, *, but: str = "") -> None:
-    """Stops if the model reads an attribute, `but` that one, which flips would leave behind."""
-    if given.inputs.prepare:
+def check_derived(
+    runner: ModuleRunner, derived: Callable[[], dict[str, bool]], *, but: str = ""
+) -> None:
+    """Stops if the model reads an attribute, `but` that one, which flips would leave behind.
+
+    `derived` names each that may have been computed from the edges, and whether it surely was.
+    """
+    if runner.inputs.prepare:
         return
-    for name, surely in given.derived().items():
+    for name, surely in derived().items():
         if name != but and reads(runner, name):
             raise needs_prepare(name, surely=surely)
     if isinstance(runner.forward, DefaultCall) and [*runner.forward.sources.values()] == ["x"]:
@@ -134,8 +116,6 @@ def _held_matrices(model: nn.Module) -> Iterator[tuple[str, dict[str, Any], str]
 def check_follows_edges(runner: ModuleRunner) -> None:
     """Stops if the model fails on other edges, or reads a graph that it holds itself."""
     model = runner.model
-    if isinstance(model, Defended):  # one that predicts on one graph says so when it is attacked
-        return
     try:
         ignores_edges = runner.ignores_edges
     except InputError:

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from lfr.adapters.matrices import MatrixForm
 from lfr.core.errors import InputError, first_line
 from lfr.modules.attributes import VALUES_OF, edge_lists
+from lfr.modules.matrices import MatrixForm
 from lfr.runtime.randomness import seeded_torch
 
 #: The caller's preprocessing, from a `Data` to a `Data`.

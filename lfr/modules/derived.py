@@ -11,11 +11,11 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from lfr.adapters.inputs import Inputs
-from lfr.adapters.matrices import entries_of
-from lfr.adapters.new_edges import NODE_TYPE_NAMES
 from lfr.core.errors import InputError
 from lfr.modules.attributes import VALUES_OF, edge_lists, of_edges, with_kept_edges
+from lfr.modules.inputs import Inputs
+from lfr.modules.matrices import entries_of
+from lfr.modules.new_edges import NODE_TYPE_NAMES
 
 #: What PyG's transforms call their results: SIGN's hops, positional encodings, other edge lists.
 DERIVED_NAME = re.compile(r"x\d+|.*_pe|.*edge_index.+|.+edge_index")
@@ -29,7 +29,8 @@ EVIDENCE = 10
 def _follows(values: np.ndarray, groups: np.ndarray) -> bool:
     """Whether some column of `values` [n, D] varies, but never within one of the `groups`."""
     shared = np.bincount(groups)[groups] > 1
-    values, groups = values[shared], groups[shared]
+    values = values[shared]
+    groups = groups[shared]
     if len(values) < EVIDENCE:
         return False
     _, first, position = np.unique(groups, return_index=True, return_inverse=True)

@@ -31,7 +31,8 @@ def entries_of(value: Any, size: int | None = None) -> Tensor | None:
         return None
     entries = value.detach().to_sparse_coo().coalesce()
     kept = entries.values() != 0
-    ends, values = entries.indices()[-2:, kept], entries.values()[kept]
+    ends = entries.indices()[-2:, kept]
+    values = entries.values()[kept]
     return torch.sparse_coo_tensor(ends, values, (size, size), check_invariants=False).coalesce()
 
 
@@ -93,8 +94,10 @@ def _matched(name: str, matrix: Any, data: Any) -> tuple[MatrixForm, Tensor] | N
     entries = entries_of(matrix, data.num_nodes) if getattr(matrix, "ndim", 0) > 1 else None
     if entries is None:
         return None
-    edges, size = data.edge_index, data.num_nodes
-    ends, values = entries.indices().to(edges.device), entries.values().to(edges.device)
+    edges = data.edge_index
+    size = data.num_nodes
+    ends = entries.indices().to(edges.device)
+    values = entries.values().to(edges.device)
     values = torch.cat([values if values.is_floating_point() else values.float(), values[:1] * 0])
     loops = _without_loop(edges, size).expand(2, -1)
     diagonal = values[places_in(ends, loops, size)].unique().tolist() if len(values) else [0.0]
@@ -116,7 +119,8 @@ def _matched(name: str, matrix: Any, data: Any) -> tuple[MatrixForm, Tensor] | N
 
 def edge_list_of(data: Any) -> tuple[Any, dict[str, MatrixForm]]:
     """A shallow copy with the values of each adjacency in place of it, and the forms by name."""
-    data, forms = copy.copy(data), {}
+    data = copy.copy(data)
+    forms = {}
     if data.edge_index is None:
         data.edge_index = edges_in_matrix(data.to_dict())
     if not isinstance(data.edge_index, Tensor) or data.edge_index.shape[:-1] != (2,):
