@@ -86,7 +86,8 @@ class ModelVictim(Victim):
     ) -> None:
         super().__init__(problem, device_of(runner.model))
         for parameter in runner.model.parameters():
-            parameter.requires_grad_(False)
+            if not nn.parameter.is_lazy(parameter):  # `to_hetero` may leave some unused
+                parameter.requires_grad_(False)
         self._runner = runner
         self._given = given
         self._data = runner.sample

@@ -30,7 +30,8 @@ def plain_copy(model: nn.Module) -> nn.Module:
     with torch.no_grad(), seeded_torch(0, "copy", device_of(model)):
         model = copy.deepcopy(model, memo)
     for parameter, flag in zip(model.parameters(), trained, strict=True):
-        parameter.requires_grad_(flag)
+        if not nn.parameter.is_lazy(parameter):
+            parameter.requires_grad_(flag)
     for module in [*model.modules()]:
         if hasattr(vars(module).get("forward"), "_torchdynamo_orig_callable"):
             del module.forward  # a compiled method still runs on the original

@@ -154,6 +154,15 @@ def test_edge_attributes_follow_and_a_call_may_be_declared():
     assert audit.worst[0.02] == right[100:150].double().mean() < audit.clean - 0.2
 
 
+def test_a_lazy_layer_that_was_never_used_does_no_harm():
+    data = shop()
+    model = fit(MODELS["sage"](data.metadata()), data, call, epochs=1, labelled=data["user"])
+    model.spare = pyg.Linear(-1, 2)
+    assert api.evaluate(model, data, [0], **QUICK).clean == accuracy(
+        call(model, data), data["user"]
+    )
+
+
 def test_what_a_typed_graph_cannot_have_is_refused():
     model, data = trained("sage")
     unlabelled, with_degrees = data.clone(), data.clone()
