@@ -9,17 +9,16 @@ from typing import Any
 import pandas as pd
 import torch
 from filelock import FileLock, Timeout
-from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.core.plugins import Plugins
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
 from lfr.command import slurm
-from lfr.command.first_run import GRIDS, timings
+from lfr.command.first_run import timed_configs, timings
 from lfr.command.launching import SLURM, job_overrides, launcher_name, sweep_folder
 from lfr.command.machine import local_name, nodes_name, probed, remember
-from lfr.command.planning import Planner, distinct, make_importable, plugin_folders
-from lfr.command.worker import config_for_a_job, granted_threads
+from lfr.command.planning import make_importable, plugin_folders
+from lfr.command.worker import granted_threads
 from lfr.core.errors import InputError
 from lfr.experiment.cell import Cell
 from lfr.experiment.plan import LEAST_GIGABYTES
@@ -90,16 +89,6 @@ class CheckJob:
         return Checked(header, checks, probe, timings(list(map(Cell.of, self.timed)), machine))
 
 
-def _timed_configs(context: HydraContext, config: DictConfig, folder: Path) -> list[dict[str, Any]]:
-    """They have an empty store of their own. Their data is read here, as a node may be offline."""
-    planner = Planner(context.config_loader, config)
-    out = QuotedString(str(folder / "timed"), Quote.single).with_quotes()
-    fixed = [f"paths.out={out}", "paths.reference=null", "max_hours=null", "preset=exact"]
-    asked = [line for line in config.hydra.overrides.task if not line.startswith("experiment=")]
-    cells = [cell for grid in GRIDS for cell in planner.cells([*asked, *fixed, *grid])]
-    return [config_for_a_job(cell) for cell in distinct(cells)]
-
-
 def _report(checked: Checked, options: Options) -> bool:
     """Print a line for each check, and write a first run's file. Returns whether all passed."""
     count, failed = len(checked.findings), sum(not one.passed for one in checked.findings)
@@ -121,7 +110,7 @@ def check(context: HydraContext, config: DictConfig, options: Options) -> bool:
     """Run the checks under the command's launcher. Returns whether all passed."""
     folder = sweep_folder(config)
     write_text(folder / "from_command", "")
-    timed = _timed_configs(context, config, folder) if options.task == "first_run" else []
+    timed = timed_configs(context, config, folder) if options.task == "first_run" else []
     job = CheckJob(folder, options.device, plugin_folders(config), timed)
     launcher = Plugins.instance().instantiate_launcher(context, job, config)
     jobs = [job_overrides(folder, 0)]

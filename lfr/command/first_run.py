@@ -1,11 +1,16 @@
 """For `task=first_run`: short cells of Tables 1 and 3, timed beside their estimates."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.types import HydraContext
+from omegaconf import DictConfig
 
-from lfr.command.worker import granted_threads
+from lfr.command.planning import Planner, distinct
+from lfr.command.worker import config_for_a_job, granted_threads
 from lfr.experiment.cell import Cell
 from lfr.experiment.plan import Plan
 from lfr.experiment.runner import Runner
@@ -24,6 +29,16 @@ GRIDS = (
 )
 #: A cell starts only if its estimate ends within so many seconds of the first one's start.
 SECONDS = 420
+
+
+def timed_configs(context: HydraContext, config: DictConfig, folder: Path) -> list[dict[str, Any]]:
+    """The cells, with a store of their own. Their data is read here, as a node may be offline."""
+    planner = Planner(context.config_loader, config)
+    out = QuotedString(str(folder / "timed"), Quote.single).with_quotes()
+    fixed = [f"paths.out={out}", "paths.reference=null", "max_hours=null", "preset=exact"]
+    asked = [line for line in config.hydra.overrides.task if not line.startswith("experiment=")]
+    cells = [cell for grid in GRIDS for cell in planner.cells([*asked, *fixed, *grid])]
+    return [config_for_a_job(cell) for cell in distinct(cells)]
 
 
 def _timed(cells: Sequence[Cell], machine: Machine) -> Iterator[dict[str, Any]]:

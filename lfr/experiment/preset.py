@@ -16,11 +16,12 @@ def _changed(cell: Cell, settings: dict[str, Any], *, to_default: bool) -> Cell:
     config = dict(cell.config)
     for key, value in settings.items():
         group, _, name = key.partition(".")
-        defaults = built_in_defaults(type(getattr(cell, group)))
+        defaults = built_in_defaults(getattr(cell, group).__class__)
         if group in cell.names and name in defaults:
             config[group] = config[group] | {name: defaults[name] if to_default else value}
     changed = cell if config == cell.config else Cell.of(config)
-    return cell if changed.key == cell.key else changed
+    before, after = ((one.attack.effective(), one.defense.effective()) for one in (cell, changed))
+    return cell if before == after else changed
 
 
 def fast(cell: Cell, *, on_gpu: bool, given: Collection[str] = ()) -> Cell:

@@ -77,7 +77,7 @@ def _eigh_seconds(device: torch.device, rows: int) -> float:
     matrix = matrix + matrix.T
     # On a CPU it is too long to fit between two turns of other programs.
     clock = time.thread_time if device == CPU else time.perf_counter
-    eigh(matrix[:100, :100])  # loads the library
+    eigh(matrix[: rows // 3, : rows // 3])  # loads the library
     started = clock()
     float(eigh(matrix)[0].sum())
     return clock() - started
@@ -119,3 +119,4 @@ def slowness(device: torch.device, threads: int) -> tuple[float, ...]:
         return tuple(map(float, _of_cpu() if device == CPU else _of_gpu(device)))
     finally:
         torch.set_num_threads(before)
+        torch.cuda.empty_cache()  # the command outlives the probe, beside its workers

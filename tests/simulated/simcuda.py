@@ -161,7 +161,10 @@ def _run(func, args, kwargs):
     host_args, host_kwargs = tree_map(lambda x: x.host if isinstance(x, Sim) else x, (args, kwargs))
     if kwargs.get("device") is not None:
         host_kwargs["device"] = CPU
-    out = func(*host_args, **host_kwargs)
+    if func is aten.addmm.default and args[0].dtype == torch.float16:  # as tensor cores add up
+        out = func(*(part.float() for part in host_args), **host_kwargs).half()
+    else:
+        out = func(*host_args, **host_kwargs)
     if packet is aten.copy_:
         return args[0]
     if target.type != "cuda":

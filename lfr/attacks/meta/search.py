@@ -10,7 +10,7 @@ Deletions pass through both. Insertions are too many for that, so the fine bound
 between a node and a whole group of similar nodes, and with trends cut to their main directions.
 
 That search reads back from the device at every turn. A GPU would wait for each, so it has a
-coarser one, which scores more pairs and reads up to four times.
+coarser one, which scores more pairs and reads two to four times.
 """
 
 import numpy as np
@@ -185,21 +185,28 @@ class _DeviceSearch:
         self._offer(block, rows[:, None], np.arange(len(r)), allowed)
         return np.flatnonzero(bounds > self.score)
 
+    def _fine_bounds(self, nodes: np.ndarray, edges: np.ndarray) -> list[np.ndarray]:
+        """For each of `nodes`, of its insertions among them; and for each edge, of its deletion."""
+        factors, kept, ends = self._factors, self._on_device(nodes), self._on_device(edges.T.copy())
+        of_nodes = factors.r[kept]
+        if len(nodes):
+            left, right = _fine_bound(factors.trend[kept], factors.rest[kept], factors.r[kept])
+            parts = left.split(max(1, BLOCK**2 // len(nodes)))
+            of_nodes = torch.cat([(part @ right.T).amax(1) for part in parts])
+        of_edges = _along(factors.rest, ends) - _along(factors.trend, ends)
+        return _read(of_nodes, of_edges - factors.r.take(ends).sum(0))
+
     def run(
         self, edges: np.ndarray, may_insert: PairTest, may_delete: PairTest
     ) -> tuple[int, int] | None:
-        factors, nodes = self._factors, self._leaders(may_insert)
-        ends, kept = self._on_device(edges.T.copy()), self._on_device(nodes)
-        left, right = _fine_bound(factors.trend[kept], factors.rest[kept], factors.r[kept])
-        parts = left.split(max(1, BLOCK**2 // max(1, len(left)))) if len(left) else ()
-        of_nodes = torch.cat([left[:0, 0], *((part @ right.T).amax(1) for part in parts)])
-        of_edges = _along(factors.rest, ends) - _along(factors.trend, ends)
-        node_bounds, edge_bounds = _read(of_nodes, of_edges - factors.r.take(ends).sum(0))
+        nodes = self._leaders(may_insert)
+        node_bounds, edge_bounds = self._fine_bounds(nodes, edges)
         # Both ends of a better insertion have a higher bound.
-        nodes, edges = nodes[node_bounds > self.score], edges[edge_bounds > self.score]
+        nodes = nodes[node_bounds > self.score]
+        edges = edges[edge_bounds > self.score]
         if len(edges):
             parts = self._on_device(edges).split(BLOCK)
-            (scores,) = _read(torch.cat([-factors.at(*part.T) for part in parts]))
+            (scores,) = _read(torch.cat([-self._factors.at(*part.T) for part in parts]))
             self._offer(scores, edges[:, 0], edges[:, 1], may_delete)
         for start in range(0, len(nodes), BLOCK):
             first, second = nodes[start : start + BLOCK], nodes[start:]
