@@ -1,5 +1,6 @@
 """Attacks: each chooses edges to flip, features or labels to change, or nodes to add."""
 
+from lfr.attacks.anneal import Anneal
 from lfr.attacks.base import Attack, AttackContext, GlobalAttack, NoAttack, TargetedAttack
 from lfr.attacks.collapse import Collapse
 from lfr.attacks.collapse_all import CollapseAll
@@ -23,6 +24,7 @@ __all__ = [
     "GRBCD",
     "PGD",
     "PRBCD",
+    "Anneal",
     "Attack",
     "AttackContext",
     "Collapse",

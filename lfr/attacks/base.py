@@ -37,8 +37,8 @@ Rate = Annotated[float, Field(ge=0, le=1)]
 class KnownModel(Protocol):
     """The trained model that an attacker knows. Each of these is computed only if it is used."""
 
-    def logits(self, flips: Perturbation) -> torch.Tensor:
-        """[N, C]: the real ones, on the graph with these flips."""
+    def logits(self, flips: Perturbation, *, quick: bool = False) -> torch.Tensor:
+        """[N, C]: the real ones, on the graph with these flips. `quick` may round otherwise."""
 
     def relaxed(self) -> RelaxedModel: ...
 

@@ -81,6 +81,13 @@ class Flips:
         return cls(np.asarray(pairs))
 
     @classmethod
+    def unchecked(cls, pairs: np.ndarray) -> "Flips":
+        """For a search whose pairs [P, 2] are sure to be distinct, the smaller index first."""
+        flips = object.__new__(cls)
+        vars(flips).update(pairs=pairs, features=np.zeros((0, 2), np.int64))
+        return flips
+
+    @classmethod
     def between(cls, before: sp.csr_array, after: sp.csr_array) -> "Flips":
         return cls(np.column_stack(sp.triu(before != after, 1).nonzero()))
 

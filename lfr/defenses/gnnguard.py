@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from operator import is_
 from typing import Any, ClassVar, Literal
 
@@ -51,6 +51,7 @@ class _Guard(Propagation):
         """`weighted` replaces the edges of a single graph."""
         super().__init__()
         self._graphs, self._size = graphs, graphs[0].num_nodes
+        self._weighted = weighted
         #: If an attacker changes the features, the cosines have a gradient too.
         self._followed = weighted if weighted and weighted.features else None
         identity = sp.eye_array(self._size, format="csr")
@@ -71,6 +72,9 @@ class _Guard(Propagation):
 
     @cached_property
     def _feature_cosine(self) -> Tensor:
+        if self._weighted and self._weighted.remembered:
+            values = self._weighted.by_entry("cosine", partial(cosine, self._graphs[0].features))
+            return torch.as_tensor(values).to(self._loops)
         pairs, place = self._pairs
         once = cosine(self._graphs[0].features, *pairs % self._size)
         real = torch.as_tensor(once).to(self._loops)[place]

@@ -1,8 +1,10 @@
 """A graph whose edges are partly there, so that an attacker can follow gradients into them."""
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import scipy.sparse as sp
 import torch
 from torch import Tensor
@@ -44,6 +46,8 @@ class WeightedGraph:
     entries: sp.csr_array  # a symmetric pattern that includes the diagonal
     matrix: SparseMatrix  # the weights on that pattern; 0 on the diagonal
     features: RelaxedFeatures | None = None  # if an attacker follows gradients into them too
+    #: Where many graphs share most entries: `by_entry`, from what the others have shown.
+    remembered: Callable[[Hashable, PairTest], np.ndarray] | None = None
 
     @classmethod
     def of(cls, edge_index: Tensor, edge_weight: Tensor, size: int) -> "WeightedGraph":
@@ -60,6 +64,12 @@ class WeightedGraph:
         both = self.matrix, other.matrix
         edges = torch.cat([torch.stack([m.pattern.rows, m.pattern.columns]) for m in both], 1)
         return self.of(edges, torch.cat([m.values for m in both]), self.entries.shape[0])
+
+    def by_entry(self, name: Hashable, function: PairTest) -> np.ndarray:
+        """A function of two arrays of nodes, at each entry. `name` tells it from others."""
+        if self.remembered:
+            return self.remembered(name, function)
+        return function(row_indices(self.entries), self.entries.indices)
 
     def as_matrix(self) -> sp.csr_array:
         matrix = self.entries.copy()
@@ -96,7 +106,7 @@ class WeightedGraph:
     def where(self, test: PairTest | None) -> "WeightedGraph":
         if test is None:
             return self
-        passes = torch.as_tensor(test(row_indices(self.entries), self.entries.indices))
+        passes = torch.as_tensor(self.by_entry(test, test))
         passes = passes.to(self.matrix.values)
         return self.scaled(self._by_likeness(passes) if self.features else passes)
 

@@ -36,6 +36,7 @@ from lfr.models.relaxed_features import RelaxedFeatures
 from lfr.models.weighted import WeightedGraph
 from lfr.numerics.agreement import agree
 from lfr.problems import ProblemInstance
+from lfr.robustness.queries import Queries
 from lfr.robustness.targets import TargetTrainings, tuning_flips
 from lfr.robustness.validation import Tuning, attacked_score, validation_problem
 from lfr.robustness.victim import (
@@ -335,6 +336,10 @@ class DefendedVictim(Victim):
                     return logits
             raise cannot_adapt
         return logits
+
+    def _queries(self) -> Queries:
+        network = self.trained[1].channel.network
+        return Queries(self.problem.graph, network, self._relax, self.device)
 
     def _is_real(self, relaxed: RelaxedModel, flips: Flips) -> bool:
         return super()._is_real(relaxed, flips) or self._is_real_without_ties(relaxed, flips)

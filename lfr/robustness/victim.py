@@ -1,7 +1,8 @@
 """What is attacked: a model that predicts on a graph, can be refitted, and gives a gradient."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -73,9 +74,30 @@ class Victim(ABC):
     def refit(self, perturbation: Perturbation) -> Prediction:
         """The real model, trained afresh on the perturbed graph."""
 
-    def logits(self, flips: Perturbation | None = None) -> Tensor:
-        """[N, C]: the trained model's logits, on the clean graph or on the perturbed one."""
-        return self._clean_logits if flips is None else self.predict(flips).logits
+    def logits(self, flips: Perturbation | None = None, *, quick: bool = False) -> Tensor:
+        """[N, C]: the trained model's logits, on the clean graph or on the perturbed one.
+
+        `quick` is for a search that flips edges thousands of times. It may round in another way.
+        """
+        if flips is None:
+            return self._clean_logits
+        if quick and isinstance(flips, Flips) and self._checked_queries:
+            return self._checked_queries(flips)
+        return self.predict(flips).logits
+
+    def _queries(self) -> Callable[[Flips], Tensor] | None:
+        """A faster way to the logits under flipped edges, if it has one."""
+        return None
+
+    @cached_property
+    def _checked_queries(self) -> Callable[[Flips], Tensor] | None:
+        """None unless they are the real logits on a graph that is far from the clean one."""
+        flips = Flips.scrambling(self.problem.graph)
+        with suppress(Skipped):
+            queries = self._queries()
+            if queries and agree(queries(flips), self.predict(flips).logits):
+                return queries
+        return None
 
     @cached_property
     def _clean_logits(self) -> Tensor:
