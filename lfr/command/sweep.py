@@ -18,6 +18,7 @@ from lfr.command.machine import machine_of, runs_on_gpu
 from lfr.command.planning import Planner, distinct, make_importable, plugin_folders
 from lfr.command.pool import PoolLaunch
 from lfr.command.worker import show_log
+from lfr.core.errors import InputError
 from lfr.experiment.cell import Cell
 from lfr.experiment.exports import export_folder
 from lfr.experiment.inputs import note_inputs
@@ -27,7 +28,7 @@ from lfr.experiment.status import describe_plan, describe_size, progress, write_
 from lfr.experiment.stored import with_budget_warnings, with_data_warnings
 from lfr.report import write_report
 from lfr.report.summary import summary
-from lfr.store import Store, require_store
+from lfr.store import Result, Store, require_store
 from lfr.store.migrations.upgrade import upgrade
 
 log = logging.getLogger(__name__)
@@ -36,10 +37,10 @@ LAUNCHES: dict[str, type[Launch]] = {JOBLIB: PoolLaunch, SLURM: ClusterLaunch}
 
 
 def _by_store(cells: Sequence[Cell]) -> dict[Path, list[Cell]]:
-    found = defaultdict(list)
+    by_folder = defaultdict(list)
     for cell in cells:
-        found[cell.options.paths.out].append(cell)
-    return found
+        by_folder[cell.options.paths.out].append(cell)
+    return by_folder
 
 
 def _report(cells: Sequence[Cell], *, pages: bool) -> None:
@@ -64,6 +65,20 @@ def _status(config: DictConfig, cells: Sequence[Cell]) -> None:
     print(f"Each cell's estimate: {out / 'plan.csv'}")
 
 
+def _summarise(results: dict[Cell, Result]) -> None:
+    warned = [with_data_warnings(result, cell.data_warnings) for cell, result in results.items()]
+    print(summary(with_budget_warnings(warned)))
+    skipped = Counter(result.reason for result in results.values() if result.status == "skipped")
+    for reason, count in skipped.items():
+        print(f"Skipped {count} cell(s): {reason.rstrip('.')}.")
+    if any(cell.names["dataset"] == "demo" for cell in results):
+        print("demo is a synthetic graph: its numbers say nothing about real data.")
+    for cell, result in results.items():
+        if result.status == "failed":
+            where = f" (log: {log_path(cell)})" if log_path(cell).exists() else ""
+            print(f"Failed: {cell}: {result.reason}{where}", file=sys.stderr)
+
+
 def _run(context: HydraContext, config: DictConfig, named: Sequence[Cell]) -> None:
     cells = distinct(named)
     for sharing in _by_store(named).values():
@@ -79,28 +94,16 @@ def _run(context: HydraContext, config: DictConfig, named: Sequence[Cell]) -> No
         _report(named, pages=False)
         raise
     results = {cell: launch.results[cell] for cell in cells if cell in launch.results}
-    warned = [with_data_warnings(result, cell.data_warnings) for cell, result in results.items()]
-    print(summary(with_budget_warnings(warned)))
-    for reason, count in Counter(
-        r.reason for r in results.values() if r.status == "skipped"
-    ).items():
-        print(f"Skipped {count} cell(s): {reason.rstrip('.')}.")
-    if any(cell.names["dataset"] == "demo" for cell in cells):
-        print("demo is a synthetic graph: its numbers say nothing about real data.")
-    failed = {cell: result for cell, result in results.items() if result.status == "failed"}
-    for cell, result in failed.items():
-        where = f" (log: {log_path(cell)})" if log_path(cell).exists() else ""
-        print(f"Failed: {cell}: {result.reason}{where}", file=sys.stderr)
+    _summarise(results)
     _report(named, pages=True)
-    if exports := {
-        folder.parent for folder in map(export_folder, cells) if folder and folder.exists()
-    }:
-        print(f"Predictions and flips: {min(exports)}/<key>/, by the key in results.csv")
+    exported = [folder for folder in map(export_folder, cells) if folder and folder.exists()]
+    if exported:
+        print(f"Predictions and flips: {exported[0].parent}/<key>/, by the key in results.csv")
     for reason, count in Counter(launch.stopped.values()).items():
         print(f"{count} cell(s) are unfinished: {reason.rstrip('.')}.", file=sys.stderr)
     if launch.stopped:
         print("Repeat the command to resume them from their saved progress.", file=sys.stderr)
-    if failed or launch.stopped:
+    if launch.stopped or any(result.status == "failed" for result in results.values()):
         sys.exit(FAILED)
 
 
@@ -136,6 +139,11 @@ def sweep(context: HydraContext, config: DictConfig, arguments: Sequence[str]) -
         planner = Planner(context.config_loader, config, partial(runs_on_gpu, config))
         cells = planner.cells(arguments)
         options = cells[0].options
+        if len({cell.options.table for cell in cells}) > 1:
+            raise InputError(
+                "The keys under table take one value. Write a list in brackets, as in "
+                "'table.only=[none,lfr]'."
+            )
         _open(cells)
         if options.task == "run":
             _run(context, config, cells)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from omegaconf import OmegaConf
 
 _PACKAGE = Path(__file__).parents[1]
 #: Inside the package when installed from a wheel, beside it in a checkout.
@@ -19,6 +20,18 @@ def built_in_files(group: str) -> list[dict[str, Any]]:
     """The content of each YAML file of this group, in the order of their names."""
     paths = sorted((CONF / group).glob("*.yaml"))
     return [yaml.safe_load(path.read_bytes()) for path in paths]
+
+
+def inherited(path: Path) -> dict[str, Any]:
+    """A choice's YAML file, over those that it extends: files beside it, or built-in ones."""
+    node: Any = OmegaConf.to_container(OmegaConf.load(path))
+    base: dict[str, Any] = {}
+    for parent in node.pop("defaults", ()):
+        folders = dict.fromkeys([CONF / path.parent.name, path.parent])
+        files = (folder / f"{parent}.yaml" for folder in folders)
+        for file in filter(Path.is_file, files):
+            base |= inherited(file)
+    return base | dict(node)
 
 
 def hydra_value(value: Any) -> str:

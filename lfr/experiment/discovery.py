@@ -5,21 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from omegaconf import OmegaConf
-
-from lfr.core.configs import CONF
+from lfr.core.configs import CONF, inherited
 from lfr.core.errors import InputError
 from lfr.core.spaces import Tunable
 from lfr.registry import class_named, component
-
-
-def _node(name: str, files: dict[str, Path]) -> dict[str, Any]:
-    own: Any = OmegaConf.to_container(OmegaConf.load(files[name]))
-    node: dict[str, Any] = {}
-    for parent in own.pop("defaults", ()):
-        if isinstance(parent, str) and parent in files:
-            node |= _node(parent, files)
-    return node | {key: value for key, value in own.items() if "${" not in str(value)}
 
 
 def every_method(group: str, folders: Sequence[str | Path] = (), **settings: Any) -> dict[str, Any]:
@@ -30,10 +19,11 @@ def every_method(group: str, folders: Sequence[str | Path] = (), **settings: Any
     """
     roots = [*map(Path, folders), CONF]
     files = {path.stem: path for root in roots for path in sorted(root.glob(f"{group}/*.yaml"))}
-    found = {}
-    for name in files:
-        node = _node(name, files)
+    methods = {}
+    for name, path in files.items():
+        node = {key: value for key, value in inherited(path).items() if "${" not in str(value)}
         fields = class_named(group, node.get("_target_")).model_fields
         with suppress(InputError):
-            found[name] = component(group, node | {k: settings[k] for k in settings if k in fields})
-    return {name: m.at_first_trial() if isinstance(m, Tunable) else m for name, m in found.items()}
+            method = component(group, node | {k: v for k, v in settings.items() if k in fields})
+            methods[name] = method.at_first_trial() if isinstance(method, Tunable) else method
+    return methods

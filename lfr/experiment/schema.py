@@ -7,18 +7,6 @@ from pydantic import BeforeValidator, Field
 
 from lfr.core.layout import Layout
 from lfr.core.settings import Auto, Count, NonNegative, Positive, Seed, Settings
-from lfr.registry import (  # noqa: F401
-    CARRIED,
-    CHOICES,
-    DISPLAY,
-    DIVIDING,
-    GROUPS,
-    built_in_keys,
-    class_named,
-    component,
-    usual_values,
-    validated,
-)
 from lfr.robustness.validation import TRIALS
 from lfr.runtime.resources import DEVICE_PATTERN
 

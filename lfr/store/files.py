@@ -63,7 +63,6 @@ def _decode(
     try:
         content = reader(path)
         version = int(content.pop("format"))
-        content.pop("_spec", None)
         if version <= FORMAT:
             return build(content, version)
     except (FileNotFoundError, NotADirectoryError):
@@ -143,7 +142,8 @@ class Store:
         self, kind: str, key: str, suffix: str, reader: Callable[[Path], dict[str, Any]]
     ) -> dict[str, Any] | None:
         def build(content: dict[str, Any], version: int) -> dict[str, Any] | None:
-            return content if version == FORMAT else self.older.item(kind, content, version)
+            spec = str(content.pop("_spec", ""))
+            return content if version == FORMAT else self.older.item(kind, content, spec)
 
         path = self._usable(kind, key, suffix)
         content = _decode(path, reader, build) if path else None

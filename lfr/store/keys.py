@@ -9,7 +9,6 @@ from lfr.store.sources import source_hash
 
 #: Plain values, methods and other specs, by name.
 Spec = dict[str, Any]
-Row = dict[str, Any]
 METHODS = ("backbone", "attack", "defense")
 KEY_LENGTH = 20
 KEY_GLOB = "[0-9a-f]" * KEY_LENGTH
@@ -40,16 +39,3 @@ def key_of(spec: Spec) -> Key:
     key = Key(hashlib.sha256(as_json(spec).encode()).hexdigest()[:KEY_LENGTH])
     key.spec = spec
     return key
-
-
-def target_of(row: Row, group: str) -> str:
-    return str(row.get("config", {}).get(group, {}).get("_target_"))
-
-
-def choice_of(row: Row, group: str) -> str:
-    """One of a row's choices, by the names of its YAML file and of its class."""
-    return f"{group} {row[group]} {stable_name(target_of(row, group))}"
-
-
-def settings_of(row: Row, group: str) -> dict[str, Any]:
-    return {key: value for key, value in row["settings"].items() if key.startswith(f"{group}.")}

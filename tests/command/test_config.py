@@ -15,7 +15,7 @@ from lfr.command.composing import Composer
 from lfr.command.overrides import prepared
 from lfr.core.configs import CONF
 from lfr.experiment.grid import narrowed, points
-from lfr.experiment.schema import GROUPS
+from lfr.registry import GROUPS
 from lfr.runtime.resources import select_device
 from tests.helpers import ROOT, TINY, arguments, run
 

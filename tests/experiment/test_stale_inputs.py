@@ -53,8 +53,8 @@ class Inputs:
         assert outcome.status == 0, outcome.text
         return outcome
 
-    def table(self, name="comparison"):
-        return pd.read_csv(self.out / f"tables/{name}.csv")
+    def table(self):
+        return pd.read_csv(self.out / "tables/comparison.csv")
 
 
 @pytest.fixture
@@ -79,7 +79,7 @@ def test_a_replaced_file_takes_its_rows_out_and_its_return_brings_them_back(inpu
     assert stale.doubts.str.contains("was written after this ran", na=False).tolist() == [True] * 2
     outcome = inputs.run("defense=jaccard")
     assert outcome.results.defense.tolist() == ["jaccard"]
-    assert inputs.table("gains").empty
+    assert inputs.table().gain.isna().all()
     assert "2 older row(s)" in (inputs.out / "tables/comparison.md").read_text()
     assert len(pd.read_csv(inputs.out / "older.csv")) == 2
     inputs.write(kind, 0)
@@ -118,7 +118,7 @@ def test_a_defense_that_does_nothing_gains_nothing_whatever_is_edited(inputs, se
         defense, attack, seeds = map(rng.choice, choices)
         results = inputs.run(f"defense={defense}", f"attack={attack}", f"seed={seeds}").results
         assert not results.duplicated(["attack", "defense", "seed"]).any()
-        gains += [*inputs.table().gain.dropna(), *inputs.table("gains")["mean"]]
+        gains += inputs.table().gain.dropna().tolist()
     assert set(gains) == {0}
 
 

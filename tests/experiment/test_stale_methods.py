@@ -2,6 +2,7 @@
 
 import sys
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -114,3 +115,16 @@ def test_an_old_row_that_called_evasion_poisoning_leaves_the_tables(tmp_path):
     put(out, in_format2(refused) | {"status": "ok", "reason": "", "accuracy": 0.9})
     assert not read(out).current
     assert run(out, *command).results.status.tolist() == ["skipped"]
+
+
+def test_an_old_adversarial_training_that_never_attacked_runs_again_with_new_flips(tmp_path):
+    command = [*TINY, "defense=adversarial", "attack=pgd", "attack.mode=evasion"]
+    (todays,) = Store(run(tmp_path, *command).out).results()
+    put(tmp_path, in_format2(todays) | {"accuracy": 0.0})
+    (path,) = tmp_path.glob("store/attacks/*")
+    no_flips = {"pairs": np.zeros((0, 2), int), "counts": [0], "format": 2}
+    np.savez(path, **dict(np.load(path)) | no_flips)
+    assert run(tmp_path, *command).status == 0
+    (again,) = Store(tmp_path).results()
+    assert (again.accuracy, again.flips) == (todays.accuracy, todays.flips)
+    assert again.flips

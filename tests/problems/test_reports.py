@@ -15,7 +15,8 @@ def table(outcome, name):
 
 def test_links_change_nothing_in_the_tables_of_nodes(tmp_path):
     first = run(tmp_path / "out", *GRID)
-    names = ["table_04", "gains", "verdicts", "adaptive"]
+    run(first.out, "task=report")
+    names = ["table_04", "gains"]
     before = [table(first, name) for name in ("comparison", *names)]
     both = run(tmp_path / "out", *GRID, "problem=node,link")
     assert "8 stored, 8 to run" in both.text
@@ -29,6 +30,7 @@ def test_links_change_nothing_in_the_tables_of_nodes(tmp_path):
     assert {key[:2] for key in means.index} == {("node", "accuracy"), ("link", "roc_auc")}
     assert "Link prediction: ROC-AUC" in (both.out / "tables/comparison.md").read_text()
 
+    run(both.out, "task=report")
     gains = table(both, "appendix_g").query("column == 'Gain'").set_index("attack")["mean"]
     links = means["link", "roc_auc"].unstack()
     assert gains.to_dict() == pytest.approx((links.lfr - links.none).to_dict())

@@ -77,10 +77,12 @@ def test_the_store_is_reused_whole_and_keeps_its_columns(pins, corrected, out):
     left = [result.names["defense"] for result in Store(out).results("rows") if not result.spec]
     assert left == corrected
     run(out, *TINY, *pins["finished"][-1].split(), "rerun=cells")  # for the exports
+    run(out, "task=report")
     today = survey.columns(out)
-    assert not {
-        name: lost for name, old in pins["columns"].items() if (lost := {*old} - {*today[name]})
-    }
+    # A table with no rows is not written.
+    kept = {name: old for name, old in pins["columns"].items() if name in today}
+    assert {"results.csv", "tables/comparison.csv", "tables/gains.csv"} <= {*kept}
+    assert not {name: lost for name, old in kept.items() if (lost := {*old} - {*today[name]})}
 
 
 def figures(path, place):
@@ -95,8 +97,9 @@ def figures(path, place):
 def test_the_tables_keep_their_figures(release, corrected, out):
     assert run(out, "task=report").status == 0
     compared = 0
-    for path in (release / "tables").iterdir():
-        if "mean" in (columns := pd.read_csv(path).columns):
+    for path in release.glob("tables/*.csv"):
+        columns = pd.read_csv(path).columns
+        if "mean" in columns and (out / "tables" / path.name).exists():  # else it has only controls
             place = [name for name in PLACE if name in columns]
             old, new = figures(path, place), figures(out / "tables" / path.name, place)
             kept = {one for one in old if not {word.lower() for word in one[0]} & {*corrected}}

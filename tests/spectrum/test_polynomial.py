@@ -88,6 +88,7 @@ def test_the_two_forms_are_never_pooled(tmp_path):
     assert len(re.findall(r"demo {2,}gcn +none +lfr", outcome.text)) == 2
     assert "Settings: backbone" in (text := (outcome.out / "tables/comparison.md").read_text())
     assert text.count("basis=polynomial") == 1
+    run(outcome.out, "task=report")
     table = pd.read_csv(outcome.out / "tables/polynomial.csv").set_index("column")["mean"]
     by_basis = outcome.results.set_index("defense.basis").accuracy
     assert table["Difference"] == pytest.approx(by_basis["polynomial"] - by_basis["eigen"])

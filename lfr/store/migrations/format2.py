@@ -16,6 +16,7 @@ from lfr.core.caveats import Caveat
 from lfr.core.settings import Settings, is_built_in, path_of, stable_name
 from lfr.robustness.warnings import NOISE, above_certificate
 from lfr.store.result import Result
+from lfr.store.sources import source_files
 from lfr.threats import Threat
 
 Row = dict[str, Any]
@@ -133,14 +134,28 @@ def _threat(row: Row, settings: dict[str, Any], changes: str) -> Threat:
     return Threat(changes, mode, "attack.rate", level, local, limits, share_of, budget, budget_of)
 
 
+def _never_attacked(defense: str, warm_up: Any, epochs: Any) -> bool:
+    """Adversarial training whose warm-up took every epoch."""
+    are_fixed = isinstance(epochs, int) and isinstance(warm_up, int)
+    return defense == "Adversarial" and are_fixed and epochs <= warm_up
+
+
+def is_of_wrong_model(spec: dict[str, Any]) -> bool:
+    """Whether stored flips, or a stored search, come from a training that was wrong."""
+    training = spec.get("victim") or spec.get("tuning")
+    if not training:
+        return False
+    defense, backbone = training["defense"], training["backbone"]
+    warm_up = defense["settings"].get("warm_up", 10)
+    return _never_attacked(defense["method"], warm_up, backbone["settings"].get("epochs"))
+
+
 def _was_wrong(result: Result) -> bool:
     """Whether format 2 may have stored a wrong result for this cell."""
     settings, problem = result.settings, result.names["problem"]
-    if stable_name(result.classes.get("defense", "")) == "Adversarial":
-        # The warm-up took every epoch, so it never attacked.
-        epochs, warm_up = settings.get("backbone.epochs"), settings.get("defense.warm_up")
-        if isinstance(epochs, int) and isinstance(warm_up, int) and epochs <= warm_up:
-            return True
+    defense = stable_name(result.classes.get("defense", ""))
+    if _never_attacked(defense, settings.get("defense.warm_up"), settings.get("backbone.epochs")):
+        return True
     if not result.threat or result.threat.mode != "poisoning":
         return False
     # It says poisoning, though the attack may have left the training data clean.
@@ -159,7 +174,8 @@ def with_plug_in(result: Result, defense: Settings) -> Result:
         result = result.but(edges_kept=None, adversarial_removed=None)
     # What such a hook trains was trained again on the graph of the test.
     is_evaded = result.threat and result.threat.mode == "evasion"
-    if "transfer" not in hooks and (is_evaded or result.names["problem"] == "inductive"):
+    trains = any(b".backward(" in path.read_bytes() for path in source_files(type(defense)))
+    if trains and "transfer" not in hooks and (is_evaded or result.names["problem"] == "inductive"):
         result = result.but(superseded=result.status == "ok")
     return result
 

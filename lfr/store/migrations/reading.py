@@ -66,8 +66,10 @@ class OlderStore:
         result = format1.marked(result, row["settings"], row.get("corrected", []))
         return format1.informed(result, inputs["renamed"], first_code, due)
 
-    def item(self, kind: str, content: dict[str, Any], version: int) -> dict[str, Any] | None:
+    def item(self, kind: str, content: dict[str, Any], spec: str) -> dict[str, Any] | None:
         """Arrays, or the progress of unfinished work. None if that work has to start again."""
+        if spec and format2.is_of_wrong_model(json.loads(spec)):
+            return None
         return progress.converted(content) if kind == "progress" else content
 
     def notes(self, name: str, notes: dict[str, Any]) -> dict[str, Any]:
