@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from omegaconf import OmegaConf
 from pydantic_core import to_jsonable_python
 
-from lfr.core.configs import CONF
+from lfr.core.configs import CONF, built_in_files
 from lfr.registry import CHOICES, class_named
 
 Card = Mapping[str, Any]
@@ -22,6 +22,7 @@ def built_in(group: str, name: str) -> dict[str, Any]:
     return node if parent == "_self_" else built_in(group, parent) | node
 
 
+@functools.cache
 def class_of(group: str, name: str) -> Any:
     """The class of a built-in choice. A plug-in has None: a report runs none of a user's code."""
     target = built_in(group, name).get("_target_")
@@ -54,8 +55,7 @@ def shipped(**names: str) -> dict[str, Any]:
 
 @functools.cache
 def _titles(group: str) -> dict[str, str]:
-    files = (CONF / group).glob("*.yaml")
-    return {built_in(group, path.stem).get("title", ""): path.stem for path in files}
+    return {node["title"]: node["name"] for node in built_in_files(group) if "title" in node}
 
 
 class Named(Protocol):

@@ -11,6 +11,7 @@ import matplotlib as mpl
 from matplotlib.axes import Axes
 from matplotlib.colors import is_color_like
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import TightLayoutEngine
 from matplotlib.lines import Line2D
 
 from lfr.report.chart import Chart, Guide, Point
@@ -137,6 +138,10 @@ def _as_dots(chart: Chart) -> tuple[Chart, str]:
     return replace(chart, points=points, kind="dots", guides=guides), title
 
 
+def _is_leftmost(panel: Any) -> bool:
+    return bool(panel.get_subplotspec().is_first_col())
+
+
 def _dots(chart: Chart, *, are_budgets: bool) -> tuple[Figure, dict[str, Any]]:
     """A figure with a labelled line for each `at`, and its legend's handles."""
     styles = _styles(chart)
@@ -156,8 +161,7 @@ def _dots(chart: Chart, *, are_budgets: bool) -> tuple[Figure, dict[str, Any]]:
             placed = [(p, lines[p.at] + shift) for p in points if p.series == series]
             if placed:
                 handles[series] = _plot(panel, chart.kind, placed, **style)
-        is_leftmost = panel.get_subplotspec().is_first_col()  # type: ignore[union-attr]
-        panel.set_yticks(*((range(len(lines)), labels) if is_leftmost else ([], [])))
+        panel.set_yticks(*((range(len(lines)), labels) if _is_leftmost(panel) else ([], [])))
         panel.set(ylim=(len(lines) - 0.5, -0.5), xlabel=points[0].quantity)
         rules = [place + 0.5 for place in lines.values()]
         panel.hlines(rules, 0, 1, "#e5e5e5", lw=0.6, transform=panel.get_yaxis_transform())
@@ -170,18 +174,23 @@ def _dots(chart: Chart, *, are_budgets: bool) -> tuple[Figure, dict[str, Any]]:
 def _curves(chart: Chart) -> tuple[Figure, dict[str, Any]]:
     """A figure with `at` along each panel, and its legend's handles."""
     figure, panels = _figure(chart, 3, (3.6, 2.4), 0)
+    styles = _styles(chart)
+    is_shared = chart.kind != "scatter" and len({point.quantity for point in chart.points}) == 1
     handles = {}
     for name, panel in panels.items():
         points = [point for point in chart.points if point.panel == name]
         if chart.kind != "paths":  # a path keeps the order of its setting
             points.sort(key=lambda point: point.at)
-        for series, style in _styles(chart).items():
+        for series, style in styles.items():
             placed = [(point, point.at) for point in points if point.series == series]
             if placed:
                 handles[series] = _plot(panel, chart.kind, placed, **style)
         if chart.kind != "curves":  # there, what a guide stands for has a curve
             handles |= _guides(panel, (guide for guide in chart.guides if guide.panel == name))
         panel.set(xlabel=_folded(points[0].axis or chart.axis, 44), ylabel=points[0].quantity)
+        if is_shared and not _is_leftmost(panel):
+            panel.tick_params(labelleft=False)
+            panel.set_ylabel("")
         if chart.kind == "paths":
             panel.margins(0.12)  # room for the labels
         elif chart.kind == "bands":
@@ -199,7 +208,7 @@ def _figure(
     across = math.ceil(len(titles) / down)
     height = size[1] + _extent(titles.values())[1] + 0.65
     width = max(across * size[0], size[0] + 1.6) + margin
-    figure = Figure((width, down * height), dpi=110, layout="constrained")
+    figure = Figure((width, down * height), dpi=110)
     grid = figure.add_gridspec(down, across)
     quantities = {point.panel: point.quantity for point in chart.points}
     panels: dict[str, Axes] = {}
@@ -227,12 +236,15 @@ def draw(chart: Chart) -> Figure:
     labels = [_folded(name) for name in names]
     width, height = _extent(labels)
     columns = max(1, int(figure.get_figwidth() / (width + 0.5)))
-    figure.set_figheight(figure.get_figheight() + math.ceil(len(names) / columns) * height + LINE)
+    below = math.ceil(len(names) / columns) * (height + 0.03) + LINE * (1.5 if title else 0.5)
+    figure.set_figheight(figure.get_figheight() + below)
+    # It measures the text once, where a layout engine would do so twice for each file.
+    TightLayoutEngine(pad=0.5, rect=(0, below / figure.get_figheight(), 1, 1)).execute(figure)
     figure.legend(
         [handles[name] for name in names],
         labels,
         title=title,
-        loc="outside lower center",
+        loc="lower center",
         ncols=columns,
         frameon=False,
         markerscale=4 if chart.kind == "scatter" else 1,
@@ -244,10 +256,6 @@ def draw(chart: Chart) -> Figure:
 def files(chart: Chart) -> dict[str, bytes]:
     """The chart's files, by suffix."""
     figure = draw(chart)
-    layout = figure.get_layout_engine()
-    if layout:  # once, for both files
-        layout.execute(figure)
-        figure.set_layout_engine(None)
     png = io.BytesIO()
     pdf = io.BytesIO()
     figure.savefig(png, format="png", metadata={"Software": None}, pil_kwargs={"compress_level": 4})

@@ -36,7 +36,8 @@ def _point(results: Results, variant: Variant, baseline: Variant, gain: Estimate
 
 
 def gains(results: Results) -> Table:
-    ranked = sorted(standings(results, Layout()), key=lambda one: one.item.variant.rank())
+    places = {variant: place for place, variant in enumerate(results.variants)}
+    ranked = sorted(standings(results, Layout()), key=lambda one: places[one.item.variant])
     ranked.sort(key=lambda one: one.variant.order(*LINE, "defense"))
     variants = [standing.variant for standing in ranked if standing.gain]
     tags = threat_tags(variants)

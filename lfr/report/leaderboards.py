@@ -112,6 +112,7 @@ class _Board:
         self.suites = [c.variant for cs in self.cases.values() for c in cs if c.variant.mode]
         graphs = sorted({(v.names["dataset"], v.names["data"]) for v in self.suites})
         self.entrants = [entrant for graph in graphs for entrant in self._entrants(*graph)]
+        self.floors = {entrant: self._floor(entrant) for entrant in self.entrants}
 
     def _takes(self, case: Case) -> bool:
         variant = case.variant
@@ -153,7 +154,7 @@ class _Board:
             budgets = {Budget(name, layouts()["usual_threat"], level=rate) for name, rate in rates}
         return [CLEAN, *sorted(budgets, key=Budget.order)]
 
-    def floor(self, entrant: _Entrant) -> _Entrant:
+    def _floor(self, entrant: _Entrant) -> _Entrant:
         """The features-only baseline on an entrant's ground that is best on validation."""
         names = self.spec["floor"]
         floors = {
@@ -168,7 +169,7 @@ class _Board:
     def rauc(self, entrant: _Entrant, threat: Budget) -> float | None:
         if threat.changes != layouts()["usual_threat"]:
             return None
-        return entrant.rauc(threat, self.floor(entrant), self.rates, self.spec["rauc_up_to"])
+        return entrant.rauc(threat, self.floors[entrant], self.rates, self.spec["rauc_up_to"])
 
     def heading(self, budget: Budget) -> str:
         if not budget.mode:
@@ -198,7 +199,7 @@ class _Board:
             "rate" if budget.is_rate else budget.unit: budget.level,
             "rate_of": variant.share_of if variant else "",
             "clean": entrant.clean_under(budget),
-            "over_floor": entrant.gap(budget, self.floor(entrant).worst(budget)),
+            "over_floor": entrant.gap(budget, self.floors[entrant].worst(budget)),
             "rauc": self.rauc(entrant, budget.threat),
             "val_accuracy": validation_mean(variant) if variant else None,
             "splits": variant.splits if variant else 0,
@@ -272,7 +273,7 @@ def leaderboard(results: Results, name: str) -> Table:
         )
         title = joined(title, spelled(entrant.settings, common))
         curves = board.points(entrant, title)
-        if entrant is board.floor(entrant):
+        if entrant is board.floors[entrant]:
             title += f" ({FLOOR})"
             lowest = {point.panel: point.value for point in curves}  # at the largest budget
             guides += [Guide(panel, FLOOR, value) for panel, value in lowest.items()]

@@ -36,8 +36,10 @@ def splits_in_words(splits: int, draws: int) -> str:
 
 
 def _word(value: Any) -> str:
-    if type(value) in (str, int):
-        return str(value)
+    if isinstance(value, str):
+        return value
+    if isinstance(value, int):  # a bool too; JSON is slow
+        return str(value).lower()
     return f"{value:g}" if isinstance(value, float) else json.dumps(value)
 
 

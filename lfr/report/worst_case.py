@@ -1,7 +1,7 @@
 """The table of worst cases, which `adaptive` and both leaderboards read."""
 
 from collections import defaultdict
-from functools import cache
+from functools import cache, lru_cache
 from statistics import fmean, mode
 from typing import NamedTuple
 
@@ -65,6 +65,7 @@ def _cases(split_seed: int, variants: list[Variant]) -> list[Case]:
     return cases
 
 
+@lru_cache(maxsize=4)
 def worst_cases(results: Results) -> dict[Model, list[Case]]:
     """Every model's cases, on each split in the order of their variants' `rank`."""
     parts: dict[Model, dict[int, list[Variant]]] = defaultdict(lambda: defaultdict(list))
