@@ -68,7 +68,7 @@ def _layer_seconds(device: torch.device, rows: int) -> float:
 
 
 def _product_seconds(device: torch.device, rows: int) -> float:
-    x = _noise(device, rows, rows).to(torch.float32 if device == CPU else torch.float16)
+    x = _noise(device, rows, rows).half()
     return _shortest(lambda: symmetric_product(x, x, 1, x, 0), 3)
 
 
@@ -91,8 +91,7 @@ def _growth(seconds: Sequence[float], works: Sequence[float]) -> float:
 def _of_cpu() -> tuple[float, ...]:
     arithmetic = _layer_seconds(CPU, 1000) / (1000 * ROW)
     decomposing = _eigh_seconds(CPU, 1000) / eigh_work(1000).sum()
-    products = _product_seconds(CPU, 600) / product_work(600).sum()
-    return _serial(), arithmetic, decomposing, decomposing, products, arithmetic
+    return _serial(), arithmetic, decomposing, decomposing, arithmetic, arithmetic
 
 
 def _of_gpu(device: torch.device) -> tuple[float, ...]:
