@@ -17,16 +17,19 @@ from lfr.data.splits import stratified_split
 from lfr.defenses import ProGNN, prognn
 from lfr.models import GCN
 from lfr.numerics.shrinkage import by_products
+from lfr.spectrum.dominant import truncate
 from lfr.training import Task
 
+#: Whole graphs would take hours on a CPU.
 EPOCHS, NODES = 100, 500
 
 
-def hubs_of(name: str) -> Graph:
-    """The graph among its nodes of the highest degrees. A whole one would take hours on a CPU."""
+def core_of(name: str) -> Graph:
+    """The nodes that weigh most in A's leading eigenvector, and so keep nearly all its norm."""
     mirror = os.getenv("LFR_DATA_MIRROR")
     graph = Catalogued(source=name).load(Path("data"), Path(mirror) if mirror else None)
-    return graph.subgraph(np.sort(np.argsort(-graph.degrees, kind="stable")[:NODES]))
+    weights = np.abs(truncate(graph.adjacency, 1)[1][:, 0])
+    return graph.subgraph(np.sort(np.argsort(-weights, kind="stable")[:NODES]))
 
 
 def learned(graph: Graph, dtype: torch.dtype | None) -> torch.Tensor:
@@ -41,7 +44,7 @@ def learned(graph: Graph, dtype: torch.dtype | None) -> torch.Tensor:
 
 def main() -> None:
     print("graph, nodes, norm, and S's distance from the exact one, in float32 and float16")
-    graphs = {name: hubs_of(name) for name in ("cora", "amazon_photo")}
+    graphs = {name: core_of(name) for name in ("cora", "amazon_photo")}
     for name, graph in ({"demo": Demo(nodes=NODES).load()} | graphs).items():
         exact = learned(graph, None)
         errors = [learned(graph, dtype) - exact for dtype in (torch.float32, torch.float16)]
