@@ -47,7 +47,7 @@ from lfr.adapters.problems import instance_of, on_nodes, problem_named
 from lfr.adapters.scored import ScoredNodes
 from lfr.adapters.subgraphs import checked_hops
 from lfr.adapters.victim import Train
-from lfr.attacks import Attack, GlobalAttack, NoAttack
+from lfr.attacks import Attack, GlobalAttack, NoAttack, Precomputed
 from lfr.attacks.base import Adversary, SurrogateAttack
 from lfr.core.errors import InputError, Skipped
 from lfr.core.settings import Auto
@@ -284,13 +284,16 @@ def score(
     backbone = backbone or GCN()
     problem = problem_named(problem, metric)
     method = method.usual_for(problem)
-    if validation_attack and not (method.evasion or isinstance(method, NoAttack)):
-        raise InputError("validation_attack is for evasion. Leave it out, or give mode='evasion'.")
     tuning = Tuning(trials, validation_attack)
     methods = backbone.at_first_trial(), method, defense.at_first_trial()
     instance = instance_of(data, problem, split_seed, *methods)
-    if validation_attack and (reason := problem.refusal(instance.graph, validation_attack)):
-        raise Skipped(reason)
+    if isinstance(method, Precomputed):
+        method = method.usual_on(instance.graph)
+    if validation_attack and not (method.evasion or isinstance(method, NoAttack)):
+        raise InputError("validation_attack is for evasion. Leave it out, or give mode='evasion'.")
+    refusal = problem.refusal(instance.graph, validation_attack) if validation_attack else ""
+    if refusal:
+        raise Skipped(refusal)
     method.check(instance.graph)
     victim = victim_of(instance, defense, backbone, seed, device, tuning)
     with torch.enable_grad():

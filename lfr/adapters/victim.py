@@ -118,8 +118,8 @@ class ModelVictim(Victim):
     def _flipped(self, perturbation: Perturbation) -> Any:
         return self._given.flipped(perturbation, self._data, self._choice)
 
-    def _run(self, runner: ModuleRunner, perturbation: Perturbation) -> Prediction:
-        data = self._flipped(perturbation).to(device_of(runner.model))
+    def _run(self, runner: ModuleRunner, clean: Any, perturbation: Perturbation) -> Prediction:
+        data = self._given.flipped(perturbation, clean, self._choice)
         try:
             with torch.no_grad():
                 return Prediction(runner(data).cpu(), float("nan"))
@@ -132,7 +132,7 @@ class ModelVictim(Victim):
             ) from error
 
     def predict(self, perturbation: Perturbation) -> Prediction:
-        return self._run(self._runner, perturbation)
+        return self._run(self._runner, self._data, perturbation)
 
     def refit(self, perturbation: Perturbation) -> Prediction:
         if self._train is None:
@@ -143,7 +143,8 @@ class ModelVictim(Victim):
             model = self._train(poisoned)
         if not isinstance(model, nn.Module):
             raise InputError(f"`train` returned {type(model).__name__}. Return the trained model.")
-        return self._run(runner_for(model, given, self._data, self._runner.contract), perturbation)
+        runner = runner_for(model, given, self._runner.sample, self._runner.contract)
+        return self._run(runner, runner.sample, perturbation)
 
     @cached_property
     def _surrogate(self) -> Victim:

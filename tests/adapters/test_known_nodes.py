@@ -124,3 +124,12 @@ def test_smoothing_certifies_no_module_that_reads_edge_attributes():
     model = api.defend(data, Smoothed(votes=2, samples=2), TwoLayers(), epochs=1).model
     with pytest.raises(InputError, match="edge_weight"):
         model.survives(data)
+
+
+def test_a_model_that_poisoning_trains_knows_the_nodes_in_their_new_order():
+    def train(data):
+        return api.defend(data, SCREEN, SMALL).model
+
+    shuffled = history().subgraph(torch.randperm(300, generator=torch.Generator().manual_seed(0)))
+    audit = api.evaluate(train(history()), shuffled, [0], train=train, attacks=[], progress=False)
+    assert audit.clean == accuracy(train(shuffled)(shuffled), shuffled)
