@@ -4,10 +4,9 @@ import functools
 from collections.abc import Mapping
 from typing import Any, Protocol
 
-from omegaconf import OmegaConf
 from pydantic_core import to_jsonable_python
 
-from lfr.core.configs import CONF, built_in_files
+from lfr.core.configs import CONF, built_in_files, inherited
 from lfr.registry import CHOICES, class_named
 
 Card = Mapping[str, Any]
@@ -17,9 +16,7 @@ Card = Mapping[str, Any]
 def built_in(group: str, name: str) -> dict[str, Any]:
     """The file of a built-in choice, over the one that it extends. A plug-in's is empty."""
     path = CONF / group / f"{name}.yaml"
-    node: Any = OmegaConf.to_container(OmegaConf.load(path)) if path.is_file() else {}
-    parent = node.get("defaults", ["_self_"])[0]
-    return node if parent == "_self_" else built_in(group, parent) | node
+    return inherited(path) if path.is_file() else {}
 
 
 @functools.cache

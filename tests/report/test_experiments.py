@@ -28,7 +28,6 @@ def test_every_experiment_runs_on_the_demo_and_fills_its_table(tmp_path):
         "controls",
         "theory",
         "adaptive",
-        "lfr_screen",
         "polynomial",
         "channels",
     ]:

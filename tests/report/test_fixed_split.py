@@ -29,6 +29,7 @@ def test_a_sweep_over_split_seeds_says_one_split(tmp_path):
     assert "1, attacked 5 times" in outcome.text
     text = (outcome.out / "tables/comparison.md").read_text()
     assert (text.count("1 split, attacked 5 times"), "5 splits" in text) == (2, False)
+    run(outcome.out, "task=report")
     gains = pd.read_csv(outcome.out / "tables/gains.csv")
     assert gains[["splits", "unit"]].to_numpy().tolist() == [[1, "attack"]]
 
