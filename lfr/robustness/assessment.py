@@ -199,12 +199,11 @@ def _on_test_items(victim: Victim, attacked: Attacked, *, evasion: bool) -> Asse
 def _predicts_one_class(victim: Victim, result: Assessment) -> list[Caveat]:
     if result.metric == "roc_auc":  # it ranks the items, whichever class wins
         return []
-    outputs = result.logits
-    if result.attacked.targets:
-        if len(outputs.argmax(1).unique()) > 1:
-            return []
-        outputs = victim.predict(Flips.of()).logits  # a few targets may agree by chance
-    return one_class(victim.problem.logits(outputs).argmax(1).numpy(), victim.problem.labels())
+    if result.outcomes:  # the targets alone may agree by chance
+        is_constant = all(outcome.get("one_class") for outcome in result.outcomes)
+        return [Caveat("one_class")] if is_constant else []
+    predicted = victim.problem.logits(result.logits).argmax(1).numpy()
+    return one_class(predicted, victim.problem.labels())
 
 
 def score_flips(

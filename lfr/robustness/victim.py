@@ -14,10 +14,11 @@ from torch import Tensor
 from lfr.attacks.base import FeatureModel, RelaxedModel
 from lfr.attacks.targets import choose_targets, choose_targets_by_class, margins
 from lfr.core.errors import Skipped
-from lfr.core.graph import Flips, Graph
+from lfr.core.graph import UNLABELLED, Flips, Graph
 from lfr.core.settings import Settings
 from lfr.numerics.agreement import agree
 from lfr.problems import ProblemInstance
+from lfr.robustness.warnings import one_class
 from lfr.runtime.progress import bar
 from lfr.threats import Perturbation
 from lfr.threats.certificate import Proof
@@ -215,6 +216,8 @@ def outcome(
     """One target's outcome. `all_flips` made the predicted graph, and may hold other targets'."""
     logits = prediction.logits[[node]]
     label = clean.labels[[node]]
+    labelled = np.flatnonzero(clean.labels != UNLABELLED)
+    predicted = prediction.logits.argmax(1).numpy()[labelled]
     return {
         "node": node,
         "degree": int(clean.degrees[node]),
@@ -222,6 +225,7 @@ def outcome(
         **({"feature_flips": flips.features.tolist()} if len(flips.features) else {}),
         "margin": float(margins(logits, label)[0]),
         "correct": bool(logits.argmax() == label[0]),
+        "one_class": bool(one_class(predicted, clean.labels[labelled])),
         "logits": logits[0].tolist(),
         "val_accuracy": prediction.val_accuracy,
         **edge_counts(clean, all_flips, prediction.kept_edges),

@@ -94,9 +94,11 @@ class _Chain:
         harms = self._harms(self._margins, width)
         # The nodes that are nearly wrong are drawn most, but any node may be.
         odds = np.where((self._margins < 0).all(1), 0.05, harms) + 0.01
+        starts, columns, _ = toggled(adjacency.indptr, adjacency.indices, self.flips)
         state = moves.State(
             self.flips,
-            *toggled(adjacency.indptr, adjacency.indices, self.flips)[:2],
+            starts,
+            columns,
             context.room(self.flips).astype(np.int64),
             self._is_scored,
             self._scored,
