@@ -7,8 +7,8 @@ from lfr.attacks import Attack, NoAttack
 from lfr.core.work import NOTHING, NS, SERIAL, Size, VictimWork, Work, replica_bytes
 from lfr.defenses import Defense, NoDefense
 from lfr.defenses.tuning import Tuner, candidates
+from lfr.experiment.attacking import member_cell
 from lfr.experiment.cell import Cell
-from lfr.experiment.poisoning import member_cell
 from lfr.experiment.speed import Machine
 from lfr.experiment.victims import victim_of
 from lfr.models import Backbone

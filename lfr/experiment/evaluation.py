@@ -13,9 +13,9 @@ from lfr.core.caveats import Caveat
 from lfr.core.graph import Graph
 from lfr.defenses.bands import density_of
 from lfr.defenses.memory import fitting
+from lfr.experiment.attacking import assessed
 from lfr.experiment.cell import Cell
 from lfr.experiment.exports import export
-from lfr.experiment.poisoning import assessed
 from lfr.experiment.victims import victim_of
 from lfr.robustness.suite import BaseSuite
 from lfr.runtime.resources import CPU, require_memory
@@ -90,13 +90,9 @@ def _with_fewer_candidates(cell: Cell, result: Result, count: int) -> Result:
     )
 
 
-def evaluate(cell: Cell, store: Store, device: torch.device, workers: int = 1) -> Result:
+def evaluate(asked: Cell, store: Store, device: torch.device, workers: int = 1) -> Result:
     """Attack, train and score. `workers` share this machine's GPUs."""
-    smaller = fitted(cell, device)
-    if smaller is not cell:
-        result = evaluate(smaller, store, device, workers)
-        store.drop_progress(smaller.key)
-        return _with_fewer_candidates(cell, result, smaller.defense.first_candidates or 0)
+    cell = fitted(asked, device)
     victim = victim_of(cell, store, device, workers)
     what = f"{type(cell.backbone).__name__} under {type(cell.defense).__name__}"
     require_memory(victim.profile.memory, device, f"{what} on {cell.graph.num_nodes} nodes")
@@ -108,7 +104,7 @@ def evaluate(cell: Cell, store: Store, device: torch.device, workers: int = 1) -
     if cell.attack.evasion:
         response = _response(victim.trained[1].channel.network, victim.task.graphs[0])
     methods = (cell.attack, cell.backbone, cell.defense)
-    return cell.header.but(
+    result = cell.header.but(
         threat=_threat_as_run(cell, worst.attacked),
         warnings=(*cell.data_warnings, *worst.warnings),
         shortfalls=(*worst.shortfalls, *_replaced(cell)),
@@ -134,5 +130,9 @@ def evaluate(cell: Cell, store: Store, device: torch.device, workers: int = 1) -
             "spectrum": spectrum_seconds,
             "training": max(0.0, worst.seconds - spectrum_seconds),
         },
-        exports=export(cell, worst, victim),
+        exports=export(asked, worst, victim),
     )
+    if cell is asked:
+        return result
+    store.drop_progress(cell.key)
+    return _with_fewer_candidates(asked, result, cell.defense.first_candidates or 0)

@@ -1,5 +1,6 @@
 """A cell's predictions, flips and poisoned graph, in the user's own ids."""
 
+import logging
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,9 @@ from lfr.data.matrices import write_graph
 from lfr.experiment.cell import Cell
 from lfr.robustness import Assessment, Victim
 from lfr.runtime.files import atomic, content_digest, inert, write_csv
-from lfr.store import Result
+from lfr.store import Result, Store
+
+log = logging.getLogger(__name__)
 
 
 def export_folder(cell: Cell) -> Path | None:
@@ -65,11 +68,23 @@ def is_exported(cell: Cell, result: Result) -> bool:
     return _are_whole(folder, result) and _have_todays_names(folder, cell, result)
 
 
+def _set_edits_aside(cell: Cell, folder: Path) -> None:
+    """A file that is not as it was written may be damaged, or may hold a user's notes."""
+    earlier = Store(cell.options.paths.out).result(cell.kind, cell.key)
+    for name, digest in earlier.exports.items() if earlier else ():
+        path = folder / name
+        if path.is_file() and content_digest(path) != digest:
+            aside = path.with_name(f"{name}.{content_digest(path)[:8]}.changed")
+            log.warning("%s had changed. It is now %s.", path, aside.name)
+            path.rename(aside)
+
+
 def export(cell: Cell, result: Assessment, victim: Victim) -> dict[str, str]:
     """Write the cell's files, if it has any. Returns the hash of each, by its name."""
     folder = export_folder(cell)
     if folder is None:
         return {}
+    _set_edits_aside(cell, folder)
     graph, targets, outputs = cell.graph, result.attacked.targets, result.logits
     written = ["flips.csv", "predictions.csv"]
     tables = [flips.as_table(graph) for flips in result.attacked.flips]

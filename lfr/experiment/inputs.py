@@ -37,6 +37,7 @@ class Inputs(BaseModel):
     cards: dict[str, dict[str, Any]] = {}  # by "group name", its title, colour and citation
     files: dict[str, int] = {}  # by path, when it had been written as a command read it
     readers: dict[str, list[str]] = {}  # by path, the choices that read it
+    behind: dict[str, list[str]] = {}  # by path, the readers that last read an earlier edition
     doubts: dict[str, list[str]] = {}  # by "dataset hash", the warnings about that data
     inherited: dict[str, dict[str, Any]] = {}  # by plug-in, the defaults that it has from lfr
 
@@ -46,6 +47,19 @@ class Inputs(BaseModel):
         for what, contents in inputs.slots.items():
             inputs.slots[what] = {_unusual(json.loads(s)): hash_ for s, hash_ in contents.items()}
         return inputs
+
+    def note_reading(self, file: Path, reader: str) -> None:
+        name, written = str(file), file.stat().st_mtime_ns
+        readers = self.readers.setdefault(name, [])
+        behind = self.behind.pop(name, [])
+        # Another reader may take other columns. A plug-in's code is the same for all its readers.
+        if self.files.get(name, written) != written and file.suffix != ".py":
+            behind = readers
+        if set(behind) - {reader}:
+            self.behind[name] = sorted(set(behind) - {reader})
+        self.files[name] = written
+        if reader not in readers:
+            readers.append(reader)
 
 
 def _unusual(settings: dict[str, Any]) -> str:
@@ -60,10 +74,11 @@ def inputs_of(result: Result) -> Iterator[Input]:
     dataset = result.settings_of("dataset")
     reading = {key: value for key, value in dataset.items() if key not in DIVIDING}
     yield Input(f"data {names['dataset']}", _unusual(reading), data)
+    problem = ""
+    if names["problem"] != "node":
+        problem = f" {names['problem']} {_unusual(result.settings_of('problem'))}"
     if result.measure == "accuracy" and result.split != NO_SPLIT.digest[:12]:
-        split = f"split {names['dataset']} {data} {result.split_seed}"
-        if names["problem"] != "node":
-            split += f" {names['problem']} {_unusual(result.settings_of('problem'))}"
+        split = f"split {names['dataset']} {data} {result.split_seed}{problem}"
         yield Input(split, _unusual(dataset), result.split)
     for group in METHODS:
         if group not in names:
@@ -73,7 +88,7 @@ def inputs_of(result: Result) -> Iterator[Input]:
         yield Input(choice, "{}", f"{result.revisions[group]} {code}")
         if group == "attack" and result.flips_from_file:
             file = _unusual(result.settings_of(group))
-            if result.metric == "accuracy":  # another metric is part of the attack's key
+            if result.metric == "accuracy" and not problem:  # others are in the attack's key
                 yield Input(f"flips {data}", file, result.attack_key)
             if result.identity:
                 yield Input(f"file {data}", file, result.identity[group])
@@ -90,10 +105,12 @@ def reader_of(result: Result, group: str) -> str:
 def _files(cell: Cell, group: str) -> Iterator[Path]:
     part = getattr(cell, group)
     paths = [value.expanduser() for _, value in part if isinstance(value, Path)]
-    for path in (*paths, *source_files(part.__class__)):
-        for file in sorted(filter(is_text, path.rglob("*.*"))) if path.is_dir() else [path]:
-            if file.exists():
-                yield file.absolute()
+    out = cell.options.paths.out
+    for path in map(Path.absolute, (*paths, *source_files(part.__class__))):
+        files = sorted(filter(is_text, path.rglob("*.*"))) if path.is_dir() else [path]
+        if path in out.parents:  # the output folder is inside that of the data
+            files = [file for file in files if not file.is_relative_to(out)]
+        yield from filter(Path.exists, files)
 
 
 def _at_seed(cell: Cell, split_seed: int) -> Result:
@@ -113,10 +130,7 @@ def _note_choices(inputs: Inputs, cell: Cell) -> None:
             inherited = inputs.inherited.setdefault(header.choice(group), {})
             inherited.update({f"{group}.{name}": value for name, value in defaults.items()})
         for file in _files(cell, group):
-            inputs.files[str(file)] = file.stat().st_mtime_ns
-            readers = inputs.readers.setdefault(str(file), [])
-            if reader_of(header, group) not in readers:
-                readers.append(reader_of(header, group))
+            inputs.note_reading(file, reader_of(header, group))
     inputs.doubts[f"{cell.names['dataset']} {header.data}"] = list(map(str, cell.data_warnings))
 
 

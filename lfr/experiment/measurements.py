@@ -11,8 +11,8 @@ from lfr.core.graph import Flips, Graph
 from lfr.defenses import LFR, ProGNN
 from lfr.defenses.memory import fitting
 from lfr.defenses.prognn import ProGNNRun
+from lfr.experiment.attacking import poisoning
 from lfr.experiment.cell import Cell
-from lfr.experiment.poisoning import poisoning
 from lfr.models import GCN
 from lfr.runtime.progress import bar
 from lfr.runtime.resources import CPU, require_memory

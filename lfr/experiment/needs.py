@@ -14,9 +14,9 @@ from lfr.attacks import Attack, AttackContext
 from lfr.core.work import Work
 from lfr.defenses import Defense, NoDefense
 from lfr.experiment import estimates
+from lfr.experiment.attacking import poisoning, stored_flips
 from lfr.experiment.cell import STALE, Cell
 from lfr.experiment.evaluation import fitted
-from lfr.experiment.poisoning import poisoning, stored_flips
 from lfr.robustness.targets import tuning_flips
 from lfr.spectrum.source import Spectra, Spectrum
 from lfr.store import Store, key_of

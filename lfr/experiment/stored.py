@@ -87,10 +87,11 @@ def _with_input_warnings(result: Result, inputs: Inputs, touched: Sequence[str])
     texts = inputs.doubts.get(f"{result.names['dataset']} {result.data}")
     if texts is not None:
         result = with_data_warnings(result, [Caveat.of("data", text=t.rstrip(".")) for t in texts])
-    if not touched or result.status != "ok":
+    behind = inputs.behind | {name: inputs.readers.get(name, []) for name in touched}
+    if not behind or result.status != "ok":
         return result
     readers = {reader_of(result, group) for group in result.classes}
-    files = [Path(name).name for name in touched if readers & {*inputs.readers.get(name, ())}]
+    files = [Path(name).name for name in behind if not readers.isdisjoint(behind[name])]
     written = [Caveat.of("file_written", file=file) for file in files]
     return result.but(warnings=(*result.warnings, *written))
 
@@ -141,7 +142,12 @@ def read(out: Path) -> Stored:
             corrected.append(_with_defaults(followed, inputs))
         else:
             current.append(_with_defaults(_with_input_warnings(followed, inputs, touched), inputs))
-    ran_again = {_repeat(result) for result in current} if corrected else set()
-    stale_input += [result for result in corrected if _repeat(result) in ran_again]
-    stale_method = [result for result in corrected if _repeat(result) not in ran_again]
+    # A superseded result may have named the wrong mode, so its command now runs in the other.
+    ran_again = {_repeat(result) for result in current if corrected}
+    in_any_mode = {_repeat(result, "attack.mode") for result in current if corrected}
+    stale_method = []
+    for result in corrected:
+        has_moved = result.superseded and _repeat(result, "attack.mode") in in_any_mode
+        is_replaced = has_moved or _repeat(result) in ran_again
+        (stale_input if is_replaced else stale_method).append(result)
     return Stored(with_budget_warnings(current), stale_input, stale_method, inputs.cards, touched)

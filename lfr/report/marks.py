@@ -1,7 +1,7 @@
 """What a reader must know beside a number: its † and ≈, and its certified bound.
 
 A result's warnings and approximations become `Marks` in `frame.tidy`. `Marks.of` carries them into
-every mean and gain, and `Score.text` prints their signs.
+every mean and gain, and `table.Score.cell` prints their signs.
 """
 
 from collections.abc import Iterable, Sequence

@@ -12,7 +12,6 @@ from torch import Tensor
 from lfr.attacks import Attack, AttackContext, NoAttack
 from lfr.core.caveats import Caveat
 from lfr.core.errors import InputError, Skipped
-from lfr.core.graph import Flips
 from lfr.core.metrics import Metric, check_classes, score
 from lfr.problems import ProblemInstance
 from lfr.robustness.certificates import Bound, certified_bound

@@ -23,7 +23,7 @@ from lfr.robustness.certificates import Bound
 from lfr.robustness.defended import DefendedVictim
 from lfr.robustness.suite import BaseSuite, Findings, Member
 from lfr.robustness.victim import Victim
-from lfr.robustness.warnings import Score
+from lfr.robustness.warnings import MemberScore
 from lfr.threats import Attacked, Mode, Perturbation
 
 
@@ -108,7 +108,7 @@ class Items:
 class Outcome:
     """One perturbation, and what the real model does under it."""
 
-    score: Score
+    score: MemberScore
     new_edge: str  # the label of its new edges' attributes
     perturbation: Perturbation
     outputs: Tensor
@@ -147,7 +147,7 @@ class Auditor:
         self._seconds = np.zeros(len(members))
         run = victim.predict if suite.mode == "evasion" else victim.refit
         outputs = run(Flips.of()).logits
-        score = Score("none", "control", 0.0, self._problem.score(outputs))
+        score = MemberScore("none", "control", 0.0, self._problem.score(outputs))
         self.clean = Outcome(score, label, Flips.of(), outputs)
         # Each rate gets its first attack before any gets its second, in case time runs out.
         rates = [member.rate for member in members]

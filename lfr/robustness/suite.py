@@ -25,7 +25,7 @@ from lfr.defenses import SVD, Defense, GNNGuard, Jaccard, NoDefense
 from lfr.models import GCN, Backbone
 from lfr.robustness.assessment import Assessment, score_flips
 from lfr.robustness.victim import Victim
-from lfr.robustness.warnings import Kind, Score, weak_suite
+from lfr.robustness.warnings import Kind, MemberScore, weak_suite
 from lfr.runtime.progress import bar
 from lfr.threats import Attacked, Mode
 
@@ -166,7 +166,7 @@ class Findings:
         self._can_move = suite.can_move(victim)
         self._effort = suite.effort
         self.records: list[dict[str, Any]] = []
-        self.assessments: dict[Score, Assessment] = {}
+        self.assessments: dict[MemberScore, Assessment] = {}
         for member in bar(members, "attacks", show=progress):
             attack = member.attack
             record = {"attack": member.name, "kind": member.kind, "rate": member.rate}
@@ -178,11 +178,13 @@ class Findings:
                 record |= {"flips": len(result.attacked.flips[0]), "accuracy": result.accuracy}
                 record |= {"seconds": result.attacked.seconds + result.seconds, "reason": ""}
                 by_gradient = attack.needs_gradient
-                score = Score(member.name, member.kind, member.rate, result.accuracy, by_gradient)
+                score = MemberScore(
+                    member.name, member.kind, member.rate, result.accuracy, by_gradient
+                )
                 self.assessments[score] = result
             self.records.append(record)
 
-    def signs(self, rate: float) -> list[Caveat]:
+    def warnings(self, rate: float) -> list[Caveat]:
         """The warnings about the worst case at this rate."""
         lowest = worst(self.assessments, rate)
         if lowest is None:
@@ -195,7 +197,7 @@ class Findings:
         return warnings
 
 
-def worst(scores: Iterable[Score], rate: float) -> Score | None:
+def worst(scores: Iterable[MemberScore], rate: float) -> MemberScore | None:
     """The lowest score at this rate or below, as an attacker need not spend the whole budget."""
     within = [score for score in scores if score.rate <= rate]
     return min(within, key=lambda score: (score.accuracy, score.rate), default=None)

@@ -1,4 +1,8 @@
-"""The signs that a result flatters its model. Each rule takes plain numbers, and is here once."""
+"""The signs that a result flatters its model. Each rule takes plain numbers, and is here once.
+
+`assessment.score_flips` and a suite's `Findings` apply them. Warnings about memory and inputs are
+raised in `experiment/evaluation.py` and `experiment/stored.py`.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -19,7 +23,7 @@ OTHER_CLASSES = 0.05
 
 
 @dataclass(frozen=True)
-class Score:
+class MemberScore:
     """The real model's accuracy under one member of a suite at one rate."""
 
     name: str
@@ -53,9 +57,9 @@ def rising(accuracy: float, at_smaller_budgets: Iterable[float]) -> list[Caveat]
 
 
 def weak_suite(
-    scores: Sequence[Score], rate: float, effort: float = 1.0, proven: float | None = None
+    scores: Sequence[MemberScore], rate: float, effort: float = 1.0, proven: float | None = None
 ) -> list[Caveat]:
-    """Each of these suggests that a better attack exists, so the worst case is lower than found."""
+    """For a suite: the signs that a better attack exists, so that the worst case is lower."""
 
     def lowest(*kinds: Kind) -> float | None:
         return min((s.accuracy for s in scores if s.rate == rate and s.kind in kinds), default=None)

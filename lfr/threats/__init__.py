@@ -1,4 +1,7 @@
-"""What an attacker may do, and what an attacker did."""
+"""What an attacker may do, and what an attacker did.
+
+For a new threat, follow `labels.py` here and in `attacks/`, and add its perturbation to `KINDS`.
+"""
 
 from lfr.threats.attacked import Attacked
 from lfr.threats.labels import LabelChange

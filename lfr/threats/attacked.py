@@ -5,16 +5,22 @@ from typing import Self
 
 import numpy as np
 
+from lfr.core.errors import InputError
 from lfr.core.graph import Flips
 from lfr.runtime.cache import Arrays
 from lfr.threats.labels import LabelChange
 from lfr.threats.perturbation import FeatureChange, Injection, Perturbation
 
-#: The perturbations other than flips. Stored arrays are of the first whose `marker` they hold.
+#: The perturbations other than flips, each with `as_arrays` and `from_arrays`.
+#: Stored arrays are of the first whose `marker` they hold.
 KINDS = (Injection, FeatureChange, LabelChange)
 
 
 def _flips_as_arrays(made: list[Perturbation]) -> Arrays:
+    for flips in made:
+        if not isinstance(flips, Flips):
+            known = ", ".join(kind.__name__ for kind in KINDS)
+            raise InputError(f"A {type(flips).__name__} cannot be stored. Return Flips, {known}.")
     arrays = {
         "pairs": np.concatenate([flips.pairs for flips in made]).astype(np.int32),
         "counts": np.array([len(flips.pairs) for flips in made]),

@@ -33,7 +33,8 @@ class Perturbation(Protocol):
     def features(self) -> np.ndarray:
         """[Q, 2]: the entries of X that it changes."""
 
-    def apply(self, graph: Graph) -> Graph: ...
+    def apply(self, graph: Graph) -> Graph:
+        """The changed graph, in which every node keeps its number."""
 
     def __len__(self) -> int:
         """How many changes it makes."""

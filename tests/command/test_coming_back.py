@@ -5,7 +5,7 @@ import time
 import psutil
 import pytest
 
-from lfr.experiment import runner
+from lfr.experiment import evaluation, runner
 from lfr.runtime import resources
 from lfr.store import Store
 from tests.helpers import ROOT, TINY, run, start
@@ -90,3 +90,19 @@ def test_the_metric_is_a_key_that_is_read(tmp_path):
     outcome = run(tmp_path, *TINY[:3], "problem.metric=roc_auc")
     assert "no effect" not in outcome.text
     assert outcome.results.metric.tolist() == ["roc_auc"]
+
+
+def test_notes_in_an_export_are_not_lost(tmp_path):
+    (path,) = run(tmp_path, *TINY, "export=true").out.glob("cells/*/predictions.csv")
+    path.write_text(notes := path.read_text() + "my notes\n")
+    run(tmp_path, *TINY, "export=true")
+    assert notes in [file.read_text() for file in path.parent.glob("predictions*")]
+
+
+def test_a_cell_that_tuned_over_fewer_candidates_exports_under_its_own_key(tmp_path, monkeypatch):
+    def two_fit(defense, *arguments, **options):
+        return defense.model_copy(update={"first_candidates": 2})
+
+    monkeypatch.setattr(evaluation, "fitting", two_fit)
+    (key,) = run(tmp_path, *TINY, "defense=jaccard", "export=true").results.key
+    assert [folder.name for folder in tmp_path.glob("cells/*")] == [key]

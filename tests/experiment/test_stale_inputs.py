@@ -212,3 +212,15 @@ def test_a_training_that_diverges_has_failed(tmp_path):
     )
     assert (outcome.status, outcome.results.status.tolist()) == (1, ["failed"])
     assert "NaN or infinite" in outcome.results.reason[0]
+
+
+def test_one_poisoned_file_holds_for_two_problems(inputs):
+    assert len(inputs.run("attack.mode=evasion", "problem=node,inductive").results) == 2
+
+
+def test_a_reading_of_an_edited_file_stays_marked_until_it_is_repeated(inputs):
+    other = "dataset.ignore_columns=[word0]"
+    inputs.run("attack=none", other)
+    inputs.write("nodes", 1)
+    assert inputs.run("attack=none").results.doubts.notna().sum() == 1
+    assert inputs.run("attack=none", other).results.doubts.isna().all()

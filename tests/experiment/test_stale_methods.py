@@ -1,5 +1,6 @@
 """Results from before a correction must not pass for today's."""
 
+import shutil
 import sys
 
 import numpy as np
@@ -10,6 +11,7 @@ from lfr.defenses import Jaccard
 from lfr.experiment.stored import read
 from lfr.store import Store
 from lfr.store.migrations import format1
+from lfr.store.migrations.upgrade import upgrade
 from tests.helpers import TINY, run
 from tests.release.old_rows import downgrade, in_format1, in_format2, put
 
@@ -114,6 +116,8 @@ def test_an_old_row_that_called_evasion_poisoning_leaves_the_tables(tmp_path):
     out = tmp_path / "old"
     put(out, in_format2(refused) | {"status": "ok", "reason": "", "accuracy": 0.9})
     assert not read(out).current
+    by_default = run(shutil.copytree(out, tmp_path / "copy"), *command[:-1])
+    assert not read(by_default.out).stale_method
     assert run(out, *command).results.status.tolist() == ["skipped"]
 
 
@@ -128,3 +132,12 @@ def test_an_old_adversarial_training_that_never_attacked_runs_again_with_new_fli
     (again,) = Store(tmp_path).results()
     assert (again.accuracy, again.flips) == (todays.accuracy, todays.flips)
     assert again.flips
+
+
+def test_a_row_that_an_older_release_copied_counts_once(earlier, tmp_path):
+    earlier = earlier | {"corrected": ["defended evasion"]}
+    put(tmp_path, earlier)
+    put(tmp_path, earlier | {"key": "1" * 20, "former_key": earlier["key"]})
+    assert [result.key for result in read(tmp_path).current] == ["1" * 20]
+    upgrade(tmp_path)
+    assert [result.key for result in read(tmp_path).current] == ["1" * 20]

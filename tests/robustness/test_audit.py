@@ -20,7 +20,7 @@ from lfr.robustness import DefendedVictim
 from lfr.robustness.assessment import find_flips
 from lfr.robustness.audit import Auditor
 from lfr.robustness.suite import Suite, worst
-from lfr.robustness.warnings import Score, weak_suite
+from lfr.robustness.warnings import MemberScore, weak_suite
 from lfr.training import Task
 from tests.robustness.models import (
     MODELS,
@@ -228,8 +228,10 @@ def test_attack_changes_only_the_flipped_pairs_of_a_directed_graph(data):
 def test_the_worst_case_spans_smaller_budgets_and_weak_attacks_are_flagged():
     def scores(*accuracies):
         kinds = ("control", "transferred", "adaptive")
-        at_ten = [Score(kind, kind, 0.1, a) for kind, a in zip(kinds, accuracies, strict=True)]
-        return [Score("small", "adaptive", 0.05, 0.7), *at_ten]
+        at_ten = [
+            MemberScore(kind, kind, 0.1, a) for kind, a in zip(kinds, accuracies, strict=True)
+        ]
+        return [MemberScore("small", "adaptive", 0.05, 0.7), *at_ten]
 
     def weak_signs(scores, rate):
         return [warning.text for warning in weak_suite(scores, rate)]

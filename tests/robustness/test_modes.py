@@ -11,9 +11,9 @@ from lfr.attacks import GlobalAttack
 from lfr.core.configs import CONF
 from lfr.core.graph import Flips
 from lfr.defenses import NoDefense
+from lfr.experiment.attacking import poisoning
 from lfr.experiment.cell import Cell
 from lfr.experiment.discovery import every_method
-from lfr.experiment.poisoning import poisoning
 from lfr.experiment.stored import read
 from lfr.experiment.victims import clean_task
 from lfr.models.layers import Features

@@ -89,3 +89,14 @@ def test_a_reference_with_no_store_is_refused(tmp_path, task):
     outcome = run(tmp_path / "out", *TINY, f"paths.reference={tmp_path}/refrence", f"task={task}")
     assert (outcome.status, "paths.reference" in outcome.text) == (2, True)
     assert not outcome.out.exists()
+
+
+def test_no_table_or_figure_in_a_folder_of_an_earlier_release_is_lost(tmp_path):
+    out = shutil.copytree(RELEASE, tmp_path / "out")
+    with_own_files(out, ["tables/comparison.tex", "tables/comparison.md", "tables/table_03.tex"])
+    (out / "figures").mkdir()
+    (out / "figures/figure_1.png").write_bytes(b"\x89PNG of mine")
+    assert run(out, *TINY).status == 0
+    assert (out / "figures/figure_1.png").read_bytes() == b"\x89PNG of mine"
+    assert are_untouched(out, ["tables/table_03.tex"])
+    assert are_untouched(out / "store/earlier", ["tables/comparison.tex"])

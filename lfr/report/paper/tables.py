@@ -1,4 +1,7 @@
-"""The paper's tables. The long form has every variant and split, and the wide form one cell."""
+"""The paper's tables, as layouts.yaml has them: Table 3 is its `table_03`.
+
+The long form has every variant and split, and the wide form one cell.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence

@@ -44,10 +44,17 @@ class OlderStore:
             "first_code": _with_stable_names(notes.get("first_code", {})),
         }
 
+    @cached_property
+    def _former_keys(self) -> set[str]:
+        """Those that rows of the second release name as the row that they were copied from."""
+        texts = (path.read_text(errors="replace") for path in self._root.glob("rows/*.json"))
+        return {key for text in texts for key in re.findall(r'"former_key": ?"(\w+)"', text)}
+
     def is_leftover(self, path: Path) -> bool:
-        """Whether format 2 has copied this row of format 1 to another key."""
+        """Whether a later release has copied this row of format 1 to another key."""
         copy = self._inputs["renamed"].get(path.stem, path.stem)
-        return copy != path.stem and path.with_stem(copy).exists()
+        has_copy = copy != path.stem and path.with_stem(copy).exists()
+        return has_copy or path.stem in self._former_keys
 
     def result(self, row: format2.Row) -> Result | None:
         """None if it is only the leftover of a row that has moved."""

@@ -16,6 +16,7 @@ from zipfile import BadZipFile
 import numpy as np
 
 from lfr.core.caveats import Caveat
+from lfr.runtime.files import atomic
 from lfr.store.files import FORMAT, Store
 from lfr.store.keys import Key
 from lfr.store.migrations import format1, format2
@@ -36,18 +37,27 @@ _OUTPUTS = {
     rf"tables/(wide/)?({_TABLES})\.(csv|md|tex)": rb"",
     rf"figures/({_TABLES}|figure_[167])\.(png|pdf)": rb"(?s).*Matplotlib|%PDF|\x89PNG",
 }
+#: They wrote none of these without the other.
+_TWINS = {".md": ".tex", ".tex": ".md", ".png": ".pdf", ".pdf": ".png"}
 
 
-def _earlier_outputs(out: Path) -> list[str]:
-    """Those releases kept no list of their files, so these go by their names and beginnings."""
+def _claim_earlier_outputs(store: Store) -> None:
+    """Those releases kept no list of their files, so these go by their names and beginnings.
+
+    A user may have edited one, so the store keeps a copy of each.
+    """
+    out = store.root.parent
     paths = [*out.glob("*.*"), *out.glob("tables/**/*.*"), *out.glob("figures/*.*")]
-    names = [path.relative_to(out).as_posix() for path in paths if path.is_file()]
-    return [
-        name
-        for pattern, start in _OUTPUTS.items()
-        for name in names
-        if re.fullmatch(pattern, name) and re.match(start, (out / name).read_bytes())
-    ]
+    claimed = []
+    for path in filter(Path.is_file, paths if store.result_files() else ()):
+        name = path.relative_to(out).as_posix()
+        starts = [start for pattern, start in _OUTPUTS.items() if re.fullmatch(pattern, name)]
+        has_twin = path.with_suffix(_TWINS.get(path.suffix, path.suffix)).exists()
+        if starts and has_twin and re.match(starts[0], path.read_bytes()):
+            with atomic(store.root / "earlier" / name) as copy:
+                copy.write(path.read_bytes())
+            claimed.append(name)
+    Outputs(out).claim(claimed)
 
 
 def _rewrite(store: Store, path: Path, result: Result) -> None:
@@ -68,12 +78,12 @@ def _format_of(path: Path) -> int:
 
 def _convert(store: Store) -> None:
     older = [path for path in store.result_files() if _format_of(path) != FORMAT]
+    for path in filter(store.older.is_leftover, older):  # while the copies still say so
+        path.unlink()
     for path in older:
         result = store.result_in(path)
         if result:
             _rewrite(store, path, result)
-        elif store.older.is_leftover(path):
-            path.unlink()
     # Older releases read this file first, and refuse a format above their own.
     store.write_notes("inputs", store.notes("inputs") or {})
     holds_format1 = (
@@ -96,7 +106,7 @@ def upgrade(out: Path) -> None:
     store = Store(out)
     with store.lock("upgrade", "all"):
         if not (out / MANIFEST).exists():
-            Outputs(out).claim(_earlier_outputs(out) if store.result_files() else [])
+            _claim_earlier_outputs(store)
         if store.notes(MARKER) is None:
             _convert(store)
 

@@ -73,7 +73,7 @@ def _worst_member(cell: Cell, suite: BaseSuite, victim: DefendedVictim, store: S
         raise Skipped(findings.records[0]["reason"])
     assessment = replace(
         findings.assessments[lowest],
-        warnings=findings.signs(suite.level),
+        warnings=findings.warnings(suite.level),
         shortfalls=(),  # a member need not spend its budget to give the worst case
         remarks=(),
     )
