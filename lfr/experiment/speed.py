@@ -11,7 +11,6 @@ from scipy.optimize import nnls
 from torch import Tensor
 
 from lfr.core.work import EIGH, EIGH_STEPS, Work, eigh_work
-from lfr.numerics.eigh import eigh
 from lfr.numerics.shrinkage import product_work, symmetric_product
 from lfr.runtime.resources import CPU, full_precision
 
@@ -77,9 +76,9 @@ def _eigh_seconds(device: torch.device, rows: int) -> float:
     matrix = matrix + matrix.T
     # On a CPU it is too long to fit between two turns of other programs.
     clock = time.thread_time if device == CPU else time.perf_counter
-    eigh(matrix[: rows // 3, : rows // 3])  # loads the library
+    torch.linalg.eigh(matrix[: rows // 3, : rows // 3])  # loads the library
     started = clock()
-    float(eigh(matrix)[0].sum())
+    float(torch.linalg.eigh(matrix)[0].sum())
     return clock() - started
 
 

@@ -104,7 +104,7 @@ def test_auto_leaves_out_what_the_solver_cannot_take(tmp_path, monkeypatch):
     monkeypatch.setitem(MOST_ROWS, "cpu", 200)
     outcome = run(tmp_path / "out", *TINY, "dataset.nodes=400", "defense=lfr,prognn")
     lfr, prognn = outcome.results.itertuples()
-    assert (lfr.status, "first 2 candidate(s) only" in lfr.reason) == ("ok", True)
+    assert (lfr.status, "first 2 candidate(s)" in lfr.doubts) == ("ok", True)
     assert (prognn.status, "400 rows; cpu takes up to 200" in prognn.reason) == ("skipped", True)
     with pytest.raises(Skipped, match="201 rows"):
         eigh(torch.eye(201))
@@ -130,7 +130,7 @@ def test_auto_tunes_over_what_fits_and_a_larger_machine_does_the_rest(tmp_path, 
         patch.setattr(resources, "memory_of", lambda device: 30 * 400**2)
         (row,) = run(tmp_path / "out", *command).results.itertuples()
         again = run(tmp_path / "out", *command)
-    assert (row.status, "first 2 candidate(s) only" in row.reason) == ("ok", True)
+    assert (row.status, "first 2 candidate(s)" in row.doubts) == ("ok", True)
     assert Store(again.out).results("rows")[0].settings["defense.first_candidates"] == 2
     assert (again.status, "Finished" in again.text) == (0, False)
     assert "Finished" in run(tmp_path / "out", *command).text
