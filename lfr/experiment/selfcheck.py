@@ -49,7 +49,7 @@ ONE_PRODUCT, ITERATED, TRAINED = 1e-5, 2e-3, 2e-2
 QUICK: dict[str, Any] = {"epochs": EPOCHS, "d": 10, "smoothness": 1e-3}
 QUICK |= {"votes": 20, "warm_up": EPOCHS - 1}
 QUICK_ATTACKS: dict[str, Any] = {"rate": 0.005, "epochs": 3, "steps": 3, "block_size": 3000}
-QUICK_ATTACKS |= {"targets": 2, "stages": 2, "queries": 2}
+QUICK_ATTACKS |= {"targets": 2, "stages": 2, "queries": 2, "calls": 4, "start": "none"}
 #: Settings under which a built-in runs other code.
 VARIANTS = {
     "gnnguard, paper": GNNGuard(variant="paper"),

@@ -27,6 +27,7 @@ from tests.problems.test_graphs import THIRDS, instance_of, small_graphs
 from tests.problems.test_inductive import inductive, victim_of
 
 QUICK = {"epochs": 6, "steps": 3, "block_size": 400, "stages": 3, "queries": 4, "targets": 3}
+QUICK |= {"calls": 30, "start": "none"}
 ATTACKS = [name for name, one in every("attack").items() if isinstance(one, Attack)]
 
 
@@ -76,6 +77,10 @@ def test_no_attack_breaks_a_budget(name):
             "edges": rng.integers(1, 30).item(),
             "ones": ["real", 2][seed % 2],
         }
+        if name.startswith("label"):
+            settings["mode"] = "poisoning"
+        elif seed % 2:  # flips at new nodes poison nothing
+            settings["mode"] = "evasion"
         if name == "cut_hubs":  # a plug-in that knows no local budgets
             del settings["local_budget"]
         attack = every("attack", **QUICK, **settings)[name]
@@ -221,7 +226,7 @@ def brute_force(victim, room, budget):
 
 
 def test_on_inductive_cora_projecting_harms_more_than_filtering_afterwards(new_cora):
-    victim, graph = new_cora(NoDefense()), new_cora(NoDefense()).graph
+    victim, graph = new_cora(NoDefense()), new_cora(NoDefense()).problem.graph
     (free,) = find_flips(victim, PGD(rate=0.25, epochs=40)).flips
     filtered = Flips(free.pairs[affordable(free.pairs, local_budgets(graph, 0.5), np.inf)])
     projected = assess(victim, PGD(rate=0.25, epochs=40, local_budget=0.5, mode="evasion"))

@@ -162,11 +162,8 @@ def test_the_threat_decides_between_evasion_and_poisoning(graph):
 
 
 def test_every_attack_keeps_its_budget_against_every_defense(tmp_path):
-    others = (
-        "feature",
-        "injection",
-        "optimal",
-    )  # these, and defenses of new nodes, have their own tests
+    # These, and the defenses of new nodes, have their own tests.
+    others = ("feature", "injection", "label", "optimal")
     attacks = [name for name in every("attack") if not name.startswith(others)]
     defenses = [
         name for name, one in every("defense").items() if not one.traits.inputs.needs_new_nodes
@@ -175,6 +172,7 @@ def test_every_attack_keeps_its_budget_against_every_defense(tmp_path):
     command += ["defense.d=10", "defense.rank=10", "defense.cut=0.1", "defense.threshold=0.05"]
     command += ["defense.min_score=0.25", "defense.neighbour_weight=0.25", "defense.strictness=1"]
     command += ["attack.effort=0.02", "attack.queries=3", "attack.stages=2", "attack.rounds=3"]
+    command += ["attack.calls=6", "attack.start=none"]
     command += ["defense.sharpness=5", "defense.votes=10", "defense.samples=10"]
     command += ["defense.dimensions=10", "defense.with_features=false", "defense.per_class=20"]
     rows = run(tmp_path / "out", f"--config-dir={PLUG_INS}", *TINY, *command).results
@@ -194,8 +192,9 @@ def test_every_attack_keeps_its_budget_against_every_defense(tmp_path):
             may_find_none = row.names["attack"] in (
                 "none",
                 "probe",
+                "anneal",
                 *for_svd,
-            )
+            )  # few calls
             assert (not may_find_none) <= row.flips <= 0.03 * edges
     assert (rows.flips[rows.attack == "probe"] > 0).mean() > 0.5
 
