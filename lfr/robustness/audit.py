@@ -214,9 +214,9 @@ class Auditor:
     def notes(self) -> list[str]:
         """The signs of weak attacks, and the limits of a certificate."""
         notes = [
-            f"At {rate:g}: {sign}."
+            f"At {rate:g}: {warning}."
             for rate, outcome in self.worst.items()
-            for sign in self._findings[outcome.new_edge].signs(rate)
+            for warning in self._findings[outcome.new_edge].warnings(rate)
         ]
         bound = next(iter(self._bounds().values()), None)
         if bound and bound.certified is None:

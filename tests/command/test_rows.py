@@ -36,7 +36,7 @@ def test_the_log_tells_a_sweeps_cells_apart(tmp_path):
     lines = run(tmp_path / "out", *TINY, *sweep).text.splitlines()
     names = {line.partition(":")[0] for line in lines if line.startswith("Finished")}
     assert len(names) == 8
-    assert "Finished demo gcn dice none paper seed 0 split 1 rate 0.2 evasion" in names
+    assert "Finished demo gcn dice none paper seed 0 split 1 rate 0.2 (edges, evasion)" in names
 
 
 def test_a_row_records_how_it_came_about(tmp_path):
