@@ -118,7 +118,8 @@ def test_a_defense_that_does_nothing_gains_nothing_whatever_is_edited(inputs, se
         defense, attack, seeds = map(rng.choice, choices)
         results = inputs.run(f"defense={defense}", f"attack={attack}", f"seed={seeds}").results
         assert not results.duplicated(["attack", "defense", "seed"]).any()
-        gains += inputs.table().gain.dropna().tolist()
+        by_defense = results.pivot(index=["attack", "seed"], columns="defense", values="accuracy")
+        gains += by_defense.diff(axis=1).stack().dropna().tolist()
     assert set(gains) == {0}
 
 
@@ -131,7 +132,9 @@ def test_format_1_rows_of_a_poisoned_file_pair_with_new_ones_and_keep_their_expo
     plain = outcome.results.query("defense == 'none'")
     paths = [inputs.out / "cells" / key / "predictions.csv" for key in plain.key]
     assert sorted(path.read_bytes() for path in paths) == exported
-    assert (inputs.table().runs.tolist(), inputs.table().gain.dropna().tolist()) == ([2, 1], [0])
+    table = inputs.table()
+    assert table.runs.tolist() == [2, 1]
+    assert table.gain[1] == pytest.approx(table["mean"][1] - table["mean"][0])
     inputs.write("poisoned", 1)
     assert len(inputs.run("defense=none").results) == 1
 

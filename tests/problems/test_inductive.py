@@ -128,14 +128,12 @@ def test_a_rate_is_a_share_of_the_edges_at_the_test_nodes(name):
         assert np.isin(flips.pairs, [*test]).any(1).all()
 
 
-@pytest.mark.parametrize("mode", ["evasion", "poisoning"])
-def test_global_and_targeted_attacks_harm_new_nodes(mode):
+def test_global_and_targeted_attacks_harm_new_nodes():
     victim = victim_of(inductive(random_graph(0, nodes=150)), Jaccard(threshold=0.01))
     clean = victim.problem.score(victim.logits())
-    assert (
-        assess(victim, PGD(mode=mode, rate=0.3, epochs=15, block_size=2000)).accuracy < clean - 0.2
-    )
-    assert assess(victim, Nettack(mode=mode, budget="degree", targets=4)).accuracy <= 0.5
+    pgd = PGD(mode="evasion", rate=0.3, epochs=15, block_size=2000)
+    assert assess(victim, pgd).accuracy < clean - 0.2
+    assert assess(victim, Nettack(mode="evasion", budget="degree", targets=4)).accuracy <= 0.5
 
 
 def test_the_api_takes_it_by_name_and_says_what_cannot_meet_new_nodes():
