@@ -93,6 +93,8 @@ class Victim(ABC):
     @cached_property
     def _checked_queries(self) -> Callable[[Flips], Tensor] | None:
         """None unless they are the real logits on a graph that is far from the clean one."""
+        if self.profile.randomised:  # one sample cannot be compared with a vote
+            return None
         flips = Flips.scrambling(self.problem.graph)
         with suppress(Skipped):
             queries = self._queries()

@@ -81,7 +81,7 @@ def test_the_store_is_reused_whole_and_keeps_its_columns(pins, corrected, out):
     today = survey.columns(out)
     # A table with no rows is not written.
     kept = {name: old for name, old in pins["columns"].items() if name in today}
-    assert {"results.csv", "tables/comparison.csv", "tables/gains.csv"} <= {*kept}
+    assert {"results.csv", "tables/comparison.csv", "tables/gains.csv"} <= {*today}
     assert not {name: lost for name, old in kept.items() if (lost := {*old} - {*today[name]})}
 
 

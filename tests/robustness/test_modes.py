@@ -80,7 +80,7 @@ def test_no_attack_has_one_row(store):
 
 def test_a_row_whose_release_ignored_the_mode_stays_one_of_poisoning(store, tmp_path):
     row = in_format1(row_of(store, "nettack_multi", "poisoning"))
-    row.config["attack"]["mode"] = "evasion"
+    row["config"]["attack"]["mode"] = "evasion"
     put(tmp_path, row)
     assert [result.threat.mode for result in read(tmp_path).current] == ["poisoning"]
 
