@@ -51,6 +51,8 @@ table:         # tables/comparison; a factor is a group, or a setting such as at
   only: []            # such as [none,lfr]: show just these choices, in this order
   percent: false      # print 81.3 for 0.813, in every table
   stars: false        # mark gains with * for p < 0.05, ** for 0.01 and *** for 0.001
+  caption: null       # in place of the metric's name
+  label: comparison   # in LaTeX: tab:comparison and tab:comparison_gains
 
 packing:       # for joblib and SLURM
   max_jobs: 1000  # at most the cluster's job-array cap

@@ -25,7 +25,7 @@ _OVERRIDE = re.compile(r"~|\+*[\w./@]+=")
 WHOLE_SPACE = re.compile(r"\w+\.search_space(\.\w+)?")
 #: The keys whose values are a user's own names: of files, columns, arrays and labels.
 _NAMES = re.compile(
-    r"\+*(paths\.\w+|"
+    r"\+*(paths\.\w+|table\.caption|"
     r"\w+\.(path|split|name|unlabelled|\w*array|\w+_file|\w+_from|split_values|\w+_columns?))"
 )
 
@@ -53,6 +53,8 @@ def _quoted(override: str) -> str:
     if not _NAMES.fullmatch(key) or re.search(r"^['\"]|\$\{", value):
         return override
     if re.search(r"[,(\[{]", value) and os.path.lexists(os.path.expanduser(value)):  # noqa: PTH111
+        return f"{key}={hydra_value(value)}"
+    if key.endswith("caption"):  # a sentence, whose commas make no sweep
         return f"{key}={hydra_value(value)}"
     if _parsed(override):
         return override

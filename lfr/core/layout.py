@@ -1,5 +1,6 @@
 """The keys under `table`: what the comparison compares, and how the tables print it."""
 
+import re
 from typing import Any, Literal
 
 from pydantic import field_validator
@@ -21,6 +22,8 @@ class Layout(Settings):
         only: The choices to show, in this order. A group with none among them is shown whole.
         percent: Whether to print 81.3 for 0.813.
         stars: Whether to mark each gain's level of significance.
+        caption: That of the comparison's means, in place of the metric's name.
+        label: The comparison's label in LaTeX, after `tab:`.
     """
 
     compare: Literal["defense", "attack"] = "defense"
@@ -31,6 +34,8 @@ class Layout(Settings):
     only: tuple[str, ...] = ()
     percent: bool = False
     stars: bool = False
+    caption: str | None = None
+    label: str = "comparison"
 
     @field_validator("rows", "columns", "only", mode="before")
     @classmethod
@@ -43,6 +48,13 @@ class Layout(Settings):
         if any(factor.partition(".")[0] not in FACTORS for factor in factors or ()):
             raise ValueError(f"made of {', '.join(FACTORS)}, or settings such as attack.rate")
         return factors
+
+    @field_validator("label")
+    @classmethod
+    def _plain(cls, label: str) -> str:
+        if not re.fullmatch(r"[\w:.-]+", label, re.ASCII):
+            raise ValueError("made of letters, digits and _ : . -")
+        return label
 
     @property
     def across(self) -> tuple[str, ...]:

@@ -185,7 +185,6 @@ def _means_grid(results: Results, ranked: Sequence[Standing], places: _Arrangeme
         usual
         and (f"Mean ± standard deviation of {usual}." if has_spread else f"Each from {usual}."),
         SHARED if any(standing.variant is not standing.item.variant for standing in ranked) else "",
-        "The lowest is bold." if results.layout.compare == "attack" else "",
         _note(results, items, places.fixed),
         AT_BEST if any(item.picked for item in items) else "",
         "" if all(standing.is_best_setting for standing in ranked) else ON_VALIDATION,
@@ -193,7 +192,15 @@ def _means_grid(results: Results, ranked: Sequence[Standing], places: _Arrangeme
     grid = pivot(
         results, "comparison", results.title, entries, note, places.order, _baseline(results)
     )
-    return replace(grid, sources=_sources(results, items))
+    best = "lowest" if results.layout.compare == "attack" else "best"
+    ranks = {cell.rank for line in grid.lines for cell in line}
+    second = ", and the second underlined" if 2 in ranks else ""
+    return replace(
+        grid,
+        caption=results.layout.caption or grid.caption,
+        note=joined(grid.note, f"The {best} is bold{second}." if 1 in ranks else ""),
+        sources=_sources(results, items),
+    )
 
 
 def _gains_grid(results: Results, ranked: Sequence[Standing], places: _Arrangement) -> Grid:
@@ -201,17 +208,19 @@ def _gains_grid(results: Results, ranked: Sequence[Standing], places: _Arrangeme
     note = threat_note([item.variant for item in gains], results.display)
     reasons = {gain.reason for gain in gains.values()}
     if len(reasons) == 1:
-        note = joined(f"All: {reasons.pop()}.", note)
+        note = joined(f"From {reasons.pop()}.", note)
         gains = {item: gain._replace(reason="") for item, gain in gains.items()}
-    kind = "difference from" if results.layout.compare == "attack" else "gain over"
-    caption = f"Paired {kind} {_baseline(results)}, in {metric_name(results.metric)}"
-    caption = results.titled(caption)
+    baseline = _baseline(results)
+    kind = "gain over"
+    if results.layout.compare == "attack":
+        kind = "difference from"
+        note = joined(note, f"Above 0, the attack does less harm than {baseline}.")
+    caption = results.titled(f"Paired {kind} {baseline}, in {metric_name(results.metric)}")
     entries = [
         replace(places.entry(item, gain), prints_p_value=True) for item, gain in gains.items()
     ]
-    return pivot(
-        results, "comparison_gains", caption, entries, note, places.order, _baseline(results)
-    )
+    grid = pivot(results, "comparison_gains", caption, entries, note, places.order, baseline)
+    return replace(grid, caption=f"{caption} (points)") if results.layout.percent else grid
 
 
 def comparison(results: Results) -> Table:
@@ -219,9 +228,10 @@ def comparison(results: Results) -> Table:
     items = [standing.item for standing in ranked]
     places = _Arrangement(items, results.layout, results.title)
     ranked = sorted(ranked, key=lambda standing: standing.item.rank(places.factors))
-    grids = [_means_grid(results, ranked, places)]
+    label = results.layout.label
+    grids = [replace(_means_grid(results, ranked, places), label=label)]
     if any(standing.gain for standing in ranked):
-        grids.append(_gains_grid(results, ranked, places))
+        grids.append(replace(_gains_grid(results, ranked, places), label=f"{label}_gains"))
 
     varying = {key for item in items for key in item.varying}
     if len({item.variant.mode for item in items} - {""}) > 1:

@@ -72,7 +72,14 @@ def _table_width(grid: Grid, style: _Style) -> float:
 
 def _floats(grid: Grid, page: int) -> Iterator[tuple[Grid, _Style]]:
     """The grid in the roomiest style that fits. It is cut by columns and by lines if it must be."""
-    style = next((style for style in STYLES if _table_width(grid, style) <= page), None)
+    fitting = [style for style in STYLES if _table_width(grid, style) <= page]
+    # Columns of intervals run together unless they have twice the least padding.
+    spare = 2 * LEAST_PADDING * len(grid.header)
+    airy = [style for style in fitting if _table_width(grid, style) + spare <= page]
+    has_details = any(cell.details for line in grid.lines for cell in line)
+    if has_details and not grid.number:
+        fitting = airy or fitting
+    style = next(iter(fitting), None)
     side = len(grid.side)
     half = len(grid.columns) // 2
     if not style and half and not grid.number:  # each of the paper's is one float
@@ -122,7 +129,7 @@ def _float(grid: Grid, style: _Style, page: int, number: int) -> Iterator[str]:
     padding = min(6, LEAST_PADDING + max(0, page - width) / (2 * count))
     yield rf"\begin{{{kind}}}"
     yield rf"\caption{{{as_latex(grid.caption)}{' (continued)' if number > 1 else ''}.}}"
-    yield rf"\label{{tab:{grid.name}{f'_part_{number}' if number > 1 else ''}}}"
+    yield rf"\label{{tab:{grid.label or grid.name}{f'_part_{number}' if number > 1 else ''}}}"
     yield rf"\centering\fontsize{{{style.size}}}{{{style.size + 1.5}}}\selectfont\smallskip"
     yield rf"\setlength{{\tabcolsep}}{{{padding:.1f}pt}}"
     yield rf"\begin{{tabular}}{{@{{}}{'l' * count}@{{}}}}\toprule"

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -131,7 +131,8 @@ class Entry:
             stars = next((stars for stars, level in STARS.items() if p_value < level), "")
             cell = cell._replace(stars=stars)
         if p_value is not None and self.prints_p_value:
-            words = "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"
+            digits = 4 if round(p_value, 3) in STARS.values() else 3  # 0.0503 is not 0.05
+            words = "p < 0.001" if p_value < 0.001 else f"p = {p_value:.{digits}f}"
             cell = cell._replace(details=(*cell.details, words))
         return cell._replace(note=joined(self.note, cell.note, by="; "), rank=rank)
 
@@ -203,10 +204,12 @@ def legend(entries: Sequence[Entry], body: Sequence[Sequence[Cell]], baseline: s
     units = {estimate.unit for estimate in estimates if estimate.error is not None}
     over = ", or ".join(words for unit, words in UNITS.items() if unit in units)
     levels = ", ".join(f"{stars} p < {level}" for stars, level in reversed(STARS.items()))
+    has_p_values = any(entry.prints_p_value and entry.score.p_value for entry in entries)
     has_stars = any(cell.stars for line in body for cell in line)
     return joined(
         over and f"In brackets, the 95 % t interval over {over}.",
         f"{levels}, in a paired t-test against {baseline}." if has_stars else "",
+        "The p-value is two-sided, of the same test." if has_p_values and not has_stars else "",
     )
 
 
@@ -275,7 +278,7 @@ def stacked(tables: Sequence[tuple[str, Table]]) -> Table:
     """The same table for several metrics, as one. Those with no rows are left out."""
     filled = [(metric, table) for metric, table in tables if table.has_rows] or tables[:1]
     grids = [
-        replace(grid, name=f"{grid.name}_{number}") if number > 1 else grid
+        grid.numbered(number) if number > 1 else grid
         for number, (_, table) in enumerate(filled, 1)
         for grid in table.grids
     ]

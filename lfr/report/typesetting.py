@@ -1,6 +1,6 @@
 """A laid-out table as Markdown or a wide CSV. `latex.py` sets it for a paper."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from string import ascii_lowercase
 from typing import NamedTuple
@@ -46,6 +46,13 @@ class Grid:
     note: str = ""
     number: int = 0  # in the paper
     sources: str = ""  # they are not for LaTeX, as a paper has its own references
+    label: str = ""  # in LaTeX, if that is not its name
+
+    def numbered(self, number: int) -> "Grid":
+        """A copy that is told from others of its name."""
+        return replace(
+            self, name=f"{self.name}_{number}", label=f"{self.label or self.name}_{number}"
+        )
 
     @property
     def title(self) -> str:

@@ -236,3 +236,13 @@ def test_a_refused_cell_leaves_the_finished_ones_in_the_tables(tmp_path):
     outcome = run(tmp_path / "out", *TINY, "problem=link", "problem.metric=f1")
     assert sorted(outcome.results.status) == ["ok", "skipped"]
     assert outcome.results.accuracy.max() == before
+
+
+def test_a_caption_and_a_label_of_ones_own(tmp_path):
+    caption = "Accuracy (%) on Cora's nodes, by $ spent"
+    command = [*TINY, "defense=none,jaccard", "defense.threshold=0.01", "seed=0,1"]
+    assert run(tmp_path, *command, f"table.caption={caption}", "table.label=mine").status == 0
+    latex = (tmp_path / "tables/comparison.tex").read_text()
+    assert re.findall(r"\\label\{(.*)\}", latex) == ["tab:mine", "tab:mine_gains"]
+    assert "nodes, by" in latex
+    assert run(tmp_path, *command, "table.label='a}b'").status == 2
