@@ -136,26 +136,24 @@ class Runner:
         automatic = 1 if cell.graph.num_nodes < SMALL_GRAPH else self.threads
         torch.set_num_threads(automatic if cell.options.threads == "auto" else cell.options.threads)
 
-    def _measure(self, cell: Cell, store: Store) -> Result:
+    def _measure(self, cell: Cell, store: Store, device: torch.device) -> Result:
         if cell.refusal:
             raise Skipped(cell.refusal)
-        device = select_device(cell.options.device, self.worker)
+        measure = MEASURES.get(cell.options.measure)
         with full_precision():
-            if cell.options.measure in MEASURES:
-                result = cell.header.but(
-                    measured=MEASURES[cell.options.measure](cell, store, device)
-                )
-            else:
-                result = evaluate(cell, store, device, self.workers)
-        name = "cpu" if device.type == "cpu" else torch.cuda.get_device_name(device)
-        return result.but(device=name)
+            if measure:
+                return cell.header.but(measured=measure(cell, store, device))
+            return evaluate(cell, store, device, self.workers)
 
     def _attempt(self, cell: Cell, store: Store) -> Result:
         started = time.perf_counter()
         self._set_threads(cell)
         log.debug("Starting %s with %s", cell, cell.header.config)
+        name = ""
         try:
-            result = self._measure(cell, store)
+            device = select_device(cell.options.device, self.worker)
+            name = "cpu" if device.type == "cpu" else torch.cuda.get_device_name(device)
+            result = self._measure(cell, store, device)
         except Skipped as error:
             too_large = isinstance(error, TooLarge)
             result = cell.header.but(status="skipped", reason=str(error), too_large=too_large)
@@ -164,6 +162,7 @@ class Runner:
             result = _failure_by(error, cell, _reason(error))
         return result.but(
             seconds=time.perf_counter() - started,
+            device=name,
             threads=torch.get_num_threads(),
             versions=versions(),
             command=self.command,

@@ -145,7 +145,7 @@ def read(out: Path) -> Stored:
     # A superseded result may have named the wrong mode, so its command now runs in the other.
     ran_again = {_repeat(result) for result in current if corrected}
     in_any_mode = {_repeat(result, "attack.mode") for result in current if corrected}
-    stale_method = []
+    stale_method: list[Result] = []
     for result in corrected:
         has_moved = result.superseded and _repeat(result, "attack.mode") in in_any_mode
         is_replaced = has_moved or _repeat(result) in ran_again

@@ -177,7 +177,7 @@ class Trainer:
         if snapshot["best_logits"] is not None:
             self._best_logits = snapshot["best_logits"].to(device)
             scores = self._task.validation_score(snapshot["best_logits"])
-            self._best_score = self._best_score.new_tensor(scores)
+            self._best_score = torch.tensor(scores, dtype=torch.float64, device=device)
 
     def _load(self, state: dict[str, Any]) -> None:
         self._assign(state["parameters"])
