@@ -122,6 +122,19 @@ def with_budget_warnings(results: Sequence[Result]) -> list[Result]:
     return warned
 
 
+def _replaced_keys(corrected: Sequence[Result], current: Sequence[Result]) -> set[str]:
+    """The keys of the corrected results whose cells have run again."""
+    ran_again = {_repeat(result) for result in current}
+    # A superseded result may have named the wrong mode, so its command now runs in the other.
+    in_any_mode = {_repeat(result, "attack.mode") for result in current}
+    return {
+        result.key
+        for result in corrected
+        if _repeat(result) in ran_again
+        or (result.superseded and _repeat(result, "attack.mode") in in_any_mode)
+    }
+
+
 def read(out: Path) -> Stored:
     """All results under `out`, with every warning that is known of them today."""
     store = Store(out)
@@ -142,12 +155,7 @@ def read(out: Path) -> Stored:
             corrected.append(_with_defaults(followed, inputs))
         else:
             current.append(_with_defaults(_with_input_warnings(followed, inputs, touched), inputs))
-    # A superseded result may have named the wrong mode, so its command now runs in the other.
-    ran_again = {_repeat(result) for result in current if corrected}
-    in_any_mode = {_repeat(result, "attack.mode") for result in current if corrected}
-    stale_method: list[Result] = []
-    for result in corrected:
-        has_moved = result.superseded and _repeat(result, "attack.mode") in in_any_mode
-        is_replaced = has_moved or _repeat(result) in ran_again
-        (stale_input if is_replaced else stale_method).append(result)
+    replaced = _replaced_keys(corrected, current) if corrected else set()
+    stale_input += [result for result in corrected if result.key in replaced]
+    stale_method = [result for result in corrected if result.key not in replaced]
     return Stored(with_budget_warnings(current), stale_input, stale_method, inputs.cards, touched)
