@@ -281,7 +281,7 @@ def watch_cells(monkeypatch, runs_out):
     """For each start of a cell: its seed, and how many cells were running while it did."""
     running, starts = {}, []
 
-    def measure(self, cell, store):
+    def measure(self, cell, store, device):
         seed = cell.options.seed
         running[seed] = 0
         for other in running:
