@@ -5,7 +5,7 @@ import itertools
 import pandas as pd
 
 from lfr import api
-from tests.robustness.rare_graphs import STRENGTHS, rare_graph, weighted_gcn
+from tests.training.rare_graphs import STRENGTHS, rare_graph, weighted_gcn
 
 
 def main() -> None:

@@ -10,7 +10,7 @@ import pytest
 
 from lfr.command import slurm
 from lfr.store import Store
-from tests.command.test_survival import cell_logs, outcomes, wait_for
+from tests.command.test_interruptions import cell_logs, outcomes, wait_for
 from tests.helpers import ROOT, TINY, finish, run, start
 
 SCRIPT = str(ROOT / "scripts/local_slurm.sh")

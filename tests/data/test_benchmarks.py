@@ -14,7 +14,7 @@ from lfr.core.errors import InputError
 from lfr.data import Catalogued, Demo, Files, catalogue
 from lfr.data.tensors import from_pyg
 from tests.data.test_catalogue import served  # noqa: F401
-from tests.data.test_files import Payload
+from tests.data.test_npz_and_splits import Payload
 from tests.helpers import random_graph, run
 
 QUICK = ["backbone.epochs=8", "backbone.hidden=8"]

@@ -12,7 +12,7 @@ from lfr.attacks.deeprobust_engine import load
 from lfr.core.errors import InputError
 from lfr.data import Files
 from tests.data.commands import following_advice
-from tests.data.test_files import Payload
+from tests.data.test_npz_and_splits import Payload
 from tests.helpers import ROOT, dense, run
 
 SAMPLE = ROOT / "docs/examples/papers"

@@ -83,7 +83,7 @@ def test_only_todays_built_in_methods_are_loaded(earlier, target, tmp_path, monk
 
 def test_a_plug_ins_row_under_the_wrong_mode_is_mended_by_its_command(tmp_path):
     (tmp_path / "attack").mkdir()
-    target = "tests.robustness.test_modes.AlwaysEvades"
+    target = "tests.experiment.test_attack_modes.AlwaysEvades"
     (tmp_path / "attack/mine.yaml").write_text(f"name: mine\n_target_: {target}\n")
     command, out = [f"--config-dir={tmp_path}", *TINY, "attack=mine"], tmp_path / "out"
     (fresh,) = Store(run(out, *command).out).results()

@@ -7,7 +7,7 @@ from lfr.models.layers import Features
 from lfr.models.weighted import WeightedGraph
 from lfr.runtime.resources import CPU
 from tests.helpers import dense, dense_normalized, random_graph, task_of
-from tests.models.test_baselines import built, perceptron
+from tests.models.test_formulas import built, perceptron
 
 GRAPH = random_graph(0, isolated=1)
 

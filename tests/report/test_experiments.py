@@ -14,7 +14,7 @@ def test_every_experiment_runs_on_the_demo_and_fills_its_table(tmp_path):
     names = sorted(path.stem for path in (CONF / "experiment").glob("*.yaml"))
     for name in ("reference", "nettack_splits", "grouped"):  # the others' cells, more often
         names.remove(name)
-    names.remove("appendix_g")  # tests/problems has its table
+    names.remove("appendix_g")  # test_problems.py has its table
     names = [n for n in names if n not in ("leaderboard", "inductive", "tradeoff")]  # see their own
     command = [*TINY, "dataset=demo", "backbone.epochs=2", "attack.targets=2"]
     command += ["seed=0,1", "attack.rate=0.05"]

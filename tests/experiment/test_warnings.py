@@ -60,7 +60,7 @@ def test_poisoning_that_reaches_the_training_graph_runs(tmp_path):
 
 
 def test_a_model_that_predicts_one_class_is_marked(tmp_path):
-    command = ["dataset=files", f"dataset.path={ROOT}/tests/cases/constant_model.npz"]
+    command = ["dataset=files", f"dataset.path={ROOT}/tests/experiment/constant_model.npz"]
     command += ["attack=none,random,nettack_one", "attack.mode=evasion", "attack.targets=3"]
     stored = results(tmp_path, *command, "backbone.epochs=60", "backbone.hidden=32")
     assert ["one_class" in codes(result) for result in stored] == [True] * 3

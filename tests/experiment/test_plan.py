@@ -18,7 +18,7 @@ from lfr.numerics.shrinkage import product_work
 from lfr.robustness.suite import SOURCES
 from lfr.store import Store
 from lfr.training import Trainer
-from tests.command.test_survival import cell_logs, outcomes
+from tests.command.test_interruptions import cell_logs, outcomes
 from tests.helpers import ROOT, TINY, run
 
 

@@ -26,7 +26,7 @@ from lfr.defenses import (
 )
 from lfr.models import GCN
 from lfr.models.propagation import PrunedPropagation
-from tests.data.test_files import Payload
+from tests.data.test_npz_and_splits import Payload
 from tests.helpers import dense
 from tests.robustness.models import (
     MODELS,

@@ -26,8 +26,8 @@ from lfr.store import Store
 from lfr.training import Task
 from lfr.training.objective import Classification
 from tests.helpers import TINY, random_graph, run, split_of, task_of
-from tests.robustness.rare_graphs import STRENGTHS, rare_graph, weighted_gcn
 from tests.robustness.toy import TwoLayers, fit, flipped
+from tests.training.rare_graphs import STRENGTHS, rare_graph, weighted_gcn
 
 QUICK = {"attacks": [PGD(epochs=20, block_size=3000)], "progress": False}
 

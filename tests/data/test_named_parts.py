@@ -14,8 +14,8 @@ from torch_geometric.data import Data
 from lfr.core.errors import InputError
 from lfr.data import Demo, Files
 from tests.data.commands import advised, as_options, following_advice
-from tests.data.test_cases import CASES
-from tests.data.test_files import Payload
+from tests.data.test_npz_and_splits import Payload
+from tests.data.test_sample_files import CASES
 from tests.helpers import random_graph, run
 
 GRAPH = random_graph(0)

@@ -11,9 +11,9 @@ from torch_geometric.data import Data
 from lfr.attacks import Precomputed
 from lfr.core.errors import InputError
 from lfr.data import Files
+from tests.attacks.test_injection_files import read
 from tests.data.commands import advised, as_options
-from tests.data.test_cases import CASES
-from tests.data.test_injected import read
+from tests.data.test_sample_files import CASES
 from tests.helpers import run
 
 

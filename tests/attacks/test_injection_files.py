@@ -15,7 +15,7 @@ from lfr.data import Files
 from lfr.data.matrices import write_graph
 from lfr.problems.node import NodeInstance
 from lfr.threats import FeatureChange, Injection
-from tests.data.test_files import Payload
+from tests.data.test_npz_and_splits import Payload
 from tests.helpers import dense, random_graph, run, split_of, star_flips
 
 GRAPH = random_graph(0)
