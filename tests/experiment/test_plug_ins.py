@@ -123,7 +123,7 @@ def test_a_misspelt_hook_is_not_scored_as_no_defense():
 def test_a_failed_cell_names_the_line_of_the_plug_in(tmp_path):
     outcome = run(tmp_path / "out", *TINY, f"defense._target_={__name__}.Unpacking")
     line = Unpacking.loss.__code__.co_firstlineno + 1
-    assert f"(at test_extending.py, line {line})" in outcome.results.reason[0]
+    assert f"(at test_plug_ins.py, line {line})" in outcome.results.reason[0]
 
 
 class WarmUp(Defense):
