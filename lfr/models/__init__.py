@@ -2,14 +2,17 @@
 
 from lfr.models.appnp import APPNP
 from lfr.models.base import Backbone, Network
+from lfr.models.evennet import EvenNet
 from lfr.models.gat import GAT
 from lfr.models.gcn import GCN
 from lfr.models.gcnii import GCNII
+from lfr.models.gin import GIN
 from lfr.models.gprgnn import GPRGNN
 from lfr.models.grand import GRAND
 from lfr.models.graph_unet import GraphUNet
 from lfr.models.jknet import JKNet
 from lfr.models.mlp import MLP
+from lfr.models.noisy_gcn import NoisyGCN
 from lfr.models.pyg import PyGBackbone
 from lfr.models.robust_gcn import RobustGCN
 from lfr.models.rung import RUNG
@@ -22,6 +25,7 @@ __all__ = [
     "GAT",
     "GCN",
     "GCNII",
+    "GIN",
     "GPRGNN",
     "GRAND",
     "MLP",
@@ -29,9 +33,11 @@ __all__ = [
     "SAGE",
     "SGC",
     "Backbone",
+    "EvenNet",
     "GraphUNet",
     "JKNet",
     "Network",
+    "NoisyGCN",
     "PyGBackbone",
     "RobustGCN",
     "SoftMedian",

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
 from typing import Annotated, ClassVar, Self
 
+import numpy as np
 from pydantic import Field
 from torch import Tensor, nn
 
@@ -33,6 +34,8 @@ class Network(nn.Module, ABC):
     whole_stem: ClassVar[bool] = False
     #: [N], on a collection: each node's graph. A network that picks among nodes does so in each.
     batch: Tensor | None = None
+    #: For noise other than dropout. A trainer seeds it, so that a resumed run draws the same.
+    rng: np.random.Generator
 
     def __init_subclass__(cls) -> None:
         if {"stem", "head"} & vars(cls).keys() and "stem_hops" not in vars(cls):

@@ -87,6 +87,7 @@ class Trainer:
         # The passes that a loss asks for draw apart, so that asking changes no other mask.
         rng = generator(task.seed, "dropout of a loss", epoch)
         self._further_drop = Dropout(task.backbone.dropout, rng, task.device)
+        self._main.network.rng = generator(task.seed, "noise", epoch)
 
     def keep_weights(self) -> None:
         """From now on, remember the best epoch's weights."""
