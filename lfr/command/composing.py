@@ -51,6 +51,10 @@ class Composer:
         default = ResultDefault(path, package=package)
         return OmegaConf.to_container(self._loader._load_single_config(default, self._files).config)
 
+    def is_group(self, key: str) -> bool:
+        # The loader would answer too, but it copies every registered config for each question.
+        return bool(self._files.get_group_options(key))
+
     def unresolved(self, choices: Sequence[Override]) -> dict[str, Any]:
         files = create_defaults_list(self._files, self._name, list(choices), False, False).defaults
         layers = (self._layer(file.config_path, file.package) for file in files)

@@ -130,8 +130,9 @@ def _unknown_choice(group: str, choice: str, options: Sequence[str]) -> InputErr
 def check_swept_choices(loader: ConfigLoader, arguments: Sequence[str]) -> None:
     """Hydra looks for the file of a swept choice only when it composes that choice."""
     for override in OverridesParser.create(loader).parse_overrides(list(arguments)):
-        options = loader.get_group_options(override.key_or_group)
-        if options and override.is_discrete_sweep():
+        if not override.is_discrete_sweep():
+            continue
+        if options := loader.get_group_options(override.key_or_group):
             for choice in override.sweep_string_iterator():
                 if choice.strip("'\"").removesuffix(".yaml") not in options and "/" not in choice:
                     raise _unknown_choice(override.key_or_group, choice, options)

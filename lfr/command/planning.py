@@ -66,7 +66,7 @@ class Planner:
         self._master, self._composer = master, Composer(loader, master)
         self._parser = OverridesParser.create(config_loader=loader)
         self._parse = functools.cache(self._parser.parse_override)
-        self._is_group = functools.cache(lambda key: bool(loader.get_group_options(key)))
+        self._is_group = functools.cache(self._composer.is_group)
         self._choose = functools.cache(self._compose)
         self._resolved = functools.cache(self._resolve)
 
