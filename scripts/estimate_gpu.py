@@ -1,18 +1,27 @@
-"""The hours of Tables 1 to 3 on one H100, from the plan's counts and the card's published rates.
+"""The hours of Tables 1 to 11 on one CPU core and on one H100, as `task=status` would give them.
 
-No GPU runs here. `python -m scripts.estimate_gpu` reads the five datasets, and trains nothing.
+The H100's speed comes from the card's published rates, and no GPU runs here.
+`python -m scripts.estimate_gpu` reads the seven datasets, and trains nothing.
 """
 
 import sys
 import tempfile
+from collections.abc import Sequence
 from unittest import mock
+
+import pandas as pd
 
 from lfr import cli
 from lfr.command import sweep
 from lfr.core.work import EIGH, EIGH_STEPS, eigh_work
+from lfr.experiment.cell import Cell
+from lfr.experiment.plan import Plan
+from lfr.experiment.preset import fast
 from lfr.experiment.speed import ROW, Machine
 from lfr.numerics.shrinkage import product_work
 
+#: The core that each method's `estimate_time` is written for, with a laptop's memory.
+LAPTOP = Machine("", (1.0,) * 6, 16 * 2**30)
 #: NVIDIA's rates for the H100 SXM, each times the share that we assume a large kernel to reach.
 HALF_FLOPS, SINGLE_FLOPS, BYTES_PER_SECOND = 0.6 * 989e12, 0.7 * 67e12, 0.8 * 3.35e12
 #: Assumed, for one row's turn in a decomposition.
@@ -39,14 +48,38 @@ def h100() -> Machine:
     return Machine("", slowness, 80 * 2**30, "cuda", "one H100")
 
 
+def cells_of(experiments: str, out: str) -> Sequence[Cell]:
+    given = [f"experiment={experiments}", f"paths.out={out}", "task=status", "max_hours=null"]
+    with (
+        mock.patch.object(sys, "argv", ["run.py", *given, *sys.argv[1:]]),
+        mock.patch.object(sweep, "_status") as status,
+    ):
+        cli.main()
+    return list(status.call_args.args[1])
+
+
+def hours(cells: Sequence[Cell], machine: Machine) -> dict[str, float]:
+    on_gpu = machine.device == "cuda"
+    selections = {
+        "exact": cells,
+        "preset=fast": [fast(cell, on_gpu=on_gpu) for cell in cells],
+        "without Pro-GNN": [cell for cell in cells if cell.names.get("defense") != "prognn"],
+    }
+    return {
+        f"{machine.device}, {name}": Plan(selected, machine).total(selected) / 3600
+        for name, selected in selections.items()
+    }
+
+
 def main() -> None:
-    with tempfile.TemporaryDirectory() as out, mock.patch.object(sweep, "machine_of") as machine_of:
-        machine_of.return_value = h100()
-        given = [f"paths.out={out}", "task=status", "max_hours=null", *sys.argv[1:]]
-        for table in ("table1", "table2", "table3"):
-            print(f"\n{table}")
-            with mock.patch.object(sys, "argv", ["run.py", f"experiment={table}", *given]):
-                cli.main()
+    lines = {f"Table {number}": f"table{number}" for number in (1, 2, 3)}
+    lines["Tables 4-11"] = ",".join(f"table{number}" for number in range(4, 12))
+    estimates = {}
+    with tempfile.TemporaryDirectory() as out:
+        for title, experiments in lines.items():
+            cells = cells_of(experiments, out)
+            estimates[title] = hours(cells, LAPTOP) | hours(cells, h100())
+    print(pd.DataFrame(estimates).T.round(1).to_string())
 
 
 if __name__ == "__main__":
