@@ -1,17 +1,27 @@
 import functools
 import os
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
 
+from lfr.core.work import KINDS
 from lfr.data import Catalogued
+from lfr.experiment import speed
 from lfr.models import GCN
 from lfr.problems.inductive import InductiveInstance, InductiveProblem
 from lfr.robustness import DefendedVictim
 from tests.helpers import random_graph
 
 torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def at_reference_speed():
+    """Estimates order the cells and skip some, so no test may see this machine's own speed."""
+    with mock.patch.object(speed, "_of_cpu", lambda: (1.0,) * len(KINDS)):
+        yield
 
 
 @pytest.fixture

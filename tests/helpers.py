@@ -1,5 +1,6 @@
 import contextlib
 import io
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -12,6 +13,8 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 import torch
+from hydra._internal.hydra import Hydra
+from hydra.core.config_store import ConfigStore
 
 from lfr.cli import main
 from lfr.command.planning import make_importable
@@ -22,6 +25,7 @@ from lfr.experiment.discovery import every_method
 from lfr.models import GCN, GCNII, MLP, SGC, GraphUNet, JKNet
 from lfr.problems.node import NodeInstance
 from lfr.robustness import DefendedVictim
+from lfr.store.files import StoredCheckpoint
 from lfr.training import Task
 
 ROOT = Path(__file__).parents[1]
@@ -101,6 +105,10 @@ def run(out, *overrides):
     text, status = io.StringIO(), 0
     with (
         mock.patch.object(sys, "argv", ["run.py", *arguments(out, *overrides)]),
+        # Two of Hydra's repeats, which are a third of a tiny command's time. It would compose the
+        # config once more to learn its mode, and copy the registered configs for each composition.
+        mock.patch.object(Hydra, "get_mode", lambda *_, **__: None),
+        mock.patch.object(ConfigStore, "__deepcopy__", lambda store, memo: store, create=True),
         contextlib.redirect_stdout(text),
         contextlib.redirect_stderr(text),
     ):
@@ -110,6 +118,25 @@ def run(out, *overrides):
             status = stop.code
     torch.set_num_threads(1)
     return Outcome(status, text.getvalue(), out)
+
+
+def run_and_kill(out, is_due, *overrides):
+    """The command, in a fork that is killed at the first save of progress at which `is_due()`."""
+    save = StoredCheckpoint.save
+
+    def save_and_die(checkpoint, state):
+        save(checkpoint, state)
+        if is_due():
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    # OpenMP's threads do not survive a fork.
+    fork = multiprocessing.get_context("fork").Process(
+        target=run, args=(out, *overrides, "threads=1")
+    )
+    with mock.patch.object(StoredCheckpoint, "save", save_and_die):
+        fork.start()
+    fork.join()
+    assert fork.exitcode == -signal.SIGKILL
 
 
 def start(out, *overrides, prefix=(), env=None):

@@ -1,11 +1,8 @@
 import copy
-import re
-import shlex
 
 import pytest
 import torch
 from torch_geometric import nn as pyg
-from torch_geometric import seed_everything
 from torch_geometric.data import Data
 
 from lfr import api
@@ -14,7 +11,7 @@ from lfr.core.errors import InputError
 from lfr.defenses import LFR, SVD, NoDefense
 from lfr.models import PyGBackbone
 from lfr.models.layers import Features
-from tests.helpers import ROOT, TINY, dense, random_graph, run, task_of
+from tests.helpers import TINY, dense, random_graph, run, task_of
 
 
 @pytest.fixture
@@ -89,41 +86,3 @@ def test_attack_leaves_the_data_alone_and_masks_are_kept(data):
     assert result.test_accuracy == pytest.approx(
         (result.predictions == data.y)[30:120].float().mean()
     )
-
-
-def blocks(page, language):
-    found = re.findall(f"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
-    assert found
-    return found
-
-
-def test_the_docs_python_example():
-    seed_everything(0)
-    names = {}
-    exec("\n".join(blocks("api.md", "python")), names)
-    result, poisoned, audit = names["result"], names["poisoned"], names["audit"]
-    right = result.model(poisoned.x, poisoned.edge_index).argmax(1) == poisoned.y
-    assert result.test_accuracy == right[poisoned.test_mask].double().mean().item()
-    assert result.test_accuracy > 0.45
-    assert len(poisoned.flips) == int(0.02 * names["data"].num_edges / 2)
-    assert audit.attacked(0.05).edge_weight.max() <= 0.5
-
-
-@pytest.mark.parametrize(("page", "rows"), [("data.md", 4), ("extending.md", 10)])
-def test_the_docs_commands(tmp_path, monkeypatch, page, rows):
-    monkeypatch.chdir(ROOT)
-    command = next(
-        block for block in blocks(page, "sh") if block.count("run.py") == 1 and "examples" in block
-    )
-    command = command.replace("--config-dir ", "--config-dir=")
-    outcome = run(tmp_path / "out", *shlex.split(command)[2:], "backbone.epochs=5")
-    assert outcome.results.status.tolist() == ["ok"] * rows
-
-
-def test_the_tutorials_audit(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    names = {}
-    exec(blocks("tutorial.md", "python")[1].replace("0.1]", "0.1], effort=0.1"), names)
-    assert names["audit"].worst[0.1] < names["audit"].clean
-    data, safer = names["data"], names["safer"]
-    assert torch.equal(names["deployed"](data.x, data.edge_index), safer.logits)

@@ -1,6 +1,6 @@
 """A few targets of a large graph are attacked on their neighbourhood; and an audit's time."""
 
-import time
+import copy
 
 import pytest
 import torch
@@ -51,13 +51,15 @@ def test_too_few_hops_stop_the_audit(large):
         api.evaluate(model, data, [0.001], targets=TARGETS, hops=2, **QUICK)
 
 
-def test_a_time_limit_skips_the_transferred_attacks_and_says_so():
+def test_a_time_limit_skips_the_transferred_attacks_and_says_so(monkeypatch):
+    model, calls = copy.deepcopy(trained()), []
+    model.register_forward_hook(lambda *_: calls.append(None))
+    monkeypatch.setattr("time.perf_counter", lambda: float(len(calls)))  # a call takes a second
     options = {"rates": [0.05, 0.1], "effort": 0.05, "progress": False}
-    started = time.perf_counter()
-    audit = api.evaluate(trained(), toy_data(), time_limit=1e6, **options)
-    assert audit.table.seconds.sum() == pytest.approx(time.perf_counter() - started, rel=0.25)
+    audit = api.evaluate(model, toy_data(), time_limit=1e6, **options)
+    assert 0.9 * len(calls) < audit.table.seconds.sum() <= len(calls)
     assert audit.table.accuracy.isna().tolist() == (audit.table.kind == "transferred").tolist()
     assert any("transferred attacks were skipped" in note for note in audit.notes)
-    hurried = api.evaluate(trained(), toy_data(), time_limit=1e-6, **options)
+    hurried = api.evaluate(model, toy_data(), time_limit=1e-6, **options)
     assert hurried.table.dropna(subset="accuracy").attack.tolist() == ["random", "pgd"] * 2
     assert any("ran out" in note for note in hurried.notes)

@@ -1,5 +1,6 @@
 """Defenses that misbehave in the ways that real cells do."""
 
+import itertools
 import os
 import signal
 import time
@@ -7,6 +8,8 @@ from pathlib import Path
 
 from lfr.attacks import RandomFlips
 from lfr.defenses import NoDefense
+
+FITS = itertools.count()
 
 
 class Raising(NoDefense):
@@ -37,6 +40,15 @@ class Gated(NoDefense):
 
     def fit(self, task):
         wait_at_gate(task.seed)
+        return super().fit(task)
+
+
+class GatedAtThirdFit(NoDefense):
+    """As `Gated`, once its process has trained twice: for a targeted cell, among the targets."""
+
+    def fit(self, task):
+        if next(FITS) == 2:
+            wait_at_gate(task.seed)
         return super().fit(task)
 
 

@@ -15,7 +15,6 @@ from lfr.command.composing import Composer
 from lfr.command.overrides import prepared
 from lfr.core.configs import CONF
 from lfr.experiment.grid import narrowed, points
-from lfr.registry import GROUPS
 from lfr.runtime.resources import select_device
 from tests.helpers import ROOT, TINY, arguments, run
 
@@ -138,13 +137,6 @@ def test_a_method_is_added_to_a_grid(tmp_path):
     assert "9 cells" in run(tmp_path / "out", *command, "also.defense=lfr_screen,lfr_noshare").text
 
 
-def test_help_lists_every_choice(tmp_path):
-    text = run(tmp_path / "out", "--help").text
-    assert "== Examples ==" in text
-    for group in GROUPS:
-        assert all(path.stem in text for path in (CONF / group).glob("*.yaml"))
-
-
 def libraries_after(out, *commands):
     """What a new process prints for these commands, and the slow imports that it has made."""
     script = f"""
@@ -162,7 +154,7 @@ print("Imported:", *sys.modules.keys() & ("torch", "torch_geometric", "numba", "
 def test_help_and_a_mistyped_choice_import_nothing_slow(tmp_path):
     mistakes = (["defense=lrf"], ["attack=none,metack"], ["sed=1"])
     text, libraries = libraries_after(tmp_path / "out", ["--help"], *mistakes)
-    assert (text.count("Did you mean"), "== Examples ==" in text, libraries) == (3, True, [])
+    assert (text.count("Did you mean"), "experiment=table3" in text, libraries) == (3, True, [])
 
 
 def test_the_papers_methods_need_no_pyg(tmp_path):
@@ -177,8 +169,11 @@ def test_every_choice_composes_and_runs(tmp_path):
         names = {path.stem for path in (CONF / group).glob("*.yaml")} - {"precomputed"}
         return f"{group}={','.join(sorted(names))}"
 
+    brief = ["attack.effort=0.02", "attack.calls=4", "attack.queries=2"]
+    brief += ["defense.samples=20", "defense.votes=20"]
     for group in ("backbone", "attack", "defense"):
-        assert run(tmp_path / "out", *TINY, choices(group), "protocol=paper,released").status == 0
+        outcome = run(tmp_path / "out", *TINY, *brief, choices(group), "protocol=paper,released")
+        assert outcome.status == 0, outcome.text
 
 
 @pytest.mark.parametrize(

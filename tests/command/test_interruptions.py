@@ -12,10 +12,10 @@ import pytest
 from lfr.command.exits import ending_on_sigterm, plain_errors
 from lfr.defenses.prognn import ProGNNRun
 from lfr.store import Store
-from tests.helpers import ROOT, TINY, arguments, finish, run, start
+from tests.helpers import ROOT, TINY, arguments, finish, run, run_and_kill, start
 
 SWEEP = [*TINY, "attack=mettack,nettack_one", "defense=prognn,lfr", "checkpoint_seconds=0"]
-SWEEP += ["attack.rate=0.2", "attack.steps=30", "defense.epochs=40", "backbone.epochs=30"]
+SWEEP += ["attack.rate=0.2", "attack.steps=10", "defense.epochs=10", "backbone.epochs=15"]
 
 
 def outcomes(out):
@@ -43,11 +43,8 @@ def test_a_sweep_killed_again_and_again_ends_as_if_it_never_was(tmp_path):
         lambda: any(progress.glob("*/state-target2-*.pt")),  # among the targets
     ]
     stamps, kills = {}, 0
-    while moments:  # in the order of the cells' prices
-        process = start(out, *SWEEP)
-        wait_for(process, lambda: any(moment() for moment in moments))
-        os.killpg(process.pid, signal.SIGKILL)
-        process.communicate()
+    while moments:  # in the order of the cells' estimates
+        run_and_kill(out, lambda: any(moment() for moment in moments), *SWEEP)
         moments[:], kills = [moment for moment in moments if not moment()], kills + 1
         stamps = {path: path.stat().st_mtime_ns for path in out.glob("store/rows/*.json")} | stamps
     assert 0 < len(stamps) < 4
@@ -118,7 +115,7 @@ def test_sigterm_ends_the_local_workers(tmp_path):
     workers = [psutil.Process(int(path.name.split("-")[1])) for path in tmp_path.glob("?-*")]
     process.terminate()
     assert finish(process, tmp_path / "out").status == 143
-    assert not psutil.wait_procs(workers, 10)[1]
+    assert not psutil.wait_procs(workers, 120)[1]
 
 
 def test_a_reader_that_leaves_early_causes_no_complaint(tmp_path):

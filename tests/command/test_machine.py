@@ -3,6 +3,7 @@ import logging
 import runpy
 import signal
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
@@ -277,16 +278,22 @@ def two_threads(monkeypatch):
     return [*TINY, "seed=0,1,2,3", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]
 
 
-def watch_cells(monkeypatch, runs_out):
-    """For each start of a cell: its seed, and how many cells were running while it did."""
+def watch_cells(monkeypatch, runs_out, together=1):
+    """For each start of a cell: its seed, and how many cells were running while it did.
+
+    The first cells wait until `together` of them run.
+    """
     running, starts = {}, []
+    all_began = threading.Event()
 
     def measure(self, cell, store, device):
         seed = cell.options.seed
         running[seed] = 0
-        for other in running:
-            running[other] = len(running)
-        time.sleep(0.2)
+        running.update(dict.fromkeys(running, len(running)))
+        if len(running) >= together:
+            all_began.set()
+        assert all_began.wait(120)
+        time.sleep(0.1)  # so that a cell which starts too early is seen
         starts.append((seed, running.pop(seed)))
         if runs_out(*starts[-1]):
             raise torch.OutOfMemoryError("CUDA out of memory")
@@ -297,7 +304,7 @@ def watch_cells(monkeypatch, runs_out):
 
 
 def test_a_cell_that_runs_out_is_tried_once_more_alone(tmp_path, monkeypatch, two_threads):
-    starts = watch_cells(monkeypatch, lambda seed, crowd: seed == 3 or (seed == 0 and crowd > 1))
+    starts = watch_cells(monkeypatch, lambda seed, crowd: seed == 3 or (seed == 0 and crowd > 1), 2)
     outcome = run(tmp_path / "out", *two_threads)
     statuses = {row.seed: row.status for row in Store(outcome.out).results()}
     assert (outcome.status, statuses) == (1, {0: "ok", 1: "ok", 2: "ok", 3: "failed"})

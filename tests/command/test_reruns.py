@@ -57,6 +57,13 @@ def test_a_defense_that_may_abstain_exports_its_targets(tmp_path):
     assert "0 to run" in run(tmp_path, *command).text
 
 
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
 def test_workers_end_with_a_command_that_is_killed(tmp_path):
     out = tmp_path / "out"
     command = ["seed=0,1", "backbone.epochs=10000000", "max_hours=null", "hydra/launcher=joblib"]
@@ -67,9 +74,11 @@ def test_workers_end_with_a_command_that_is_killed(tmp_path):
     children = psutil.Process(process.pid).children(recursive=True)
     process.kill()
     process.communicate(timeout=60)  # which waits for all who hold its output open
-    _, alive = psutil.wait_procs(children, timeout=3)
     assert children
-    assert all(child.status() == psutil.STATUS_ZOMBIE for child in alive)
+    deadline = time.monotonic() + 120
+    while any(map(is_alive, children)):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
 
 @pytest.mark.parametrize(

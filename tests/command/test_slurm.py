@@ -4,6 +4,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
+from functools import partial
 
 import psutil
 import pytest
@@ -30,38 +31,6 @@ def inside():
             yield [SCRIPT, "exec", folder]
         finally:
             subprocess.run([SCRIPT, "stop", folder], check=True)
-
-
-def test_slurm_gives_the_basic_launchers_rows_and_a_requeued_job_resumes(tmp_path, inside):
-    out = tmp_path / "out"
-    command = [
-        *TINY,
-        "attack=nettack_one,none",
-        "seed=0,1",
-        "attack.targets=16",
-        "backbone.epochs=150",
-    ]
-    process = start(out, *command, *SLURM, prefix=inside)
-    wait_for(process, lambda: any(out.glob("store/progress/*/state.pt")))
-    records = [json.loads(path.read_text())["jobs"] for path in out.glob("store/queued/*")]
-    jobs = {job: keys for record in records for job, keys in record.items()}
-    # Short cells share a job. Whether the attack is long enough for its own depends on the machine.
-    assert sorted(map(len, jobs.values())) in ([4], [1, 2, 2])
-    (key,) = (path.parent.name for path in out.glob("store/progress/*/state.pt"))
-    (job,) = (job for job, keys in jobs.items() if key in keys)
-    # The signal that SLURM sends shortly before a job's time is up.
-    subprocess.run([*inside, "scancel", "--signal=USR2", job], check=True)
-    outcome = finish(process, out)
-    assert outcome.status == 0, outcome.text
-    assert "Requeued job" in "".join(path.read_text() for path in out.rglob("*_log.out"))
-    assert any("Resuming" in log for log in cell_logs(out))
-    assert len(outcomes(out)) == 4
-    assert outcomes(out) == outcomes(run(tmp_path / "basic", *command).out)
-
-    refused = finish(start(out, *TINY, *SLURM, "hydra.launcher.partition=nil", prefix=inside), out)
-    assert refused.status == 2
-    assert "invalid partition" in refused.text.lower()
-    assert "Traceback" not in refused.text
 
 
 class Cluster:
@@ -93,6 +62,31 @@ class Cluster:
             for job, keys in json.loads(path.read_text())["jobs"].items():
                 found.setdefault(*keys, []).append(spans[job])
         return [sorted(held) for held in found.values()]
+
+
+def test_slurm_gives_the_basic_launchers_rows_and_a_requeued_job_resumes(
+    tmp_path, inside, monkeypatch
+):
+    cluster = Cluster(tmp_path, inside)
+    command = ["attack=nettack_one", "seed=0,1", "packing.cells_per_job=2", "attack.targets=6"]
+    command += ["defense._target_=tests.command.plugins.GatedAtThirdFit"]
+    process = cluster.start(*command)
+    _, job = cluster.at_work(process, "?")
+    cluster("scancel", "--signal=USR2", job)  # as SLURM does shortly before a job's time is up
+    logs = partial(cluster.out.rglob, "*_log.out")
+    wait_for(process, lambda: any("Requeued job" in path.read_text() for path in logs()))
+    (cluster.gate / "open").touch()
+    outcome = finish(process, cluster.out)
+    assert outcome.status == 0, outcome.text
+    assert any("Resuming" in log for log in cell_logs(cluster.out))
+    assert len(outcomes(cluster.out)) == 2
+    monkeypatch.setenv("GATE", str(cluster.gate))
+    assert outcomes(cluster.out) == outcomes(run(tmp_path / "basic", *TINY, *command).out)
+
+    refused = finish(cluster.start("hydra.launcher.partition=nil"), cluster.out)
+    assert refused.status == 2
+    assert "invalid partition" in refused.text.lower()
+    assert "Traceback" not in refused.text
 
 
 def test_a_killed_a_suspended_and_a_cancelled_job(tmp_path, inside):

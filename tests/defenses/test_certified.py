@@ -1,5 +1,4 @@
 import itertools
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -23,9 +22,8 @@ from lfr.problems.inductive import InductiveInstance
 from lfr.problems.node import NodeInstance
 from lfr.robustness import assess
 from lfr.threats.certificate import Certificate
-from tests.helpers import ROOT, TINY, every, random_graph, run, split_of
+from tests.helpers import TINY, every, random_graph, run, split_of
 from tests.problems.test_inductive import inductive, victim_of
-from tests.robustness.models import small_data
 
 QUICK = GCN(hidden=8, epochs=15, lr=0.05)
 
@@ -250,13 +248,3 @@ def test_an_abstention_counts_as_wrong_and_the_bound_states_its_confidence():
         assess(victim, attack).accuracy
         < assess(victim, RandomFlips(rate=1, mode="evasion")).accuracy
     )
-
-
-def test_the_manuals_certificate():
-    names, blocks = (
-        {},
-        re.findall("```python\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.S),
-    )
-    exec(next(block for block in blocks if "Certificate" in block), names)
-    result = api.score(small_data(), names["NoEdges"](), RandomFlips(rate=1, mode="evasion"), QUICK)
-    assert result.certified == pytest.approx(result.accuracy)

@@ -1,5 +1,5 @@
-from contextlib import suppress
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -31,18 +31,29 @@ ASKED, DEFENSES = (
     for some in (ASKED, DEFENSES)
 )
 BACKBONES = every("backbone", hidden=16, epochs=40, lr=0.03)
+BRIEF = every("backbone", hidden=8, epochs=2)
 TUNED = [Jaccard(), SVD(), GNNGuard(), LFR(), LFRScreen(benefit_of_doubt=0)]
 
 
-@pytest.mark.parametrize("defense", DEFENSES)
-@pytest.mark.parametrize("backbone", BACKBONES)
-def test_every_defense_trains_every_backbone(backbone, defense):
-    graph = random_graph(0, nodes=90, features=60, isolated=2)
+def fit_or_none(defense, graph, backbone):
+    """None only where a backbone's own aggregation meets an operator that is no graph."""
     try:
-        fit = DEFENSES[defense].fit(task_of(graph, BACKBONES[backbone]))
+        return defense.fit(task_of(graph, backbone))
     except Unsupported:
-        assert isinstance(BACKBONES[backbone], AggregatingBackbone | PyGBackbone)
-        assert defense.startswith(("svd", "gnnguard", "prognn"))  # operators that are no graph
+        assert isinstance(backbone, AggregatingBackbone | PyGBackbone)
+        assert isinstance(defense, SVD | GNNGuard | ProGNN)
+        return None
+
+
+# Each backbone learns under each kind of propagation. The next test runs every pair.
+@pytest.mark.parametrize(
+    ("backbone", "defense"),
+    sorted({*product(["gcn"], DEFENSES), *product(BACKBONES, ["none", "svd", "gnnguard", "lfr"])}),
+)
+def test_a_backbone_learns_under_a_defense(backbone, defense):
+    graph = random_graph(0, nodes=90, features=60, isolated=2)
+    fit = fit_or_none(DEFENSES[defense], graph, BACKBONES[backbone])
+    if fit is None:
         return
     test = split_of(graph).test
     assert (fit.predictions[0, test] == graph.labels[test]).mean() > 0.55  # chance is a third
@@ -59,9 +70,9 @@ def test_zero_rows_and_fully_pruned_graphs_stay_finite(defense, edges):
     graph = replace(graph, features=sp.csr_array(x))
     if not edges:
         graph = replace(graph, adjacency=sp.csr_array((60, 60), dtype=np.float32))
-    for backbone in every("backbone", hidden=8, epochs=2).values():
-        with suppress(Unsupported):
-            assert defense.fit(task_of(graph, backbone)).logits.isfinite().all()
+    fits = {name: fit_or_none(defense, graph, backbone) for name, backbone in BRIEF.items()}
+    assert fits["gcn"] is not None
+    assert all(fit.logits.isfinite().all() for fit in fits.values() if fit is not None)
 
 
 @pytest.mark.parametrize(

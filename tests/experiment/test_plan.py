@@ -1,4 +1,4 @@
-"""Estimates, and the steps that a sweep is cut into. No test here reads a clock."""
+"""Estimates, and the steps that a sweep is cut into. No test here depends on a clock."""
 
 import re
 from dataclasses import replace
@@ -13,6 +13,7 @@ from lfr.core.configs import CONF
 from lfr.core.work import ARITHMETIC, HOST, KINDS, SERIAL, eigh_work
 from lfr.experiment import speed
 from lfr.experiment.plan import Plan
+from lfr.experiment.speed import _of_cpu
 from lfr.experiment.status import UNITS
 from lfr.numerics.shrinkage import product_work
 from lfr.robustness.suite import SOURCES
@@ -23,9 +24,8 @@ from tests.helpers import ROOT, TINY, run
 
 
 @pytest.fixture(autouse=True)
-def at_reference_speed_and_without_tables(monkeypatch):
+def without_tables(monkeypatch):
     monkeypatch.setattr(sweep, "_report", lambda *_, **__: None)
-    monkeypatch.setattr(machine, "slowness", lambda device, threads: (1.0,) * len(KINDS))
 
 
 def estimated(out, *overrides):
@@ -284,6 +284,12 @@ def test_work_on_the_cpu_gains_nothing_from_a_gpu(planned):
     work = np.array(step.work["training"])
     assert work @ HOST > 6  # six candidates' searches for neighbours
     assert work @ (HOST + SERIAL) > 0.95 * work.sum()
+
+
+def test_a_cpus_probe_times_every_kind_of_work():
+    factors = _of_cpu()
+    assert len(factors) == len(KINDS)
+    assert all(0 < factor < np.inf for factor in factors)
 
 
 def test_a_gpus_probe_tells_latency_from_growth(monkeypatch):

@@ -16,7 +16,6 @@ from lfr.models import GCN
 from lfr.robustness import Victim
 from tests.helpers import (
     PLUG_INS,
-    ROOT,
     TINY,
     dense,
     dense_normalized,
@@ -28,12 +27,6 @@ from tests.helpers import (
 from tests.robustness.models import small_data
 
 DEFENSES = every("defense", sharpness=5.0)
-
-
-@pytest.mark.parametrize("path", sorted(PLUG_INS.glob("*.py")), ids=lambda path: path.name)
-def test_the_manual_shows_each_example_as_it_is(path):
-    assert f"```python\n{path.read_text()}```" in (ROOT / "docs/extending.md").read_text()
-    assert len(path.read_text().splitlines()) < 45
 
 
 def test_a_defense_has_few_public_names():

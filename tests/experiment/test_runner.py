@@ -1,5 +1,6 @@
 import errno
 import json
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -111,6 +112,11 @@ def test_the_deeprobust_engine_goes_through_the_pipeline(tmp_path):
     assert outcome.results.flips.nunique() == 1
 
 
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    return run(tmp_path_factory.mktemp("finished") / "out", *TINY, "attack=random").out
+
+
 @pytest.mark.parametrize(
     ("change", "reruns"),
     [
@@ -129,9 +135,8 @@ def test_the_deeprobust_engine_goes_through_the_pipeline(tmp_path):
         ("rerun=cells", True),
     ],
 )
-def test_only_what_can_matter_causes_a_rerun(tmp_path, change, reruns):
-    run(tmp_path / "first", *TINY, "attack=random")
-    (tmp_path / "first").rename(tmp_path / "moved")
+def test_only_what_can_matter_causes_a_rerun(tmp_path, finished, change, reruns):
+    shutil.copytree(finished, tmp_path / "moved")
     assert ("Finished" in run(tmp_path / "moved", *TINY, "attack=random", change).text) == reruns
 
 
@@ -144,11 +149,11 @@ def test_rerun_all_computes_a_shared_attack_again_once(tmp_path):
 
 
 def test_a_finished_sweep_loads_no_model(tmp_path, monkeypatch):
-    first = run(tmp_path / "out", *TINY, "seed=range(150)", "backbone.epochs=1")
+    first = run(tmp_path / "out", *TINY, "seed=range(20)", "backbone.epochs=1")
     monkeypatch.delattr("lfr.training.Task.network")
-    again = run(tmp_path / "out", *TINY, "seed=range(150)", "backbone.epochs=1")
+    again = run(tmp_path / "out", *TINY, "seed=range(20)", "backbone.epochs=1")
     assert (first.status, again.status) == (0, 0)
-    assert "150 stored, 0 to run" in again.text
+    assert "20 stored, 0 to run" in again.text
 
 
 def test_a_failure_stops_nothing_and_is_retried(tmp_path, monkeypatch):

@@ -1,7 +1,5 @@
 import json
 import shutil
-import signal
-import time
 
 import numpy as np
 import pandas as pd
@@ -10,13 +8,12 @@ import pytest
 from lfr.report import write_report
 from lfr.robustness import DefendedVictim
 from lfr.store import Store
-from tests.helpers import PLUG_INS, TINY, finish, run, start
+from tests.helpers import PLUG_INS, TINY, run, run_and_kill
 from tests.release.old_rows import in_format2, put
 
 
 @pytest.fixture(autouse=True)
-def at_reference_speed_and_without_pages(monkeypatch):
-    monkeypatch.setattr("lfr.command.machine.slowness", lambda device, threads: (1.0, 1.0, 1.0))
+def without_pages(monkeypatch):
     monkeypatch.setattr(
         "lfr.command.sweep.write_report",
         lambda out, pages, **options: write_report(out, pages=False, **options),
@@ -89,12 +86,7 @@ def test_the_trials_are_priced_once_for_all_seeds_and_not_when_stored(tmp_path):
 def test_a_killed_search_resumes_to_the_same_choice(tmp_path, judged):
     command = ["dataset.nodes=120", "backbone.epochs=25", "backbone.hidden=8"]
     command += ["tuning.all=true", "tuning.trials=14"]
-    process = start(tmp_path / "killed", *command)
-    while not any(tmp_path.glob("killed/store/progress/*/state.pt")):
-        assert process.poll() is None
-        time.sleep(0.005)
-    process.send_signal(signal.SIGKILL)
-    assert finish(process, tmp_path / "killed").status == -signal.SIGKILL
+    run_and_kill(tmp_path / "killed", lambda: len(judged) >= 5, *command)
     resumed = run(tmp_path / "killed", *command).results
     assert 0 < len(judged) < 14
     whole = run(tmp_path / "whole", *command).results

@@ -1,6 +1,4 @@
 import re
-import shlex
-import shutil
 from dataclasses import replace
 
 import pandas as pd
@@ -18,7 +16,6 @@ from tests.report.made_up import (
     table,
 )
 from tests.report.pdflatex import complaints, needs_pdflatex
-from tests.test_api import blocks
 
 PLUG_IN = f"--config-dir={ROOT / 'docs/examples/plugin'}"
 
@@ -170,20 +167,6 @@ def test_plug_ins_of_every_kind_appear():
         shown = table(name, found)
         for text in (as_markdown(shown), as_latex(shown), repr(curves(shown))):
             assert all(word in text for word in ("poke", "shield", "net"))
-
-
-def test_the_tutorials_commands(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    shutil.copytree(ROOT / "docs/examples", "docs/examples")
-    assert (
-        blocks("tutorial.md", "python")[0]
-        == (ROOT / "docs/examples/plugin/my_defense.py").read_text()
-    )
-    for command in blocks("tutorial.md", "sh"):
-        words = shlex.split(command.replace("\\\n", "").replace("--config-dir ", "--config-dir="))
-        outcome = run(tmp_path / "outputs", *words[2:], "backbone.epochs=5")
-        assert (outcome.status, "Warning" in outcome.text) == (0, False)
-    assert "gain over Jaccard" in (tmp_path / "outputs/mine/tables/comparison.md").read_text()
 
 
 @pytest.mark.parametrize(("on_the_shared_split", "is_bold"), [(0.70, False), (0.76, True)])

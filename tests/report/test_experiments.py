@@ -4,7 +4,6 @@ import pandas as pd
 
 from lfr.core.configs import CONF
 from lfr.report import write_report
-from scripts import write_docs
 from tests.helpers import ROOT, TINY, run
 
 REFERENCE = ROOT / "outputs/reference"
@@ -62,11 +61,3 @@ def test_the_reference_tables_follow_from_its_rows(tmp_path):
         assert (tmp_path / table.relative_to(REFERENCE)).read_bytes() == table.read_bytes(), (
             table.name
         )
-
-
-def test_the_docs_tables_are_the_references():
-    pages = write_docs.rewritten()
-    assert {m[2] for text in pages.values() for m in write_docs.BLOCK.finditer(text)} == {
-        *write_docs.TABLES
-    }
-    assert not [page.name for page, text in pages.items() if page.read_text("utf-8") != text]

@@ -9,7 +9,6 @@ from lfr.experiment import stored
 from lfr.report.frame import tidy
 from lfr.report.variants import Results
 from tests.helpers import ROOT, TINY, run
-from tests.test_api import blocks
 
 
 @pytest.fixture(scope="module")
@@ -41,14 +40,12 @@ def test_a_folder_with_no_store_is_refused(tmp_path):
         api.results(tmp_path)
 
 
-def test_the_manuals_example_runs_without_matplotlib():
-    code = "\n".join([*blocks("results.md", "python"), "import sys; print(*sys.modules)"])
-    done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert ("cora gcn mettack lfr paper" in done.stdout, "matplotlib" in done.stdout) == (
-        True,
-        False,
-    )
+def test_reading_results_needs_no_matplotlib():
+    code = "import sys; from lfr import api; print(len(api.results(sys.argv[1])), *sys.modules)"
+    command = [sys.executable, "-c", code, "tests/release/46bd73c"]
+    rows, *modules = subprocess.check_output(command, cwd=ROOT, text=True).split()
+    assert int(rows) > 0
+    assert "matplotlib" not in modules
 
 
 def test_what_hydra_composes_with_no_override_has_none(tmp_path):
