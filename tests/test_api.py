@@ -63,6 +63,7 @@ def test_an_operator_takes_the_place_of_a_layers_own_propagation(graph):
     assert not torch.allclose(network(x, SVD(rank=3).propagation(task)), native, atol=1e-2)
 
 
+@pytest.mark.slow
 def test_a_pyg_backbone_joins_a_sweep_with_every_defense(tmp_path):
     defenses = "defense=none,jaccard,svd,gnnguard,prognn,lfr,lfr_noshare,lfr_screen"
     outcome = run(tmp_path / "out", *TINY, f"backbone._target_={__name__}.Convolutional", defenses,

@@ -29,6 +29,7 @@ def deployed():
     return data, result
 
 
+@pytest.mark.slow
 def test_an_audit_of_a_deployed_model_closes_the_gap_to_its_certificate(deployed, tmp_path):
     data, result = deployed
     result.model.save(tmp_path / "model.pt")
@@ -78,6 +79,7 @@ def test_a_deployed_model_finds_its_trusted_nodes_or_refuses(deployed):
         api.defend(small_data(), NoDefense(), epochs=1).model.survives(data)
 
 
+@pytest.mark.slow
 def test_an_audit_scores_only_new_nodes_and_no_certificate_covers_derived_features(deployed):
     data, result = deployed
     quick = {"rates": [0.02], "attacks": [Optimal()], "progress": False}
@@ -115,6 +117,7 @@ def test_an_audit_scores_only_new_nodes_and_no_certificate_covers_derived_featur
     assert any("computes features from the edges" in note for note in audit.notes)
 
 
+@pytest.mark.slow
 def test_the_callers_own_ids_name_its_trusted_nodes():
     data, numbered = small_data(), small_data()
     numbered.n_id = 7 * torch.arange(150) + 1000

@@ -51,6 +51,7 @@ def data():
     return small_data()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("own", [False, True])
 @pytest.mark.parametrize("defense", DEFENSES, ids=repr)
 def test_the_model_scores_what_is_reported_and_survives_saving(data, defense, own, tmp_path):
@@ -198,6 +199,7 @@ def test_a_damaged_file_and_missing_features_are_refused(data, tmp_path):
             api.load(path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_co_training_reports_the_model_on_the_callers_graph(data, name):
     torch.manual_seed(0)
@@ -236,6 +238,7 @@ def test_a_gcn_of_pyg_under_gnnguard_is_weighed_by_its_layers_inputs(data):
     torch.testing.assert_close(ours(data.x, data.edge_index), theirs.logits, atol=1e-5, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_edge_scores_find_the_planted_edges_of_published_cora(beside_mirror, tmp_path):
     clean = Files(path=beside_mirror / "npz/cora.npz", largest_component=True).load()
     edges = np.stack(sp.load_npz(beside_mirror / "poisoned/cora_meta_adj_0.25.npz").nonzero())

@@ -44,6 +44,7 @@ def payments():
     return Data(x, edges, y=y, test_mask=place >= 240, **masks)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "defense",
     [NoDefense(), Jaccard(threshold=0.5), LFRScreen(min_score=-1, neighbour_weight=0), LFR(d=20)],
@@ -59,6 +60,7 @@ def test_one_way_edges_stay_one_way(defense, tmp_path):
     assert torch.equal(plain(api.load(tmp_path / "model.pt", Directed()), data), result.logits)
 
 
+@pytest.mark.slow
 def test_a_directed_defended_model_is_scored_in_part_and_audited():
     data = payments()
     result = api.defend(data, Jaccard(threshold=0.5), Directed(), hops=1, epochs=40)
@@ -131,6 +133,7 @@ def dated(data, pairs, age):
     return Data(data.x, torch.tensor([*ages]).T, age=torch.tensor([*ages.values()]))
 
 
+@pytest.mark.slow
 def test_the_attacker_dates_new_edges_as_the_newest_real_one(timed):
     model, data = timed
     audit = api.evaluate(model, data, [0.02], **QUICK)

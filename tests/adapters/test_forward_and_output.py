@@ -40,6 +40,7 @@ def test_a_declared_call_gets_the_plain_models_audit():
     assert torch.equal(flips, api.attack(data, attack, model=trained()).flips)
 
 
+@pytest.mark.slow
 def test_a_declared_call_is_defended_saved_and_co_trained(tmp_path):
     data, defense, path = toy_data(), Jaccard(threshold=0.01), tmp_path / "model.pt"
     result = api.defend(data, defense, trained(Odd), forward=call_odd, hops=3, epochs=3)

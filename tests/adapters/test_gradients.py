@@ -28,6 +28,7 @@ class Encoded(nn.Module):
         return self.out(x)
 
 
+@pytest.mark.slow
 def test_encodings_are_held_for_the_gradient_and_fresh_for_the_score():
     torch.manual_seed(0)
     data, encode = blocks(300, signal=0.8, seed=2), AddRandomWalkPE(4, attr_name="pe")

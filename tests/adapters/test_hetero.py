@@ -104,6 +104,7 @@ def greedy(model, data, budget):
     return accuracy(call(model, by_hand(data, {PAYS: torch.tensor(pairs)})), user)
 
 
+@pytest.mark.slow
 @torch.no_grad()
 def test_the_suite_beats_a_greedy_attack():
     with torch.enable_grad():
@@ -120,6 +121,7 @@ def test_the_suite_beats_a_greedy_attack():
     assert data["user"].test_mask[audit.fragile.node.to_numpy()].all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_a_flip_is_of_one_edge_type_and_its_reverse(name):
     model, data = trained(name, rich=True)

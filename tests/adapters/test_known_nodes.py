@@ -87,6 +87,7 @@ def test_equal_feature_rows_stop_nothing(defense):
         assert torch.equal(result.model.survives(shuffled), result.model.survives(data)[order])
 
 
+@pytest.mark.slow
 def test_a_shuffled_cora_keeps_its_trusted_nodes(real):
     graph = real("cora")
     x = torch.tensor(graph.features.toarray())

@@ -67,6 +67,7 @@ def greedy(model, data, budget):
     return auc(call(model, data), data.edge_label)
 
 
+@pytest.mark.slow
 def test_the_suite_beats_a_greedy_attack_and_joins_no_scored_pair(links):
     model, data = links
     audit = api.evaluate(model, data, [0.03], effort=0.3, progress=False)

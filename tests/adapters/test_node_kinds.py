@@ -22,6 +22,7 @@ def bipartite(*types):
     return data.update({name: given[name] for name in types})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("types", [["node_type"], ["edge_type"]], ids=str)
 @pytest.mark.parametrize(
     "method",

@@ -65,6 +65,7 @@ def check(model, graph):
             torch.testing.assert_close(logits, expected[nodes], **tolerance)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("backbone", "defense"),
     sorted(
@@ -123,6 +124,7 @@ class NoHubs(Defense):
         return lambda u, v: (degrees[u] + degrees[v]) % 3 > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "defense", "hops"),
     [

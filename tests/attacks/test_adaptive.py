@@ -19,6 +19,7 @@ FILTERS = [
 DEFENSES = [NoDefense(), LFR(d=20), SVD(rank=10), GNNGuard(variant="paper"), *FILTERS]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backbone", [GCN, GraphUNet])
 @pytest.mark.parametrize("defense", DEFENSES, ids=repr)
 def test_a_relaxation_is_the_defended_model_on_whole_edges(graph, defense, backbone):
@@ -65,6 +66,7 @@ def test_prbcd_keeps_its_budget_and_beats_random_flips():
     assert accuracy(PRBCD(epochs=30, block_size=3000)) < accuracy(RandomFlips()) - 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("defense", FILTERS, ids=repr)
 def test_evading_attacks_insert_only_what_the_filter_keeps(graph, defense):
     keeps, blind = (
@@ -78,6 +80,7 @@ def test_evading_attacks_insert_only_what_the_filter_keeps(graph, defense):
             assert keeps(*inserted.T).all() == evades
 
 
+@pytest.mark.slow
 def test_an_adaptive_attack_is_stored_for_its_own_defense(tmp_path):
     outcome = run(tmp_path / "out", *TINY, "attack=mettack", "attack.evade=strictest,none",
                   "defense=none,jaccard", "defense.threshold=0.05")  # fmt: skip
@@ -88,6 +91,7 @@ def test_an_adaptive_attack_is_stored_for_its_own_defense(tmp_path):
     assert len(list(outcome.out.glob("store/attacks/*"))) == 2
 
 
+@pytest.mark.slow
 def test_evasion_meets_the_model_that_the_clean_cell_scores(tmp_path):
     command = [*TINY, "attack=none,prbcd", "attack.mode=evasion", "attack.rate=0,0.05"]
     rows = run(tmp_path / "out", *command, "defense=svd").results

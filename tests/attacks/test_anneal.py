@@ -22,6 +22,7 @@ def victim_of(graph, defense=None, backbone=None, split=None, **options):
     return DefendedVictim(problem, defense or NoDefense(), problem.task(backbone))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(5))
 def test_toggling_pairs_gives_the_flipped_graph(seed):
     graph = random_graph(seed, isolated=3)
@@ -34,6 +35,7 @@ def test_toggling_pairs_gives_the_flipped_graph(seed):
     assert (places < 0).sum() == 2 * (~graph.has_edges(flips.pairs)).sum()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("backbone", "defense"),
     [
@@ -50,6 +52,7 @@ def test_a_quick_call_gives_the_real_logits(graph, backbone, defense):
         torch.testing.assert_close(quick, real, atol=1e-4, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_on_tiny_graphs_it_equals_brute_force_in_19_cases_of_20():
     equal = 0
     for seed in range(20):
@@ -64,6 +67,7 @@ def test_on_tiny_graphs_it_equals_brute_force_in_19_cases_of_20():
     assert equal >= 19
 
 
+@pytest.mark.slow
 def test_it_does_more_harm_than_the_pgd_that_it_starts_from():
     victim = victim_of(random_graph(0, nodes=300), backbone=GCN(hidden=16, epochs=50))
     assert (

@@ -70,6 +70,7 @@ def test_a_flip_that_moves_an_eigenvalue_over_the_threshold_has_no_effect_given(
     assert np.isnan(state.effects(rank, 0, pairs)).tolist() == crossed
 
 
+@pytest.mark.slow
 def test_svd_cannot_retune_away_from_the_poison_on_cora(cora):
     victim = DefendedVictim(cora, TwoRanks(), cora.task(GCN(hidden=64, epochs=60)))
     result = assess(victim, CollapseAll(rate=0.05))

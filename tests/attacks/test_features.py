@@ -46,6 +46,7 @@ def test_the_gradient_in_the_features_is_that_of_the_dense_formula(graph):
     torch.testing.assert_close(rows.grad, x.grad[nodes], rtol=1e-3, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("defense", "backbone"),
     [*((name, "gcn") for name in DEFENSES), *(("none", name) for name in BACKBONES)],
@@ -83,6 +84,7 @@ def test_a_defense_that_hides_its_filter_in_fit_is_not_attacked_blindly(graph):
         assess(victim_of(NodeInstance(graph, split_of(graph)), PrunesInFit()), FEATURES)
 
 
+@pytest.mark.slow
 def test_on_inductive_cora_each_beats_its_control_and_injection_sees_the_filter(new_cora):
     plain, filtering = new_cora(NoDefense()), new_cora(Jaccard(threshold=0.01))
     assert assess(plain, FeaturePGD()).accuracy < assess(plain, RandomFeatures()).accuracy - 0.1
@@ -92,6 +94,7 @@ def test_on_inductive_cora_each_beats_its_control_and_injection_sees_the_filter(
     assert assess(filtering, PGDInjection(epochs=40)).accuracy < transferred - 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "defense", [GNNGuard(cut=0.2), Jaccard(threshold=0.15), FeaturesOnly()], ids=repr
 )
@@ -132,6 +135,7 @@ def accuracy(model, data):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("threat", ["features", "injection"])
 def test_an_audit_gives_the_figure_of_the_callers_model_on_the_data_that_it_returns(threat):
     data, model = toy_data(), trained()
@@ -198,6 +202,7 @@ def test_a_dense_adjacency_grows_with_the_injected_nodes_and_a_fixed_size_is_nam
     assert audit.worst[0.05] == pytest.approx(plain.worst[0.05], abs=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "defense", [Jaccard(threshold=0.05), LFRScreen(min_score=0.1, neighbour_weight=0.25)]
 )
@@ -225,6 +230,7 @@ def test_poisoning_trains_on_the_injected_nodes():
     assert api.attack(toy_data(), INJECTION).x.shape == (156, 12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["feature_suite", "injection_suite"])
 def test_a_sweep_runs_the_suite_and_exports_what_a_user_can_apply_by_hand(tmp_path, name):
     command = [*TINY, f"attack={name}", "attack.effort=0.1", "attack.nodes=4", "export=true"]

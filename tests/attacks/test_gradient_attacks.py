@@ -123,6 +123,7 @@ def larger():
     return random_graph(0, nodes=200, density=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "attack",
     [
@@ -158,6 +159,7 @@ class SeesOneHalf(Defense):
         return PrunedPropagation(task.graphs, kept, task.device, task.backbone.self_loops)
 
 
+@pytest.mark.slow
 def test_tuning_is_no_way_out_of_meta_pgd(larger):
     backbone, attack = GCN(hidden=32, epochs=40), MetaPGD(rate=0.2, epochs=20, block_size=2000)
     victim = victim_of(larger, SeesOneHalf(), backbone)

@@ -68,6 +68,7 @@ def twin(tmp_path):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("problem", ["node", "inductive"])
 def test_a_twin_of_grb(twin, tmp_path, problem):
     overrides = ["backbone.epochs=50", f"problem={problem}"]
@@ -84,6 +85,7 @@ def test_grbs_own_files_of_an_injection(twin, tmp_path):
     assert np.array_equal(whole.x.toarray(), np.load(tmp_path / "new.npy"))
 
 
+@pytest.mark.slow
 def test_grbs_cora(beside_mirror, tmp_path):
     if not (folder := beside_mirror / "grb").is_dir():
         pytest.skip("GRB's Cora is not beside the mirror")

@@ -54,6 +54,7 @@ def test_a_written_graph_reads_back(tmp_path, made):
     assert again.apply(GRAPH).digest == made.apply(GRAPH).digest
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("problem", ["node", "inductive"])
 @pytest.mark.parametrize("attack", ["random", "feature_random", "injection_random"])
 def test_a_cells_export_scores_what_the_cell_did(tmp_path, attack, problem):

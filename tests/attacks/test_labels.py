@@ -80,6 +80,7 @@ def test_no_attack_may_change_a_test_label_or_labels_that_it_does_not_declare(gr
             assess(victim_of(graph), attack)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("problem", ["node", "inductive"])
 def test_a_sweep_names_the_threat_and_exports_the_labels(tmp_path, problem):
     command = [*TINY, "attack=label_flip,label_random", "attack.rate=0.2", "export=true"]

@@ -111,6 +111,7 @@ def test_the_pruned_search_picks_what_the_dense_one_picks(seed, nodes, classes):
     assert_pruned_equals_dense(random_graph(seed, nodes, classes, isolated=3), 30, 6)
 
 
+@pytest.mark.slow
 def test_the_pruned_search_on_cora(real):
     assert_pruned_equals_dense(real("cora"), 100, 6)
 

@@ -70,6 +70,7 @@ def test_every_candidates_logits_are_exact_after_earlier_flips():
         np.testing.assert_allclose(logits[:, partner], (a_hat @ a_hat @ z)[5], atol=1e-12)
 
 
+@pytest.mark.slow
 def test_the_same_flips_as_deeprobust():
     graph = random_graph(2, nodes=150)
     context = AttackContext(NodeInstance(graph, split_of(graph)))

@@ -19,6 +19,7 @@ from lfr.runtime.resources import select_device
 from tests.helpers import ROOT, TINY, arguments, run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
@@ -92,6 +93,7 @@ def test_a_key_that_nothing_reads_is_named(tmp_path, overrides, unread):
     assert f"no selected method reads {unread}," in text if unread else "Warning" not in text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("overrides", "key", "default"),
     [
@@ -157,6 +159,7 @@ def test_help_and_a_mistyped_choice_import_nothing_slow(tmp_path):
     assert (text.count("Did you mean"), "experiment=table3" in text, libraries) == (3, True, [])
 
 
+@pytest.mark.slow
 def test_the_papers_methods_need_no_pyg(tmp_path):
     sweep = [*TINY, "attack=mettack,nettack_one", "defense=jaccard,svd,gnnguard,prognn,lfr"]
     text, libraries = libraries_after(tmp_path / "out", [*sweep, "protocol=released"])
@@ -164,6 +167,7 @@ def test_the_papers_methods_need_no_pyg(tmp_path):
     assert ("torch" in libraries, "torch_geometric" in libraries) == (True, False)
 
 
+@pytest.mark.slow
 def test_every_choice_composes_and_runs(tmp_path):
     def choices(group):
         names = {path.stem for path in (CONF / group).glob("*.yaml")} - {"precomputed"}

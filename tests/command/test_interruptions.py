@@ -34,6 +34,7 @@ def wait_for(process, condition):
         time.sleep(0.005)
 
 
+@pytest.mark.slow
 def test_a_sweep_killed_again_and_again_ends_as_if_it_never_was(tmp_path):
     out, progress = tmp_path / "killed", tmp_path / "killed/store/progress"
     moments = [
@@ -56,6 +57,7 @@ def test_a_sweep_killed_again_and_again_ends_as_if_it_never_was(tmp_path):
     assert not any(progress.iterdir())
 
 
+@pytest.mark.slow
 def test_an_interrupted_suite_repeats_no_epoch_of_any_member(tmp_path, monkeypatch):
     cell = [*TINY, "attack=suite", "attack.mode=poisoning", "attack.effort=0.04", "attack.rate=0.2"]
     cell += ["defense=prognn", "checkpoint_seconds=0"]
@@ -86,6 +88,7 @@ def test_an_interrupted_suite_repeats_no_epoch_of_any_member(tmp_path, monkeypat
     assert (evasion.results.status.tolist(), epochs) == (["skipped"], [])
 
 
+@pytest.mark.slow
 def test_two_sweeps_at_once_lose_no_row_and_attack_once(tmp_path):
     out = tmp_path / "out"
     processes = [start(out, *SWEEP, "defense=none", f"seed={seeds}") for seeds in ("0,1", "2,1")]
@@ -96,6 +99,7 @@ def test_two_sweeps_at_once_lose_no_row_and_attack_once(tmp_path):
     assert (logs.count("Computing attacks"), logs.count("Finished")) == (2, 6)
 
 
+@pytest.mark.slow
 def test_ctrl_c_stops_and_keeps_what_was_done(tmp_path):
     out = tmp_path / "out"
     process = start(out, *TINY, "backbone.epochs=1,100000000", "max_hours=null")
@@ -107,6 +111,7 @@ def test_ctrl_c_stops_and_keeps_what_was_done(tmp_path):
     assert outcome.results.status.tolist() == ["ok"]
 
 
+@pytest.mark.slow
 def test_sigterm_ends_the_local_workers(tmp_path):
     gated = ["defense._target_=tests.command.plugins.Gated", "seed=0,1", "hydra/launcher=joblib"]
     env = {"GATE": str(tmp_path), "PYTHONPATH": str(ROOT)}
@@ -118,6 +123,7 @@ def test_sigterm_ends_the_local_workers(tmp_path):
     assert not psutil.wait_procs(workers, 120)[1]
 
 
+@pytest.mark.slow
 def test_a_reader_that_leaves_early_causes_no_complaint(tmp_path):
     out, pipe = tmp_path / "out", subprocess.PIPE
     command = [sys.executable, "-u", ROOT / "run.py", *arguments(out, *TINY)]
@@ -128,6 +134,7 @@ def test_a_reader_that_leaves_early_causes_no_complaint(tmp_path):
     assert [row.status for row in Store(out).results("rows")] == ["ok"]
 
 
+@pytest.mark.slow
 def test_joblib_gives_the_same_rows_and_outlives_a_dead_worker(tmp_path):
     command = [*TINY, "attack=nettack_one", "seed=0,1,2,3"]
     process = start(
@@ -151,6 +158,7 @@ def test_joblib_gives_the_same_rows_and_outlives_a_dead_worker(tmp_path):
         assert row.seed == 1 or row.targets == basic[row.seed]
 
 
+@pytest.mark.slow
 def test_joblib_runs_each_attack_as_one_job_and_its_cells_after_it(tmp_path):
     command = [*TINY, "attack=random", "attack._target_=tests.command.plugins.GatedAttack"]
     command += ["split_seed=0,1", "seed=0,1", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]

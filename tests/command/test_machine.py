@@ -27,6 +27,7 @@ from lfr.store import Store
 from tests.helpers import PLUG_INS, TINY, run
 
 
+@pytest.mark.slow
 def test_the_check_passes_without_a_gpu_and_fails_on_a_broken_kernel(tmp_path, monkeypatch):
     outcome = run(tmp_path / "out", f"--config-dir={PLUG_INS}", "task=check", "device=cpu")
     assert outcome.status == 0, outcome.text
@@ -249,6 +250,7 @@ def test_a_wrong_spectrum_is_never_stored(tmp_path, monkeypatch, spoil):
     assert not list(outcome.out.glob("store/spectra/*.npz"))
 
 
+@pytest.mark.slow
 def test_a_first_run_times_each_column_and_writes_one_file(tmp_path, monkeypatch):
     monkeypatch.setattr("lfr.command.checking.findings", lambda *_: [])
     quick = [*TINY, "attack.targets=2", "attack.rate=0.01", "attack.steps=3", "defense.d=10"]

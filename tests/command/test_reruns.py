@@ -11,6 +11,7 @@ from lfr.store import Store
 from tests.helpers import ROOT, TINY, run, start
 
 
+@pytest.mark.slow
 def test_a_cell_that_was_skipped_for_memory_runs_where_it_fits(tmp_path, monkeypatch):
     with monkeypatch.context() as small:
         small.setattr(resources, "memory_of", lambda device: 1000)
@@ -21,6 +22,7 @@ def test_a_cell_that_was_skipped_for_memory_runs_where_it_fits(tmp_path, monkeyp
     assert run(tmp_path, *TINY).results.status.tolist() == ["ok"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rerun", ["cells", "all"])
 def test_an_interrupted_rerun_goes_on_and_a_finished_one_starts_again(tmp_path, monkeypatch, rerun):
     command, evaluate, seeds = [*TINY, "attack=random", "seed=0,1,2"], runner.evaluate, []
@@ -38,6 +40,7 @@ def test_an_interrupted_rerun_goes_on_and_a_finished_one_starts_again(tmp_path, 
     assert seeds == [0, 1, 2, 2, 0, 1, 2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["flips.csv", "predictions.csv", "poisoned.npz"])
 def test_a_damaged_export_is_written_again(tmp_path, name):
     command = [*TINY, "attack=injection_random", "attack.nodes=3", "export=true"]
@@ -50,6 +53,7 @@ def test_a_damaged_export_is_written_again(tmp_path, name):
     assert "0 to run" in run(tmp_path, *command).text
 
 
+@pytest.mark.slow
 def test_a_defense_that_may_abstain_exports_its_targets(tmp_path):
     command = ["dataset=files", f"dataset.path={ROOT}/docs/examples/papers", "attack=nettack_one"]
     command += ["attack.targets=4", "defense=smoothed", "defense.samples=100", "backbone.epochs=10"]
@@ -64,6 +68,7 @@ def is_alive(process):
         return False
 
 
+@pytest.mark.slow
 def test_workers_end_with_a_command_that_is_killed(tmp_path):
     out = tmp_path / "out"
     command = ["seed=0,1", "backbone.epochs=10000000", "max_hours=null", "hydra/launcher=joblib"]

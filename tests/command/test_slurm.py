@@ -64,6 +64,7 @@ class Cluster:
         return [sorted(held) for held in found.values()]
 
 
+@pytest.mark.slow
 def test_slurm_gives_the_basic_launchers_rows_and_a_requeued_job_resumes(
     tmp_path, inside, monkeypatch
 ):
@@ -89,6 +90,7 @@ def test_slurm_gives_the_basic_launchers_rows_and_a_requeued_job_resumes(
     assert "Traceback" not in refused.text
 
 
+@pytest.mark.slow
 def test_a_killed_a_suspended_and_a_cancelled_job(tmp_path, inside):
     cluster = Cluster(tmp_path, inside)
     process = cluster.start("seed=0,1,2")
@@ -111,6 +113,7 @@ def test_a_killed_a_suspended_and_a_cancelled_job(tmp_path, inside):
     assert held[2][0][1] <= held[2][1][0]  # the killed job had ended when the next was submitted
 
 
+@pytest.mark.slow
 def test_a_repeated_command_waits_for_its_jobs_and_the_last_time_out_ends_one(tmp_path, inside):
     cluster = Cluster(tmp_path, inside)
     command = ["seed=0,1", "packing.cells_per_job=2", "hydra.launcher.mem_per_cpu=3000"]
@@ -134,6 +137,7 @@ def test_without_sbatch_the_error_is_plain(tmp_path, monkeypatch):
     assert "needs SLURM's sbatch" in run(tmp_path / "out", *TINY, *SLURM).text
 
 
+@pytest.mark.slow
 def test_cells_wait_outside_the_queue_for_an_attack_that_is_killed_or_cancelled(tmp_path, inside):
     cluster = Cluster(tmp_path, inside)
     gated = ["attack=random", "attack._target_=tests.command.plugins.GatedAttack"]

@@ -79,6 +79,7 @@ def test_a_graph_and_its_public_split_are_pygs(mirror, tmp_path, name):
     assert Catalogued(source=name.lower()).load(tmp_path / "cache", mirror).origin.splits is None
 
 
+@pytest.mark.slow
 def test_a_gcn_scores_what_is_published_on_coras_public_split(mirror, tmp_path):
     command = ["dataset=cora", "dataset.split=public", f"paths.mirror='{mirror}'"]
     results = run(tmp_path / "out", *command, "seed=range(10)").results
@@ -109,6 +110,7 @@ def test_a_graph_without_a_public_split_says_so(tmp_path):
     assert Demo(split="./public").split.name == "public"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PLATONOV)
 def test_platonovs_graphs_have_their_own_splits_and_metric(tmp_path, name):
     masks = write_platonov(tmp_path / "data" / name / "raw", name)
@@ -181,6 +183,7 @@ def test_arxiv_is_downloaded_and_read_with_its_split(tmp_path, served, monkeypat
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("problem", ["node", "inductive"])
 def test_public_splits_are_averaged_and_kept_apart_from_drawn_ones(tmp_path, problem):
     write_platonov(tmp_path / "data/roman_empire/raw", "roman_empire")

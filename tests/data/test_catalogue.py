@@ -26,6 +26,7 @@ SIZES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SIZES)
 def test_real_datasets_have_their_known_sizes(real, name):
     graph = real(name, largest_component=name == "amazon_photo")
@@ -34,6 +35,7 @@ def test_real_datasets_have_their_known_sizes(real, name):
     assert not graph.adjacency.diagonal().any()
 
 
+@pytest.mark.slow
 def test_every_backbone_reaches_78_percent_on_cora_with_and_without_lfr(real):
     graph, spectra = real("cora"), Spectra()
     split = Catalogued(source="cora").divide(graph)

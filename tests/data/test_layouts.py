@@ -25,6 +25,7 @@ from tests.helpers import dense, run, split_of, star_flips
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("writer", WRITERS)
 def test_random_graphs_load_as_themselves_after_any_advice(tmp_path, writer):
     refused = 0

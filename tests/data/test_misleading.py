@@ -64,6 +64,7 @@ LEAKS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", LEAKS)
 def test_a_copy_of_the_label_is_no_feature(tmp_path, kind):
     columns = {f"copy{i}": column for i, column in enumerate(LEAKS[kind])}
@@ -375,6 +376,7 @@ def test_a_data_with_only_a_matrix(layout):
         assert sorted(graph.origin.ends.tolist()) == PLAIN.edges.tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["cora", "citeseer", "pubmed", "coauthor_cs", "amazon_photo", "wisconsin", "chameleon"]
 )

@@ -74,6 +74,7 @@ def test_a_saved_index_is_no_end_and_no_id():
     assert load("saved_index").node_ids[1] == "30"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("case", "said", "not_said"),
     [
@@ -275,6 +276,7 @@ def test_the_node_limit_holds_for_an_edge_list(tmp_path):
     assert "5,000,001 nodes" in outcome.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["données", "copy (2)", "rate=0.1", "[a], b", "it's é"])
 def test_any_path_works_as_it_is_typed(tmp_path, name):
     folder = shutil.copytree(ROOT / "docs/examples/papers", tmp_path / name)

@@ -166,6 +166,7 @@ def test_pt_files_load_safely(graph, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.slow
 def test_polblogs_runs_under_both_attacks_with_lfr(beside_mirror, tmp_path):
     outcome = run(tmp_path / "out", "dataset=files",
                   f"dataset.path={beside_mirror}/npz/polblogs.npz",

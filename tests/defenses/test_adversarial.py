@@ -23,6 +23,7 @@ ATTACKS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("threat", ATTACKS)
 def test_it_resists_a_longer_attack_than_it_trained_with(threat):
     problem = inductive(random_graph(0, nodes=300, features=60))
@@ -65,6 +66,7 @@ def test_only_transductive_evasion_is_marked(tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("problem", ["node", "inductive"])
 @pytest.mark.parametrize("threat", ATTACKS)
 def test_it_trains_a_users_module(threat, problem):

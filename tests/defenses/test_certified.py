@@ -53,6 +53,7 @@ def test_the_sort_gives_brute_forces_costs_with_ties_and_isolated_nodes(seed, li
         assert [np.inf if flips is None else len(flips) for flips in found] == true.tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 def test_no_flips_get_under_the_certificate_and_without_local_budgets_some_meet_it(seed):
     graph = random_graph(

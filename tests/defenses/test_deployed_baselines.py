@@ -10,6 +10,7 @@ from tests.robustness.models import Two, small_data
 DEFENSES = [GARNET(dimensions=10, neighbours=8), STRG(hidden=16, epochs=10)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("defense", "backbone"),
     [

@@ -46,6 +46,7 @@ def fit_or_none(defense, graph, backbone):
 
 
 # Each backbone learns under each kind of propagation. The next test runs every pair.
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("backbone", "defense"),
     sorted({*product(["gcn"], DEFENSES), *product(BACKBONES, ["none", "svd", "gnnguard", "lfr"])}),
@@ -59,6 +60,7 @@ def test_a_backbone_learns_under_a_defense(backbone, defense):
     assert (fit.predictions[0, test] == graph.labels[test]).mean() > 0.55  # chance is a third
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "defense", [*DEFENSES.values(), Jaccard(threshold=1), GNNGuard(cut=1)], ids=repr
 )
@@ -75,6 +77,7 @@ def test_zero_rows_and_fully_pruned_graphs_stay_finite(defense, edges):
     assert all(fit.logits.isfinite().all() for fit in fits.values() if fit is not None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("defense", "backbone"),
     [*((name, "gcn") for name in ASKED), *(("none", name) for name in BACKBONES)],

@@ -108,6 +108,7 @@ def test_the_sampler_starts_at_the_defaults_and_closes_in_on_a_peak():
     assert search.best(trials)[0].weight_decay == pytest.approx(2e-5, rel=0.25)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BACKBONES)
 def test_test_labels_change_no_trial_of_a_backbone(name):
     backbone = all_auto(BACKBONES[name])
@@ -115,6 +116,7 @@ def test_test_labels_change_no_trial_of_a_backbone(name):
     assert found[0] == found[1] and len(found[0][1]) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", DEFENSES)
 def test_test_labels_change_no_choice_of_a_defense(name):
     own = (
@@ -148,6 +150,7 @@ JUDGES += [("inductive", Suite(rate=0.5, effort=0.02)), ("node", FeaturePGD(epoc
 JUDGES += [("inductive", QUICK_PGD.model_copy(update={"adaptive": False}))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "attack"), JUDGES, ids=lambda x: str(x)[:9] + type(x).__name__)
 def test_an_attacked_validation_scores_lower_and_uses_no_test_answer(name, attack):
     problem, backbone = instance(name), GCN(lr="auto", hidden=8, epochs=12)

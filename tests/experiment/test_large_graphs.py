@@ -27,6 +27,7 @@ def recall(rows, sample=300):
     return float((values[:sample] >= similarities.topk(10).values[:, -1:] - 1e-6).float().mean())
 
 
+@pytest.mark.slow
 def test_the_index_finds_pubmeds_neighbours(real):
     assert recall(centred(embed(real("pubmed").features).rows)) > 0.95
 

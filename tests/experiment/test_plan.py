@@ -46,6 +46,7 @@ def planned(tmp_path, monkeypatch):
     return steps
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("group", ["backbone", "attack", "defense"])
 def test_every_method_has_an_estimate_that_grows_with_the_graph(tmp_path, group):
     names = {path.stem for path in (CONF / group).glob("*.yaml")} - {"precomputed"}
@@ -60,6 +61,7 @@ def test_every_method_has_an_estimate_that_grows_with_the_graph(tmp_path, group)
     assert (large[small.index] > small).sum() >= len(names) - 1  # the first also loads kernels
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("cell", "cheaper"),
     [
@@ -186,6 +188,7 @@ def test_shared_work_comes_once_and_before_its_cells(planned):
     assert all(steps.index(need) < steps.index(step) for step in steps for need in step.needs)
 
 
+@pytest.mark.slow
 def test_shared_steps_store_just_what_their_cells_read(tmp_path, monkeypatch):
     monkeypatch.setattr("lfr.experiment.plan.WORTH_A_JOB", 0)
     monkeypatch.setattr("lfr.defenses.svd.SMALL_GRAPH", 0)

@@ -19,6 +19,7 @@ def stored(outcome):
     return Store(outcome.out).results("rows")
 
 
+@pytest.mark.slow
 def test_attacks_visibly_hurt_on_the_demo(tmp_path):
     outcome = run(tmp_path / "out", "attack=none,mettack,nettack_multi", "attack.targets=8")
     accuracy = outcome.results.set_index("attack").accuracy
@@ -92,6 +93,7 @@ def test_shortfalls_are_reported(tmp_path):
     assert "blocked_targets" in shortfalls
 
 
+@pytest.mark.slow
 def test_the_same_seed_gives_the_same_row_whatever_ran_before(tmp_path):
     def outcome_of(out):
         rows = Store(out).results("rows")
@@ -117,6 +119,7 @@ def finished(tmp_path_factory):
     return run(tmp_path_factory.mktemp("finished") / "out", *TINY, "attack=random").out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "reruns"),
     [
@@ -148,6 +151,7 @@ def test_rerun_all_computes_a_shared_attack_again_once(tmp_path):
     assert (logs.count("Computing attacks"), logs.count("Finished")) == (2, 4)
 
 
+@pytest.mark.slow
 def test_a_finished_sweep_loads_no_model(tmp_path, monkeypatch):
     first = run(tmp_path / "out", *TINY, "seed=range(20)", "backbone.epochs=1")
     monkeypatch.delattr("lfr.training.Task.network")
@@ -156,6 +160,7 @@ def test_a_finished_sweep_loads_no_model(tmp_path, monkeypatch):
     assert "20 stored, 0 to run" in again.text
 
 
+@pytest.mark.slow
 def test_a_failure_stops_nothing_and_is_retried(tmp_path, monkeypatch):
     command = [*TINY, "seed=0,1,2", "defense._target_=tests.command.plugins.Raising"]
     outcome = run(tmp_path / "out", *command)
@@ -256,6 +261,7 @@ def test_text_stays_text_in_a_csv(tmp_path):
     assert (tmp_path / "t.csv").read_text().split() == ["'=a", "'=1+1", "-3", "'@x", "'-a", '"b,c"']
 
 
+@pytest.mark.slow
 def test_every_defense_and_backbone_on_wisconsin(tmp_path, mirror):
     outcome = run(
         tmp_path / "out",

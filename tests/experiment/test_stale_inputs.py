@@ -62,6 +62,7 @@ def inputs(tmp_path):
     return Inputs(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_poisoned_file_holds_for_every_metric_until_it_is_replaced(inputs):
     assert len(inputs.run("defense=none", "problem.metric=accuracy,f1").results) == 2
     inputs.write("poisoned", 1)
@@ -70,6 +71,7 @@ def test_a_poisoned_file_holds_for_every_metric_until_it_is_replaced(inputs):
     assert len(inputs.run("defense=none", "problem.metric=accuracy,f1").results) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["nodes", "split", "poisoned"])
 def test_a_replaced_file_takes_its_rows_out_and_its_return_brings_them_back(inputs, kind):
     first = inputs.run("defense=none", "seed=0,1").results
@@ -89,6 +91,7 @@ def test_a_replaced_file_takes_its_rows_out_and_its_return_brings_them_back(inpu
     assert len(Store(inputs.out).results("rows")) == 3
 
 
+@pytest.mark.slow
 def test_the_same_content_pairs_under_any_path_and_three_files_make_three_lines(inputs):
     for edition, name in enumerate("abc"):
         inputs.write("poisoned", edition, f"{name}.npz")
@@ -104,6 +107,7 @@ def test_the_same_content_pairs_under_any_path_and_three_files_make_three_lines(
         assert str(inputs.folder) not in (inputs.out / "tables" / name).read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_a_defense_that_does_nothing_gains_nothing_whatever_is_edited(inputs, seed):
     rng, gains = np.random.default_rng(seed), []
@@ -123,6 +127,7 @@ def test_a_defense_that_does_nothing_gains_nothing_whatever_is_edited(inputs, se
     assert set(gains) == {0}
 
 
+@pytest.mark.slow
 def test_format_1_rows_of_a_poisoned_file_pair_with_new_ones_and_keep_their_exports(inputs):
     inputs.run("defense=none", "seed=0,1")
     exported = sorted(path.read_bytes() for path in inputs.out.glob("cells/*/predictions.csv"))
@@ -139,6 +144,7 @@ def test_format_1_rows_of_a_poisoned_file_pair_with_new_ones_and_keep_their_expo
     assert len(inputs.run("defense=none").results) == 1
 
 
+@pytest.mark.slow
 def test_exports_follow_the_current_names(inputs):
     def predictions():
         (path,) = inputs.out.glob("cells/*/predictions.csv")
@@ -221,6 +227,7 @@ def test_one_poisoned_file_holds_for_two_problems(inputs):
     assert len(inputs.run("attack.mode=evasion", "problem=node,inductive").results) == 2
 
 
+@pytest.mark.slow
 def test_a_reading_of_an_edited_file_stays_marked_until_it_is_repeated(inputs):
     other = "dataset.ignore_columns=[word0]"
     inputs.run("attack=none", other)

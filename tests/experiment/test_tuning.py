@@ -41,6 +41,7 @@ def searches(out):
     return found
 
 
+@pytest.mark.slow
 def test_one_key_tunes_every_method_alike_and_seeds_share_the_trials(tmp_path, judged):
     command = [*TINY, "tuning.all=true", "tuning.trials=3", "attack=random", "seed=0,1"]
     command += ["backbone=gcn,sgc", "defense=none,jaccard,lfr", "backbone.dropout=0.5"]
@@ -64,6 +65,7 @@ def test_one_key_tunes_every_method_alike_and_seeds_share_the_trials(tmp_path, j
     assert len(judged) == 18
 
 
+@pytest.mark.slow
 def test_the_trials_are_priced_once_for_all_seeds_and_not_when_stored(tmp_path):
     def prices(*overrides):
         command = ["dataset.nodes=3000", "attack=random", "seed=0,1,2", "task=status"]
@@ -83,6 +85,7 @@ def test_the_trials_are_priced_once_for_all_seeds_and_not_when_stored(tmp_path):
     assert prices(*short) == pytest.approx(prices("backbone.epochs=2"), abs=0.011)
 
 
+@pytest.mark.slow
 def test_a_killed_search_resumes_to_the_same_choice(tmp_path, judged):
     command = ["dataset.nodes=120", "backbone.epochs=25", "backbone.hidden=8"]
     command += ["tuning.all=true", "tuning.trials=14"]
@@ -118,6 +121,7 @@ def test_rows_of_two_spaces_are_not_averaged(tmp_path):
     assert results.variant.nunique() == 2
 
 
+@pytest.mark.slow
 def test_the_two_targeted_tunings_are_kept_apart_and_named(tmp_path):
     out, command = tmp_path / "out", [*TINY, "attack=nettack_one", "defense=none,jaccard"]
     run(out, *command, "tuning.targets=first")

@@ -21,6 +21,7 @@ def codes(result):
     return {warning.code for warning in result.warnings}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "mode"),
     [
@@ -37,6 +38,7 @@ def test_the_default_mode_is_one_that_the_attack_has(tmp_path, command, mode):
     assert result.settings["attack.mode"] == mode
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command",
     [
@@ -59,6 +61,7 @@ def test_poisoning_that_reaches_the_training_graph_runs(tmp_path):
     assert (result.status, result.threat.mode) == ("ok", "poisoning")
 
 
+@pytest.mark.slow
 def test_a_model_that_predicts_one_class_is_marked(tmp_path):
     command = ["dataset=files", f"dataset.path={ROOT}/tests/experiment/constant_model.npz"]
     command += ["attack=none,random,nettack_one", "attack.mode=evasion", "attack.targets=3"]
@@ -80,6 +83,7 @@ def test_an_attack_far_above_the_certificate_is_marked_and_the_optimal_one_is_no
     assert marked == {"random": True, "optimal": False}
 
 
+@pytest.mark.slow
 def test_a_suite_at_low_effort_is_marked_and_never_bold(tmp_path):
     stored = results(tmp_path, *TINY, "attack=suite", "attack.effort=0.01", "defense=none,jaccard")
     assert ["low_effort" in codes(result) for result in stored] == [True, True]

@@ -137,6 +137,7 @@ def test_soft_median_and_its_edge_gradient_follow_the_formula(compiled, monkeypa
     torch.testing.assert_close(*gradients, atol=2e-3, rtol=2e-2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backbone", BASELINES)
 def test_a_baseline_learns_under_each_defense_that_gives_it_a_graph(graph, backbone):
     settings = backbone(hidden=16, epochs=25, lr=0.05)

@@ -51,6 +51,7 @@ def sparse_task(backbone, replicas=1):
     return Task.of(graphs, stratified_split(graph, 0, 0.03, 0.03), backbone)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("defense", DEFENSES, ids=repr)
 @pytest.mark.parametrize(("backbone", "shape"), SHAPES)
 def test_the_same_weights_are_learned(either_path, backbone, shape, defense):

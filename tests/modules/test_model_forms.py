@@ -138,6 +138,7 @@ def assert_as_the_plain_model(found, data):
     assert found.worst[0.1] == accuracy(trained().by_matrix(data.x, dense(by_hand)), data) < 0.6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2 * len(CALLS)))
 def test_any_form_gets_the_plain_models_audit(seed):
     rng, (kind, store) = random.Random(seed), [*CALLS.values()][seed % len(CALLS)]
@@ -345,6 +346,7 @@ def test_attack_changes_every_copy_of_the_graph_and_every_attribute_of_the_edges
     assert torch.equal(sparse.adj_t.to_dense(), poisoned.adj)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("call", CALLS)
 def test_a_defended_module_reads_the_defenses_graph_with_its_attributes(call, tmp_path):
     (kind, store), data = CALLS[call], weighted_data()

@@ -194,6 +194,7 @@ def test_the_command_and_the_api_agree(tmp_path):
     assert Store(outcome.out).result("rows", row.key).tested == len(tested)
 
 
+@pytest.mark.slow
 def test_every_method_runs_on_a_collection_or_says_why_not(tmp_path):
     folder = write_tu(tmp_path / "toy", tu_texts(small_graphs()))
     command = ["problem=graph", "dataset=files", "dataset.format=tu", f"dataset.path={folder}"]

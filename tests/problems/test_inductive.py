@@ -49,6 +49,7 @@ def with_others_in_place_of(instance, nodes):
     return InductiveInstance(other, split)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("defense", "backbone"),
     [*((name, "gcn") for name in DEFENSES), *(("none", name) for name in BACKBONES)],
@@ -74,6 +75,7 @@ def test_no_test_node_changes_a_trained_weight_and_no_validation_node_a_step(def
     torch.testing.assert_close(fit.state["parameters"], last, rtol=0, atol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backbone", ["grand", "graph_unet", "gat", "tagcn"])
 @pytest.mark.parametrize("defense", ["jaccard", "gnnguard", "svd", "lfr", "lfr_robust"])
 def test_pairs_of_backbone_and_defense_predict_new_nodes(backbone, defense):

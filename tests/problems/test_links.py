@@ -55,6 +55,7 @@ def test_the_split_holds_out_edges_and_as_many_non_edges(seed, degree):
     assert problem.graph.origin is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("attack", ["none", "random", "pgd"])
 def test_no_graph_after_the_split_has_a_held_out_edge(tmp_path, monkeypatch, attack):
     """Every operator, spectrum, defense and attack reads its edges from some Graph's adjacency."""
@@ -135,6 +136,7 @@ def test_a_complete_graph_is_skipped():
         api.score(data, problem="link")
 
 
+@pytest.mark.slow
 def test_every_backbone_predicts_links_and_exports_its_scores(tmp_path):
     names = ",".join(path.stem for path in (CONF / "backbone").glob("*.yaml"))
     command = ["problem=link", f"backbone={names}", "defense=lfr", "defense.d=20", "export=true"]

@@ -68,6 +68,7 @@ def test_a_default_changes_only_with_the_revision():
     assert not changed
 
 
+@pytest.mark.slow
 def test_a_row_says_what_it_came_from_whatever_the_names(tmp_path):
     def identity(name, *overrides):
         (result,) = Store(run(tmp_path / name, *TINY, "attack=random", *overrides).out).results()

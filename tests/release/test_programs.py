@@ -88,6 +88,7 @@ def test_the_plug_in(tmp_path):
     assert kept["triangles"] < kept["none"]
 
 
+@pytest.mark.slow
 def test_the_api_page(program):
     names = program("46bd73c", "auditing.py")
     assert names["audit"].worst[0.05] <= names["audit"].clean
@@ -95,6 +96,7 @@ def test_the_api_page(program):
     torch.testing.assert_close(names["logits"], whole[[7, 8]], atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_tutorial(program, monkeypatch):
     monkeypatch.setattr(api, "evaluate", functools.partial(api.evaluate, effort=0.05))
     names = program("46bd73c", "tutorial.py")

@@ -62,6 +62,7 @@ def test_config_keys(pins):
     }
 
 
+@pytest.mark.slow
 def test_the_store_is_reused_whole_and_keeps_its_columns(pins, corrected, out):
     files, before = {path: path.read_bytes() for path in out.glob("store/*/*.npz")}, results(out)
     again = [
@@ -94,6 +95,7 @@ def figures(path, place):
     return {(cell, *figure) for cell, figure in zip(cells, values, strict=True)}
 
 
+@pytest.mark.slow
 def test_the_tables_keep_their_figures(release, corrected, out):
     assert run(out, "task=report").status == 0
     compared = 0
@@ -108,12 +110,14 @@ def test_the_tables_keep_their_figures(release, corrected, out):
     assert compared > 20
 
 
+@pytest.mark.slow
 def test_a_report_lists_the_rows_that_were_corrected_since(corrected, out):
     assert run(out, "task=report").status == 0
     listed = [name for path in out.glob("outdated.csv") for name in pd.read_csv(path).defense]
     assert listed == corrected
 
 
+@pytest.mark.slow
 def test_todays_code_makes_the_same_attacks_and_rows(release, pins, corrected, out, monkeypatch):
     fresh, compared, write = out.with_name("fresh"), [], Store.write_arrays
 
@@ -142,6 +146,7 @@ def test_todays_code_makes_the_same_attacks_and_rows(release, pins, corrected, o
                 assert {*today[old.key].warnings} == {*old.warnings}
 
 
+@pytest.mark.slow
 def test_unfinished_work_is_resumed(release, pins, out):
     for command in pins["unfinished"]:
         assert "Resuming" in run(out, *TINY, *command.split()).text

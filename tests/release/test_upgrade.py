@@ -55,6 +55,7 @@ def assert_moved(out):
         assert json.loads((out / f"store/rows/{key}.json").read_text())["format"] == FORMAT
 
 
+@pytest.mark.slow
 def test_a_read_only_store_is_converted_in_memory_also_as_a_reference(tmp_path, monkeypatch):
     def contents():
         return {path: path.is_file() and path.read_bytes() for path in old.rglob("*")}
@@ -78,6 +79,7 @@ def test_a_read_only_store_is_converted_in_memory_also_as_a_reference(tmp_path, 
     assert contents() == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", [0, 1, 2, 3, 10, 31, 32, 33, 36, 39, 40, 41, 42])
 def test_an_upgrade_that_is_killed_loses_and_doubles_nothing(step, tmp_path, monkeypatch):
     out, calls = released(tmp_path / "out"), itertools.count()

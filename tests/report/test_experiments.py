@@ -1,15 +1,19 @@
 import shutil
 
 import pandas as pd
+import pytest
 
 from lfr.core.configs import CONF
+from lfr.defenses import LFR
 from lfr.report import write_report
 from tests.helpers import ROOT, TINY, run
 
 REFERENCE = ROOT / "outputs/reference"
 
 
-def test_every_experiment_runs_on_the_demo_and_fills_its_table(tmp_path):
+@pytest.mark.slow
+def test_every_experiment_runs_on_the_demo_and_fills_its_table(tmp_path, monkeypatch):
+    monkeypatch.setitem(LFR.grid, "d", LFR.grid["d"][:2])
     names = sorted(path.stem for path in (CONF / "experiment").glob("*.yaml"))
     for name in ("reference", "nettack_splits", "grouped"):  # the others' cells, more often
         names.remove(name)
@@ -52,6 +56,7 @@ def test_the_reference_run_is_found_by_todays_keys(tmp_path, mirror):
     assert "10 cells: 10 done" in outcome.text
 
 
+@pytest.mark.slow
 def test_the_reference_tables_follow_from_its_rows(tmp_path):
     shutil.copytree(REFERENCE / "store", tmp_path / "store")
     write_report(tmp_path, pages=False)

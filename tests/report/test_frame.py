@@ -40,6 +40,7 @@ def test_a_folder_with_no_store_is_refused(tmp_path):
         api.results(tmp_path)
 
 
+@pytest.mark.slow
 def test_reading_results_needs_no_matplotlib():
     code = "import sys; from lfr import api; print(len(api.results(sys.argv[1])), *sys.modules)"
     command = [sys.executable, "-c", code, "tests/release/46bd73c"]

@@ -19,6 +19,7 @@ from tests.report.made_up import (
 METTACK, HETEROPHILY = 2, 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("spreads", "splits"), [((0.01, 0.01), 3), ((0.02, 0.005, 0.01), 3), ((0.01,) * 3, 1)]
 )
@@ -35,6 +36,7 @@ def test_coverage_with_a_shared_effect_per_split(spreads, splits):
     assert 0.93 <= covered / trials < 0.995
 
 
+@pytest.mark.slow
 def test_coverage_over_targets_that_backbones_share():
     rng, trials, covered = np.random.default_rng(0), 300, 0
     for _ in range(trials):

@@ -14,6 +14,7 @@ QUICK = [*(o for o in TINY if not o.startswith("attack.")), "attack.effort=0.04"
 QUICK += ["experiment=leaderboard", "attack.mode=evasion", "split_seed=0,1"]
 
 
+@pytest.mark.slow
 def test_the_leaderboard_is_the_envelope_of_its_rows_and_a_plug_in_joins_it(tmp_path):
     out = tmp_path / "out"
     assert run(out, *QUICK, "backbone=gcn,mlp", "defense=none").status == 0

@@ -13,6 +13,7 @@ def table(outcome, name):
     return pd.read_csv(outcome.out / f"tables/{name}.csv")
 
 
+@pytest.mark.slow
 def test_links_change_nothing_in_the_tables_of_nodes(tmp_path):
     first = run(tmp_path / "out", *GRID)
     run(first.out, "task=report")
@@ -43,6 +44,7 @@ def test_other_shares_are_other_results(tmp_path):
     assert re.search(r"no selected method reads .*dataset\.train_share", unread)
 
 
+@pytest.mark.slow
 def test_pairings_without_a_meaning_are_skipped(tmp_path):
     folder = write_tu(tmp_path / "toy", tu_texts(small_graphs()))
     files = ["dataset=files", "dataset.format=tu", f"dataset.path={folder}"]

@@ -131,6 +131,7 @@ def test_both_floats_fit_a_page(tmp_path):
     assert (text.count(r"\begin{table"), complaints(tmp_path, text, 345)) == (2, [])
 
 
+@pytest.mark.slow
 def test_a_sweep_writes_what_was_asked_for_and_a_report_all_that_has_rows(tmp_path):
     def csvs():
         return sorted(path.stem for path in out.rglob("*.csv") if path.stem != "plan")

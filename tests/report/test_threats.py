@@ -155,6 +155,7 @@ def test_the_docs_table_has_the_experiments_threats_and_its_certificates(tmp_pat
     assert "`jaccard` | – | – | – | 0.500 to 0.600 (99 % confidence) | – |" in text
 
 
+@pytest.mark.slow
 def test_the_experiment_runs_each_threat_and_a_plug_in_joins_it(tmp_path):
     command = [*(o for o in TINY if not o.startswith("attack.")), "attack.effort=0.02"]
     command += ["experiment=inductive", "dataset=demo", "split_seed=0", "attack.rate=0.1"]

@@ -161,6 +161,7 @@ def test_the_threat_decides_between_evasion_and_poisoning(graph):
         assert torch.equal(one.logits[0], score(one.attacked.flips[0]).logits[5])
 
 
+@pytest.mark.slow
 def test_every_attack_keeps_its_budget_against_every_defense(tmp_path):
     # These, and the defenses of new nodes, have their own tests.
     others = ("feature", "injection", "label", "optimal")

@@ -48,6 +48,7 @@ def victim_of(model, data):
     return auditing.checked_victim(auditing.runner_on(model, scored, Contract()), scored, "auto")[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tidy", [True, False])
 @pytest.mark.parametrize("name", MODELS)
 def test_the_worst_case_is_the_callers_model_on_the_callers_graph(data, name, tidy):
@@ -88,6 +89,7 @@ def test_a_matrix_that_the_model_fills_by_hand_has_a_gradient(data):
     assert audit.table.set_index("attack").accuracy["pgd"] < audit.clean - 0.2
 
 
+@pytest.mark.slow
 def test_the_whole_suite_with_its_table_nodes_and_plot(data, tmp_path, capsys):
     model = trained(Two, data)
     audit = api.evaluate(model, data, rates=[0.05, 0.1], effort=0.15)
@@ -248,6 +250,7 @@ def test_the_worst_case_spans_smaller_budgets_and_weak_attacks_are_flagged():
     assert worst(scores(0.8, 0.6, 0.5), 0.05).accuracy == 0.7
 
 
+@pytest.mark.slow
 def test_the_suites_transferred_poison_reaches_a_deep_model_on_cora(mirror, tmp_path):
     dataset = Catalogued(source="cora", largest_component=True)
     graph = dataset.load(tmp_path, mirror)

@@ -59,6 +59,7 @@ def assert_as_if_each_were_trained(defense, backbone=None, stack=1):
     return trainings
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backbone", BACKBONES)
 @pytest.mark.parametrize("defense", PRUNING, ids=repr)
 def test_four_targets_share_one_training(defense, backbone):

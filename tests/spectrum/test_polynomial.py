@@ -49,6 +49,7 @@ def test_the_estimated_cut_has_about_that_share_below_it(seed):
         assert below.mean() == pytest.approx(share, abs=0.02)
 
 
+@pytest.mark.slow
 def test_on_cora_it_passes_what_the_eigenvectors_pass(real):
     graph = real("cora")
     task, x = task_of(graph), dense(graph.features)[:, :128]

@@ -91,6 +91,7 @@ def test_every_solver_survives_when_float32_does_not_converge(monkeypatch):
         assert_lowest(basis, after, 50)
 
 
+@pytest.mark.slow
 def test_updates_that_cut_through_coras_repeated_eigenvalue(real):
     graph = real("cora")
     poisoned = graph.flip(star_flips(graph, 0, 2))

@@ -26,6 +26,7 @@ def are_untouched(out, names):
     return all((out / name).read_text() == f"my {name}" for name in names)
 
 
+@pytest.mark.slow
 def test_a_users_files_outlive_every_task(tmp_path):
     out = with_own_files(tmp_path / "out", OWN)
     for task in ("run", "status", "report", "clear", "run"):

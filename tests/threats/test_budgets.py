@@ -60,6 +60,7 @@ def check_injection(before, after, changed, attack, test):
     assert after[size:, binary].sum(1).max() <= most
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ATTACKS)
 def test_no_attack_breaks_a_budget(name):
     ran = changes = 0
@@ -186,6 +187,7 @@ def test_the_prices_give_nearly_the_nearest_point_within_all_budgets(seed):
     )
 
 
+@pytest.mark.slow
 def test_on_tiny_graphs_the_suite_is_within_one_node_of_brute_force():
     gaps, harms = [], []
     for seed in range(10):
@@ -233,6 +235,7 @@ def test_on_inductive_cora_projecting_harms_more_than_filtering_afterwards(new_c
     assert projected.accuracy < victim.problem.score(victim.logits(filtered)) - 0.1
 
 
+@pytest.mark.slow
 def test_a_sweep_gives_the_local_budget_to_every_member_of_the_suite(tmp_path):
     command = [*TINY, "attack=suite", "attack.effort=0.05", "attack.rate=0.5"]
     rows = run(tmp_path / "out", *command, "attack.local_budget=0,null").results

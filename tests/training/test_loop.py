@@ -54,6 +54,7 @@ def test_training_equals_a_plain_pyg_loop(graph, scored, decayed):
     torch.testing.assert_close(NoDefense().fit(task).logits[0], expected, atol=1e-4, rtol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("defense", STACKABLE, ids=repr)
 @pytest.mark.parametrize("backbone", BACKBONES)
 def test_stacked_and_single_training_agree(graph, backbone, defense):
@@ -83,6 +84,7 @@ class HostReads(TorchDispatchMode):
         return func(*args, **(kwargs or {}))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("defense", STACKABLE, ids=repr)
 @pytest.mark.parametrize("backbone", BACKBONES[:5])
 def test_an_epoch_reads_nothing_back_from_the_device(graph, backbone, defense):

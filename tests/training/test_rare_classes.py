@@ -56,6 +56,7 @@ def test_the_default_turns_above_three_quarters():
         assert chosen_metric("auto", (np.arange(100) < ones).astype(int)) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("signal", STRENGTHS)
 def test_the_default_keeps_up_with_a_class_weighted_gcn(signal):
     gains = []
@@ -144,6 +145,7 @@ def recall(logits, data):
     return logits.argmax(1)[data.test_mask & (data.y == 1)].double().mean().item()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "defense",
     [
@@ -186,6 +188,7 @@ def test_the_audit_shows_the_rare_class_and_ranks_by_it():
     assert ours.by_class.loc[1, ["nodes", "clean", 0.005]].tolist() == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("attack", "metric"),
     [
@@ -214,6 +217,7 @@ def test_targets_come_from_every_class():
     assert data.y[result.attacked.targets].sum() == 4
 
 
+@pytest.mark.slow
 def test_a_sweep_names_its_metric_and_keeps_each_apart(tmp_path):
     data, _ = fraud()
     torch.save(data, path := tmp_path / "fraud.pt")
