@@ -1,3 +1,3 @@
 """Attacks, defenses and experiments for low-frequency robust graph convolutional networks."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
