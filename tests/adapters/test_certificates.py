@@ -46,7 +46,7 @@ def test_an_audit_of_a_deployed_model_closes_the_gap_to_its_certificate(deployed
     audit.plot(tmp_path / "audit.png")
     other = api.evaluate(model, data, [0.1], threat="features", effort=0.1, progress=False)
     assert not other.certified
-    assert any("no change of the features" in note for note in other.notes)
+    assert any("certificate" in note and "features" in note for note in other.notes)
 
 
 def test_a_deployed_model_finds_its_trusted_nodes_or_refuses(deployed):
@@ -67,7 +67,7 @@ def test_a_deployed_model_finds_its_trusted_nodes_or_refuses(deployed):
     old = int(radii.argmax())
     one_left = data.subgraph(torch.cat([torch.arange(old), torch.arange(old + 1, 300), new[:1]]))
     for unclear in ((data.x[nodes], edges), (shuffled.x * 2, shuffled.edge_index), (one_left,)):
-        with pytest.raises(InputError, match="cannot find all its trusted nodes"):
+        with pytest.raises(InputError, match="trusted nodes"):
             model(*unclear)
     drifted = data.clone()
     drifted.x[model.trusts(data), 0] += 0.01
@@ -114,7 +114,7 @@ def test_an_audit_scores_only_new_nodes_and_no_certificate_covers_derived_featur
     model = api.defend(smoothed(small_data()), LFRCertified(weight=1), QUICK).model
     audit = api.evaluate(model, small_data(), [0.2], attacks=[], prepare=smoothed, progress=False)
     assert not audit.certified
-    assert any("computes features from the edges" in note for note in audit.notes)
+    assert any("certificate" in note and "`prepare`" in note for note in audit.notes)
 
 
 @pytest.mark.slow

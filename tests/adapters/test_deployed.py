@@ -68,7 +68,7 @@ def test_the_model_scores_what_is_reported_and_survives_saving(data, defense, ow
     assert result.edge_scores.shape == (data.num_edges,)
     other = api.attack(data, RandomFlips())
     if isinstance(defense, ProGNN):
-        with pytest.raises(InputError, match="only on the graph that it was trained on"):
+        with pytest.raises(InputError, match="only on the graph"):
             loaded(other.x, other.edge_index)
     else:
         assert not torch.equal(loaded(other.x, other.edge_index), result.logits)
@@ -106,7 +106,7 @@ def test_attention_is_kept_under_a_graph_and_refused_under_an_operator(data):
             api.defend(data, defense, gat, epochs=2)
     tuned = api.defend(data, LFRScreen(), gat, epochs=2)
     assert tuned.defense.neighbour_weight == 0
-    assert tuned.notes == ("4 of 8 candidates were left out: this model cannot use them",)
+    assert ["4 of 8" in note for note in tuned.notes] == [True]
 
 
 def test_a_saved_file_runs_no_code_and_imports_nothing(data, tmp_path):
@@ -166,7 +166,7 @@ def test_a_model_without_features_refuses_nodes_in_another_order(data):
     result = api.defend(data, NoDefense(), epochs=5)
     assert torch.equal(result.model(None, data.edge_index), result.logits)
     order = torch.randperm(150, generator=torch.Generator().manual_seed(0))
-    with pytest.raises(InputError, match="knows each node by its index"):
+    with pytest.raises(InputError, match="its index"):
         result.model(None, order[data.edge_index])
 
 

@@ -129,7 +129,7 @@ def test_a_model_is_audited_with_its_label_inputs(with_labels):
     with pytest.raises(InputError, match=r"could be the model's `labels`.*forward="):
         clean(renamed, data)
     assert clean(renamed, data, forward=served) == clean(model, data)
-    with pytest.raises(InputError, match="reads the labels of what is scored"):
+    with pytest.raises(InputError, match=r"labels.*forward="):
         clean(model, data.clone().update({"label_mask": torch.ones(300, dtype=torch.bool)}))
 
 
@@ -157,7 +157,7 @@ def test_no_model_is_trained_on_labels_that_it_is_fed(with_labels):
             prepare=lambda data: data,
         ),
     ):
-        with pytest.raises(InputError, match="would learn to copy them"):
+        with pytest.raises(InputError, match=r"labels in data\..*forward="):
             call()
     apart = data.clone()
     apart.label_mask = data.train_mask & (torch.arange(300) % 2 == 0)

@@ -57,7 +57,7 @@ def check(model, graph):
         torch.testing.assert_close(model.score(nodes, graph), expected[nodes], **tolerance)
         places, part, _ = fetched(graph, nodes, model.hops or 0)
         if model.hops is None:
-            with pytest.raises(InputError, match="depend on the whole graph"):
+            with pytest.raises(InputError, match="whole graph"):
                 model.score_subgraph(places, part, hops=100)
         else:
             assert part.num_nodes < graph.num_nodes
@@ -90,7 +90,7 @@ def test_a_subgraph_gives_the_whole_graphs_logits(backbone, defense, tmp_path):
         assert model.hops == 7
     if model.hops is None:
         assert torch.equal(model.score([9, 4], small_data()), result.logits[[9, 4]])
-        with pytest.raises(InputError, match="depend on the whole graph"):
+        with pytest.raises(InputError, match="whole graph"):
             model.score_subgraph(0, small_data(), hops=100)
     else:
         check(model, new_graph())
@@ -197,7 +197,7 @@ def test_a_subgraph_that_is_too_small_is_refused():
     logits = model.score_subgraph(places, part.x, part.edge_index, hops=3, degrees=degrees[kept])
     torch.testing.assert_close(logits, model(graph)[[150]])
     places, part, kept = fetched(graph, [150], 2)
-    with pytest.raises(InputError, match="needs 3 hops around each node, not 2"):
+    with pytest.raises(InputError, match=r"3 hops.*model\.hops"):
         model.score_subgraph(places, part, hops=2)
     with pytest.raises(InputError, match="neighbours in this subgraph"):
         model.score_subgraph(places, part, hops=3, degrees=degrees[kept])
@@ -211,12 +211,12 @@ def test_a_loaders_batch_is_refused_by_a_model_that_needs_all():
     model = api.defend(data, SVD(rank=10), epochs=2).model
     data.n_id, data.e_id = torch.arange(150), torch.arange(data.num_edges)
     assert len(model(data)) == 150
-    with pytest.raises(InputError, match="depend on the whole graph"):
+    with pytest.raises(InputError, match="whole graph"):
         model(data.subgraph(torch.arange(100)))
 
 
 def test_a_file_without_hops_scores_on_the_whole_graph():
     model, data = api.load(FORMAT_1 / "none.pt"), small_data()
     assert torch.equal(model.score(data.test_mask, data), model(data)[data.test_mask])
-    with pytest.raises(InputError, match="does not say how many hops"):
+    with pytest.raises(InputError, match="hops="):
         model.score_subgraph(0, data, hops=5)

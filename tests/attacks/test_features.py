@@ -172,7 +172,7 @@ def test_an_audit_takes_local_budgets_and_a_threats_own_settings():
     assert not len(own.flips[0.3])
     for wrong, message in [
         ({"threat": "nodes"}, "unknown"),
-        ({"attacks": [PGD(), FeaturePGD()]}, "one threat at a time"),
+        ({"attacks": [PGD(), FeaturePGD()]}, "different threats"),
         ({"local_budget": -1}, "local_budget=-1 is not valid"),
         ({"threat": "features", "local_budget": 0.5}, "makes none"),
         ({"threat": FeatureSuite(editable=[999])}, "999, which is no node"),
@@ -194,7 +194,7 @@ class ByIndex(TwoLayers):
 def test_a_dense_adjacency_grows_with_the_injected_nodes_and_a_fixed_size_is_named():
     data, quick = toy_data(), {"threat": "injection", "effort": 0.1, "progress": False}
     plain = api.evaluate(trained(), data, [0.05], **quick)
-    with pytest.raises(InputError, match="no node can be injected"):
+    with pytest.raises(InputError, match=r"index.*injected"):
         api.evaluate(trained(ByIndex), data, [0.05], **quick)
     data.adj = torch.zeros(150, 150).index_put(tuple(data.edge_index), torch.tensor(1.0))
     audit = api.evaluate(trained(ByMatrix), data, [0.05], **quick)

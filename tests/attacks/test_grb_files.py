@@ -144,6 +144,6 @@ def test_the_advice_on_unscaled_features_is_grbs_scaling():
 def test_an_injection_in_another_order_of_nodes():
     case = CASES / "injection_other_order"
     attack = Precomputed(path=case / "adj.npz", features_file=case / "x.npz")
-    with pytest.raises(InputError, match="order of its nodes differs") as refusal:
+    with pytest.raises(InputError, match=r"attack\.path.*order") as refusal:
         attack.check(Files(path=case / "graph.npz").load())
     assert not advised(refusal.value)

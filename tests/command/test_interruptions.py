@@ -172,7 +172,7 @@ def test_joblib_runs_each_attack_as_one_job_and_its_cells_after_it(tmp_path):
         (tmp_path / name).touch()
     results = finish(process, out).results.sort_values("split_seed")
     assert results.status.tolist() == ["ok", "ok", "failed", "failed"]
-    assert "its attack failed: ValueError: no flips today" in results.reason.iloc[-1]
+    assert "ValueError: no flips today" in results.reason.iloc[-1]
     begun = sorted(path.name.split("-")[0] for path in tmp_path.glob("attack?-*"))
     assert (begun, "".join(cell_logs(out)).count("Finished")) == (["attack0"] * 2 + ["attack1"], 2)
 

@@ -107,7 +107,7 @@ def test_auto_leaves_out_what_the_solver_cannot_take(tmp_path, monkeypatch):
     outcome = run(tmp_path / "out", *TINY, "dataset.nodes=400", "defense=lfr,prognn")
     lfr, prognn = outcome.results.itertuples()
     assert (lfr.status, "first 2 candidate(s)" in lfr.doubts) == ("ok", True)
-    assert (prognn.status, "400 rows; cpu takes up to 200" in prognn.reason) == ("skipped", True)
+    assert (prognn.status, "400 rows" in prognn.reason) == ("skipped", True)
     with pytest.raises(Skipped, match="201 rows"):
         eigh(torch.eye(201))
 

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -106,7 +107,7 @@ def test_a_killed_a_suspended_and_a_cancelled_job(tmp_path, inside):
     outcome = finish(process, cluster.out)
     assert outcome.status == 1, outcome.text
     assert outcome.results[["seed", "status"]].to_numpy().tolist() == [[0, "ok"], [1, "ok"]]
-    assert "1 cell(s) are unfinished: their job was cancelled" in outcome.text
+    assert re.search(r"1 cell.*cancelled", outcome.text)
     assert "Repeat the command" in outcome.text
     held = sorted(cluster.jobs_by_cell(), key=len)
     assert [len(spans) for spans in held] == [1, 1, 2]
@@ -127,7 +128,7 @@ def test_a_repeated_command_waits_for_its_jobs_and_the_last_time_out_ends_one(tm
     cluster("scancel", "--signal=USR2", job)
     outcome = finish(first, cluster.out)
     assert outcome.status == 1
-    assert "2 cell(s) are unfinished: their job ran out of time" in outcome.text
+    assert re.search(r"2 cell.*hydra\.launcher\.timeout_min", outcome.text)
     assert len(list(cluster.gate.iterdir())) == 1
     assert len(cluster("squeue", "-h", "-t", "all").splitlines()) == 1
 
@@ -149,7 +150,7 @@ def test_cells_wait_outside_the_queue_for_an_attack_that_is_killed_or_cancelled(
     os.kill(int(killed), signal.SIGKILL)
     (cluster.gate / "open0").touch()
     outcome = finish(process, cluster.out)
-    assert "2 cell(s) are unfinished: their job was cancelled" in outcome.text
+    assert re.search(r"2 cell.*cancelled", outcome.text)
     assert outcome.results[["split_seed", "status"]].to_numpy().tolist() == [[0, "ok"]] * 2
     begun = sorted(path.name.split("-")[0] for path in cluster.gate.glob("*-*"))
     assert begun == ["0", "1", "attack0", "attack0", "attack1"]

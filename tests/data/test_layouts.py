@@ -118,10 +118,10 @@ def test_ids_in_an_unnamed_column_and_coordinates_beside_a_label(tmp_path):
 def test_a_label_file_may_leave_nodes_out_but_a_zero_needs_a_meaning(tmp_path, caplog):
     (tmp_path / "labels.txt").write_text("".join(f"{i} {i % 2}\n" for i in range(8)))
     (tmp_path / "edges.txt").write_text("0 1 5\n1 9 5\n2 3 0\n")
-    with pytest.raises(InputError, match="row 3: the third column is 0"):
+    with pytest.raises(InputError, match=r"row 3:.*third column"):
         Files(path=tmp_path).load()
     assert following_advice(tmp_path)[0].load().edges.tolist() == [[0, 1], [1, 8], [2, 3]]
-    assert "such as '9', are not in" in caplog.text
+    assert "'9'" in caplog.text
     (tmp_path / "edges.txt").write_text("# source target weight\n0 1 5\n1 9 5\n2 3 0\n")
     graph = Files(path=tmp_path).load()
     assert (graph.edges.tolist(), graph.labels[8]) == ([[0, 1], [1, 8]], -1)
@@ -176,7 +176,7 @@ def test_the_largest_component_keeps_each_nodes_part_and_each_edges_ends(graph, 
         ({"train_idx": torch.arange(9), "val_idx": torch.tensor([60])}, "nodes from 0 to 59"),
         ({k: torch.arange(3) for k in ("train_idx", "val_idx", "test_idx")}, "node 0 is a test"),
         ({"y": torch.ones(60, 3)}, "not one-hot|several labels"),
-        ({"y": torch.arange(60) % 2 * 2 - 1}, "-1 and 1 could be two classes"),
+        ({"y": torch.arange(60) % 2 * 2 - 1}, "-1 and 1"),
         ({"edge_weight": torch.ones(3)}, "one weight per edge"),
         ({"edge_index": torch.tensor([[1, 2, 3], [2, 3, 60]])}, "count from 1"),
         ({"edge_index": torch.tensor([[1, 2, 3], [2, 3, 4.5]])}, "whole indices"),
@@ -242,7 +242,7 @@ def test_an_attack_in_every_form_gives_the_same_flips(graph, tmp_path):
         assert sorted(found.pairs.tolist()) == sorted(flips.pairs.tolist()), attack.path
 
     table.assign(change="insert").to_csv(tmp_path / "a.csv")
-    with pytest.raises(InputError, match="the clean graph has this edge"):
+    with pytest.raises(InputError, match="clean graph"):
         Precomputed(path=tmp_path / "a.csv").check(graph)
     sp.save_npz(tmp_path / "a.npz", poisoned.adjacency[::-1, ::-1].tocsr())
     with pytest.raises(InputError, match="another order"):

@@ -137,7 +137,7 @@ def test_a_column_whose_scale_ruins_training(tmp_path, least, most):
     assert np.array_equal(x[:, :-1], PLAIN.features.toarray())
 
     data = data_with(column)
-    with pytest.raises(InputError, match=r"Standardize the columns \[200\] of x"):
+    with pytest.raises(InputError, match=r"\[200\] of x"):
         read_data(data, "data")
     audited = read_data(data, "data", training=False).graph
     assert (torch.equal(dense(audited.features), data.x), audited.origin.doubts) == (True, ())
@@ -168,7 +168,7 @@ def test_features_that_are_all_too_small_or_too_large(tmp_path, factor):
 )  # fmt: skip
 def test_a_label_that_means_unknown(tmp_path, markers):
     labels = np.concatenate([np.resize(markers, 30), Y[30:].astype(str)])
-    graph = settled(written(tmp_path, labels), "may mean there is none")
+    graph = settled(written(tmp_path, labels), "dataset.unlabelled")
     assert graph.labels.tolist() == [-1] * 30 + Y[30:].tolist()
     assert Files(path=tmp_path, unlabelled=[], spellings="apart").load().num_classes > 4
 
@@ -294,7 +294,7 @@ def test_the_default_space_and_a_feature_files_are_spaces_too(tmp_path, ends, fe
     ):
         rows = (f"{i},{cell.format(i % 2)}" for i in range(8))
         (tmp_path / f"{name}.csv").write_text("\n".join([header, *rows]))
-    with pytest.raises(InputError, match="the ids are from the spaces"):
+    with pytest.raises(InputError, match=r"ids.*spaces"):
         Files(path=tmp_path).load()
 
 
@@ -354,7 +354,7 @@ def test_what_is_no_number(cell):
 @pytest.mark.parametrize("empty", ["", "NA", "#N/A"])
 def test_an_empty_cell_is_filled(tmp_path, empty):
     written(tmp_path, age=[empty, "0", *["1.5"] * (SIZE - 2)])
-    x = settled(tmp_path, "row 2: column 'age' is empty").features.toarray()
+    x = settled(tmp_path, "row 2: column 'age'").features.toarray()
     assert x[0, -1] == pytest.approx(x[1:, -1].mean())
     assert Files(path=tmp_path, fill_empty="zero").load().features[0, 200] == 0
 

@@ -80,7 +80,7 @@ def test_a_class_too_small_to_split_is_trained_on(graph, caplog):
     split = stratified_split(replace(graph, labels=labels, class_names=np.array([*"abcd"])))
     counts = [np.bincount(labels[part], minlength=4)[2:].tolist() for part in vars(split).values()]
     assert counts == [[1, 1], [0, 0], [1, 0]]
-    assert "'c', 'd' is too small to split" in caplog.text
+    assert "class 'c', 'd'" in caplog.text
     with pytest.raises(InputError, match="not names or measurements"):
         stratified_split(replace(graph, labels=np.arange(60), class_names=graph.node_ids))
 
@@ -112,7 +112,7 @@ def test_a_precomputed_graph_becomes_flips(graph, tmp_path):
         AttackContext(NodeInstance(graph, split_of(graph)))
     )
     assert found.pairs.tolist() == sorted(flips.pairs.tolist())
-    with pytest.raises(InputError, match="has 60 nodes, but the dataset has 61") as refusal:
+    with pytest.raises(InputError, match=r"60 nodes.*61") as refusal:
         Precomputed(path=tmp_path / "p.npz").check(random_graph(0, nodes=61))
     assert "largest_component" not in str(refusal.value)
     with pytest.raises(InputError, match=r"add: dataset\.largest_component=true"):

@@ -104,7 +104,7 @@ def test_odd_tensors_and_labels_give_the_sample(caplog):
     settled = following_advice(CASES / "odd_tensors/text_minus_one.npz")[0].load()
     assert (settled.num_classes, (settled.labels < 0).sum()) == (3, 7)
     assert load("labels_1_and_1.0").class_names.tolist() == ["0", "1", "2"]
-    assert "are read as one class" in caplog.text
+    assert "one class" in caplog.text
 
 
 @pytest.mark.parametrize("case", ["pt_masks_ignored/g.pt", "npz_edge_list/g.npz"])

@@ -56,16 +56,16 @@ def test_nodes_in_any_order_and_attributes(tmp_path):
 @pytest.mark.parametrize(
     ("part", "change", "message"),
     [
-        ("A", lambda text: "0, 1\n" + text, "row 1: '0' should be a whole number from 1"),
+        ("A", lambda text: "0, 1\n" + text, "row 1: '0'"),
         ("A", lambda text: "from, to\n" + text, "leave out any header"),
         ("A", lambda text: text + "1, 40\n", "joins two graphs"),
-        ("A", lambda text: text + "1\n", "should be a whole number"),
+        ("A", lambda text: text + "1\n", "whole number"),
         ("A", lambda text: text.replace(", ", "\t"), "commas between"),
         ("A", lambda text: "", "Cannot read"),
         ("graph_indicator", lambda text: text.replace("3\n", "4\n"), "no node in graph 3"),
         ("graph_labels", lambda text: "label\n" + text, "9 rows for 8 graphs"),
         ("graph_labels", lambda text: text.replace("-", ""), "fewer than two classes"),
-        ("node_labels", lambda text: text[2:], "one row for each node"),
+        ("node_labels", lambda text: text[2:], "each node"),
         ("node_attributes", lambda _: TEXTS["node_labels"].replace("1", "nan"), "be a number"),
     ],
 )

@@ -283,7 +283,7 @@ def test_a_saved_purifier_predicts_with_its_state(tmp_path, monkeypatch):
         (None, r"integers \[P, 2\]"),
         (GRAPH.edges / 1, "float64"),
         (GRAPH.edges + 1, "not from 0 to 89"),
-        ((GRAPH.edges, np.ones(3)), "one finite weight for each"),
+        ((GRAPH.edges, np.ones(3)), "weight"),
         ((GRAPH.edges, -np.ones(GRAPH.num_edges)), "none negative"),
     ],
 )

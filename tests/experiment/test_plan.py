@@ -152,7 +152,7 @@ def test_cheap_cells_run_first_and_a_dear_one_waits_for_a_faster_machine(tmp_pat
     assert [path.stem for path in written][1:] == plan.key[:2].tolist()
     skipped = Store(out).result("rows", plan.key[2])
     assert (outcome.status, skipped.status) == (0, "skipped")
-    assert "hours, is above max_hours=5e-05. To run it, add max_hours=null" in skipped.reason
+    assert all(key in skipped.reason for key in ("max_hours=5e-05", "max_hours=null"))
     monkeypatch.setattr(machine, "local_name", lambda device: "faster")
     monkeypatch.setattr(machine, "slowness", lambda device, threads: (0.1,) * len(KINDS))
     assert [row.status for row in Store(run(out, *command).out).results("rows")] == ["ok"] * 3

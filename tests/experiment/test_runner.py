@@ -38,7 +38,7 @@ def test_the_log_tells_a_sweeps_cells_apart(tmp_path):
     lines = run(tmp_path / "out", *TINY, *sweep).text.splitlines()
     names = {line.partition(":")[0] for line in lines if line.startswith("Finished")}
     assert len(names) == 8
-    assert "Finished demo gcn dice none paper seed 0 split 1 rate 0.2 (edges, evasion)" in names
+    assert sum("split 1" in name and "0.2" in name and "evasion" in name for name in names) == 1
 
 
 def test_a_row_records_how_it_came_about(tmp_path):

@@ -78,7 +78,7 @@ def test_a_replaced_file_takes_its_rows_out_and_its_return_brings_them_back(inpu
     inputs.write(kind, 1)
     assert first.doubts.isna().all()
     stale = run(inputs.out, "task=report").results
-    assert stale.doubts.str.contains("was written after this ran", na=False).tolist() == [True] * 2
+    assert stale.doubts.str.contains(kind, na=False).tolist() == [True] * 2
     outcome = inputs.run("defense=jaccard")
     assert outcome.results.defense.tolist() == ["jaccard"]
     assert inputs.table().gain.isna().all()

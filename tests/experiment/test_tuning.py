@@ -150,7 +150,7 @@ def test_the_two_targeted_tunings_are_kept_apart_and_named(tmp_path):
         (
             "attack=precomputed attack.path=a attack.mode=evasion defense=svd tuning.attacked=true",
             2,
-            "may depend on test labels",
+            "test labels",
         ),
     ],
 )

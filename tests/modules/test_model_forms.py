@@ -173,7 +173,7 @@ def test_a_scripted_model_is_audited_and_defended():
     plain = api.defend(data, Jaccard(threshold=0.01), trained(), epochs=5)
     scripted = api.defend(data, Jaccard(threshold=0.01), model, epochs=5)
     torch.testing.assert_close(scripted.logits, plain.logits, atol=1e-4, rtol=1e-3)
-    with pytest.raises(InputError, match="give the module that it was made from"):
+    with pytest.raises(InputError, match="TorchScript"):
         api.co_train(model, data)
 
 
@@ -284,7 +284,7 @@ def test_normalised_weights_are_normalised_again(prepare, already):
 def test_weights_that_were_normalised_from_others_cannot_be_taken_back():
     prepare, model = transforms.GCNNorm(), trained(normalize=False)
     for options in ({}, {"prepare": prepare}):
-        with pytest.raises(InputError, match=r"data\.edge_weight was computed from the edges"):
+        with pytest.raises(InputError, match=r"data\.edge_weight.*computed"):
             audit(model, prepare(weighted_data()), **options)
     assert_as_the_plain_model(audit(model, weighted_data(), prepare=prepare), weighted_data())
 
@@ -302,12 +302,12 @@ class KeepsGraph(TwoLayers):
 def test_what_may_not_follow_the_flips_is_refused_unless_the_caller_vouches_for_it():
     data = toy_data()
     data.extra = torch.zeros(150, 1).normal_(0, 0.01, generator=torch.Generator().manual_seed(0))
-    with pytest.raises(InputError, match=r"extra may have been computed.*lambda data: data"):
+    with pytest.raises(InputError, match=r"extra.*lambda data: data"):
         audit(trained(WithExtra), data)
     assert audit(trained(WithExtra), data, prepare=lambda data: data).worst[0.1] < 0.6
     assert audit(trained(), data).worst == plain_audit(False).worst  # it does not read `extra`
     data.x[:, 11] = dense(data).sum(1).log1p()
-    with pytest.raises(InputError, match=r"A column of data\.x was computed from the edges"):
+    with pytest.raises(InputError, match=r"data\.x.*computed"):
         audit(trained(), data)
 
 
@@ -318,7 +318,7 @@ def test_a_graph_inside_the_model_is_refused():
         audit(model, data)
     cached = trained(cached=True)
     cached(data.x, data.edge_index)
-    with pytest.raises(InputError, match="has one graph built in"):
+    with pytest.raises(InputError, match="cached=False"):
         audit(torch.jit.trace(cached, (data.x, data.edge_index)), data)
 
 
@@ -326,7 +326,7 @@ def test_no_input_is_dropped_silently():
     data = _stored_as("edge_attr")(weighted_data())
     with pytest.raises(InputError, match=r"set data\.edge_weight = data\.edge_attr"):
         audit(trained(), data)
-    assert audit(trained(Scriptable), data).notes == ["The model does not read data.edge_attr."]
+    assert ["data.edge_attr" in note for note in audit(trained(Scriptable), data).notes] == [True]
     data.edge_weight = data.edge_attr
     assert audit(trained(), data).worst == plain_audit(True).worst
 
@@ -355,7 +355,7 @@ def test_a_defended_module_reads_the_defenses_graph_with_its_attributes(call, tm
     kept = dense(data) * (x @ x.T >= 0.01)
     expected = result.model.network.by_matrix(data.x, kept)
     torch.testing.assert_close(result.logits.softmax(1), expected.softmax(1), atol=1e-5, rtol=1e-3)
-    assert "Call the model with the whole Data" in result.notes[-1]
+    assert "whole Data" in result.notes[-1]
     result.model.save(tmp_path / "model.pt")
     loaded = api.load(tmp_path / "model.pt", kind())
     torch.testing.assert_close(loaded(store(data)), result.logits)

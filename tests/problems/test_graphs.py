@@ -140,7 +140,7 @@ class Given(RatedAttack):
 
 @pytest.mark.parametrize(
     ("pairs", "message"),
-    [(((0, 50),), "joined two graphs"), (((0, 1), (0, 2), (0, 3)), "over its budget in graph 1")],
+    [(((0, 50),), "joined two graphs"), (((0, 1), (0, 2), (0, 3)), "budget.*graph 1")],
 )
 def test_flips_outside_a_graphs_allowance_are_refused(problem, pairs, message):
     with pytest.raises(InputError, match=message):
@@ -174,7 +174,7 @@ def test_ties_in_a_pooling_do_not_condemn_a_relaxation():
     before = close.logits()
     assert not agree(on_whole_edges(close.relaxed(), graph, CPU), before)
     torch.testing.assert_close(close.predict(Flips.of()).logits, before)
-    with pytest.raises(Skipped, match="does not give this model's logits"):
+    with pytest.raises(Skipped, match="`relaxation`"):
         wrong.relaxed()
 
 

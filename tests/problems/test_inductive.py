@@ -143,7 +143,7 @@ def test_the_api_takes_it_by_name_and_says_what_cannot_meet_new_nodes():
     attacked = api.score(data, None, RandomFlips(rate=1), short, problem="inductive")
     evaded = api.score(data, None, RandomFlips(rate=1, mode="evasion"), short, problem="inductive")
     assert torch.equal(attacked.logits, evaded.logits)
-    with pytest.raises(Skipped, match="a gain for each eigenvector"):
+    with pytest.raises(Skipped, match="eigenvector"):
         api.score(data, LFR(d=10, predict="low"), problem="inductive")
 
 

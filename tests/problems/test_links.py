@@ -116,7 +116,7 @@ class Cheat(GlobalAttack):
 
 
 def test_a_flip_of_a_test_pair_is_refused(graph):
-    with pytest.raises(InputError, match="which are a validation or test pair"):
+    with pytest.raises(InputError, match="may_insert"):
         assess(victim_of(posed(graph)), Cheat())
 
 

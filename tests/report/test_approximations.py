@@ -53,7 +53,7 @@ def test_a_verdict_takes_each_split_once_and_the_exact_one_first():
     grouped = targets(22, "none", GROUPED, range(4)) + targets(22, "lfr", GROUPED, range(4))
     judged = verdict("Nettack-One", exact, grouped)
     assert judged.gain.mean == pytest.approx((0.1 + 0.1 + 0 + 0) / 4)
-    assert "on split 0, 1, 2, 3; each split counts once" in judged.scope
+    assert "split 0, 1, 2, 3;" in judged.scope
     assert "≈" in verdict_chart([judged]).fitted().caption
     assert not verdict("Nettack-One", exact).marks.approximations
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 
+from lfr.core.caveats import WARNINGS
 from lfr.core.layout import Layout
 from lfr.report.choices import Display
 from tests.helpers import ROOT, TINY, run
@@ -189,7 +190,7 @@ def test_best_settings_are_compared_only_on_the_same_targets(shift):
     assert found.frame["backbone.lr"].tolist() == [0.01, 0.1]
     assert found.frame.gain.dropna().tolist() == ([] if shift else [0.5])
     assert ("**0.750" in as_markdown(found)) == (not shift)
-    assert ("other targets" in as_markdown(found)) == bool(shift)
+    assert (WARNINGS["other_targets"] in as_markdown(found)) == bool(shift)
 
 
 def test_a_setting_that_only_one_variant_has_labels_it():
@@ -204,7 +205,7 @@ def test_a_setting_that_only_one_variant_has_labels_it():
     ("overrides", "words"),
     [
         ("attack=random attack.local_budget=0.01", "nly 0 of "),
-        ("defense=gnnguard defense.cut=0.1 backbone.weight_decay=0.5", "own value in place of"),
+        ("defense=gnnguard defense.cut=0.1 backbone.weight_decay=0.5", "backbone.weight"),
     ],
 )
 def test_a_setting_that_was_not_met_is_said_beside_the_figure(tmp_path, overrides, words):

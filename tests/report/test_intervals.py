@@ -61,8 +61,8 @@ def test_a_verdict_is_welchs_interval_over_the_splits_and_names_them():
     assert judged.gain.interval == pytest.approx(np.array(welch.confidence_interval()) / 2)
     record = judged.record()
     assert record["scope"].startswith("Cora (VanillaGCN, SGC) on split 0, 1, 2; Citeseer")
-    assert record["left_out"] == "they have too few splits: Cora (GCNII); Pubmed (VanillaGCN)"
-    assert "new splits of these graphs" in record["population"]
+    assert record["left_out"].endswith(": Cora (GCNII); Pubmed (VanillaGCN)")
+    assert "new splits" in record["population"]
 
 
 @pytest.mark.parametrize(

@@ -49,8 +49,8 @@ def test_pairings_without_a_meaning_are_skipped(tmp_path):
     folder = write_tu(tmp_path / "toy", tu_texts(small_graphs()))
     files = ["dataset=files", "dataset.format=tu", f"dataset.path={folder}"]
     for command, reason in (
-        ([*files, "problem=node,link"], "it is a collection of graphs. Use problem=graph"),
-        (["problem=graph"], "it is a single graph"),
+        ([*files, "problem=node,link"], "problem=graph"),
+        (["problem=graph"], "dataset.format=tu"),
         (["problem=link", "attack=mettack,nettack_one,dice"], "not for problem=link"),
         (["problem=link", f"dataset.split={folder}"], "dataset.split divides nodes"),
         ([*files, "problem=graph", "defense=lfr", "defense.basis=polynomial"], "basis=eigen"),

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from lfr.core.caveats import Caveat
 from lfr.report.statistics import Estimate, combined
 from tests.report.made_up import (
     as_latex,
@@ -173,5 +174,5 @@ def test_a_worst_case_over_fewer_attacks_than_its_rivals_is_marked_and_not_drawn
     missed = {"none": 0, "jaccard": 0, "gnnguard": 1, "prognn": 1, "mine": 0}
     assert cells.attacks_missed.to_dict() == missed
     assert cells.doubts["gnnguard"].endswith("has not met mettack attack.evade=strictest")
-    assert "may be too high, as it has not met prbcd" in as_markdown(found)
+    assert Caveat.of("attacks_missed", attacks="prbcd").text in as_markdown(found)
     assert {*curves(found)["Cora"]} == {"Undefended", "Jaccard", "mine"}

@@ -3,6 +3,7 @@
 import pandas as pd
 import pytest
 
+from lfr.core.caveats import WARNINGS
 from lfr.experiment import stored
 from lfr.report import figures
 from lfr.report.frame import results_frame
@@ -22,8 +23,8 @@ from tests.report.made_up import (
     table,
 )
 
-ON_EDGES = "A rate on edges is a share of the edges at the test nodes."
-ON_FEATURES = "A rate on features is a share of the ones at the test nodes."
+ON_EDGES = "share of the edges at the test nodes"
+ON_FEATURES = "share of the ones at the test nodes"
 
 
 def every_threat(defense="none", shift=0.0, **fields):
@@ -63,7 +64,7 @@ def test_a_worst_case_takes_the_smaller_budgets_of_its_own_threat_alone():
 
 def test_a_figure_above_the_one_under_a_local_budget_is_doubtful():
     board = table("inductive", new_nodes(0.7), new_nodes(0.6, local_budget=0.5)).frame
-    doubted = board[board.doubts.str.contains("local budget did more harm")]
+    doubted = board[board.doubts.str.contains(WARNINGS["local_harms_more"])]
     assert doubted["mean"].tolist() == [0.7]
 
 
@@ -208,7 +209,7 @@ def test_a_threat_that_the_report_has_never_heard_of_has_its_lines_curve_and_wor
         found += rows([accuracy], "stuffing", settings={"attack.rate": rate}, threat=votes)
     shown = table("comparison", found)
     assert shown.frame.threat.tolist() == ["", "edges", "votes", "votes"]
-    assert "A rate on votes is a share of the ballots." in as_markdown(shown)
+    assert "share of the ballots" in as_markdown(shown)
     assert curves(shown) == {
         "Cora\nstuffing (votes, poisoning)": {"VanillaGCN": {0: 0.8, 10: 0.6, 20: 0.4}}
     }

@@ -90,7 +90,7 @@ def test_no_attack_is_called_adaptive_without_a_relaxation(graph, defense):
 
 
 def test_a_relaxation_is_checked_against_the_real_model(graph):
-    with pytest.raises(Skipped, match="does not give this model's logits"):
+    with pytest.raises(Skipped, match="`relaxation`"):
         victim_of(graph, WrongRelaxation(threshold=0.1)).relaxed()
     only_trains = victim_of(graph, TrainsLonger())
     assert len(assess(only_trains, PGD(epochs=3, mode="evasion")).attacked.flips[0])

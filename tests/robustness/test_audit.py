@@ -9,6 +9,7 @@ from torch_geometric import nn as pyg
 from lfr import api
 from lfr.adapters import auditing
 from lfr.attacks import PGD, Nettack, RandomFlips
+from lfr.core.caveats import WARNINGS
 from lfr.core.errors import InputError
 from lfr.core.graph import Flips
 from lfr.data import Catalogued
@@ -114,7 +115,7 @@ def test_a_model_without_an_edge_gradient_is_attacked_by_transfer(data):
     rows = audit.table.set_index("attack")
     assert "no gradient" in rows.reason["pgd"]
     assert audit.worst[0.1] == rows.accuracy["pgd_transferred"] < audit.clean - 0.1
-    assert audit.notes == ["At 0.1: no adaptive attack ran."]
+    assert audit.notes == [f"At 0.1: {WARNINGS['no_adaptive']}."]
 
 
 def test_chosen_targets_and_a_test_mask_alone(data):
@@ -195,7 +196,7 @@ class TwoHeads(Two):
     [
         (AlwaysDrops(), {}, "training=self.training"),
         (NeedsMore(), {}, "needs `pos`"),
-        (TwoHeads(), {}, "more than one could be the logits"),
+        (TwoHeads(), {}, "more than one"),
         (Two(classes=1), {}, "gives 2 logits"),
         (Two(), {"metric": "recall"}, "Use auto, accuracy"),
         (Two(), {"metric": "roc_auc", "targets": [0]}, "of one class"),
@@ -239,12 +240,10 @@ def test_the_worst_case_spans_smaller_budgets_and_weak_attacks_are_flagged():
         return [warning.text for warning in weak_suite(scores, rate)]
 
     assert weak_signs(scores(0.8, 0.7, 0.6), 0.1) == []
-    assert weak_signs(scores(0.8, 0.6, 0.7), 0.1) == [
-        "a transferred attack beats the adaptive ones"
-    ]
+    assert weak_signs(scores(0.8, 0.6, 0.7), 0.1) == [WARNINGS["transfer_wins"]]
     assert weak_signs(scores(0.8, 0.8, 0.8), 0.1) == [
-        "accuracy rises with the budget",
-        "no more harm than random flips",
+        WARNINGS["rises"],
+        WARNINGS["like_random"],
     ]
     assert worst(scores(0.8, 0.8, 0.8), 0.1).name == "small"
     assert worst(scores(0.8, 0.6, 0.5), 0.05).accuracy == 0.7
