@@ -16,7 +16,7 @@ defaults:
 
 seed: 0        # the training repeat
 split_seed: 0  # the split, and the attack made for it
-measure: accuracy  # or statistics, spectrum_time, spectrum_shift, epoch_time; see docs/results.md
+measure: accuracy  # or statistics, spectrum_time, spectrum_shift, epoch_time, as in conf/experiment/
 
 tuning:        # of the settings that are auto; see docs/tuning.md
   all: false       # make auto each setting that has a search space and that the command leaves alone
@@ -26,7 +26,7 @@ tuning:        # of the settings that are auto; see docs/tuning.md
 
 task: run      # run, status, report, clear, check or first_run
 rerun: failed  # what runs again besides missing cells: failed, skipped, cells or all
-preset: exact  # or fast: the approximations that save most on this device; see docs/speed.md
+preset: exact  # or fast: the approximations that save most on this device; see docs/reproduce.md
 max_hours: 24  # a cell whose estimated time is longer is skipped; null for no limit
 clear: [spectra]  # what task=clear deletes: any of spectra, attacks and progress
 

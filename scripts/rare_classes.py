@@ -1,4 +1,4 @@
-"""Compare the default training with PyG's class-weighted GCN, for the table in docs/problems.md."""
+"""Compare the default training on rare classes with PyG's class-weighted GCN."""
 
 import itertools
 

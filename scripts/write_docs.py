@@ -57,7 +57,7 @@ def headline() -> str:
         undefended, defended = (lines[name].str.split().str[0] for name in ("Undefended", "LFR"))
         columns[_title("attack", attack)] = undefended + " / " + defended
     cells = pd.DataFrame(columns).reindex([_title("dataset", d) for d in layouts()["datasets"]])
-    text = _markdown(["", *columns], cells.fillna("not run").itertuples())
+    text = _markdown(["Dataset", *columns], cells.fillna("not run").itertuples())
     return text + (f"\n{FEWER} Fewer than five runs.\n" if FEWER in text else "")
 
 
@@ -94,145 +94,120 @@ def controls() -> str:
     return _markdown(["Nettack-Multi", *(model.partition(",")[0] for model in models)], lines)
 
 
-#: At 10 % on Cora, under evasion and under poisoning.
-PUBLISHED = {
-    ("gcn", "none"): "0.687 / 0.529",
-    ("gcn", "jaccard"): "0.672 / 0.546",
-    ("gcn", "svd"): "0.083 / 0.079",
-    ("gcn", "gnnguard"): "0.659 / 0.593",
-    ("gcn", "prognn"): "0.684 / 0.526",
-    ("grand", "none"): "0.696 / 0.551",
-    ("soft_median", "none"): "0.724 / 0.552",
-    ("rung", "none"): "0.757 / –",
-}
+#: For each backbone and defense, the text of each result that it has, by the column's title.
+Board = dict[tuple[str, str], dict[str, str]]
 
 
-def _leaderboard(dataset: str, published: dict[tuple[str, str], str]) -> str:
-    rows = _csv("leaderboard").query("metric == 'accuracy' and settings == '' and rate != 0.05")
-    rows = rows[rows.dataset == dataset]
+def _result(row: dict[Any, Any]) -> str:
+    text = f"{row['mean']:.3f}{_signs(row)}"
+    if pd.notna(row["certified"]):
+        text = f"{row['certified']:.3f} to {text}"
+    if pd.notna(row["confidence"]):
+        text += f" ({100 * row['confidence']:g} % confidence)"
+    return text if row["splits"] == 3 else f"{text} ({row['splits']})"
 
-    def cell(row: dict[Any, Any]) -> str:
-        if row["status"] != "ok":
-            return str(row["status"])
-        figure = f"{row['mean']:.3f}{_signs(row)}"
-        return figure if row["splits"] == 3 else f"{figure} ({row['splits']})"
 
-    lines = [
-        [
-            f"`{backbone}`",
-            f"`{defense}`",
-            *map(cell, own.to_dict("records")),
-            *[published.get((str(backbone), str(defense)), "")] * bool(published),
+def _board(name: str, keys: list[str], columns: dict[str, tuple[object, ...]]) -> Board:
+    """Cora's results in a leaderboard. `columns` gives each title its values of the `keys`."""
+    rows = _csv(name).query("dataset == 'cora' and metric == 'accuracy' and status == 'ok'")
+    rows = rows[(rows.settings == "") & rows.limits.isin(["", "20 edges each"])]
+    rows = rows.assign(level=rows.rate.fillna(rows.nodes), local=rows.local_budget.fillna(0))
+    titles = {values: title for title, values in columns.items()}
+    board: Board = defaultdict(dict)
+    for row in rows.to_dict("records"):
+        title = titles.get(tuple(row[key] for key in keys))
+        if title:
+            board[row["backbone"], row["defense"]][title] = _result(row)
+    return board
+
+
+def _filled_tables(board: Board, titles: Iterable[str]) -> str:
+    """A table of the columns that at least half of the models have, and another of the rest."""
+    counts = {title: sum(title in results for results in board.values()) for title in titles}
+    common = [title for title, count in counts.items() if count >= len(board) / 2]
+    rare = [title for title, count in counts.items() if count and title not in common]
+    tables = []
+    for columns in filter(None, (common, rare)):
+        lines = [
+            [f"`{backbone}`", f"`{defense}`", *(results.get(title, DASH) for title in columns)]
+            for (backbone, defense), results in board.items()
+            if any(title in results for title in columns)
         ]
-        for (backbone, defense), own in rows.groupby(["backbone", "defense"], sort=False)
-    ]
-    figures = ["Clean", "Evasion 10 %", "Evasion 20 %", "Poisoning 10 %", "Poisoning 20 %"]
-    figures += ["Published evasion / poisoning"] * bool(published)
-    return _markdown(["Backbone", "Defense", *figures], lines)
+        tables.append(_markdown(["Backbone", "Defense", *columns], lines))
+    return "\nFewer models have these results:\n\n".join(tables)
+
+
+#: The columns of `experiment=leaderboard`: a mode and a rate.
+MODES: dict[str, tuple[object, ...]] = {
+    "Clean": ("clean", 0),
+    **{f"Evasion, {percent} %": ("evasion", percent / 100) for percent in (10, 20)},
+    **{f"Poisoning, {percent} %": ("poisoning", percent / 100) for percent in (10, 20)},
+}
 
 
 def leaderboard() -> str:
-    return _leaderboard("cora", PUBLISHED)
+    return _filled_tables(_board("leaderboard", ["mode", "level"], MODES), MODES)
 
 
-def leaderboard_citeseer() -> str:
-    return _leaderboard("citeseer", {})
-
-
-#: The columns of `experiment=inductive`: a threat, its local budget, and its rate or its nodes.
-THREATS = {
-    "Clean": ("", 0, 0),
-    **{f"Local, {percent} %": ("edges", 0.5, percent / 100) for percent in (10, 25, 50)},
-    **{f"Any edges, {percent} %": ("edges", 0, percent / 100) for percent in (10, 25, 50)},
-    "Features, 10 %": ("features", 0, 0.1),
-    "Injection": ("injection", 0, 60),
+#: The columns of `experiment=inductive`: a mode, a threat, a local budget, and a rate or nodes.
+THREATS: dict[str, tuple[object, ...]] = {
+    "Clean": ("clean", "", 0, 0),
+    **{f"Local, {n} %": ("evasion", "edges", 0.5, n / 100) for n in (10, 25, 50)},
+    **{f"Any edges, {n} %": ("evasion", "edges", 0, n / 100) for n in (10, 25, 50)},
+    "Features, 10 %": ("evasion", "features", 0, 0.1),
+    "Injection": ("evasion", "injection", 0, 60),
 }
 
 
-def _bracket(row: dict[Any, Any]) -> str:
-    if row["status"] != "ok":
-        return DASH if row["status"] == "not run" else str(row["status"])
-    figure = f"{row['mean']:.3f}{_signs(row)}"
-    if pd.notna(row["certified"]):
-        figure = f"{row['certified']:.3f} to {figure}"
-    if pd.notna(row["confidence"]):
-        figure += f" ({100 * row['confidence']:g} % confidence)"
-    return figure if row["splits"] == 3 else f"{figure} ({row['splits']})"
-
-
-def _inductive(dataset: str) -> str:
-    rows = _csv("inductive").query(
-        "metric == 'accuracy' and settings == '' and mode != 'poisoning'"
-    )
-    rows = rows[(rows.dataset == dataset) & rows.limits.isin(["", "20 edges each"])]
-    rows = rows.assign(level=rows.rate.fillna(rows.nodes), local=rows.local_budget.fillna(0))
-    cells: dict[tuple[str, str], dict[Any, str]] = defaultdict(dict)
-    for row in rows.to_dict("records"):
-        place = row["threat"], row["local"], row["level"]
-        cells[row["backbone"], row["defense"]][place] = _bracket(row)
-    ran = {name: own for name, own in cells.items() if {*own.values()} != {DASH}}
-    columns = {
-        title: place
-        for title, place in THREATS.items()
-        if any(own.get(place, DASH) != DASH for own in ran.values())
-    }
-    lines = [
-        [f"`{backbone}`", f"`{defense}`", *(own.get(place, DASH) for place in columns.values())]
-        for (backbone, defense), own in ran.items()
-    ]
-    return _markdown(["Backbone", "Defense", *columns], lines)
+def _new_nodes() -> Board:
+    return _board("inductive", ["mode", "threat", "local", "level"], THREATS)
 
 
 def inductive() -> str:
-    return _inductive("cora")
+    return _filled_tables(_new_nodes(), THREATS)
 
 
-def inductive_citeseer() -> str:
-    return _inductive("citeseer")
-
-
-def _side_by_side(rows: pd.DataFrame, columns: list[str], attacks: dict[str, str]) -> str:
-    """A line for each dataset, with the means of two `columns` under each attack."""
-
-    def cell(own: pd.DataFrame) -> str:
-        both = own.set_index("column").reindex(columns).dropna(subset="mean")
-        if len(both) < len(columns):
-            return "not run"
-        return "{:.3f} / {:.3f}".format(*both["mean"]) + f" ({both.runs.min():.0f})"
-
+def headline_worst_cases() -> str:
+    """Three lines of `inductive`, in the README's words."""
+    models = {
+        "none": "GCN",
+        "taught_features": "A classifier that ignores the edges",
+        "lfr_certified": "`lfr_certified`",
+    }
+    board = _new_nodes()
     lines = [
-        [name, *(cell(own[own.attack == attack]) for attack in attacks)]
-        for name, own in rows.groupby("dataset", sort=False)
+        [model, *(board["gcn", defense].get(title, DASH) for title in ("Clean", "Local, 25 %"))]
+        for defense, model in models.items()
     ]
-    return _markdown(["", *attacks.values()], lines)
-
-
-def appendix_g() -> str:
-    rows = _csv("appendix_g").query("backbone == 'gcn'")
-    rows = rows[rows.settings.str.contains("hidden=32") | (rows.dataset == "cora")]
-    names = {"cora": "Cora's links", "mutag": "MUTAG", "proteins": "PROTEINS"}
-    rows = rows.sort_values("dataset").replace({"dataset": names})
-    return _side_by_side(rows, ["Undefended", "LFR"], {"none": "No attack", "pgd": "`pgd`"})
+    return _markdown(["Accuracy", "No attack", "Worst case"], lines)
 
 
 def polynomial() -> str:
-    rows = _csv("polynomial")
-    rows["dataset"] = [_title("dataset", name) for name in rows.dataset]
+    """A line for each dataset, with the means of the two forms under each attack."""
     attacks = {"none": "No attack", "mettack": "Mettack"}
-    return _side_by_side(rows, ["Eigenvectors", "Polynomial"], attacks)
+
+    def cell(rows: pd.DataFrame) -> str:
+        both = rows.set_index("column").reindex(["Eigenvectors", "Polynomial"])
+        if both["mean"].isna().any():
+            return DASH
+        return "{:.3f} / {:.3f}".format(*both["mean"]) + f" ({both.runs.min():.0f})"
+
+    lines = [
+        [_title("dataset", str(name)), *(cell(rows[rows.attack == attack]) for attack in attacks)]
+        for name, rows in _csv("polynomial").groupby("dataset", sort=False)
+    ]
+    return _markdown(["Dataset", *attacks.values()], lines)
 
 
 TABLES: dict[str, Callable[[], str]] = {
     table.__name__: table
     for table in (
         headline,
+        headline_worst_cases,
         verdicts,
         controls,
         leaderboard,
-        leaderboard_citeseer,
         inductive,
-        inductive_citeseer,
-        appendix_g,
         polynomial,
     )
 }
@@ -241,7 +216,7 @@ TABLES: dict[str, Callable[[], str]] = {
 def rewritten() -> dict[Path, str]:
     """Each page as it should read."""
     return {
-        page: BLOCK.sub(lambda m: m[1] + TABLES[m[2]]() + m[3], page.read_text("utf-8"))
+        page: BLOCK.sub(lambda m: f"{m[1]}\n{TABLES[m[2]]()}\n{m[3]}", page.read_text("utf-8"))
         for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
     }
 
