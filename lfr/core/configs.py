@@ -49,5 +49,5 @@ def hydra_value(value: Any) -> str:
 def unknown_key(key: str, known: Iterable[str]) -> str:
     prefix, dot, name = key.rpartition(".")
     close = difflib.get_close_matches(name, list(known), 1)
-    advice = f"Did you mean {prefix}{dot}{close[0]}?" if close else "See --help for the settings."
+    advice = f"Did you mean {prefix}{dot}{close[0]}?" if close else "--cfg job lists the settings."
     return f"{key} is not a setting. {advice}"
