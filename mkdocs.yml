@@ -10,6 +10,8 @@ theme:
   font: false  # the theme's fonts would be downloaded
   features: [content.code.copy, navigation.footer, navigation.sections]
 
+extra_css: [site.css]
+
 markdown_extensions:
   - pymdownx.highlight
   - pymdownx.superfences

@@ -27,26 +27,21 @@ MARK = re.compile(r"<!-- site: (\w+) -->")
 #: A browser would download these, so they are shown in a page.
 LANGUAGES = {".py": "python", ".yaml": "yaml", ".csv": "text"}
 GROUPS = ("dataset", "backbone", "attack", "defense", "problem", "protocol")
-#: The headings of the page of docstrings, and the objects under each.
-PUBLIC = {
-    "Plug-ins": [
-        "lfr.defenses.Defense",
-        "lfr.training.Task",
-        "lfr.training.Step",
-        "lfr.defenses.Edges",
-        "lfr.core.graph.Graph",
-        "lfr.core.graph.Flips",
-        "lfr.models.Backbone",
-        "lfr.models.PyGBackbone",
-        "lfr.attacks.GlobalAttack",
-        "lfr.attacks.TargetedAttack",
-        "lfr.attacks.AttackContext",
-        "lfr.threats.certificate.Certificate",
-    ],
-    "Traits": [
-        f"lfr.defenses.traits.{name}" for name in ("Inputs", "Training", "UnderAttack", "Limits")
-    ],
-}
+#: The classes that a plug-in extends, is given or returns.
+FOR_PLUG_INS = (
+    "lfr.defenses.Defense",
+    "lfr.training.Task",
+    "lfr.training.Step",
+    "lfr.defenses.Edges",
+    "lfr.core.graph.Graph",
+    "lfr.core.graph.Flips",
+    "lfr.models.Backbone",
+    "lfr.models.PyGBackbone",
+    "lfr.attacks.GlobalAttack",
+    "lfr.attacks.TargetedAttack",
+    "lfr.attacks.AttackContext",
+    "lfr.threats.certificate.Certificate",
+)
 
 
 def _fenced(path: Path) -> str:
@@ -82,8 +77,7 @@ def python() -> str:
     functions_first = sorted(map(str, api.exports), key=str.istitle)
     parts = ["## lfr.api", api.docstring.value]
     parts += [f"::: lfr.api.{name}" for name in functions_first]
-    for heading, names in PUBLIC.items():
-        parts += [f"## {heading}", *(f"::: {name}" for name in names)]
+    parts += ["## Plug-ins", *(f"::: {name}" for name in FOR_PLUG_INS)]
     return "\n\n".join(parts)
 
 

@@ -101,7 +101,8 @@ Board = dict[tuple[str, str], dict[str, str]]
 def _result(row: dict[Any, Any]) -> str:
     text = f"{row['mean']:.3f}{_signs(row)}"
     if pd.notna(row["certified"]):
-        text = f"{row['certified']:.3f} to {text}"
+        bound = f"{row['certified']:.3f}"
+        text = f"{text}, proved" if bound == text else f"{bound} to {text}"
     if pd.notna(row["confidence"]):
         text += f" ({100 * row['confidence']:g} % confidence)"
     return text if row["splits"] == 3 else f"{text} ({row['splits']})"

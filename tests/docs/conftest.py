@@ -10,6 +10,7 @@ from lfr import api
 from lfr.command import checking, first_run, planning
 from lfr.data import Catalogued, Demo, Files
 from lfr.experiment.cell import Cell
+from lfr.report import figures
 from tests.docs.reader import Reader
 from tests.helpers import ROOT
 
@@ -58,8 +59,9 @@ def reader(tmp_path, monkeypatch):
     monkeypatch.setattr(planning, "points", lambda grids: sampled(points(grids)))
     monkeypatch.setattr(Catalogued, "read", made_up)
     monkeypatch.setattr(api, "evaluate", functools.partial(api.evaluate, effort=LIMITS["effort"]))
-    # The checks of each method take a minute, and have their own tests.
+    # These are slow whatever the graph, and have their own tests.
     monkeypatch.setattr(checking, "findings", lambda device, plug_ins: [])
+    monkeypatch.setattr(figures, "files", lambda chart: {"png": b"picture", "pdf": b"picture"})
     monkeypatch.setattr(first_run, "GRIDS", [["attack=mettack"]])
 
     # Other tests import plug-ins of the same names from elsewhere.
