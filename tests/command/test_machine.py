@@ -42,6 +42,7 @@ def test_the_check_passes_without_a_gpu_and_fails_on_a_broken_kernel(tmp_path, m
     assert all(words in outcome.text for words in ("No GPU", "ok     locks", "gcnii, stacked"))
     only_gcn = {"backbone": {"gcn": GCN(epochs=3)}, "defense": {}, "attack": {}}
     monkeypatch.setattr(selfcheck, "every_method", lambda group, *_, **settings: only_gcn[group])
+    monkeypatch.setattr(selfcheck, "VARIANTS", {})
     monkeypatch.setattr(fused._kernels(), "activate", lambda h, bias: None)
     outcome = run(tmp_path / "out", "task=check", "device=cpu")
     assert outcome.status == 1

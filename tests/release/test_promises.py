@@ -96,8 +96,10 @@ def figures(path, place):
 
 
 @pytest.mark.slow
-def test_the_tables_keep_their_figures(release, corrected, out):
+def test_the_tables_keep_their_figures_and_list_the_corrected_rows(release, corrected, out):
     assert run(out, "task=report").status == 0
+    listed = [name for path in out.glob("outdated.csv") for name in pd.read_csv(path).defense]
+    assert listed == corrected
     compared = 0
     for path in release.glob("tables/*.csv"):
         columns = pd.read_csv(path).columns
@@ -108,13 +110,6 @@ def test_the_tables_keep_their_figures(release, corrected, out):
             assert not kept - new, path.name
             compared += len(kept)
     assert compared > 20
-
-
-@pytest.mark.slow
-def test_a_report_lists_the_rows_that_were_corrected_since(corrected, out):
-    assert run(out, "task=report").status == 0
-    listed = [name for path in out.glob("outdated.csv") for name in pd.read_csv(path).defense]
-    assert listed == corrected
 
 
 @pytest.mark.slow

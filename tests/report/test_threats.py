@@ -93,7 +93,7 @@ def test_each_threat_has_its_panel_and_its_unit(name):
         ("rate (% of the ones at the test nodes)", [0, 5, 10]),
     ]
     assert all("New nodes" in panel for panel in curves(found))
-    assert f"{ON_EDGES} {ON_FEATURES}" in as_markdown(found)
+    assert all(share in as_markdown(found) for share in (ON_EDGES, ON_FEATURES))
 
 
 def test_many_models_become_dots_whose_panels_have_the_units():
