@@ -33,12 +33,14 @@ def fewest_flips(
     scores: np.ndarray,
     starts: np.ndarray,
     neighbours: np.ndarray,
+    nodes: np.ndarray,
+    sureness: np.ndarray,
     votes: np.ndarray,
     reachable: np.ndarray,
     harmful: np.ndarray,
     unlisted: int,
 ) -> np.ndarray:
-    """[n], for `scores` [n, C] and those nodes' rows of the adjacency."""
+    """[n], for the `scores` [n, C] of `nodes`, and the rows of the neighbours that they hear."""
     costs, joined = np.full(len(scores), np.inf), np.zeros(len(votes), np.bool_)
     insertions = np.zeros(harmful.shape[2], np.int64)
     for row in range(len(scores)):
@@ -55,7 +57,7 @@ def fewest_flips(
                 last = votes[voter, rival] - votes[voter, winner]
                 if total >= needed or last <= 0:
                     break
-                if not joined[voter]:
+                if not joined[voter] and sureness[voter] > sureness[nodes[row]]:
                     insertions[count] = last
                     count, total = count + 1, total + last
             deletions = np.sort(votes[near, winner] - votes[near, rival])[::-1]

@@ -43,7 +43,8 @@ def test_the_sort_gives_brute_forces_costs_with_ties_and_isolated_nodes(seed, li
     votes = np.pad(rng.integers(3, size=(old, 3)), [(0, 6), (0, 0)])  # so small that many tie
     linked = rng.random((6, old)) < np.linspace(0, 0.8, 6)[:, None]
     adjacency = adjacency_of(np.argwhere(linked) + np.array([old, 0]), 14)
-    own, tally = rng.integers(5, size=(6, 3)), ballot.Ballot(adjacency, votes, np.ones(14, bool))
+    own = rng.integers(5, size=(6, 3))
+    tally = ballot.Ballot(adjacency, votes, 1 * (np.arange(14) < old), np.ones(14, bool))
     true = np.array([turned_by(*pair) for pair in zip(linked, [votes[:old]] * 6, own, strict=True)])
     costs = tally.costs(new, own)
     assert (costs <= true).all()
