@@ -7,6 +7,7 @@ from lfr.defenses.certified.votes import LFRCertified, TaughtFeatures
 from lfr.defenses.features_only import FeaturesOnly
 from lfr.defenses.garnet import GARNET
 from lfr.defenses.gnnguard import GNNGuard
+from lfr.defenses.gpr_gae.defense import GPRGAE
 from lfr.defenses.jaccard import Jaccard
 from lfr.defenses.lfr import LFR
 from lfr.defenses.prognn import ProGNN
@@ -19,6 +20,7 @@ from lfr.defenses.weighting import Edges
 
 __all__ = [
     "GARNET",
+    "GPRGAE",
     "LFR",
     "STRG",
     "SVD",

@@ -15,10 +15,10 @@ from lfr.core.settings import Auto, Count, NonNegative
 from lfr.core.work import HOST, NS, ModelWork, Size
 from lfr.defenses.base import Defense, Relaxation, relaxed
 from lfr.defenses.traits import Inputs, Traits
-from lfr.defenses.weighting import weighted_graph
+from lfr.defenses.weighting import normalized_without_loops, weighted_graph
 from lfr.models import Backbone
 from lfr.models.layers import Features
-from lfr.models.propagation import Propagation, inverse_sqrt
+from lfr.models.propagation import Propagation
 from lfr.models.relaxed_features import straight_through
 from lfr.models.weighted import WeightedGraph
 from lfr.numerics.nearest import nearest
@@ -93,13 +93,6 @@ def _with_values(graph: WeightedGraph, values: Tensor) -> WeightedGraph:
     return WeightedGraph(graph.entries, graph.matrix.with_values(values, symmetric=True))
 
 
-def _normalized(graph: WeightedGraph) -> SparseMatrix:
-    """N(A), without self-loops."""
-    pattern, values = graph.matrix.pattern, graph.matrix.values
-    scale = inverse_sqrt(pattern.row_sums(values))
-    return _with_values(graph, values * scale[pattern.rows] * scale[pattern.columns]).matrix
-
-
 def _truncation_at(graph: WeightedGraph, matrix: SparseMatrix, vectors: Tensor) -> Tensor:
     """PM + MP − PMP at the graph's entries, for P = UUᵀ: M's truncation, with U held."""
     image = matrix @ vectors
@@ -156,7 +149,7 @@ class GARNET(Defense):
             x = real.matrix if features is real else sp.csr_array(features.dense.numpy(force=True))
             embedding = Embedding(graph.as_matrix(), x, int(self.dimensions))
             rebuilt = weighted_graph(self._rebuilt(embedding), task.device)
-            matrix = _normalized(graph)
+            matrix = normalized_without_loops(graph)
             weights = _truncation_at(rebuilt, matrix, embedding.vectors.to(task.device))
             if self.with_features:
                 weights = weights + rebuilt.products(matrix @ (matrix @ features.dense) / 2)

@@ -15,11 +15,19 @@ from lfr.defenses import Defense
 from lfr.defenses.tuning import Trial, candidates, tune
 from lfr.experiment.cell import Cell
 from lfr.robustness import DefendedVictim
+from lfr.runtime.cache import Arrays
 from lfr.runtime.progress import Checkpoint
 from lfr.runtime.resources import CPU, free_memory, memory_of
 from lfr.spectrum.source import Spectra
 from lfr.store import Store, key_of
+from lfr.store.keys import Spec
 from lfr.training import Task
+
+
+def kept(cell: Cell, store: Store, identity: Spec, run: Callable[[Checkpoint], Arrays]) -> Arrays:
+    """The result of long work. Of all the cells that need it one runs it, and any resumes it."""
+    checkpoint = store.checkpoint(key_of(identity), cell.options.checkpoint_seconds)
+    return store.arrays("attacks", identity, lambda: run(checkpoint))
 
 
 def clean_task(cell: Cell, store: Store, device: torch.device) -> Task:
@@ -30,6 +38,7 @@ def clean_task(cell: Cell, store: Store, device: torch.device) -> Task:
         seed=cell.options.seed,
         device=device,
         spectra=Spectra(device, store.arrays, near=cell.graph if updates else None),
+        keep=partial(kept, cell, store),
     )
 
 
@@ -38,15 +47,12 @@ def settled(defense: Defense, cell: Cell, store: Store, task: Task) -> Defense:
     options = candidates(defense)
     if len(options) == 1:
         return options[0]
-    identity = cell.tuning_identity(defense)
-    task = replace(
-        task, checkpoint=store.checkpoint(key_of(identity), cell.options.checkpoint_seconds)
-    )
-    stored = store.arrays(
-        "attacks",
-        identity,
-        lambda: {"candidate": np.array(options.index(tune(defense, task)[0]))},
-    )
+
+    def choose(checkpoint: Checkpoint) -> Arrays:
+        best, _ = tune(defense, replace(task, checkpoint=checkpoint))
+        return {"candidate": np.array(options.index(best))}
+
+    stored = kept(cell, store, cell.tuning_identity(defense), choose)
     return options[int(stored["candidate"])]
 
 
@@ -58,13 +64,11 @@ def kept_trials(
     run: Callable[[Checkpoint], list[Trial]],
 ) -> list[Trial]:
     """A search's trials. Of all the cells that need them, one runs it."""
-    identity = cell.search_identity(defense, graph.digest)
-    checkpoint = store.checkpoint(key_of(identity), cell.options.checkpoint_seconds)
-    stored = store.arrays(
-        "attacks",
-        identity,
-        lambda: {"trials": np.array(json.dumps(to_jsonable_python(run(checkpoint))))},
-    )
+
+    def search(checkpoint: Checkpoint) -> Arrays:
+        return {"trials": np.array(json.dumps(to_jsonable_python(run(checkpoint))))}
+
+    stored = kept(cell, store, cell.search_identity(defense, graph.digest), search)
     return json.loads(str(stored["trials"]))
 
 

@@ -16,6 +16,7 @@ from lfr.core.protocol import Protocol, Weights
 from lfr.models.base import Backbone, Network
 from lfr.models.layers import Drop, Features, Initializer, no_dropout
 from lfr.models.propagation import Propagation, SparsePropagation
+from lfr.runtime.cache import Keep, keep_nothing
 from lfr.runtime.progress import Checkpoint
 from lfr.runtime.randomness import generator
 from lfr.runtime.resources import CPU
@@ -52,6 +53,7 @@ class Task:
     device: torch.device = CPU
     spectra: Spectra = field(default_factory=Spectra)
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
+    keep: Keep = keep_nothing  # for long work that cells share, such as a pretraining
     start: dict[str, Any] | None = None  # an earlier `Fit.state`, to carry on from
     keep_best_weights: bool = False  # leave the scored weights in `Fit.channel`
     #: Compute every row with the plainest operators. It is slower, and rounds alike in every
