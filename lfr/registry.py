@@ -54,6 +54,8 @@ DIVIDING = (
     "dataset.random_split",
     "dataset.split_values",
 )
+#: Those that choose the scored nodes. Results that differ in one are never averaged.
+SCORING = ("dataset.benchmark", "dataset.degree_above")
 FIELDS = "Declare each setting with its type, as in `weight: float = 1.0`, and write no __init__."
 #: How a choice is shown. No result depends on these.
 DISPLAY = ("title", "colour", "citation")

@@ -11,12 +11,13 @@ from lfr.attacks.grbcd import GRBCD
 from lfr.attacks.labels import LabelAttack, LabelFlip, RandomLabels
 from lfr.attacks.meta_pgd import MetaPGD
 from lfr.attacks.mettack import Mettack, MettackExact
-from lfr.attacks.nettack import Nettack
+from lfr.attacks.nettack import JointNettack, Nettack
 from lfr.attacks.optimal import Optimal
 from lfr.attacks.pgd import PGD
 from lfr.attacks.prbcd import PRBCD
 from lfr.attacks.precomputed import Precomputed
 from lfr.attacks.probe import Probe
+from lfr.attacks.published import Published
 from lfr.attacks.random import RandomFlips
 
 __all__ = [
@@ -33,6 +34,7 @@ __all__ = [
     "FeaturePGD",
     "GlobalAttack",
     "InjectionAttack",
+    "JointNettack",
     "LabelAttack",
     "LabelFlip",
     "MetaPGD",
@@ -44,6 +46,7 @@ __all__ = [
     "PGDInjection",
     "Precomputed",
     "Probe",
+    "Published",
     "RandomFeatures",
     "RandomFlips",
     "RandomInjection",

@@ -1,12 +1,13 @@
 """Nettack (Zügner et al., 2018): direct, on the target's edges and, if asked, its features."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import ClassVar, Literal
 
 import numpy as np
 
 from lfr.attacks import deeprobust_engine
-from lfr.attacks.base import AttackContext, SurrogateAttack, TargetedAttack
+from lfr.attacks.base import AttackContext, GlobalAttack, SurrogateAttack, TargetedAttack
 from lfr.attacks.degree_test import DegreeTest
 from lfr.attacks.feature_flips import FeatureFlips
 from lfr.attacks.surrogate import Surrogate, surrogate_work
@@ -15,6 +16,12 @@ from lfr.core.graph import Flips, Graph, PairTest
 from lfr.core.settings import Count
 from lfr.core.work import MS, NS, SERIAL, US, Size, VictimWork, Work
 from lfr.numerics.similarity import is_binary
+from lfr.problems.base import ProblemInstance
+from lfr.runtime.progress import bar
+from lfr.threats import Threat, ThreatModel
+
+#: Jin et al. (2020) attack the test nodes of a degree above this.
+DEGREE_ABOVE = 10
 
 
 class FlipScorer:
@@ -188,3 +195,61 @@ class Nettack(SurrogateAttack, TargetedAttack):
             )
 
         return attack
+
+
+def threat_per_target(threat: Threat, flips: int) -> Threat:
+    """That threat, with a budget of so many flips for each target."""
+    return replace(threat, level_key="attack.flips", level=flips, limits="for each target")
+
+
+class JointNettack(SurrogateAttack, GlobalAttack):
+    """Nettack on each test node in turn, on one graph, as in Jin et al. (2020).
+
+    A target is attacked on the graph that the earlier ones left. The surrogate is trained once.
+    """
+
+    flips: Count = 1  # for each target
+    degree_test: bool = True  # whether the degrees must still fit the same power law
+
+    cpu_only: ClassVar[bool] = True
+
+    @property
+    def level(self) -> float:
+        return self.flips
+
+    def stated_threat(self, problem: ProblemInstance) -> Threat | None:
+        threat = super().stated_threat(problem)
+        return threat and threat_per_target(threat, self.flips)
+
+    def threat_model(self, problem: ProblemInstance, target: int | None = None) -> ThreatModel:
+        return replace(super().threat_model(problem), budget=self.flips * len(problem.split.test))
+
+    def estimate_time(self, size: Size, victim: VictimWork) -> Work:
+        targets = np.count_nonzero(size.graph.degrees > DEGREE_ABOVE)
+        per_node = 200 * US if self.engine == "deeprobust" else 40 * NS * size.outputs
+        flip = MS + size.nodes * per_node
+        return surrogate_work(size) + targets * (self.flips + 2) * flip * SERIAL
+
+    def perturb(self, context: AttackContext) -> Flips:
+        graph = context.graph
+        surrogate = Surrogate(context)
+        z = surrogate.unpropagated(graph)
+        made = Flips.of()
+        for target in bar(context.split.test.tolist(), "attacking targets"):
+            if self.engine == "deeprobust":
+                flips = deeprobust_engine.nettack(
+                    graph, surrogate, target, self.flips, degree_test=self.degree_test
+                )
+            else:
+                flips = greedy_flips(
+                    graph,
+                    FlipScorer(graph, z),
+                    target,
+                    self.flips,
+                    degree_test=self.degree_test,
+                    insertable=context.insertable,
+                    room=context.room(made.pairs),
+                )
+            graph = graph.flip(flips)
+            made = Flips.between(context.graph.adjacency, graph.adjacency)
+        return made

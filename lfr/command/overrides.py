@@ -114,7 +114,7 @@ def _meant_choices(group: str, choice: str, options: Sequence[str]) -> list[str]
     if word in options:
         return [f"{group}={word}"]
     if parts := [name for name in options if word in re.findall(r"[a-z]+|\d+", name)]:
-        return [f"{group}={name}" for name in parts] if len(parts) <= 2 else []
+        return [f"{group}={name}" for name in parts] if len(parts) <= 3 else []
     if others := [other for other in group_keys() if (CONF / other / f"{word}.yaml").is_file()]:
         return [f"{other}={word}" for other in others]
     return [f"{group}={name}" for name in difflib.get_close_matches(word, options, 1)]

@@ -15,6 +15,7 @@ from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from lfr.command.benchmarks import fetch_poisoned_graphs, on_their_benchmarks
 from lfr.command.composing import Composer
 from lfr.command.keys import (
     share_plug_in_keys,
@@ -150,7 +151,7 @@ class Planner:
                 config["measure"] == "accuracy"
             ):
                 tune_everything(config, point)
-        cells = list(map(self._cell, configs, wanted))
+        cells = on_their_benchmarks(list(map(self._cell, configs, wanted)))
         if cells[0].options.task in ("run", "status"):
             cells = without_overruled_shares(cells)
             warn_of_unread_keys(asked, cells)
@@ -161,6 +162,7 @@ def distinct(cells: Sequence[Cell]) -> list[Cell]:
     """Without repeats, and with each cell's data read and found to suit its attack."""
     unique: dict[tuple[Path, str], Cell] = {}
     checked = set()
+    fetch_poisoned_graphs(cells)
     for cell in cells:
         unique.setdefault((cell.options.paths.out, cell.key), cell)
         if not cell.refusal and (pair := (cell.graph.digest, repr(cell.attack))) not in checked:

@@ -3,6 +3,7 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -11,7 +12,7 @@ from pydantic import Field, model_validator
 
 from lfr.core.errors import InputError
 from lfr.core.graph import GivenSplits, Graph, Split
-from lfr.core.settings import Settings
+from lfr.core.settings import Count, Settings
 from lfr.data.named_split import split_file
 from lfr.data.options import SplitValues
 from lfr.data.splits import TARGETS, chosen_split, stratified_split
@@ -29,6 +30,7 @@ class Dataset(Settings, ABC):
     split_values: SplitValues = None
     train_share: Share = 0.1
     val_share: Share = 0.1
+    degree_above: Count | None = None  # only the test nodes of a larger degree are scored
 
     @model_validator(mode="after")
     def _leaves_test_nodes(self) -> Self:
@@ -85,6 +87,14 @@ class Dataset(Settings, ABC):
             source = f"drawn at random by class, with split_seed={seed}"
         if not len(split.test):
             raise InputError(f"The split {source} has no labelled node to test. Add some.")
+        if self.degree_above:
+            split = replace(split, test=split.test[graph.degrees[split.test] > self.degree_above])
+            scored = f"{scored} (degree above {self.degree_above})"
+            if not len(split.test):
+                raise InputError(
+                    f"No test node has a degree above {self.degree_above}. Give a lower "
+                    "dataset.degree_above."
+                )
         sizes = len(split.train), len(split.val), len(split.test)
         log.info("Split: %d training, %d validation and %d %s nodes, %s", *sizes, scored, source)
         return split

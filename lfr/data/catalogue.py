@@ -9,16 +9,18 @@ import warnings
 import zipfile
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import scipy.sparse as sp
 from filelock import FileLock
+from pydantic import model_validator
 
 from lfr.core.errors import InputError
 from lfr.core.graph import Graph
 from lfr.data.arrays import parts_among
 from lfr.data.base import PUBLIC, Dataset
+from lfr.data.benchmark import DATASETS, Benchmark, as_published, read_npz
 from lfr.data.cleaning import checked
 from lfr.data.limits import check_archive
 from lfr.data.matrices import read_arrays, write_graph
@@ -173,9 +175,32 @@ def _loaded(source: Source, origin: Path | None, cache: Path) -> dict[str, Any]:
     return arrays
 
 
+def mirrored(mirror: Path | None) -> list[Path]:
+    """The folders of a mirror that may have PyG's layout."""
+    if mirror and not mirror.is_dir():
+        raise InputError(f"paths.mirror {mirror} is not a folder. Correct or unset it.")
+    return [mirror, mirror / "pyg"] if mirror else []
+
+
 class Catalogued(Dataset):
-    source: Literal[tuple(SOURCES)]  # type: ignore[valid-type]
+    source: Literal[(*SOURCES, "cora_ml", "polblogs")]  # type: ignore[valid-type]
     random_split: bool = False  # draw a split, though this graph usually has its own
+    #: Read the graph as Pro-GNN's authors attacked it: their nodes, order, split and targets.
+    benchmark: Benchmark | None = None
+
+    @model_validator(mode="after")
+    def _is_in_benchmark(self) -> Self:
+        if self.benchmark and self.source not in DATASETS[self.benchmark]:
+            raise ValueError(
+                f"Pro-GNN's {self.benchmark.capitalize()} benchmark has no {self.source}. Use one "
+                f"of {', '.join(DATASETS[self.benchmark])}"
+            )
+        if self.benchmark and (self.split or self.random_split):
+            raise ValueError(
+                "Pro-GNN's graphs were attacked for their own split. Leave out dataset.split and "
+                "dataset.random_split"
+            )
+        return self
 
     def _with_own_split(self, graph: Graph, arrays: Named) -> Graph:
         """Only if it is to be used: rows take a graph's own split for the one that they ran on."""
@@ -192,9 +217,18 @@ class Catalogued(Dataset):
         return replace(graph, origin=replace(graph.origin, splits=splits))
 
     def read(self, cache: Path, mirror: Path | None) -> Graph:
+        roots = [*mirrored(mirror), cache]
+        # The benchmark has Planetoid's Pubmed, but its own Cora and Citeseer, in another order.
+        if self.source not in SOURCES or (self.benchmark and self.source != "pubmed"):
+            graph = read_npz(self.source, cache, mirror)
+        else:
+            graph = self._read_source(cache, roots)
+        if self.benchmark:
+            return as_published(graph, self.source, self.benchmark, cache, mirror)
+        return graph
+
+    def _read_source(self, cache: Path, roots: list[Path]) -> Graph:
         source = SOURCES[self.source]
-        if mirror and not mirror.is_dir():
-            raise InputError(f"paths.mirror {mirror} is not a folder. Correct or unset it.")
 
         def cleaned(root: Path) -> Path:
             raw = content_digest(*(root / source.folder / name for name in source.files))
@@ -202,7 +236,7 @@ class Catalogued(Dataset):
 
         cache.mkdir(parents=True, exist_ok=True)
         with FileLock(cache / f".{self.source}.lock"):
-            origin = next((root for root in (mirror, cache) if root and source.is_in(root)), None)
+            origin = next(filter(source.is_in, roots), None)
             if source.loader == "TUDataset":
                 if not origin:
                     _loaded(source, None, cache)

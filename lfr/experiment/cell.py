@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from lfr.attacks import Precomputed
+from lfr.attacks import Precomputed, Published
 from lfr.attacks.base import Adversary
 from lfr.core.caveats import Caveat
 from lfr.core.errors import InputError
@@ -27,7 +27,7 @@ from lfr.models import Backbone
 from lfr.problems import NodeProblem, Problem, ProblemInstance
 from lfr.problems.inductive import InductiveInstance
 from lfr.problems.node import NodeInstance
-from lfr.registry import CHOICES, DIVIDING, GROUPS, component, validated
+from lfr.registry import CHOICES, DIVIDING, GROUPS, SCORING, component, validated
 from lfr.robustness.validation import Tuning
 from lfr.store import Result, Store, key_of
 from lfr.store.keys import METHODS, Key, Spec, as_json, described
@@ -293,6 +293,9 @@ class Cell:
             "names": self.names,
             "evasion": self.attack.evasion,
         }
+        # Another setting may come to the same nodes, but its row belongs to another table.
+        scoring = {key: getattr(self.dataset, key.partition(".")[2], None) for key in SCORING}
+        spec |= {key: value for key, value in scoring.items() if value}
         if "attack" in self.names:
             spec["flips"] = self.attack_identity
         if "protocol" in self.names and self.attack.groups_targets:
@@ -381,7 +384,7 @@ class Cell:
             split=self.split.digest[:12],
             split_given=bool(self.graph.origin and self.graph.origin.splits),
             attack_key=key_of(self.attack_identity),
-            flips_from_file="attack" in parts and isinstance(self.attack, Precomputed),
+            flips_from_file="attack" in parts and isinstance(self.attack, Precomputed | Published),
             identity=self._content(),
             sources=self.sources,
             revisions={"pipeline": PIPELINE_VERSION} | revisions,

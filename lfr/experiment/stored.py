@@ -149,6 +149,8 @@ def read(out: Path) -> Stored:
     current, stale_input, corrected = [], [], []
     for result, own_inputs in sorted(stored, key=lambda pair: pair[0].key):
         followed = contents.followed(result, own_inputs)
+        if followed is None and result.flips_from_file and result.status != "ok":
+            continue  # its file was missing or damaged, so no result is lost
         if followed is None:
             stale_input.append(_with_defaults(result, inputs))
         elif _has_stale_method(followed):

@@ -15,8 +15,10 @@ from pathlib import Path
 import pandas as pd
 
 from lfr.core.layout import Layout
+from lfr.data.benchmark import DATASETS
 from lfr.experiment import stored
 from lfr.report.adaptive import adaptive
+from lfr.report.benchmarks import benchmark_table
 from lfr.report.chart import Chart
 from lfr.report.choices import Display
 from lfr.report.comparison import comparison
@@ -74,6 +76,8 @@ def table_makers(results: Results) -> dict[str, Callable[[], Table]]:
     makers["adaptive"] = by_metric(adaptive)
     for name, spec in layouts()["leaderboards"].items():
         makers[name] = by_metric(partial(leaderboard, name=name), spec["problem"])
+    for benchmark in DATASETS:
+        makers[benchmark] = partial(benchmark_table, results, benchmark)
     makers["tradeoff"] = by_metric(tradeoff, None)
     makers["comparison"] = by_metric(comparison, None)
     return makers

@@ -126,7 +126,8 @@ def _note(results: Results, items: Sequence[Compared], fixed: Sequence[str]) -> 
     words = [f"{f.capitalize()}: {label}." for f, label in labels.items() if label != "paper"]
     common = _common(items)
     # Where the data is read from is no part of a result, and the threat's words have the one rate.
-    unsaid = [key for key, value in only(common, "dataset.").items() if isinstance(value, str)]
+    texts = [key for key, value in only(common, "dataset.").items() if isinstance(value, str)]
+    unsaid = [key for key in texts if key not in ("dataset.loader", "dataset.benchmark")]
     if len({variant.budget for variant in variants if variant.mode}) == 1:
         unsaid.append(RATE)
     stated = without(common, *unsaid)

@@ -19,20 +19,25 @@ CAPTION = (
 )
 
 
-class _Model(NamedTuple):
+class Model(NamedTuple):
     graph: str
     backbone: str
     defense: str
     settings: str
 
     @classmethod
-    def of(cls, item: Compared) -> "_Model":
+    def of(cls, item: Compared) -> "Model":
         # What is shipped depends on the dataset, and a curve has one label in all panels.
         apart = [key for key in item.shown if not item.departs(key)]
         place = item.label("dataset", apart), item.label("protocol", apart)
         graph = ", ".join(name for name in place if name != "paper")
         settings = joined(*(item.words(group, apart) for group in MODEL))
         return cls(graph, item.variant.names["backbone"], item.variant.names["defense"], settings)
+
+    def title(self, results: Results, *, alone: bool) -> str:
+        return joined(
+            results.display.model(self.backbone, self.defense, alone=alone), self.settings
+        )
 
 
 def _on_shared_splits(attacked: Sequence[Variant], clean: Variant | None) -> list[Variant]:
@@ -48,14 +53,14 @@ def _on_shared_splits(attacked: Sequence[Variant], clean: Variant | None) -> lis
     ]
 
 
-def _curves(ranked: Sequence[Standing]) -> dict[tuple[_Model, str, Budget], list[Variant]]:
+def _curves(ranked: Sequence[Standing]) -> dict[tuple[Model, str, Budget], list[Variant]]:
     """By model, attack and threat, the variants of each attack that ran at several budgets."""
-    levels: dict[tuple[_Model, str, Budget], list[Variant]] = defaultdict(list)
+    levels: dict[tuple[Model, str, Budget], list[Variant]] = defaultdict(list)
     for standing in ranked:
         budget = standing.variant.budget
         if standing.variant.finished and budget.mode and budget.level is not None:
             attack = standing.item.label("attack", [budget.level_key])
-            levels[_Model.of(standing.item), attack, budget.threat].append(standing.variant)
+            levels[Model.of(standing.item), attack, budget.threat].append(standing.variant)
     return {key: curve for key, curve in levels.items() if len(curve) > 1}
 
 
@@ -65,8 +70,7 @@ def budget_chart(results: Results, ranked: Sequence[Standing]) -> Chart:
     scale = 100 if results.layout.percent else 1
     unattacked = (one for one in ranked if one.variant.finished and not one.variant.mode)
     clean = {
-        _Model.of(one.item): one.variant
-        for one in sorted(unattacked, key=lambda s: s.variant.draws)
+        Model.of(one.item): one.variant for one in sorted(unattacked, key=lambda s: s.variant.draws)
     }
     curves = _curves(ranked)
     # The leaderboards draw the worst cases, so among defenses they give way to any other attack.
@@ -75,8 +79,7 @@ def budget_chart(results: Results, ranked: Sequence[Standing]) -> Chart:
     is_alone = len({model.backbone for model, *_ in curves if model.defense != "none"}) == 1
     points = []
     for (model, attack, threat), curve in curves.items():
-        name = results.display.model(model.backbone, model.defense, alone=is_alone)
-        name = joined(name, model.settings)
+        name = model.title(results, alone=is_alone)
         panel = f"{name}\n{threat.words()}, {threat.mode}" if of_attacks else attack
         for variant in _on_shared_splits(curve, clean.get(model)):
             estimate = pooled(variant)

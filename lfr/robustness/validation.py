@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from lfr.attacks import Attack, Precomputed
+from lfr.attacks import Attack, Precomputed, Published
 from lfr.attacks.base import Adversary
 from lfr.core.errors import InputError, Skipped
 from lfr.defenses import Defense
@@ -40,7 +40,7 @@ class Tuning:
     def __post_init__(self) -> None:
         if not isinstance(self.trials, int | np.integer) or self.trials < 1:
             raise InputError(f"trials={self.trials} is not valid: it should be 1 or more.")
-        if isinstance(self.attack, Precomputed):
+        if isinstance(self.attack, Precomputed | Published):
             raise InputError(
                 "A file's flips were not made for the validation nodes, and may depend on test "
                 "labels, so they cannot judge a trial. Tune on the clean validation nodes."

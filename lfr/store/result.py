@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 from lfr.core.caveats import Caveat
 from lfr.core.settings import stable_name
-from lfr.registry import DIVIDING
+from lfr.registry import DIVIDING, SCORING
 from lfr.robustness.warnings import Kind
 from lfr.store.keys import METHODS, Spec
 from lfr.threats import Threat
@@ -147,7 +147,7 @@ class Result(BaseModel):
 
         def matters(key: str, value: Any) -> bool:
             if key.startswith("dataset."):  # how the data is read shows in its hash
-                return key in DIVIDING and key != "dataset.split" and bool(value)
+                return key in (*DIVIDING, *SCORING) and key != "dataset.split" and bool(value)
             return value is not None and not (key == "attack.path" and self.flips_from_file)
 
         settings = {key: value for key, value in self.settings.items() if matters(key, value)}

@@ -171,6 +171,7 @@ def test_the_papers_methods_need_no_pyg(tmp_path):
 def test_every_choice_composes_and_runs(tmp_path):
     def choices(group):
         names = {path.stem for path in (CONF / group).glob("*.yaml")} - {"precomputed"}
+        names -= {"published", "nettack_joint"}  # they choose the graph or the test nodes
         return f"{group}={','.join(sorted(names))}"
 
     brief = ["attack.effort=0.02", "attack.calls=4", "attack.queries=2"]

@@ -42,7 +42,9 @@ def row_of(store, attack, mode):
     return row
 
 
-@pytest.mark.parametrize("name", sorted(p.stem for p in CONF.glob("attack/*.yaml")))
+@pytest.mark.parametrize(
+    "name", sorted({p.stem for p in CONF.glob("attack/*.yaml")} - {"published"})
+)
 @pytest.mark.parametrize("mode", ["evasion", "poisoning"])
 def test_every_built_in_attack_follows_it(name, mode):
     attack = every_method("attack", mode=mode, path="flips.csv")[name]

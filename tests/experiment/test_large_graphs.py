@@ -66,6 +66,7 @@ def test_every_method_is_skipped_before_any_training_where_it_cannot_fit(tmp_pat
 
     monkeypatch.setattr("lfr.experiment.evaluation.require_memory", lambda *_: None)
     attacks = {path.stem for path in (CONF / "attack").glob("*.yaml")} - {"precomputed", "suite"}
+    attacks -= {"published", "nettack_joint"}  # they choose the graph or the test nodes
     results = run(tmp_path / "other", *TINY, f"attack={','.join(attacks)}").results
     assert set(results.status) == {"skipped"}
     assert results.reason.str.contains("on 120 nodes needs about").all()

@@ -50,6 +50,7 @@ def planned(tmp_path, monkeypatch):
 @pytest.mark.parametrize("group", ["backbone", "attack", "defense"])
 def test_every_method_has_an_estimate_that_grows_with_the_graph(tmp_path, group):
     names = {path.stem for path in (CONF / group).glob("*.yaml")} - {"precomputed"}
+    names -= {"published", "nettack_joint"}  # they choose the graph or the test nodes
     small, large = (
         estimated(tmp_path / "out", f"{group}={','.join(names)}", f"dataset.nodes={nodes}")
         .set_index(group)

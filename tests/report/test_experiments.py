@@ -17,6 +17,7 @@ def test_every_experiment_runs_on_the_demo_and_fills_its_table(tmp_path, monkeyp
     names = sorted(path.stem for path in (CONF / "experiment").glob("*.yaml"))
     for name in ("reference", "nettack_splits", "grouped"):  # the others' cells, more often
         names.remove(name)
+    names = [n for n in names if n not in ("metattack", "nettack")]  # test_benchmarks.py has them
     names.remove("appendix_g")  # test_problems.py has its table
     names = [n for n in names if n not in ("leaderboard", "inductive", "tradeoff")]  # see their own
     command = [*TINY, "dataset=demo", "backbone.epochs=2", "attack.targets=2"]

@@ -114,6 +114,7 @@ def test_a_slice_has_only_its_lines_and_clean_rows_add_none():
 def test_only_the_layouts_name_a_method_a_threat_or_a_dataset():
     names = {path.stem for group in ("dataset", "backbone", "attack", "defense")
              for path in (ROOT / "conf" / group).glob("*.yaml")} - {"none"}  # fmt: skip
+    names.remove("published")  # also a key of the layouts
     assert {*layouts()["datasets"], *layouts()["backbones"]} < names
     names |= {"features", "injection"}  # nor a threat
     for path in (ROOT / "lfr/report").rglob("*.py"):

@@ -166,6 +166,7 @@ def test_every_attack_keeps_its_budget_against_every_defense(tmp_path):
     # These, and the defenses of new nodes, have their own tests.
     others = ("feature", "injection", "label", "optimal")
     attacks = [name for name in every("attack") if not name.startswith(others)]
+    attacks.remove("nettack_joint")  # it chooses the test nodes of all
     defenses = [
         name for name, one in every("defense").items() if not one.traits.inputs.needs_new_nodes
     ]

@@ -114,6 +114,8 @@ def test_no_attack_breaks_a_budget(name):
             allowed = settings["rate"] * a.sum() / 2
             if target is not None:
                 allowed = 1 if name == "nettack_one" else max(1, a[target].sum())
+            elif name == "nettack_joint":
+                allowed = len(test)
             elif seed % 2:
                 allowed = round(
                     settings["rate"] * (a[test].sum() - a[np.ix_(test, test)].sum() / 2)
