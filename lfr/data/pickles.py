@@ -1,7 +1,12 @@
 """Pickles of arrays, lists and dicts. They are read as data, and nothing that they name is run."""
 
+import functools
 import pickle
+import sys
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -9,6 +14,19 @@ import scipy.sparse as sp
 
 _STORED = {"numpy": ("dtype", "ndarray", "_reconstruct"), "scipy": ("csr_matrix",)}
 _CONTAINERS = {"list": list, "defaultdict": defaultdict}
+#: By package, what another library's loader may unpickle. Each only builds data.
+_DATA = {
+    "builtins": ("list", "dict", "set", "object"),
+    "__builtin__": ("list", "dict", "set", "object"),
+    "copy_reg": ("_reconstructor",),
+    "_codecs": ("encode",),
+    "collections": ("defaultdict", "OrderedDict"),
+    "numpy": ("dtype", "ndarray", "scalar", "_reconstruct", "_frombuffer"),
+    "scipy": ("csr_matrix", "csc_matrix", "coo_matrix", "lil_matrix"),
+    "torch": ("_rebuild_tensor_v2", "Size"),
+    "torch_geometric": ("Data", "DataEdgeAttr", "DataTensorAttr", "GlobalStorage"),
+}
+_is_guarded = ContextVar("is_guarded", default=False)
 
 
 class _Stored:
@@ -53,3 +71,26 @@ def _restored(stored: Any, depth: int = 4) -> Any:
 def unpickled(file: BinaryIO) -> Any:
     """An array of objects becomes a list."""
     return _restored(_Unpickler(file, encoding="latin1").load())
+
+
+def _refuse_code(event: str, arguments: tuple[Any, ...]) -> None:
+    if event == "pickle.find_class" and _is_guarded.get():
+        module, name = arguments
+        if name not in _DATA.get(module.partition(".")[0], ()):
+            raise pickle.UnpicklingError(f"a file asks to run {module}.{name}")
+
+
+@functools.cache
+def _watch_unpickling() -> None:
+    sys.addaudithook(_refuse_code)  # a hook cannot be removed, so it is added once
+
+
+@contextmanager
+def only_data_unpickled() -> Iterator[None]:
+    """Around another library's loader, whose pickles then may build arrays but run nothing else."""
+    _watch_unpickling()
+    token = _is_guarded.set(True)
+    try:
+        yield
+    finally:
+        _is_guarded.reset(token)

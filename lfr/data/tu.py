@@ -1,12 +1,14 @@
 """A collection of graphs in the raw layout of the TU datasets: text files that count from 1."""
 
 import io
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
+import torch
 
 from lfr.core.errors import InputError
 from lfr.data.cleaning import Reading, checked
@@ -111,6 +113,32 @@ def collection(
     """A caller's graphs, under the rules of `read_data`."""
     with in_python():
         return checked(_parts(source, edges, x, batch, y, options))
+
+
+def parts_of_graphs(graphs: Iterable[Any], source: str, options: TableOptions) -> Parts:
+    """Of PyG's `Data`, each with one label."""
+    edges, features, labels, sizes = [], [], [], [0]
+    for number, data in enumerate(graphs):
+        y, ends, x = (getattr(data, name, None) for name in ("y", "edge_index", "x"))
+        if y is None or ends is None or torch.as_tensor(y).numel() != 1 or not data.num_nodes:
+            raise InputError(
+                "problem='graph' takes a list or a dataset of graphs, each with nodes, an "
+                f"edge_index and one label y. Correct item {number}."
+            )
+        if not ((ends >= 0) & (ends < data.num_nodes)).all():
+            raise InputError(f"Graph {number} has an edge to a node that it lacks. Correct it.")
+        edges.append(ends.cpu().numpy().T + sizes[-1])
+        if x is not None:
+            features.append(sp.csr_array(x.detach().cpu().to_dense().float().view(len(x), -1)))
+        labels.append(torch.as_tensor(y).item())
+        sizes.append(sizes[-1] + data.num_nodes)
+    widths = {x.shape[1] for x in features}
+    rows = sum(x.shape[0] for x in features)
+    if not labels or len(widths) > 1 or rows not in (0, sizes[-1]):
+        raise InputError("Give some graphs, all with x of one width for each node, or all without.")
+    x = sp.vstack(features, format="csr") if features else None
+    batch = np.repeat(np.arange(len(labels)), np.diff(sizes))
+    return _parts(source, np.concatenate(edges), x, batch, np.array(labels), options)
 
 
 def parts_in_tu(path: Path, options: TableOptions, use: Use = "training") -> Parts:

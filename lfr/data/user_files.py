@@ -16,6 +16,17 @@ from lfr.data.options import TableOptions, Unclear, Unsettled
 from lfr.data.scaling import ScaledOrigin, Scaling
 
 
+def scaled_by(graph: Graph, nodes: np.ndarray, options: TableOptions, source: str) -> Graph:
+    """The graph with its features scaled and filled by the values of these nodes alone."""
+    origin = graph.origin
+    if not isinstance(origin, ScaledOrigin):
+        return graph
+    scaling = Scaling.of(origin.raw[nodes], options, source)
+    if options.scale_features == "arctan":  # GRB's attacks are made on the whole graph's scale
+        scaling = replace(origin.scaling, fill=scaling.fill)
+    return replace(graph, features=scaling(origin.raw), origin=replace(origin, scaling=scaling))
+
+
 class Files(Dataset, TableOptions):
     path: Path
 
@@ -32,9 +43,4 @@ class Files(Dataset, TableOptions):
             raise Advice(folder).refusal(error) from None
 
     def with_statistics_of(self, graph: Graph, nodes: np.ndarray) -> Graph:
-        if not isinstance(origin := graph.origin, ScaledOrigin):
-            return graph
-        scaling = Scaling.of(origin.raw[nodes], self, str(self.path))
-        if self.scale_features == "arctan":  # GRB's attacks are made on the whole graph's scale
-            scaling = replace(origin.scaling, fill=scaling.fill)
-        return replace(graph, features=scaling(origin.raw), origin=replace(origin, scaling=scaling))
+        return scaled_by(graph, nodes, self, str(self.path))
