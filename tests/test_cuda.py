@@ -105,6 +105,12 @@ def test_the_check_passes(tmp_path):
             "backbone=gprgnn",
             "defense.warm_up=1",
         ],
+        [
+            *NEW,
+            "attack=pgd,injection",
+            "defense=gpr_gae,lfr_certified",
+            "defense.new_votes=true",
+        ],
         ["attack=nettack_multi", ALL, "export=true"],
         ["attack=nettack_one", "protocol=released", "defense=lfr_noshare"],
         ["attack=nettack_one,mettack", "attack.evade=middle", "defense=lfr_screen"],

@@ -30,7 +30,7 @@ BACKBONES = every("backbone", hidden=16, epochs=15, lr=0.03)
 HOPS = {"mlp": 0, "gat": 2, "sage": 2, "gcn": 3, "sgc": 3, "jknet": 3, "gcnii": 3, "tagcn": 5}
 HOPS |= {"appnp": 11, "graph_unet": None, "soft_median": None}
 KEEP_THE_HOPS = ("none", "jaccard", "lfr", "lfr_noshare", "adversarial", "strg")
-NEED_ALL = ("svd", "prognn", "features_only", "lfr_screen", "lfr_robust")
+NEED_ALL = ("svd", "prognn", "gpr_gae", "features_only", "lfr_screen", "lfr_robust")
 NEED_ALL += ("gate", "entropy", "triangles")  # these plug-ins state no hops
 
 

@@ -30,6 +30,7 @@ from tests.robustness.test_assessment import PrunesInFit
 from tests.robustness.toy import TwoLayers, fit, toy_data, trained
 
 DEFENSES = every("defense", d=20, rank=15, steps=1, warm_up=25, votes=30)
+DEFENSES["gpr_gae"] = every("defense", hidden=8, hops=2, epochs=30, steps=2)["gpr_gae"]
 BACKBONES = every("backbone", hidden=16, epochs=30, lr=0.03)
 FEATURES, INJECTION = FeaturePGD(rate=0.3, epochs=9), PGDInjection(nodes=6, edges=8, epochs=9)
 

@@ -188,6 +188,7 @@ def test_a_resumed_pretraining_gives_the_same_weights(graph, tmp_path):
     torch.testing.assert_close(training.run(start, task, Stops(0)), whole, rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_cells_share_a_pretraining_and_resume_it(tmp_path, monkeypatch):
     epochs, loss, save = [], pretraining.reconstruction_loss, StoredCheckpoint.save
 

@@ -46,6 +46,7 @@ def test_the_sort_gives_brute_forces_costs_where_only_the_surer_are_heard(
         assert [np.inf if flips is None else len(flips) for flips in turnings] == true
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_a_flip_acts_on_one_node_and_the_certificate_is_brute_forces_worst_case(seed):
     graph = random_graph(seed, nodes=8, classes=2, features=6, degree=3, density=0.3)
@@ -53,7 +54,9 @@ def test_a_flip_acts_on_one_node_and_the_certificate_is_brute_forces_worst_case(
     victim = victim_of(problem, LFRCertified(weight=[0.5, 2][seed % 2], new_votes=True), QUICK)
     pairs = [*itertools.combinations(range(8), 2)]
     moved = [(victim.logits(Flips.of([pair])) != victim.logits()).any(1).sum() for pair in pairs]
-    assert max(moved) == max(moved[-6:]) == 1  # those are the pairs of two test nodes
+    assert max(moved) == 1
+    # The last are the pairs of two test nodes. Under seed 0 all are equally sure, so none is heard.
+    assert any(moved[-6:]) == (seed > 0)
     sets = [Flips.of(some) for count in range(3) for some in itertools.combinations(pairs, count)]
     scores = np.array([problem.score(victim.logits(flips)) for flips in sets])
     for budget, share in itertools.product((1, 2), (None, 0.5)):
@@ -80,6 +83,7 @@ def test_its_relaxations_give_the_real_logits(victim):
     assert torch.allclose(logits, victim.logits(edited), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_injected_nodes_vote_and_an_attack_makes_use_of_it(victim):
     attack = PGDInjection(nodes=8)
     assert assess(victim, attack).accuracy < assess(victim, RandomInjection(nodes=8)).accuracy

@@ -84,7 +84,7 @@ class TaughtFeatures(Defense):
         return replace(teacher, epochs=0, shared=teacher.training + student)
 
     def memory(self, graph: Graph, targeted: bool) -> float:
-        return 80 * graph.num_nodes * graph.num_classes + 30 * graph.features.nnz
+        return 100 * graph.num_nodes * graph.num_classes + 30 * graph.features.nnz
 
     def fit(self, task: Task) -> Fit:
         if not task.validation:
