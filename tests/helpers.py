@@ -1,4 +1,6 @@
 import contextlib
+import copy
+import functools
 import io
 import multiprocessing
 import os
@@ -15,9 +17,11 @@ import scipy.sparse as sp
 import torch
 from hydra._internal.hydra import Hydra
 from hydra.core.config_store import ConfigStore
+from omegaconf import OmegaConf
 
 from lfr.cli import main
 from lfr.command.planning import make_importable
+from lfr.core.configs import CONF
 from lfr.core.graph import Flips
 from lfr.data.cleaning import clean
 from lfr.data.splits import stratified_split
@@ -29,6 +33,7 @@ from lfr.store.files import StoredCheckpoint
 from lfr.training import Task
 
 ROOT = Path(__file__).parents[1]
+LOAD = OmegaConf.load
 PLUG_INS = ROOT / "docs/examples/plugin"
 BACKBONES = [GCN, JKNet, SGC, GraphUNet, GCNII, MLP]
 #: Overrides that make a cell take a fraction of a second.
@@ -100,15 +105,35 @@ def arguments(out, *overrides):
     return [*flags, f"paths.out='{out}'", f"paths.data='{out.parent / 'data'}'", *rest]
 
 
+@functools.cache
+def built_in_config(path):
+    return LOAD(path)
+
+
+@contextlib.contextmanager
+def without_hydras_repeats():
+    """They are a third of a tiny command's time. A command from `start` makes them all."""
+
+    def load(file):
+        path = file if isinstance(file, str | Path) else file.name
+        return copy.deepcopy(built_in_config(path)) if CONF in Path(path).parents else LOAD(file)
+
+    with (
+        mock.patch.object(OmegaConf, "load", load),
+        # It composes the whole config, to read one key.
+        mock.patch.object(Hydra, "get_mode", lambda *_, **__: None),
+        # Each composition copies the store, which copies a config anyway when it is loaded.
+        mock.patch.object(ConfigStore, "__deepcopy__", lambda store, memo: store, create=True),
+    ):
+        yield
+
+
 def run(out, *overrides):
     """The command, in this process."""
     text, status = io.StringIO(), 0
     with (
         mock.patch.object(sys, "argv", ["run.py", *arguments(out, *overrides)]),
-        # Two of Hydra's repeats, which are a third of a tiny command's time. It would compose the
-        # config once more to learn its mode, and copy the registered configs for each composition.
-        mock.patch.object(Hydra, "get_mode", lambda *_, **__: None),
-        mock.patch.object(ConfigStore, "__deepcopy__", lambda store, memo: store, create=True),
+        without_hydras_repeats(),
         contextlib.redirect_stdout(text),
         contextlib.redirect_stderr(text),
     ):
