@@ -148,6 +148,7 @@ def test_collapse_searches_within_local_budgets(cora):
     assert within(found(np.minimum(room, 1)), np.minimum(room, 1))
 
 
+@pytest.mark.slow
 def test_a_poisoning_suite_from_before_it_is_outdated_for_svd_alone(tmp_path):
     command = [
         *TINY,

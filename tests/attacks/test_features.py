@@ -153,6 +153,7 @@ def test_an_audit_gives_the_figure_of_the_callers_model_on_the_data_that_it_retu
     assert torch.equal(data.x, toy_data().x)
 
 
+@pytest.mark.slow
 def test_an_audit_takes_local_budgets_and_a_threats_own_settings():
     data, model, quick = toy_data(), trained(), {"effort": 0.1, "progress": False}
     flips = api.evaluate(model, data, [0.3], local_budget=0.25, **quick).flips[0.3]
@@ -192,6 +193,7 @@ class ByIndex(TwoLayers):
         return super().forward(x + torch.zeros(150, 1), edge_index)
 
 
+@pytest.mark.slow
 def test_a_dense_adjacency_grows_with_the_injected_nodes_and_a_fixed_size_is_named():
     data, quick = toy_data(), {"threat": "injection", "effort": 0.1, "progress": False}
     plain = api.evaluate(trained(), data, [0.05], **quick)

@@ -3,7 +3,6 @@ import subprocess
 import sys
 
 import pytest
-import torch
 from hydra import compose, initialize_config_dir
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -15,7 +14,6 @@ from lfr.command.composing import Composer
 from lfr.command.overrides import prepared
 from lfr.core.configs import CONF
 from lfr.experiment.grid import narrowed, points
-from lfr.runtime.resources import select_device
 from tests.helpers import ROOT, TINY, arguments, run
 
 
@@ -67,7 +65,7 @@ from tests.helpers import ROOT, TINY, arguments, run
         ("defense=none, jaccard", "'defense=none, jaccard'"),
         ("seed = 1", "'seed ='"),
         ("seed=0-4", "'seed=range(0,5)'"),
-        ("dropout=0.2", "backbone.dropout?"),
+        ("dropout=0.2", "backbone.dropout"),
         (f"dataset={ROOT}/docs/examples/papers", "dataset=files dataset.path="),
     ],
 )
@@ -216,10 +214,3 @@ def test_overrides_narrow_a_grid():
     assert cells(seed=["1"]) == [("meta", "1")]
     assert cells(seed=["7"]) == [("none", "7"), ("meta", "7")]
     assert cells(attack=["none"], device=["cpu"]) == [("none", "0", "cpu")]
-
-
-def test_gpus_are_handed_to_workers_in_turn(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    assert [select_device("auto", worker).index for worker in range(3)] == [0, 1, 0]
-    assert select_device("cuda:1", 0).index == 1

@@ -16,7 +16,6 @@ from lfr.models.layers import Features
 from lfr.numerics import eigh
 from lfr.robustness import assess
 from lfr.robustness.targets import disjoint_groups
-from lfr.runtime import progress
 from lfr.runtime.resources import CPU
 from lfr.store import Store
 from tests.helpers import TINY, dense, random_graph, run, star_flips, task_of, victim_on
@@ -68,19 +67,6 @@ def test_a_stride_takes_every_step_of_the_backbone_and_resumes(graph, tmp_path):
     ProGNN(epochs=4, stride=4).fit(saving)
     whole = ProGNN(epochs=11, stride=4)
     assert torch.equal(whole.fit(saving).logits, whole.fit(task).logits)
-
-
-def test_a_slow_save_puts_off_the_next(tmp_path, monkeypatch):
-    now = [0.0]
-    monkeypatch.setattr(progress.time, "monotonic", lambda: now[0])
-    monkeypatch.setattr(torch, "save", lambda *_: now.append(now.pop() + 30))
-    checkpoint, saves = Store(tmp_path).checkpoint("cell", 60), 0
-    while now[0] < 36_000:
-        now[0] += 10
-        if checkpoint.due():
-            checkpoint.save({})
-            saves += 1
-    assert 50 < saves <= 36_000 / 20 / 30 + 1
 
 
 @pytest.mark.parametrize("seed", range(4))

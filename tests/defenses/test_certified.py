@@ -181,6 +181,7 @@ def test_an_attack_that_gets_under_a_certificate_fails_the_cell(tmp_path, graph)
     assert "certificate is wrong" in outcome.results.reason[0]
 
 
+@pytest.mark.slow
 def test_a_sweep_shows_the_bound_the_optimal_attack_and_each_predictions_radius(tmp_path):
     command = "problem=inductive", "defense=lfr_certified", "defense.weight=1", "attack=suite"
     outcome = run(

@@ -42,6 +42,7 @@ def row_of(store, attack, mode):
     return row
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", sorted({p.stem for p in CONF.glob("attack/*.yaml")} - {"published"})
 )

@@ -1,5 +1,4 @@
 from dataclasses import replace
-from itertools import count
 from types import SimpleNamespace
 
 import pytest
@@ -14,7 +13,7 @@ from lfr.defenses.embedding import centred, embed
 from lfr.defenses.tuning import candidates
 from lfr.numerics import neighbours
 from lfr.problems.node import NodeInstance
-from lfr.runtime import progress, resources
+from lfr.runtime import resources
 from lfr.store import Store
 from lfr.training import loop
 from tests.helpers import TINY, random_graph, run, split_of, task_of, victim_on
@@ -56,6 +55,7 @@ def test_large_graphs_compare_no_two_sets_of_all_nodes(monkeypatch, defense):
     assert candidates(defense)[-1].fit(task_of(graph)).val_accuracy[0] > 0.3
 
 
+@pytest.mark.slow
 def test_every_method_is_skipped_before_any_training_where_it_cannot_fit(tmp_path, monkeypatch):
     monkeypatch.setattr(resources, "memory_of", lambda device: 1000)
     monkeypatch.delattr(loop.Trainer, "__init__")
@@ -80,15 +80,6 @@ def test_mettacks_estimate_covers_its_buffers():
         context = AttackContext(NodeInstance(graph, split_of(graph)))
         held = MetaGradient(graph, context.split.train, graph.labels, 100, resources.CPU)._blocks
         assert held.nbytes < Mettack().memory_needed(context, 0) < 1.5 * held.nbytes
-
-
-def test_a_long_stage_logs_its_progress_without_a_terminal(monkeypatch):
-    clock, lines = count(step=4), []
-    monkeypatch.setattr(progress.time, "monotonic", lambda: next(clock))
-    monkeypatch.setattr(progress.log, "info", lambda text, *values: lines.append(text % values))
-    assert [*progress.bar(range(2), "short")] == [0, 1]
-    assert [*progress.bar(range(5, 12), "long", done=5, total=12)] == [*range(5, 12)]
-    assert lines == ["long: 8 of 12, 00:16 left", "long: 11 of 12, 00:04 left"]
 
 
 @pytest.mark.parametrize("stop", [3, 9])

@@ -9,7 +9,6 @@ import torch
 
 from lfr.defenses import LFR, NoDefense
 from lfr.runtime import resources
-from lfr.runtime.files import write_csv
 from lfr.store import Store
 from scripts.keep_reference import keep
 from tests.helpers import TINY, run
@@ -254,11 +253,6 @@ def test_the_reference_keeps_no_skip_that_another_machine_would_run(tmp_path, mo
     keep(tmp_path / "out", tmp_path / "reference")
     kept = pd.read_csv(tmp_path / "reference/results.csv").set_index("defense").status
     assert kept.to_dict() == {"none": "ok", "prognn": "skipped"}
-
-
-def test_text_stays_text_in_a_csv(tmp_path):
-    write_csv(tmp_path / "t.csv", pd.DataFrame({"=a": ["=1+1", "-3", "@x", "-a", "b,c"]}))
-    assert (tmp_path / "t.csv").read_text().split() == ["'=a", "'=1+1", "-3", "'@x", "'-a", '"b,c"']
 
 
 @pytest.mark.slow

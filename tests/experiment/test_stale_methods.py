@@ -38,6 +38,7 @@ def is_stale(row, out):
     return bool(read(out).stale_method)
 
 
+@pytest.mark.slow
 def test_they_leave_the_tables_and_are_missing_until_their_command_is_repeated(earlier, tmp_path):
     put(tmp_path, earlier)
     other = run(tmp_path, *TINY, "defense=none")

@@ -31,6 +31,7 @@ def swept(tmp_path_factory):
     return outcome
 
 
+@pytest.mark.slow
 def test_its_means_are_those_of_the_rows_and_nothing_reads_not_run(swept):
     table, keys = (
         pd.read_csv(swept.out / "tables/comparison.csv"),

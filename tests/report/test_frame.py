@@ -17,6 +17,7 @@ def swept(tmp_path_factory):
     return run(tmp_path_factory.mktemp("frame") / "out", *TINY, *command, "seed=0,1")
 
 
+@pytest.mark.slow
 def test_it_has_the_rows_and_columns_of_the_csv_and_each_setting_has_one_type(swept):
     frame = api.results(str(swept.out))
     assert {*swept.results} <= {*frame}

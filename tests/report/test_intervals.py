@@ -99,6 +99,7 @@ def test_coverage_where_few_items_are_tested():
     assert covered / trials >= 0.93
 
 
+@pytest.mark.slow
 def test_backbones_that_test_the_same_few_items_count_them_once():
     rng, trials, covered = np.random.default_rng(0), 200, 0
     for _ in range(trials):

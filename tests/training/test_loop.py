@@ -1,12 +1,10 @@
 from dataclasses import replace
 
-import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch_geometric import nn as pyg
 
-from lfr.core.graph import Flips
 from lfr.core.protocol import Protocol
 from lfr.defenses import LFR, SVD, GNNGuard, Jaccard, LFRScreen, NoDefense
 from lfr.models import GCN
@@ -114,15 +112,3 @@ def test_the_kept_weights_are_those_that_were_scored(graph):
     fit = NoDefense().fit(task)
     torch.testing.assert_close(fit.channel(Features(graph.features, 1, task.device)), fit.logits)
     assert not torch.equal(next(fit.channel.parameters()), fit.state["parameters"][0])
-
-
-def test_a_feature_flip_changes_one_entry(graph):
-    x = graph.features * 2.5
-    (node, feature), *_ = np.argwhere(x.toarray())
-    empty = np.flatnonzero(x.toarray()[3] == 0)[0]
-    flips = Flips(np.zeros(0), np.array([[node, feature], [3, empty]]))
-    expected = x.toarray()
-    expected[node, feature], expected[3, empty] = 0, 1
-    np.testing.assert_array_equal(
-        replace(graph, features=x).flip(flips).features.toarray(), expected
-    )

@@ -16,7 +16,7 @@ from torch_geometric.utils import to_undirected
 from lfr import api, defenses
 from lfr.adapters.graph import InputGraph
 from lfr.attacks import GRBCD, PGD, PRBCD, Nettack, Probe
-from lfr.core.metrics import METRICS, chosen_metric, score
+from lfr.core.metrics import METRICS
 from lfr.core.protocol import Protocol
 from lfr.defenses.prognn import ProGNNRun
 from lfr.experiment.stored import read
@@ -25,35 +25,12 @@ from lfr.runtime.resources import CPU
 from lfr.store import Store
 from lfr.training import Task
 from lfr.training.objective import Classification
+from tests.core.test_metrics import by_sklearn
 from tests.helpers import TINY, random_graph, run, split_of, task_of
 from tests.robustness.toy import TwoLayers, fit, flipped
 from tests.training.rare_graphs import STRENGTHS, rare_graph, weighted_gcn
 
 QUICK = {"attacks": [PGD(epochs=20, block_size=3000)], "progress": False}
-
-
-def by_sklearn(metric, logits, labels):
-    if metric == "roc_auc":
-        chances = logits.double().softmax(1)
-        return np.mean([metrics.roc_auc_score(labels == c, chances[:, c]) for c in labels.unique()])
-    options = {"average": "macro"} if metric == "f1" else {}
-    return getattr(metrics, f"{metric}_score")(labels, logits.argmax(1), **options)
-
-
-@pytest.mark.filterwarnings("ignore:y_pred contains classes")
-@pytest.mark.parametrize("metric", METRICS)
-@pytest.mark.parametrize("seed", range(6))
-def test_metrics_equal_scikit_learns(metric, seed):
-    rng, classes = torch.Generator().manual_seed(seed), 2 + seed
-    labels = torch.randint(max(2, classes - 1), (40,), generator=rng)  # the last may be missing
-    logits = torch.randn(3, 20, classes, generator=rng).repeat(1, 2, 1)  # with ties
-    expected = [by_sklearn(metric, own, labels) for own in logits]
-    np.testing.assert_allclose(score(metric, logits, labels), expected)
-
-
-def test_the_default_turns_above_three_quarters():
-    for ones, expected in ((25, "accuracy"), (24, "balanced_accuracy"), (0, "accuracy")):
-        assert chosen_metric("auto", (np.arange(100) < ones).astype(int)) == expected
 
 
 @pytest.mark.slow
