@@ -16,8 +16,8 @@ from lfr.threats import Mode
 class Optimal(WhiteBoxAttack):
     """Turns the right nodes that take the fewest flips, until the budget is spent.
 
-    Without local budgets no attack leaves a lower accuracy. With them it is greedy, as the nodes
-    compete for the same partners.
+    Without local budgets no attack leaves a lower accuracy, as a flip acts on one node only. With
+    them it is greedy, as the nodes compete for the same partners.
     """
 
     mode: Mode = "evasion"

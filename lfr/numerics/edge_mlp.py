@@ -1,5 +1,6 @@
 """An MLP's last layer on pairs of nodes, without holding a hidden vector for each pair."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -52,5 +53,5 @@ def edge_mlp(halves: Tensor, weight: Tensor, rows: Tensor, columns: Tensor) -> T
     if width % LANES == 0 and fused.pays(halves, len(rows) * width):
         return _Compiled.apply(halves, weight, rows, columns)
     chunks = zip(rows.split(CHUNK // width), columns.split(CHUNK // width), strict=True)
-    options = {"use_reentrant": False, "preserve_rng_state": False}
-    return torch.cat([checkpoint(_plain, halves, weight, *pairs, **options) for pairs in chunks])
+    recomputed = partial(checkpoint, _plain, use_reentrant=False, preserve_rng_state=False)
+    return torch.cat([recomputed(halves, weight, *pairs) for pairs in chunks])

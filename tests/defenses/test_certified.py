@@ -54,6 +54,24 @@ def test_the_sort_gives_brute_forces_costs_with_ties_and_isolated_nodes(seed, li
         assert [np.inf if flips is None else len(flips) for flips in found] == true.tolist()
 
 
+def check_against_all_flips(victim):
+    problem, size = victim.problem, victim.problem.graph.num_nodes
+    pairs = [*itertools.combinations(range(size), 2)]
+    sets = [Flips.of(own) for count in range(3) for own in itertools.combinations(pairs, count)]
+    figures = np.array([problem.score(victim.logits(flips)) for flips in sets])
+    for budget, share in itertools.product((1, 2), (None, 0.5)):
+        result = assess(victim, Optimal(rate=budget / problem.exposed_edges, local_budget=share))
+        room = size if share is None else problem.graph.degrees // 2
+        allowed = [
+            len(flips) <= budget
+            and (np.bincount(flips.pairs.ravel(), minlength=size) <= room).all()
+            for flips in sets
+        ]
+        assert result.certified <= figures[allowed].min() + 1e-9 <= result.accuracy + 2e-9
+        if share is None and problem.metric == "accuracy":
+            assert result.certified == pytest.approx(figures[allowed].min()) == result.accuracy
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 def test_no_flips_get_under_the_certificate_and_without_local_budgets_some_meet_it(seed):
@@ -65,19 +83,7 @@ def test_no_flips_get_under_the_certificate_and_without_local_budgets_some_meet_
         graph, Split(np.arange(2), np.arange(2, 4), np.arange(6, 9)), metric
     )
     victim = victim_of(problem, LFRCertified(weight=[0.25, 0.5, 2][seed % 3]), QUICK)
-    pairs = [*itertools.combinations(range(9), 2)]
-    sets = [Flips.of(own) for count in range(3) for own in itertools.combinations(pairs, count)]
-    figures = np.array([problem.score(victim.logits(flips)) for flips in sets])
-    for budget, share in itertools.product((1, 2), (None, 0.5)):
-        result = assess(victim, Optimal(rate=budget / problem.exposed_edges, local_budget=share))
-        room = 9 if share is None else graph.degrees // 2
-        allowed = [
-            len(flips) <= budget and (np.bincount(flips.pairs.ravel(), minlength=9) <= room).all()
-            for flips in sets
-        ]
-        assert result.certified <= figures[allowed].min() + 1e-9 <= result.accuracy + 2e-9
-        if share is None and metric == "accuracy":
-            assert result.certified == pytest.approx(figures[allowed].min()) == result.accuracy
+    check_against_all_flips(victim)
 
 
 def test_on_inductive_cora_it_is_accurate_and_proved_at_any_rate(new_cora):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from lfr.attacks import Optimal, PGDInjection, RandomInjection
+from lfr.attacks import PGDInjection, RandomInjection
 from lfr.core.graph import Flips, Split, adjacency_of
 from lfr.defenses import LFRCertified
 from lfr.defenses.certified import ballot
@@ -15,7 +15,7 @@ from lfr.problems.inductive import InductiveInstance
 from lfr.robustness import assess
 from lfr.robustness.victim import on_whole_edges
 from lfr.runtime.resources import CPU
-from tests.defenses.test_certified import QUICK, turned_by
+from tests.defenses.test_certified import QUICK, check_against_all_flips, turned_by
 from tests.helpers import random_graph
 from tests.problems.test_inductive import inductive, victim_of
 
@@ -57,18 +57,7 @@ def test_a_flip_acts_on_one_node_and_the_certificate_is_brute_forces_worst_case(
     assert max(moved) == 1
     # The last are the pairs of two test nodes. Under seed 0 all are equally sure, so none is heard.
     assert any(moved[-6:]) == (seed > 0)
-    sets = [Flips.of(some) for count in range(3) for some in itertools.combinations(pairs, count)]
-    scores = np.array([problem.score(victim.logits(flips)) for flips in sets])
-    for budget, share in itertools.product((1, 2), (None, 0.5)):
-        result = assess(victim, Optimal(rate=budget / problem.exposed_edges, local_budget=share))
-        room = 8 if share is None else graph.degrees // 2
-        allowed = [
-            len(flips) <= budget and (np.bincount(flips.pairs.ravel(), minlength=8) <= room).all()
-            for flips in sets
-        ]
-        assert result.certified <= scores[allowed].min() + 1e-9 <= result.accuracy + 2e-9
-        if share is None:
-            assert result.certified == pytest.approx(scores[allowed].min()) == result.accuracy
+    check_against_all_flips(victim)
 
 
 def test_its_relaxations_give_the_real_logits(victim):

@@ -2,7 +2,8 @@
 
 The training graph is the defender's own history, and is trusted. A teacher labels its nodes, those
 labels are low-passed over it, and each old node's vote is then frozen. A student learns the same
-labels from the features. A new node adds its old neighbours' votes to what the student says.
+labels from the features. A new node adds its old neighbours' votes to what the student says,
+and with `new_votes` those of its new neighbours that are surer than itself.
 """
 
 from dataclasses import replace
@@ -113,7 +114,7 @@ class TaughtFeatures(Defense):
 
 
 class LFRCertified(TaughtFeatures):
-    """A new node scores the student's log-probabilities, plus its old neighbours' votes."""
+    """A new node scores the student's log-probabilities, plus its neighbours' votes."""
 
     #: Of a vote. More raises the clean accuracy and lowers the certified one; `auto` takes the best
     #: mean of the two.

@@ -1,6 +1,7 @@
 """How GPR-GAE's network learns, without labels, to tell a graph's edges from random pairs."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -105,7 +106,7 @@ class Pretraining:
         validation = NoisyGraph.drawn(later, VALIDATION_NOISE, rng, device, masked=False)
 
         first = {"epoch": 0, "weights": vars(start), "best": vars(start), "score": -1.0}
-        saved = checkpoint.load() or first
+        saved: dict[str, Any] = checkpoint.load() or first
         weights = _copied(saved["weights"], device)
         best = _copied(saved["best"], device)
         best_score = torch.as_tensor(saved["score"], device=device)
