@@ -1,12 +1,13 @@
 """The report as one self-contained HTML page. It answers first, and its details fold away."""
 
 import base64
+import functools
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from string import ascii_lowercase
 
-from jinja2 import Environment, FileSystemLoader
+from jinja2 import Environment, FileSystemLoader, Template
 
 from lfr.report.chart import Chart
 from lfr.report.escapes import without_folders
@@ -29,6 +30,14 @@ def _what_ran(results: Results) -> dict[str, list[str]]:
     return titles
 
 
+@functools.cache
+def _template() -> Template:
+    environment = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True)
+    environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
+    environment.filters["short"] = without_folders
+    return environment.get_template("page.html")
+
+
 def page(
     results: Results,
     verdicts: Sequence[Verdict],
@@ -37,13 +46,10 @@ def page(
     remark: str = "",
 ) -> str:
     """The page. The first of `pictures` stands on the first screen."""
-    environment = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True)
-    environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
-    environment.filters["short"] = without_folders
     tally = tallies(results)
     baseline = results.layout.baseline
     departures = dict.fromkeys(verdict.settings for verdict in verdicts if verdict.settings)
-    return environment.get_template("page.html").render(
+    return _template().render(
         counts=Counter(results.frame.status),
         ran=_what_ran(results),
         remark=remark,
