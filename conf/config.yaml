@@ -34,7 +34,8 @@ device: auto   # auto, cpu, cuda or cuda:N
 threads: auto
 stack: auto    # targets trained as one model: 1 on a CPU, as many as fit on a GPU
 checkpoint_seconds: 60
-export: auto   # write predictions, flips and the poisoned graph; auto: for dataset=files
+export: auto   # keep predictions, flips, curves and the model; auto: the first two, for dataset=files
+tensorboard: false  # export, and write the curves for TensorBoard
 
 also:          # added to an experiment's grid, beside the choices that it has
   dataset: null

@@ -53,6 +53,7 @@ from lfr.core.errors import InputError, Skipped
 from lfr.core.settings import Auto
 from lfr.data.cleaning import UNCHANGED
 from lfr.defenses import LFR, Defense, NoDefense
+from lfr.experiment.finished import FinishedCell, opened
 from lfr.models import GCN, Backbone
 from lfr.modules.calling import Forward
 from lfr.modules.checks import check_derived
@@ -76,8 +77,10 @@ from lfr.robustness.validation import TRIALS, Tuning
 __all__ = [
     "Audit",
     "Defended",
+    "FinishedCell",
     "Result",
     "attack",
+    "cell",
     "co_train",
     "defend",
     "evaluate",
@@ -477,3 +480,16 @@ def results(folder: str | Path) -> pd.DataFrame:
     `variant` differ only in their seeds, so that is the column to group by.
     """
     return typed_frame(Path(folder).expanduser())
+
+
+def cell(folder: str | Path, key: str) -> FinishedCell:
+    """One cell of a sweep: its `data`, `attacked`, `model`, `logits`, `embeddings` and `history`.
+
+    A cell that ran without `export=true` trains again, on its stored flips. That changes nothing in
+    the folder.
+
+    Args:
+        folder: The sweep's `paths.out`.
+        key: From the column `key` of `results(folder)` or of results.csv.
+    """
+    return opened(Path(folder).expanduser().absolute(), key)

@@ -44,6 +44,14 @@ def test_training_agrees_with_the_cpu(graph, backbone, defense):
     torch.testing.assert_close(on_gpu.logits, defense.fit(task).logits, atol=1e-2, rtol=1e-2)
 
 
+def test_an_exported_cell_opens_on_the_cpu(tmp_path):
+    command = ["attack=random", "attack.mode=evasion,poisoning", "backbone=gcn,noisy_gcn,gat"]
+    for row in run(tmp_path, *FAST, *command, "export=true").results.itertuples():
+        cell = api.cell(tmp_path, row.key)
+        torch.testing.assert_close(cell.model(cell.attacked), cell.logits, atol=1e-3, rtol=1e-3)
+        assert cell.embeddings.is_cpu and cell.history.notna().all(axis=None)
+
+
 def test_mettack_scores_agree_with_the_cpu(graph):
     def scores(device):
         gradient = MetaGradient(graph, split_of(graph).train, graph.labels, 10, device)

@@ -23,6 +23,7 @@ from lfr.adapters.needs import Code, Needs
 from lfr.adapters.saved import Recipe
 from lfr.core.errors import InputError, Skipped
 from lfr.core.graph import UNLABELLED, Graph, Split, digest
+from lfr.core.protocol import Protocol
 from lfr.data.cleaning import simplified
 from lfr.defenses import Defense
 from lfr.models import Backbone, Network
@@ -232,6 +233,7 @@ class Defended(nn.Module):
             stages["train"],
             stages["val"],
             backbone,
+            Protocol(**recipe.get("protocol", {})),
             seed=recipe["seed"],
             device=device_of(self.network),
             all_rows=True,
@@ -407,7 +409,17 @@ def load(
         prepare: The function that `defend` was given, if it was given one.
         forward: Likewise.
     """
-    state = saved.read(path)
+    return from_state(saved.read(path), path, model, Code(prepare, forward))
+
+
+def from_state(
+    state: dict[str, Any],
+    path: str | Path,
+    model: nn.Module | None = None,
+    code: Code | None = None,
+) -> Defended:
+    """`load`, from what `saved.read` found at `path`."""
+    code = code or Code()
     recipe = state[saved.RECIPE]
     if recipe["backbone"]["class"]:
         backbone = saved.restored(Backbone, recipe["backbone"])
@@ -418,14 +430,14 @@ def load(
     else:
         network = plain_copy(model).cpu()
     needs = Needs(**recipe["needs"])
-    if needs.has_prepare != bool(prepare):
-        advice = "Leave prepare= out" if prepare else "Pass it: load(path, model, prepare=...)"
+    if needs.has_prepare != bool(code.prepare):
+        advice = "Leave prepare= out" if code.prepare else "Pass it: load(path, model, prepare=...)"
         raise InputError(
-            f"{path} was trained {'without' if prepare else 'with'} `prepare`. {advice}."
+            f"{path} was trained {'without' if code.prepare else 'with'} `prepare`. {advice}."
         )
-    if needs.has_forward and not forward:
+    if needs.has_forward and not code.forward:
         raise InputError(f"{path} was trained with `forward`. Use load(path, model, forward=...).")
-    defended = Defended(network, recipe, Code(prepare, forward))
+    defended = Defended(network, recipe, code)
     names = defended.state_dict().keys()
     try:
         defended.load_state_dict(

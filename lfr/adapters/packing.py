@@ -54,6 +54,8 @@ class _Packer:
             binary=is_binary(graph.features),
             on_edges=list(of_edges(given.data)),
         )
+        if task.protocol.identity():
+            self._recipe["protocol"] = task.protocol.identity()
         if not graph.has_features:
             self._recipe["degrees"] = torch.tensor(graph.degrees)
         if isinstance(backbone, ModuleBackbone):

@@ -43,6 +43,7 @@ class Recipe(TypedDict):
     binary: bool  # whether its features were all 0 or 1
     on_edges: list[str]  # the names of its edges' attributes
     # Only if the model needs them:
+    protocol: NotRequired[dict[str, Any]]  # the switches in which it is not the paper's
     known_nodes: NotRequired[Tensor]  # see `KnownNodes.table`
     labels: NotRequired[dict[str, Tensor]]  # for "train" or "val": nodes and their classes, [2, n]
     logits: NotRequired[Tensor]  # [1, N, C], after the training

@@ -25,9 +25,10 @@ from lfr.experiment.inputs import note_inputs
 from lfr.experiment.plan import Plan
 from lfr.experiment.runner import log_path
 from lfr.experiment.status import describe_plan, describe_size, progress, write_plan
-from lfr.experiment.stored import with_budget_warnings, with_data_warnings
+from lfr.experiment.stored import read, with_budget_warnings, with_data_warnings
 from lfr.report import write_report
 from lfr.report.summary import summary
+from lfr.report.training import write_tensorboard
 from lfr.store import Result, Store, require_store
 from lfr.store.migrations.upgrade import upgrade
 
@@ -49,6 +50,8 @@ def _report(cells: Sequence[Cell], *, pages: bool) -> None:
     for out in _by_store(cells):
         experiments = None if options.task == "report" else named
         written = write_report(out, pages=pages, experiments=experiments, layout=options.table)
+        if options.tensorboard and pages:
+            written.append(write_tensorboard(out, read(out).current))
         print("\n".join(f"Wrote {path}" for path in written))
 
 
@@ -99,6 +102,9 @@ def _run(context: HydraContext, config: DictConfig, named: Sequence[Cell]) -> No
     exported = [folder for folder in map(export_folder, cells) if folder and folder.exists()]
     if exported:
         print(f"Predictions and flips: {exported[0].parent}/<key>/, by the key in results.csv")
+    if exported and cells[0].options.exports_inside:
+        out = str(exported[0].parents[1])
+        print(f"To see inside a cell: lfr.api.cell({out!r}, {exported[0].name!r})")
     for reason, count in Counter(launch.stopped.values()).items():
         print(f"{count} cell(s) are unfinished: {reason.rstrip('.')}.", file=sys.stderr)
     if launch.stopped:

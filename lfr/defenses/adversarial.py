@@ -189,7 +189,12 @@ class AdversarialRun:
         model, task = self._validation, self._validation.task
         both = Flips.of(), self._settings.attacked(model, task.val, task.seed)
         logits = [model.logits(made)[None, : task.only_graph.num_nodes] for made in both]
-        if (merit := float(np.mean([*map(task.validation_score, logits)]))) > self._merit:
+        (clean,), (attacked,) = map(task.validation_score, logits)
+        if self._trainer.history:  # `finish` must not pass the best epoch's loss off as the last's
+            scores = {"val_accuracy": clean, "attacked_val_accuracy": attacked}
+            self._trainer.history.note(val_loss=np.nan, **scores)
+        merit = (clean + attacked) / 2
+        if merit > self._merit:
             self._merit, self._best = merit, copy.deepcopy(model.network.state_dict())
 
     @torch.no_grad()

@@ -69,7 +69,7 @@ def fitted(defense: Defense, task: Task) -> Fit:
     """`defense.fit`; and if the task keeps its weights, what `transfer` needs to repeat it."""
     if task.validation:
         task = task.sharing(operator=defense.propagation, keep_best_weights=True)
-    fit = replay.recorded(defense.fit, task) if task.keep_best_weights else defense.fit(task)
+    fit = replay.recorded(defense.fit, task)
     if task.validation:
         other = task.for_validation()
         scores = other.validation_score(transferred(defense, fit, other).logits)

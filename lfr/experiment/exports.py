@@ -10,7 +10,8 @@ import torch
 from lfr.data import Files
 from lfr.data.matrices import write_graph
 from lfr.experiment.cell import Cell
-from lfr.robustness import Assessment, Victim
+from lfr.experiment.inside import ARRAYS, HISTORY, MODEL, export_inside
+from lfr.robustness import Assessment, DefendedVictim
 from lfr.runtime.files import atomic, content_digest, inert, write_csv
 from lfr.store import Result, Store
 
@@ -19,17 +20,16 @@ log = logging.getLogger(__name__)
 
 def export_folder(cell: Cell) -> Path | None:
     """None if this cell exports nothing."""
-    wanted = (
-        isinstance(cell.dataset, Files) if cell.options.export == "auto" else cell.options.export
+    options = cell.options
+    wanted = options.exports_inside or (
+        options.export == "auto" and isinstance(cell.dataset, Files)
     )
     return cell.options.paths.out / "cells" / cell.key if wanted and cell.kind == "rows" else None
 
 
-def _are_whole(folder: Path, result: Result) -> bool:
-    def is_whole(name: str) -> bool:
-        return (folder / name).is_file() and content_digest(folder / name) == result.exports[name]
-
-    return all(map(is_whole, result.exports))
+def is_whole(path: Path, result: Result) -> bool:
+    """Whether the file is as this result's cell wrote it."""
+    return path.is_file() and content_digest(path) == result.exports.get(path.name)
 
 
 def _have_todays_names(folder: Path, cell: Cell, result: Result) -> bool:
@@ -64,14 +64,19 @@ def is_exported(cell: Cell, result: Result) -> bool:
     if folder is None or result.status != "ok":
         return True
     if not folder.exists():
-        return cell.options.export == "auto"
-    return _are_whole(folder, result) and _have_todays_names(folder, cell, result)
+        return not cell.options.exports_inside
+    if cell.options.exports_inside and result.exports and ARRAYS not in result.exports:
+        return False
+    are_whole = all(is_whole(folder / name, result) for name in result.exports)
+    return are_whole and _have_todays_names(folder, cell, result)
 
 
 def _set_edits_aside(cell: Cell, folder: Path) -> None:
     """A file that is not as it was written may be damaged, or may hold a user's notes."""
     earlier = Store(cell.options.paths.out).result(cell.kind, cell.key)
-    for name, digest in earlier.exports.items() if earlier else ():
+    digests = dict.fromkeys((ARRAYS, HISTORY, MODEL) if cell.options.exports_inside else (), "")
+    digests |= earlier.exports if earlier else {}
+    for name, digest in digests.items():
         path = folder / name
         if path.is_file() and content_digest(path) != digest:
             aside = path.with_name(f"{name}.{content_digest(path)[:8]}.changed")
@@ -79,7 +84,7 @@ def _set_edits_aside(cell: Cell, folder: Path) -> None:
             path.rename(aside)
 
 
-def export(cell: Cell, result: Assessment, victim: Victim) -> dict[str, str]:
+def export(cell: Cell, result: Assessment, victim: DefendedVictim) -> dict[str, str]:
     """Write the cell's files, if it has any. Returns the hash of each, by its name."""
     folder = export_folder(cell)
     if folder is None:
@@ -103,4 +108,6 @@ def export(cell: Cell, result: Assessment, victim: Victim) -> dict[str, str]:
     if is_covered and not targets and (proof := victim.proof(result.attacked.flips[0])):
         predictions["survives"] = proof.radii(np.arange(graph.num_nodes))
     write_csv(folder / "predictions.csv", predictions.iloc[targets] if targets else predictions)
+    if cell.options.exports_inside:
+        written += export_inside(cell, result, victim, folder)
     return {name: content_digest(folder / name) for name in written}

@@ -1,10 +1,12 @@
 """The keys of a command that belong to no group, checked and typed."""
 
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
+from lfr.core.errors import InputError
 from lfr.core.layout import Layout
 from lfr.core.settings import Auto, Count, NonNegative, Positive, Seed, Settings
 from lfr.robustness.validation import TRIALS
@@ -64,6 +66,7 @@ class Options(Settings):
     threads: Count | Auto
     stack: Count | Auto
     export: bool | Auto
+    tensorboard: bool = False
     rerun: Literal["failed", "skipped", "cells", "all"]
     clear: list[Literal["attacks", "spectra", "progress"]]
     checkpoint_seconds: NonNegative
@@ -75,3 +78,16 @@ class Options(Settings):
     also: Additions = Additions()
     table: Layout = Layout()
     tuning: TuningOptions = TuningOptions()
+
+    @model_validator(mode="after")
+    def _can_write_tensorboard(self) -> Self:
+        if self.tensorboard and self.export is False:
+            raise InputError("tensorboard=true shows what cells export. Leave export=false out.")
+        if self.tensorboard and find_spec("tensorboard") is None:
+            raise InputError("tensorboard=true needs its package. Run: pip install tensorboard")
+        return self
+
+    @property
+    def exports_inside(self) -> bool:
+        """Whether a cell also keeps its history, its model and its embeddings."""
+        return self.export is True or self.tensorboard

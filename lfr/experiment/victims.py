@@ -98,7 +98,7 @@ def victim_of(cell: Cell, store: Store, device: torch.device, workers: int = 1) 
     return DefendedVictim(
         cell.instance,
         cell.defense,
-        replace(task, checkpoint=checkpoint),
+        replace(task, checkpoint=checkpoint, watched=cell.options.exports_inside),
         tuning=cell.tuning,
         keep_trials=partial(kept_trials, cell, store),
         settle=lambda defense: settled(defense, cell, store, task),

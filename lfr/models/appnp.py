@@ -1,5 +1,6 @@
 """APPNP (Gasteiger et al., 2019)."""
 
+from abc import ABC
 from typing import cast
 
 from torch import Tensor, nn
@@ -7,7 +8,7 @@ from torch import Tensor, nn
 from lfr.core.settings import Count, Fraction
 from lfr.core.work import EpochRates
 from lfr.models.base import Backbone, Network, layer_stack
-from lfr.models.layers import Drop, Features, Initializer
+from lfr.models.layers import Drop, Features, Initializer, no_dropout
 from lfr.models.propagation import Propagation
 
 
@@ -30,6 +31,13 @@ class Perceptron(nn.Module):
             h = layer(drop(h.relu()))
         return h
 
+    def hidden(self, h: Tensor) -> Tensor | None:
+        """The last hidden layer, from the `projected` features. None if there is none."""
+        h = (h + self._layers[0].bias).relu()
+        for layer in self._layers[1:-1]:
+            h = layer(h).relu()
+        return h if self._layers[1:] else None
+
     def forward(self, x: Tensor, drop: Drop) -> Tensor:
         return self.rest(self.projected(x, drop), drop)
 
@@ -39,13 +47,22 @@ def as_stem(x: Features) -> Tensor:
     return cast("Tensor", x)
 
 
-class APPNPNetwork(Network):
-    def __init__(self, features: int, classes: int, settings: "APPNP", init: Initializer) -> None:
-        super().__init__()
-        self.mlp, self._settings = Perceptron(features, classes, settings, init), settings
+class DecoupledNetwork(Network, ABC):
+    """An MLP and a propagation, one after the other. Its hidden layers are the MLP's."""
+
+    mlp: Perceptron
 
     def stem(self, x: Features, propagate: Propagation) -> Tensor:
         return as_stem(x)
+
+    def last_hidden(self, x: Features, propagate: Propagation) -> Tensor | None:
+        return self.mlp.hidden(self.mlp.projected(as_stem(x), no_dropout))
+
+
+class APPNPNetwork(DecoupledNetwork):
+    def __init__(self, features: int, classes: int, settings: "APPNP", init: Initializer) -> None:
+        super().__init__()
+        self.mlp, self._settings = Perceptron(features, classes, settings, init), settings
 
     def head(self, h: Tensor, propagate: Propagation, drop: Drop) -> Tensor:
         h = start = self.mlp(h, drop)

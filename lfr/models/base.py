@@ -35,7 +35,7 @@ class Network(nn.Module, ABC):
     #: [N], on a collection: each node's graph. A network that picks among nodes does so in each.
     batch: Tensor | None = None
     #: For noise other than dropout. A trainer seeds it, so that a resumed run draws the same.
-    rng: np.random.Generator
+    noise_rng: np.random.Generator
 
     def __init_subclass__(cls) -> None:
         if {"stem", "head"} & vars(cls).keys() and "stem_hops" not in vars(cls):
@@ -51,6 +51,10 @@ class Network(nn.Module, ABC):
 
     def forward(self, x: Features, propagate: Propagation, drop: Drop = no_dropout) -> Tensor:
         return propagate.finished(self.head(self.stem(x, propagate), propagate, drop))
+
+    def last_hidden(self, x: Features, propagate: Propagation) -> Tensor | None:
+        """The last hidden layer [B, N, H], without dropout. None if it has none to show."""
+        return None
 
     def without_ties(self) -> AbstractContextManager[None]:
         """While it lasts, the network makes no choice among nodes that rounding could turn."""
@@ -87,6 +91,12 @@ class LayeredNetwork(Network, ABC):
     def head(self, h: Tensor, propagate: Propagation, drop: Drop) -> Tensor:
         for hop in range(1, self.depth):
             h = self._step(drop(h), propagate, hop)
+        return h
+
+    def last_hidden(self, x: Features, propagate: Propagation) -> Tensor | None:
+        h = None
+        for hop in range(self.depth - 1):
+            h = self.activated_layer(x if h is None else h, propagate, hop)
         return h
 
 

@@ -7,21 +7,18 @@ from torch import Tensor, nn
 
 from lfr.core.settings import Count, Fraction
 from lfr.core.work import EpochRates
-from lfr.models.appnp import Perceptron, as_stem
+from lfr.models.appnp import DecoupledNetwork, Perceptron
 from lfr.models.base import Backbone, Network
-from lfr.models.layers import Drop, Features, Initializer
+from lfr.models.layers import Drop, Initializer
 from lfr.models.propagation import Propagation
 
 
-class EvenNetwork(Network):
+class EvenNetwork(DecoupledNetwork):
     def __init__(self, features: int, classes: int, settings: "EvenNet", init: Initializer) -> None:
         super().__init__()
         self.mlp = Perceptron(features, classes, settings, init)
         exponents = 2 * torch.arange(settings.order + 1)
         self.gamma = nn.Parameter(settings.alpha * (1 - settings.alpha) ** exponents[None])
-
-    def stem(self, x: Features, propagate: Propagation) -> Tensor:
-        return as_stem(x)
 
     def head(self, h: Tensor, propagate: Propagation, drop: Drop) -> Tensor:
         powers = [drop(self.mlp(h, drop))]

@@ -8,7 +8,7 @@ from lfr.core.settings import Count, Positive
 from lfr.core.work import EpochRates
 from lfr.models.aggregating import AggregatingBackbone, AggregatingNetwork
 from lfr.models.base import DropoutRate, Network
-from lfr.models.layers import Drop, Features, Initializer, Linear, transform
+from lfr.models.layers import Drop, Features, Initializer, Linear, no_dropout, transform
 from lfr.models.propagation import Propagation
 from lfr.models.weighted import WeightedGraph
 from lfr.numerics.sparse import SparseMatrix
@@ -58,12 +58,20 @@ class GATNetwork(AggregatingNetwork):
     def stem(self, x: Features, propagate: Propagation) -> Tensor:
         return x @ self._layers[0].weight
 
-    def head(self, h: Tensor, propagate: Propagation, drop: Drop) -> Tensor:
+    def _up_to(self, depth: int, h: Tensor, propagate: Propagation, drop: Drop) -> Tensor:
         matrix = self.prepared(propagate)
-        for hop, layer in enumerate(self._layers):
+        for hop, layer in enumerate(self._layers[:depth]):
             h = transform(drop(elu(h)), layer.weight) if hop else h
             h = (layer.attend(h, matrix, drop) if matrix else propagate(h, hop, h)) + layer.bias
         return h
+
+    def head(self, h: Tensor, propagate: Propagation, drop: Drop) -> Tensor:
+        return self._up_to(len(self._layers), h, propagate, drop)
+
+    def last_hidden(self, x: Features, propagate: Propagation) -> Tensor | None:
+        if len(self._layers) == 1:
+            return None
+        return elu(self._up_to(-1, self.stem(x, propagate), propagate, no_dropout))
 
 
 class GAT(AggregatingBackbone):

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from lfr.core.settings import Fraction, Positive
 from lfr.core.work import EpochRates
 from lfr.models.base import Backbone, Network
-from lfr.models.layers import Drop, Features, Initializer, Linear
+from lfr.models.layers import Drop, Features, Initializer, Linear, no_dropout
 from lfr.models.propagation import Propagation
 from lfr.numerics.dense import matmul
 
@@ -28,7 +28,7 @@ class GCNIINetwork(Network):
     def stem(self, x: Features, propagate: Propagation) -> Tensor:
         return propagate.activated(x @ self.embed.weight, self.embed.bias)
 
-    def head(self, h: Tensor, propagate: Propagation, drop: Drop) -> Tensor:
+    def _hidden(self, h: Tensor, propagate: Propagation, drop: Drop) -> Tensor:
         initial, identity = h, torch.eye(h.shape[2], device=h.device)
         for hop, conv in enumerate(self._convs):
             beta = math.log(1 + self._theta / (hop + 1))
@@ -37,7 +37,13 @@ class GCNIINetwork(Network):
             initial = propagate.narrowed(initial, h)
             h = h.lerp(initial, self._alpha)
             h = matmul(h, identity.lerp(conv.weight, beta)).relu_()
-        return self.out(drop(h))
+        return h
+
+    def head(self, h: Tensor, propagate: Propagation, drop: Drop) -> Tensor:
+        return self.out(drop(self._hidden(h, propagate, drop)))
+
+    def last_hidden(self, x: Features, propagate: Propagation) -> Tensor:
+        return self._hidden(self.stem(x, propagate), propagate, no_dropout)
 
 
 class GCNII(Backbone):

@@ -8,21 +8,18 @@ from torch import Tensor, nn
 
 from lfr.core.settings import Count, NonNegative
 from lfr.core.work import EpochRates
-from lfr.models.appnp import Perceptron, as_stem
+from lfr.models.appnp import DecoupledNetwork, Perceptron
 from lfr.models.base import Backbone, DropoutRate, Network
-from lfr.models.layers import Drop, Features, Initializer
+from lfr.models.layers import Drop, Initializer
 from lfr.models.propagation import Propagation
 
 
-class GPRGNNNetwork(Network):
+class GPRGNNNetwork(DecoupledNetwork):
     def __init__(self, features: int, classes: int, settings: "GPRGNN", init: Initializer) -> None:
         super().__init__()
         self.mlp = Perceptron(features, classes, settings, init)
         drawn = init.uniform(-1, 1, settings.steps + 1).detach()
         self.gamma = nn.Parameter(drawn / drawn.abs().sum(1, keepdim=True))  # [1, K + 1]
-
-    def stem(self, x: Features, propagate: Propagation) -> Tensor:
-        return as_stem(x)
 
     def head(self, h: Tensor, propagate: Propagation, drop: Drop) -> Tensor:
         powers = [self.mlp(h, drop)]

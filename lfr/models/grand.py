@@ -27,16 +27,24 @@ class GRANDNetwork(Network):
         self._scale = KEPT / x.row_totals.clamp(min=1e-12)
         return as_stem(x)
 
+    def _mixed(self, h: Tensor, propagate: Propagation) -> Tensor:
+        total = h
+        for hop in range(self._settings.steps):
+            h = propagate(h, hop, h)
+            total = total + h
+        return total / (self._settings.steps + 1)
+
+    def last_hidden(self, x: Features, propagate: Propagation) -> Tensor | None:
+        projected = self.mlp.projected(self.stem(x, propagate), no_dropout)
+        return self.mlp.hidden(self._mixed(projected * self._scale, propagate))
+
     def head(self, h: Tensor, propagate: Propagation, drop: Drop) -> Tensor:
         """The first layer's weights go before the propagation, which is linear."""
         settings = self._settings
         count = 1 if drop is no_dropout else settings.samples
         on_input = drop if settings.input_dropout else no_dropout
         parts = [self.mlp.projected(h, on_input) * drop(self._scale) for _ in range(count)]
-        total = h = torch.cat(parts, 2)
-        for hop in range(settings.steps):
-            total = total + (h := propagate(h, hop, h))
-        mixed = (total / (settings.steps + 1)).chunk(count, 2)
+        mixed = self._mixed(torch.cat(parts, 2), propagate).chunk(count, 2)
         samples = torch.cat([self.mlp.rest(part, drop) for part in mixed])
         if drop is not no_dropout:
             self._samples[id(propagate)] = samples

@@ -84,6 +84,9 @@ class UNetwork(Network):
             h = propagate.narrowed(self._pooled(h, propagate), propagate.levels[1])
         return convolve(self._up[-1], drop(h), propagate, 1)
 
+    def last_hidden(self, x: Features, propagate: Propagation) -> Tensor:
+        return self._pooled(self.stem(x, propagate), propagate)
+
     @contextmanager
     def without_ties(self) -> Iterator[None]:
         """Nodes with like surroundings score alike, so every node is kept."""

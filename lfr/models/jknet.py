@@ -1,10 +1,11 @@
 """JK-Net (Xu et al., 2018)."""
 
+import torch
 from torch import Tensor, nn
 
 from lfr.core.work import EpochRates
 from lfr.models.base import Backbone, Network, activation, layer_stack
-from lfr.models.layers import Drop, Features, Initializer, Linear
+from lfr.models.layers import Drop, Features, Initializer, Linear, no_dropout
 from lfr.models.propagation import Propagation
 from lfr.numerics.dense import matmul
 
@@ -21,11 +22,17 @@ class JKNetwork(Network):
     def stem(self, x: Features, propagate: Propagation) -> Tensor:
         return activation(self._convs[0], x, propagate, 0)
 
-    def head(self, h: Tensor, propagate: Propagation, drop: Drop) -> Tensor:
+    def _outputs(self, h: Tensor, propagate: Propagation, drop: Drop) -> list[Tensor]:
         outputs = [drop(h)]
         for hop, conv in enumerate(self._convs[1:], 1):
             outputs.append(drop(activation(conv, outputs[-1], propagate, hop)))
-        outputs = [propagate.narrowed(output, outputs[-1]) for output in outputs]
+        return [propagate.narrowed(output, outputs[-1]) for output in outputs]
+
+    def last_hidden(self, x: Features, propagate: Propagation) -> Tensor:
+        return torch.cat(self._outputs(self.stem(x, propagate), propagate, no_dropout), 2)
+
+    def head(self, h: Tensor, propagate: Propagation, drop: Drop) -> Tensor:
+        outputs = self._outputs(h, propagate, drop)
         # The head on each part in turn, which spares copying them side by side.
         parts = map(matmul, outputs, self.out.weight.chunk(len(outputs), 1))
         return sum(parts, self.out.bias)

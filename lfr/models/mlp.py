@@ -23,6 +23,12 @@ class MLPNetwork(Network):
             h = layer(drop(h.relu()))
         return h
 
+    def last_hidden(self, x: Features, propagate: Propagation) -> Tensor | None:
+        h = None
+        for layer in list(self.layers)[:-1]:
+            h = layer(x if h is None else h).relu()
+        return h
+
 
 class MLP(Backbone):
     """H′ = H W + b, with ReLU and dropout between layers."""

@@ -22,7 +22,7 @@ class NoisyGCNNetwork(GCNNetwork):
     def __init__(self, sizes: list[int], beta: float, init: Initializer) -> None:
         super().__init__(sizes, init)
         self._beta = beta
-        self.rng = np.random.default_rng(init.rng.integers(2**31))
+        self.noise_rng = np.random.default_rng(init.rng.integers(2**31))
 
     def stem(self, x: Features, propagate: Propagation) -> Tensor:
         return self.layer(x, propagate, 0)
@@ -33,8 +33,9 @@ class NoisyGCNNetwork(GCNNetwork):
             nodes = h.shape[1]
             if isinstance(propagate, RowSubsetPropagation):
                 nodes = propagate.levels[0].total
-            noise = torch.as_tensor(self.rng.standard_normal((1, nodes, h.shape[2]), np.float32))
-            h = h.add(propagate.narrowed(noise.to(h, non_blocking=True), h), alpha=self._beta)
+            drawn = self.noise_rng.standard_normal((1, nodes, h.shape[2]), np.float32)
+            noise = torch.as_tensor(drawn).to(h, non_blocking=True)
+            h = h.add(propagate.narrowed(noise, h), alpha=self._beta)
         return super().head(h.relu(), propagate, drop)
 
 

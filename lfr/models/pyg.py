@@ -8,6 +8,7 @@ low-frequency channel is the one exception: it takes the place of any aggregatio
 import functools
 import itertools
 from abc import ABC, abstractmethod
+from contextlib import ExitStack
 from typing import Any, ClassVar
 
 import torch
@@ -105,6 +106,25 @@ class PyGNetwork(Network):
         self._next_seed += self.model.training
         with seeded_torch(seed, "model", h.device):
             return self._logits(h, propagate)[None]
+
+    def last_hidden(self, x: Features, propagate: Propagation) -> Tensor | None:
+        """What enters the last convolution or linear layer, unless that is also the first."""
+        from torch_geometric.nn import Linear, MessagePassing  # noqa: PLC0415  It is slow to import.
+
+        inputs: list[Any] = []
+
+        def note(_: nn.Module, arguments: tuple, named: dict[str, Any], output: Any) -> None:
+            inputs.append(arguments[0] if arguments else named.get("x"))
+
+        with ExitStack() as hooks:  # a layer ends after those inside it
+            for layer in self.model.modules():
+                if isinstance(layer, MessagePassing | Linear | nn.Linear) and [*layer.parameters()]:
+                    hooks.enter_context(layer.register_forward_hook(note, with_kwargs=True))
+            self(x, propagate)
+        hidden = inputs[-1] if inputs else None
+        if not isinstance(hidden, Tensor) or hidden.shape[:-1] != x.dense.shape[:1]:
+            return None
+        return None if torch.equal(hidden, x.dense) else hidden[None]
 
 
 class PyGBackbone(Backbone, ABC):

@@ -62,7 +62,10 @@ class RobustGCNNetwork(AggregatingNetwork):
         mean, variance = propagate(both, hop, both).chunk(2, 2)
         return mean, (variance * scale).relu()  # a band of frequencies can make it negative
 
-    def head(self, h: Tensor, propagate: Propagation, drop: Drop) -> Tensor:
+    def _up_to(
+        self, depth: int, h: Tensor, propagate: Propagation, drop: Drop
+    ) -> tuple[Tensor, Tensor]:
+        """The means and the variances after so many layers."""
         first, training = self._layers[0], drop is not no_dropout
         weights = torch.cat([first.of_mean, first.of_variance], 2)
         mean, variance = cast("Features", h).dropped(drop, weights).chunk(2, 2)
@@ -71,11 +74,20 @@ class RobustGCNNetwork(AggregatingNetwork):
             divergence = mean.square() + variance - (variance + TINY).log()
             self._divergences[id(propagate)] = divergence.mean(2).sum() / 2
         mean, variance = self._propagated(mean, variance, propagate, 0)
-        for hop, layer in enumerate(self._layers[1:], 1):
+        for hop, layer in enumerate(self._layers[1:depth], 1):
             mean = elu(transform(drop(mean), layer.of_mean))
             variance = transform(drop(variance), layer.of_variance).relu()
             mean, variance = self._propagated(mean, variance, propagate, hop)
-        if not training:
+        return mean, variance
+
+    def last_hidden(self, x: Features, propagate: Propagation) -> Tensor | None:
+        if len(self._layers) == 1:
+            return None
+        return self._up_to(-1, as_stem(x), propagate, no_dropout)[0]
+
+    def head(self, h: Tensor, propagate: Propagation, drop: Drop) -> Tensor:
+        mean, variance = self._up_to(len(self._layers), h, propagate, drop)
+        if drop is no_dropout:
             return mean
         noise = torch.as_tensor(self._rng.standard_normal(mean.shape, np.float32))
         return mean + noise.to(mean, non_blocking=True) * (variance + TINY).sqrt()

@@ -7,7 +7,7 @@ from torch import Tensor
 from lfr.core.settings import Count, NonNegative, Positive
 from lfr.core.work import EpochRates
 from lfr.models.aggregating import AggregatingBackbone, AggregatingNetwork
-from lfr.models.appnp import Perceptron, as_stem
+from lfr.models.appnp import DecoupledNetwork, Perceptron, as_stem
 from lfr.models.base import Network
 from lfr.models.layers import Drop, Features, Initializer, no_dropout
 from lfr.models.propagation import Propagation
@@ -17,7 +17,7 @@ from lfr.models.weighted import WeightedGraph
 SMOOTHING = 0.01  # under the root, where the distance has no gradient at 0
 
 
-class RUNGNetwork(AggregatingNetwork):
+class RUNGNetwork(DecoupledNetwork, AggregatingNetwork):
     def __init__(self, features: int, classes: int, settings: "RUNG", init: Initializer) -> None:
         super().__init__()
         self.mlp, self._settings = Perceptron(features, classes, settings, init), settings

@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from pydantic import model_validator
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits
+from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 
 from lfr.core.graph import Flips, Graph, Split
 from lfr.core.metrics import Metric
@@ -69,6 +69,10 @@ class LinkPrediction(Objective):
 
     def metric(self, predictions: Tensor) -> Tensor:
         return roc_auc(predictions)
+
+    def validation_loss(self, predictions: Tensor) -> Tensor:
+        edges, others = predictions[0].chunk(2)
+        return softplus(torch.cat([-edges, others])).mean()
 
 
 @dataclass(frozen=True, eq=False)

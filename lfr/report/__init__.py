@@ -36,6 +36,7 @@ from lfr.report.response import response
 from lfr.report.standings import warn_of_absent_names
 from lfr.report.table import NOT_RUN, Table, stacked
 from lfr.report.tradeoff import tradeoff
+from lfr.report.training import training_chart
 from lfr.report.variants import Results
 from lfr.report.words import joined
 from lfr.store import Store
@@ -158,6 +159,7 @@ def write_report(
 
         charts.sort(key=lambda chart: [*LEADING, chart.name].index(chart.name))
         charts += [paper_chart(results, n) for n in layouts()["figures"] if files.is_wanted(n)]
+        charts.append(training_chart(out, contents.current, results))
         drawn = [(chart, files.figure(chart)) for chart in map(Chart.fitted, charts)]
         pictures = {chart.name: (chart, png) for chart, png in drawn if png}
         html = page(results, claims, tables, pictures, remark)

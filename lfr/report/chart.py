@@ -50,7 +50,7 @@ class Chart:
     name: str
     caption: str
     points: list[Point]
-    kind: Literal["curves", "dots", "scatter", "paths", "bands"] = "curves"
+    kind: Literal["curves", "dots", "scatter", "paths", "bands", "epochs"] = "curves"
     axis: str = "rate (% of the edges)"  # what `at` is
     guides: Sequence[Guide] = ()
     most_panels: int = 6

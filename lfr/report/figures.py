@@ -38,6 +38,7 @@ LOOKS: dict[str, dict[str, Any]] = {
     "dots": {"ls": ""},
     "scatter": {"ls": "", "marker": ".", "ms": 2, "rasterized": True},  # thousands of points
     "bands": {"marker": ""},
+    "epochs": {"marker": "", "lw": 1.1},
 }
 SHADES = ("#F4C9A8", "#FCEFE4")
 #: More curves than this cannot be told apart, so each gets a line of dots instead.
@@ -85,7 +86,7 @@ def _plot(panel: Axes, kind: str, placed: Sequence[tuple[Point, float]], **style
     ats = [at for point, at in placed if point.error]
     lows = [point.value - point.error for point, _ in placed if point.error]
     highs = [point.value + point.error for point, _ in placed if point.error]
-    if ats and kind == "bands":
+    if ats and kind in ("bands", "epochs"):
         panel.fill_between(ats, lows, highs, color=style["color"], alpha=0.2, lw=0)
     elif ats:
         (panel.hlines if kind == "dots" else panel.vlines)(ats, lows, highs, style["color"], lw=0.9)

@@ -6,6 +6,7 @@ from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -90,6 +91,8 @@ class DefendedVictim(Victim):
         self._settle = settle
         self._stack = stack
         self._searches = self._tuning.searches(task.backbone, defense)
+        #: If the task is `watched`: what `refit` has trained, as long as its perturbation lives.
+        self.refits = WeakKeyDictionary[Perturbation, tuple[Task, Defense, Fit]]()
 
     @cached_property
     def profile(self) -> Profile:
@@ -234,6 +237,8 @@ class DefendedVictim(Victim):
         task = replace(self.task, backbone=backbone)
         poisoned = self.problem.for_training(task, [perturbation.apply(self.problem.graph)])
         defense, fit = tune(defense, poisoned)
+        if task.watched:
+            self.refits[perturbation] = poisoned, defense, fit
         if self.problem.is_inductive:
             fit = transferred(defense, fit, self._test_task(perturbation, task))
         return Prediction.of(fit, self.chosen(defense, backbone))

@@ -15,6 +15,7 @@ from lfr.runtime.randomness import generator
 from lfr.training import replay
 from lfr.training.counting import kept_edges
 from lfr.training.fast.passes import RowSubsetPasses, passes
+from lfr.training.history import History
 from lfr.training.objective import Objective
 from lfr.training.step import Loss, Step, evaluated
 from lfr.training.task import Channel, Fit, Task
@@ -59,14 +60,18 @@ class Trainer:
         self._best_score = torch.full((replicas,), -1.0, dtype=torch.float64, device=device)
         self._best_logits: Tensor | None = None
         self._best_weights: list[Tensor] = []
+        self._ends_with_best = False
+        self.history = History() if task.watched and replicas == 1 else None
         tape = replay.current.get()
         self._taped = tape.next(self._weights) if tape else []
         self.frozen = bool(tape and tape.frozen)
         if task.start:
             self._load(task.start)
         self._assign(self._taped)
-        if task.keep_best_weights or tape:
+        if task.keep_best_weights or (tape and not tape.passive):
             self.keep_weights()
+        elif tape:
+            self._best_weights = [weight.detach().clone() for weight in self._weights]
         self.seed_dropout(0)
 
     def _adam(self, channels: Sequence[Channel]) -> Adam:
@@ -87,11 +92,12 @@ class Trainer:
         # The passes that a loss asks for draw apart, so that asking changes no other mask.
         rng = generator(task.seed, "dropout of a loss", epoch)
         self._further_drop = Dropout(task.backbone.dropout, rng, task.device)
-        self._main.network.rng = generator(task.seed, "noise", epoch)
+        self._main.network.noise_rng = generator(task.seed, "noise", epoch)
 
     def keep_weights(self) -> None:
-        """From now on, remember the best epoch's weights."""
+        """From now on, remember the best epoch's weights, and finish with them."""
         self._best_weights = [weight.detach().clone() for weight in self._weights]
+        self._ends_with_best = True
 
     def loss(self, logits: Tensor) -> Tensor:
         """From the outputs on all rows."""
@@ -124,6 +130,8 @@ class Trainer:
             parameter.grad = None
         torch.autograd.backward(losses)
         self._optimizer.step()
+        if self.history:
+            self.history.stepped(torch.stack([loss.detach().sum() for loss in losses]).sum())
 
     @torch.no_grad()
     def judge(self, outputs: Tensor) -> Tensor:
@@ -135,7 +143,10 @@ class Trainer:
             validation, predictions = objective, objective.readout(outputs, "val")
         if objective.margins is not None:
             objective.margins = objective.margins + validation.margin_step(predictions)
-        return validation.metric(predictions)
+        score = validation.metric(predictions)
+        if self.history:
+            self.history.note(val_loss=validation.validation_loss(predictions), val_accuracy=score)
+        return score
 
     @torch.no_grad()
     def validate(self, stem: Tensor) -> Tensor:
@@ -167,10 +178,13 @@ class Trainer:
     def snapshot(self) -> dict[str, Any]:
         """`state` and the best epoch that `validate` has seen: all that `resume` needs."""
         best = {"best_logits": self._best_logits, "best_weights": self._best_weights}
-        return self.state() | best | {"margins": self.objective.margins}
+        history = {"history": self.history.epochs} if self.history else {}
+        return self.state() | best | history | {"margins": self.objective.margins}
 
     def resume(self, snapshot: dict[str, Any]) -> None:
         self._load(snapshot)
+        # If no one watched the first epochs, the others would pass for the whole training.
+        self.history = History(snapshot["history"]) if "history" in snapshot else None
         device = self._task.device
         if self.objective.margins is not None:
             self.objective.margins = snapshot["margins"].to(device)
@@ -193,12 +207,25 @@ class Trainer:
     @torch.no_grad()
     def finish(self) -> Fit:
         state = self.state()
-        self._assign(self._best_weights)
+        scored_weights = []
+        if self._ends_with_best:
+            self._assign(self._best_weights)
+        else:
+            scored_weights = [*zip(self._weights, self._best_weights, strict=False)]
         self._taped[:] = self._best_weights
         logits = self._main(self.x) if self._best_logits is None else self._best_logits
         graphs = self._task.graphs
         kept = kept_edges(self._main.propagation, graphs)
-        return Fit(logits.cpu(), self._best_score.tolist(), self._main, state, kept, graphs=graphs)
+        return Fit(
+            logits.cpu(),
+            self._best_score.tolist(),
+            self._main,
+            state,
+            kept,
+            graphs=graphs,
+            history=self.history,
+            scored_weights=scored_weights,
+        )
 
 
 def train(
@@ -223,7 +250,8 @@ def train(
         else:
             trainer.validate(stem)
 
-    validates = task.protocol.scored == "best" or trainer.objective.margins is not None
+    needs_scores = task.protocol.scored == "best" or trainer.objective.margins is not None
+    validates = needs_scores or task.watched
     with reusing_memory():
         for epoch in bar(range(0 if trainer.frozen else task.backbone.epochs), "training"):
             due = bool(epoch) and validates
@@ -238,6 +266,9 @@ def train(
                 Step(trainer.loss_on_rows(rows, c), partial(trainer.forward, c), c, task, epoch)
                 for c, rows in outputs.items()
             ]
-            trainer.step([evaluated(loss, step) for step in steps])
+            losses = [evaluated(loss, step) for step in steps]
+            trainer.step(losses)
+            if trainer.history and losses[0] is not steps[0].task_loss:
+                trainer.history.note(task_loss=sum(step.task_loss.detach() for step in steps))
         validate(None)
         return trainer.finish()

@@ -1,5 +1,6 @@
 """What training minimises, and what picks its best epoch."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Literal
@@ -37,6 +38,10 @@ class Objective(ABC):
     def metric(self, predictions: Tensor) -> Tensor:
         """[B] float64: the validation score, at least 0, and the higher the better."""
 
+    def validation_loss(self, predictions: Tensor) -> Tensor | float:
+        """The loss on the validation items. It is only for a history, and NaN if there is none."""
+        return math.nan
+
     def margin_step(self, predictions: Tensor) -> Tensor:
         """[B, 1, C]: how the margins should move, from the predictions for the validation items."""
         raise NotImplementedError
@@ -51,10 +56,10 @@ class Classification(Objective):
         check_classes(metric, val, "validation")
         self._train, self._val = (torch.as_tensor(part, device=device) for part in (train, val))
         self._weights = torch.as_tensor(loss_weights(metric, train), device=device)
+        self._val_weights = torch.as_tensor(loss_weights(metric, val), device=device)
         self._metric = metric
         if metric in WITH_MARGINS:
             self.margins = torch.zeros(1, 1, classes, device=device)
-            self._val_weights = torch.as_tensor(loss_weights(metric, val), device=device)
 
     def loss(self, predictions: Tensor) -> Tensor:
         labels = self._train.expand(len(predictions), -1)
@@ -64,6 +69,10 @@ class Classification(Objective):
 
     def metric(self, predictions: Tensor) -> Tensor:
         return score(self._metric, predictions, self._val)
+
+    def validation_loss(self, predictions: Tensor) -> Tensor:
+        losses = cross_entropy(predictions[0], self._val, reduction="none")
+        return (losses * self._val_weights).mean()
 
     def margin_step(self, predictions: Tensor) -> Tensor:
         """A class's margin rises while it gets less than its equal part of the probability.

@@ -30,6 +30,7 @@ class Tape:
 
     trainings: list[Weights] = field(default_factory=list)
     frozen: bool = False
+    passive: bool = False  # it leaves each training with the weights that it would end with anyway
     used: int = 0
     plain: tuple[Fit, Graph] | None = None  # see `through_propagation`
 
@@ -65,8 +66,13 @@ def through_propagation(fit: Fit, task: Task) -> Fit:
 
 
 def recorded(fit_on: Callable[[Task], Fit], task: Task) -> Fit:
-    """With its `trainings`, unless it is such a fit as it was made, on the task's own graph."""
-    tape = Tape()
+    """With its `trainings`, unless it is such a fit as it was made, on the task's own graph.
+
+    Only for a task that keeps its weights, or that is watched and is no part of another's fit.
+    """
+    if not (task.keep_best_weights or (task.watched and current.get() is None)):
+        return fit_on(task)
+    tape = Tape(passive=not task.keep_best_weights)
     with using(tape):
         fit = fit_on(task)
     if tape.plain and tape.plain[0] is fit and tape.plain[1] is task.graphs[0]:

@@ -21,6 +21,7 @@ from lfr.runtime.progress import Checkpoint
 from lfr.runtime.randomness import generator
 from lfr.runtime.resources import CPU
 from lfr.spectrum.source import Spectra
+from lfr.training.history import History
 from lfr.training.objective import NodeClassification, Objective
 
 T = TypeVar("T")
@@ -56,6 +57,8 @@ class Task:
     keep: Keep = keep_nothing  # for long work that cells share, such as a pretraining
     start: dict[str, Any] | None = None  # an earlier `Fit.state`, to carry on from
     keep_best_weights: bool = False  # leave the scored weights in `Fit.channel`
+    #: Also record `Fit.history`, `Fit.scored_weights` and `Fit.trainings`. It changes no result.
+    watched: bool = False
     #: Compute every row with the plainest operators. It is slower, and rounds alike in every
     #: release, which the choice of targets and the surrogate rely on.
     all_rows: bool = False
@@ -182,6 +185,9 @@ class Fit:
     backbone: Backbone | None = None  # that of the channel's network, if it is not the task's
     merit: float | None = None  # what `auto` maximises, if that is not the validation score
     graphs: Sequence[Graph] = ()  # those that `kept_edges` is over, if they may not be the task's
+    history: History | None = None  # of the channel's training, if the task was `watched`
+    #: If a watched channel ends with other weights than the scored ones: each, and its value then.
+    scored_weights: Sequence[tuple[Tensor, Tensor]] = ()
 
     def __post_init__(self) -> None:
         if not all(t.isfinite().all() for t in (self.logits, *self.state.get("parameters", ()))):

@@ -94,7 +94,7 @@ def test_evennet_starts_from_the_even_terms_of_pagerank():
 
 def test_noisy_gcn_adds_its_noise_before_the_first_relu_in_training():
     network = built(NoisyGCN(hidden=8, beta=0.3))
-    noise = torch.tensor(copy.deepcopy(network.rng).standard_normal((60, 8), np.float32))
+    noise = torch.tensor(copy.deepcopy(network.noise_rng).standard_normal((60, 8), np.float32))
     ours = logits_of(network, task_of(GRAPH).propagation(), lambda h: h)
     torch.testing.assert_close(ours, noisy_gcn(network, dense(GRAPH.adjacency), 0.3 * noise))
 

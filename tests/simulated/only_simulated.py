@@ -8,7 +8,9 @@ import torch
 
 from lfr.attacks.meta import search
 from lfr.attacks.meta.poisoner import Poisoner
+from lfr.core.protocol import Protocol
 from lfr.defenses import LFR, SVD, GNNGuard, NoDefense
+from lfr.defenses.tuning import fitted
 from lfr.experiment import selfcheck
 from lfr.models.layers import Features
 from lfr.numerics import shrinkage
@@ -92,6 +94,20 @@ def test_an_epoch_never_waits_for_the_device(graph, backbone, defense):
         return sum(count for (kind, _), count in simcuda.SYNCS.items() if kind != "upload")
 
     assert waits(4) == waits(6) > 0
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "balanced_accuracy"])
+@pytest.mark.parametrize("scored", ["best", "last"])
+def test_watching_a_training_adds_no_wait(graph, metric, scored):
+    def waits(**options):
+        options |= {"device": CUDA, "metric": metric, "protocol": Protocol(scored=scored)}
+        simcuda.SYNCS.clear()
+        fit = fitted(NoDefense(), task_of(graph, **options))
+        return sum(n for (kind, _), n in simcuda.SYNCS.items() if kind != "upload"), fit
+
+    watched, fit = waits(watched=True)
+    assert watched == waits()[0]
+    assert fit.history.frame().notna().all(axis=None)
 
 
 def mettacks_flips(graph, device, count, **options):
