@@ -53,6 +53,7 @@ nav:
       - tutorial.md
       - reproduce.md
       - evaluate.md
+      - benchmarks.md
       - robustness.md
       - threats.md
       - tuning.md

@@ -7,10 +7,12 @@ import pytest
 import torch
 
 from lfr import api
+from lfr.attacks.published import RATES
 from lfr.command import checking, first_run, planning
-from lfr.data import Catalogued, Demo, Files
+from lfr.data import Catalogued, Demo, Files, benchmark
 from lfr.experiment.cell import Cell
 from lfr.report import figures
+from tests.data.made_up_benchmark import write_site
 from tests.docs.reader import Reader
 from tests.helpers import ROOT
 
@@ -21,7 +23,7 @@ LIMITS = {"epochs": 2, "hidden": 8, "steps": 2, "block_size": 300, "calls": 4, "
 LIMITS |= {"nodes": NODES, "targets": 2, "trials": 2, "votes": 4, "samples": 4}
 #: In place of a grid of trainings.
 SETTLED = {"d": 5, "rank": 10, "cut": 0.1, "per_class": 5, "dimensions": 10}
-VARIED = ("experiment", "measure", "backbone", "attack", "defense", "protocol")
+VARIED = (("experiment",), ("measure",), ("backbone",), ("attack", "defense"), ("protocol",))
 
 
 def shortened(config):
@@ -35,22 +37,36 @@ def shortened(config):
 
 
 def sampled(points):
-    """A few cells whole. Of more, only those that bring a method or an experiment in."""
+    """All of a few cells. Of more, the first for each value of what is `VARIED`."""
     if len(points) <= 8:
         return points
     firsts = {}
     for place, point in enumerate(points):
-        for key in VARIED:
-            firsts.setdefault((key, point.get(key)), place)
+        for keys in VARIED:
+            firsts.setdefault((keys, *map(point.get, keys)), place)
     return [points[place] for place in sorted({*firsts.values()})]
 
 
+@pytest.fixture(scope="session")
+def made_up_mirror(tmp_path_factory):
+    """A folder with every published file of Cora."""
+    folder = tmp_path_factory.mktemp("mirror")
+    write_site(folder / "site", "cora", rates=RATES, flips=range(1, 6))
+    for path in list(folder.glob("site/**/cora*")):
+        path.rename(folder / path.name)
+    return folder
+
+
 @pytest.fixture
-def reader(tmp_path, monkeypatch):
+def reader(tmp_path, monkeypatch, made_up_mirror):
     cell_of = Cell.of
     points = planning.points
 
+    read = Catalogued.read
+
     def made_up(dataset, cache, mirror):
+        if dataset.benchmark:
+            return read(dataset, cache, mirror)
         if dataset.source in ("mutag", "proteins"):
             return COLLECTION.read(cache, mirror)
         return Demo(nodes=NODES).read(cache, mirror)
@@ -58,6 +74,8 @@ def reader(tmp_path, monkeypatch):
     monkeypatch.setattr(Cell, "of", lambda config: cell_of(shortened(config)))
     monkeypatch.setattr(planning, "points", lambda grids: sampled(points(grids)))
     monkeypatch.setattr(Catalogued, "read", made_up)
+    monkeypatch.setenv("LFR_DATA_MIRROR", str(made_up_mirror))
+    monkeypatch.setattr(benchmark, "urlopen", lambda url, timeout: pytest.fail(f"Fetched {url}"))
     monkeypatch.setattr(api, "evaluate", functools.partial(api.evaluate, effort=LIMITS["effort"]))
     # These are slow whatever the graph, and have their own tests.
     monkeypatch.setattr(checking, "findings", lambda device, plug_ins: [])
@@ -67,7 +85,6 @@ def reader(tmp_path, monkeypatch):
     # Other tests import plug-ins of the same names from elsewhere.
     monkeypatch.setattr(sys, "path", [path for path in sys.path if "examples" not in path])
     others = {name: sys.modules.pop(name) for name in list(sys.modules) if name.startswith("my_")}
-    monkeypatch.delenv("LFR_DATA_MIRROR", raising=False)
     monkeypatch.chdir(tmp_path)
     torch.manual_seed(0)
     yield Reader()

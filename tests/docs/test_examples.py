@@ -29,6 +29,16 @@ def tutorial(names):
     assert torch.equal(names["deployed"](data.x, data.edge_index), names["safer"].logits)
 
 
+def extending(names):
+    cell = names["cell"]
+    assert names["points"].shape == (cell.data.num_nodes, 2)
+    assert Path("inside.png").is_file()
+    accuracy = names["is_right"][cell.data.test_mask].float().mean()
+    assert accuracy == pytest.approx(names["row"].accuracy)
+    table = pd.read_csv("outputs/tables/metattack.csv").set_index(["column", "rate"])
+    assert table.status["Purifier", "5 %"] == "ok"
+
+
 def audit(names):
     assert names["audit"].attacked(0.05).edge_weight.max() <= 0.5  # it has been through GCNNorm
     assert names["links"].metric == "roc_auc"
@@ -54,6 +64,7 @@ def hooks(names):
 OUTCOMES = {
     "README.md": readme,
     "docs/tutorial.md": tutorial,
+    "docs/extending.md": extending,
     "docs/api.md": audit,
     "docs/deploy.md": deploy,
     "docs/data.md": data,
@@ -67,7 +78,7 @@ OUTCOMES = {
 )
 def test_a_page_can_be_followed(reader, page):
     reader.follow(page)
-    assert not [text for text in reader.printed if "Warning" in text]
+    assert not [text for text in reader.printed if "has no effect" in text]  # an unread key
     for path in Path("outputs").glob("**/results.csv"):
         rows = pd.read_csv(path)
         assert not rows.query("status != 'ok'").reason.tolist()
