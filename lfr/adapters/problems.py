@@ -4,8 +4,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
-import torch
 
 from lfr.adapters.graph import InputGraph
 from lfr.core.errors import InputError, Skipped
@@ -34,30 +32,9 @@ def _collection(graphs: Any) -> Graph:
     """One `Graph`, from a list, a dataset or a batch of labelled graphs."""
     if hasattr(graphs, "to_data_list"):
         graphs = graphs.to_data_list()
-    edges, features, labels, sizes = [], [], [], [0]
-    for number, data in enumerate(graphs):
-        y, ends, x = (getattr(data, name, None) for name in ("y", "edge_index", "x"))
-        if y is None or ends is None or torch.as_tensor(y).numel() != 1 or not data.num_nodes:
-            raise InputError(
-                "problem='graph' takes a list or a dataset of graphs, each with nodes, an "
-                f"edge_index and one label y. Correct item {number}."
-            )
-        if not ((ends >= 0) & (ends < data.num_nodes)).all():
-            raise InputError(f"Graph {number} has an edge to a node that it lacks. Correct it.")
-        edges.append(ends.cpu().numpy().T + sizes[-1])
-        if x is not None:
-            features.append(sp.csr_array(x.detach().cpu().to_dense().float().view(len(x), -1)))
-        labels.append(torch.as_tensor(y).item())
-        sizes.append(sizes[-1] + data.num_nodes)
-    widths = {x.shape[1] for x in features}
-    rows = sum(x.shape[0] for x in features)
-    if not labels or len(widths) > 1 or rows not in (0, sizes[-1]):
-        raise InputError("Give some graphs, all with x of one width for each node, or all without.")
-    x = sp.vstack(features, format="csr") if features else None
-    batch = np.repeat(np.arange(len(labels)), np.diff(sizes))
-    whole = np.concatenate(edges)
-    options = TableOptions(trusted_columns=tuple(getattr(data, "trusted_columns", ())))
-    return collection("data", whole, x, batch, np.array(labels), options).reported()
+    graphs = list(graphs)
+    trusted = getattr(graphs[-1], "trusted_columns", ()) if graphs else ()
+    return collection(graphs, "data", TableOptions(trusted_columns=tuple(trusted))).reported()
 
 
 def problem_named(problem: Problem | str, metric: str) -> Problem:

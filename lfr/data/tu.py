@@ -107,12 +107,10 @@ def _parts(
     return parts
 
 
-def collection(
-    source: str, edges: np.ndarray, x: Any, batch: np.ndarray, y: np.ndarray, options: TableOptions
-) -> Reading:
+def collection(graphs: Iterable[Any], source: str, options: TableOptions) -> Reading:
     """A caller's graphs, under the rules of `read_data`."""
     with in_python():
-        return checked(_parts(source, edges, x, batch, y, options))
+        return checked(parts_of_graphs(graphs, source, options))
 
 
 def parts_of_graphs(graphs: Iterable[Any], source: str, options: TableOptions) -> Parts:

@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-import scipy.sparse as sp
 import torch
 from torch_geometric.data import Data
 from torch_geometric.transforms import NormalizeFeatures, OneHotDegree
@@ -222,12 +221,15 @@ def test_classes_numbered_by_their_size_are_no_count():
 
 
 def test_in_a_collection_each_graph_counts_once():
-    batch, labels = np.arange(400) // 10, np.arange(40) % 2
-    edges = np.column_stack([np.arange(0, 400, 2), np.arange(1, 400, 2)])
+    labels = np.arange(40) % 2
+    edge_index = torch.arange(10).view(5, 2).T
 
     def read(of_graphs):
-        x = sp.csr_array(of_graphs[batch, None])
-        return collection("data", edges, x, batch, labels, TableOptions()).graph
+        graphs = [
+            Data(torch.full((10, 1), float(value)), edge_index, y=torch.tensor(label))
+            for value, label in zip(of_graphs, labels, strict=True)
+        ]
+        return collection(graphs, "data", TableOptions()).graph
 
     assert read(drawn().random(40)).origin.doubts == ()
     with pytest.raises(InputError, match=r"Drop the columns \[0\] of x\."):
