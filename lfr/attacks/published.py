@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Annotated, Any, Self
 
-import numpy as np
 from pydantic import Field, field_validator
 
 from lfr.attacks.attack_file import read_attack
@@ -88,8 +87,8 @@ class Published(GlobalAttack):
     def _has_its_level(self, flips: Flips, graph: Graph) -> bool:
         if self.flips is None:
             return abs(len(flips) / graph.num_edges - self.rate) < RATES[0] / 2
-        splits = graph.origin and graph.origin.splits
-        targets = np.count_nonzero(splits and splits.targets)
+        splits = graph.origin.splits if graph.origin else None
+        targets = 0 if splits is None or splits.targets is None else int(splits.targets.sum())
         # There may be fewer, as the attack on one target can undo a flip at another.
         return 0 < len(flips) <= self.flips * targets
 

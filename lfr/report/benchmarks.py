@@ -69,9 +69,9 @@ def _results_on(results: Results, benchmark: Benchmark) -> Results:
         and (row.attack, row.mode) in (("none", ""), (_transcribed()["attack"], "poisoning"))
         for row in frame.itertuples()
     ]
-    layout = results.layout.model_copy(update={"compare": "defense"})
-    if results.layout.compare != "defense":  # its baseline is an attack
-        layout = layout.model_copy(update={"baseline": "none"})
+    layout = results.layout
+    if layout.compare != "defense":
+        layout = layout.model_copy(update={"compare": "defense", "baseline": "none"})
     return Results(frame.loc[keep], results.display, layout)
 
 
@@ -139,7 +139,7 @@ def _settings(standing: Standing) -> dict[str, Any]:
 def _note(entries: Sequence[Entry], order: Sequence[str]) -> str:
     runs = [entry.score.runs for entry in entries if entry.score.runs]
     counts = " to ".join(map(str, sorted({min(runs, default=0), max(runs, default=0)})))
-    words = ["Models train on the poisoned graph, and are tuned on its validation nodes."]
+    words = ["Models train on the poisoned graph. Any tuning is on its validation nodes."]
     if max(runs, default=0) > 1:
         words.append(f"Mean ± standard deviation of {counts} runs on one split.")
     if any(entry.extra["paper"] for entry in entries):
