@@ -236,6 +236,7 @@ def attack(
         scored = ScoredNodes(given, targets or None)
         runner = auditing.runner_on(model, scored, Contract(forward, output))
         victim = auditing.checked_victim(runner, scored, metric, seed=seed)[0].with_choice(choice)
+        method = method.evading_by_default() if method.victim else method
     with torch.enable_grad():
         (flips,) = find_flips(victim, method, seed=seed, targets=targets).flips
     poisoned = given.inputs(given.flipped(flips, choice=choice))

@@ -18,7 +18,7 @@ from lfr.adapters.links import ScoredLinks, link_stores
 from lfr.adapters.neighbourhood import Neighbourhood
 from lfr.adapters.scored import Scored, ScoredNodes, Targets
 from lfr.adapters.victim import ModelVictim, Train, runner_for
-from lfr.attacks import GlobalAttack
+from lfr.attacks import Anneal, GlobalAttack
 from lfr.attacks.losses import logit_margins
 from lfr.core.errors import InputError, Skipped
 from lfr.core.graph import Flips
@@ -102,9 +102,10 @@ def checked_victim(
     return victim, items
 
 
-def _flips_any_pair(attack: GlobalAttack) -> bool:
-    """An attack that suits links assumes nothing about the nodes' classes or features."""
-    return "link" in attack.problems
+def _suits(attack: GlobalAttack, scored: Scored) -> bool:
+    """One that suits links assumes nothing about the nodes. Annealing needs only their logits."""
+    on_typed_nodes = isinstance(attack, Anneal) and isinstance(scored, TypedNodes)
+    return scored.are_plain_nodes or on_typed_nodes or "link" in attack.problems
 
 
 def members_at(
@@ -116,16 +117,19 @@ def members_at(
 ) -> list[Member]:
     """The control and the `attacks`, or else the suite's own, at each rate."""
     problem = victim.problem
-    suits_any_graph = isinstance(suite, Suite) and all(map(_flips_any_pair, attacks or ()))
+    suits_any_graph = isinstance(suite, Suite) and all(_suits(one, scored) for one in attacks or ())
     if not (scored.are_plain_nodes or suits_any_graph):
         raise InputError(
             "On a HeteroData and on links, only edges are flipped, and only by PGD, GRBCD and "
-            "RandomFlips. Leave out threat= and any other attack."
+            "RandomFlips, or for nodes by Anneal. Leave out threat= and any other attack."
         )
     try:
         suite.control().threat_model(problem)
     except Skipped as reason:
         raise InputError(f"This threat does not apply: {reason}. Use threat='edges'.") from reason
+    suite.check(problem.graph)
+    if attacks and suite.evasion:
+        attacks = [one.evading_by_default() if one.victim else one for one in attacks]
     members = []
     for rate in rates:
         asked = None
@@ -133,7 +137,7 @@ def members_at(
             asked = [member_of(attack.at_rate(rate, problem.graph)) for attack in attacks]
         for member in suite.at_rate(rate, problem.graph).members(victim, asked):
             member.attack.check(problem.graph)
-            if scored.are_plain_nodes or (_flips_any_pair(member.attack) and not member.source):
+            if _suits(member.attack, scored) and (scored.are_plain_nodes or not member.source):
                 members.append(scored.fitted(replace(member, rate=rate), problem))
     return members
 

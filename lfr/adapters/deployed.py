@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from lfr.adapters import saved, subgraphs
@@ -346,11 +347,11 @@ class Defended(nn.Module):
             subgraphs.check_complete(graph, nodes, self.hops, degrees)
         return self._around(data, nodes, self.hops, is_whole=False)
 
-    def as_victim(self, data: Any) -> tuple[DefendedVictim, Tensor]:
+    def as_victim(self, data: Any, scored: ArrayLike = ()) -> tuple[DefendedVictim, Tensor]:
         """On `data`, for an attacker who knows it; and each node's place in the victim's graph."""
         data = self._data(data)
         task, fit, rank = self._trained(self.graph_of(data), data)
-        split = Split(task.train, task.val, np.zeros(0, np.int64))
+        split = Split(task.train, task.val, rank.numpy()[np.asarray(scored, np.int64)])
         victim = DefendedVictim(NodeInstance(task.graphs[0], split), self.defense, task)
         victim.trained = self.defense, self.defense.transfer(fit, task)
         return victim, rank

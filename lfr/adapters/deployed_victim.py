@@ -1,5 +1,6 @@
 """A `Defended` model as a victim: it is attacked through its defense, and has its certificate."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -100,6 +101,13 @@ class DeployedVictim(ModelVictim):
         if not self._given.inputs.prepare:
             return logits
         return holding(self._given.graph, self._model.graph_of(data), logits)
+
+    def _queries(self) -> Callable[[Flips], torch.Tensor] | None:
+        if self._given.inputs.prepare:
+            return None
+        victim, rank = self._model.as_victim(self._prepared(Flips.of()), self.problem.split.test)
+        places = rank.numpy()
+        return lambda flips: victim.query(Flips.unchecked(np.sort(places[flips.pairs])))
 
     def near(self, perturbation: Perturbation, nodes: np.ndarray) -> FeatureModel:
         victim, rank = self._model.as_victim(self._prepared(perturbation))

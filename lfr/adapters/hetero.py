@@ -273,6 +273,10 @@ class _TypedInstance(NodeInstance):
     def task(self, backbone: Backbone, **options: Any) -> Task:
         raise Skipped("no surrogate is trained on a HeteroData")
 
+    @property
+    def item_nodes(self) -> np.ndarray:
+        return self.copies
+
     def nodes(self, chosen: np.ndarray) -> np.ndarray:
         return np.append(self.copies[chosen], self.others)
 

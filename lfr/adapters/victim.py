@@ -14,10 +14,11 @@ from lfr.adapters.deployed import Defended
 from lfr.adapters.graph import CallersGraph
 from lfr.attacks.base import FeatureModel, RelaxedModel
 from lfr.core.errors import InputError, Skipped, Unsupported, first_line
-from lfr.core.graph import Graph
+from lfr.core.graph import Flips, Graph
 from lfr.defenses import NoDefense
 from lfr.modules.attributes import edge_lists, edge_values, with_nodes
 from lfr.modules.checks import reads
+from lfr.modules.keeping import KeptProducts
 from lfr.modules.new_edges import TYPICAL, Choice
 from lfr.modules.runner import Contract, ModuleRunner
 from lfr.modules.wrappers import device_of, plain_copy
@@ -112,7 +113,8 @@ class ModelVictim(Victim):
         """The same victim, against an attacker whose new edges have these attributes."""
         other = copy.copy(self)
         other._choice = choice
-        vars(other).pop("_checked_relaxation", None)  # its candidate edges are of the old choice
+        for name in ("_checked_relaxation", "_checked_queries"):  # they insert the old choice
+            vars(other).pop(name, None)
         return other
 
     def _flipped(self, perturbation: Perturbation) -> Any:
@@ -133,6 +135,18 @@ class ModelVictim(Victim):
 
     def predict(self, perturbation: Perturbation) -> Prediction:
         return self._run(self._runner, self._data, perturbation)
+
+    def _queries(self) -> Callable[[Flips], Tensor] | None:
+        features = [store.x for store in self._data.node_stores if "x" in store]
+        products = KeptProducts(self._runner.model, features)
+
+        def query(flips: Flips) -> Tensor:
+            given = self._runner.inputs(self._flipped(flips))
+            with torch.no_grad(), products.also_after_aggregation():
+                outputs = self._runner.run(given)
+            return self.problem.logits(outputs.cpu())
+
+        return query
 
     def refit(self, perturbation: Perturbation) -> Prediction:
         if self._train is None:

@@ -37,8 +37,11 @@ Rate = Annotated[float, Field(ge=0, le=1)]
 class KnownModel(Protocol):
     """The trained model that an attacker knows. Each of these is computed only if it is used."""
 
-    def logits(self, flips: Perturbation, *, quick: bool = False) -> torch.Tensor:
-        """[N, C]: the real ones, on the graph with these flips. `quick` may round otherwise."""
+    def logits(self, flips: Perturbation) -> torch.Tensor:
+        """[N, C]: the real ones, on the graph with these flips."""
+
+    def query(self, flips: Flips) -> torch.Tensor:
+        """[n, C]: those of the test items alone, which is faster. It may round in another way."""
 
     def relaxed(self) -> RelaxedModel: ...
 
@@ -72,6 +75,8 @@ class AttackContext:
         evaded: The filter of a defense, which new edges should get through.
         known: The `victim`, if the attack asks for one.
         local_budgets: [N], the most flips that each node may take; or None for any number.
+        start: The best flips that a suite has found so far, for an attack that refines them.
+        counts: Where an attack notes how many `moves` it tried, for its row.
     """
 
     problem: ProblemInstance
@@ -81,6 +86,8 @@ class AttackContext:
     evaded: PairTest | None = None
     known: KnownModel | None = None
     local_budgets: np.ndarray | None = None
+    start: Flips | None = None
+    counts: dict[str, int] = field(default_factory=dict)
 
     @property
     def graph(self) -> Graph:
@@ -159,13 +166,17 @@ class Adversary(Settings):
             raise InputError(f"{type(self).__name__} has no rate. Give attacks such as PGD().")
         return self.model_copy(update={"rate": rate})
 
-    def usual_for(self, problem: Problem) -> Self:
-        """With evasion as its default `mode`, if its changes would miss this problem's training."""
+    def evading_by_default(self) -> Self:
+        """With evasion as its `mode`, unless it was given one."""
         is_built_in = "mode" in built_in_defaults(type(self))
-        is_default = is_built_in and "mode" not in self.model_fields_set
-        if is_default and problem.spares_training(aimed=self.victim is not None):
+        if is_built_in and "mode" not in self.model_fields_set:
             return self.model_copy(update={"mode": "evasion"})
         return self
+
+    def usual_for(self, problem: Problem) -> Self:
+        """With evasion as its default `mode`, if its changes would miss this problem's training."""
+        is_spared = problem.spares_training(aimed=self.victim is not None)
+        return self.evading_by_default() if is_spared else self
 
     def stated_threat(self, problem: ProblemInstance) -> Threat | None:
         """What its results say of the attacker. It is known before the attack runs."""

@@ -11,7 +11,7 @@ from lfr.attacks.base import AttackContext, RatedAttack
 from lfr.attacks.block import Block
 from lfr.attacks.collection_block import CollectionBlock
 from lfr.attacks.local_block import LocalBlock
-from lfr.attacks.losses import Loss, errors, harm, metric_margins, typical_margin
+from lfr.attacks.losses import Loss, errors, harm, metric_margins, stakes, typical_margin
 from lfr.core.graph import Flips
 from lfr.core.work import SERIAL, US, Size, VictimWork, Work
 from lfr.runtime.randomness import generator
@@ -19,6 +19,8 @@ from lfr.threats import Mode, Perturbation
 
 #: The loss sharpens until its scale is this share of the typical margin.
 FINAL_SCALE = 0.2
+#: `far_reaching` starts at this share, and the other objectives at 1.
+FIRST_FAR_SCALE = 0.5
 #: What an edge or a candidate takes in a pass with a gradient.
 PAIR_BYTES = 500
 
@@ -107,6 +109,19 @@ class Goal:
 
     def relaxed(self, edge_index: Tensor, edge_weight: Tensor, done: float) -> Tensor:
         return self.on(self._victim.relaxed()(edge_index, edge_weight), done)
+
+    def far_reaching(self, edge_index: Tensor, edge_weight: Tensor, done: float) -> Tensor:
+        """An objective for a budget that reaches items of a large margin m.
+
+        The slope of `relaxed` falls exponentially on both sides of 0, so it would rather make a
+        wrong item more wrong. This one falls as 1/m, like what an item gives for each flip that it
+        needs, and ends just below 0.
+        """
+        logits = self._logits(self._victim.relaxed()(edge_index, edge_weight).cpu())
+        scale = FIRST_FAR_SCALE ** (1 - done) * FINAL_SCALE**done
+        margins = self._margins(logits) / (self._typical * scale)
+        slope = (5 * margins + 0.75).sigmoid() / (1 + margins.clamp(min=0))
+        return -(slope.detach() * margins).mean(1) @ stakes(logits, self._labels, self._metric)
 
     def remaining(self, edge_index: Tensor, edge_weight: Tensor) -> Tensor:
         """Only over the items that are still right: a greedy attack never gives one back."""

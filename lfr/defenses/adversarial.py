@@ -52,7 +52,7 @@ class _InTraining:
         return Channel(self.network, self.task.propagation([graph.adjacency])), x
 
     @torch.no_grad()
-    def logits(self, flips: Perturbation, *, quick: bool = False) -> Tensor:
+    def logits(self, flips: Perturbation) -> Tensor:
         channel, x = self.inputs(flips.apply(self._graph))
         return channel(x)[0].cpu()
 

@@ -7,6 +7,7 @@ import torch
 
 from lfr.attacks import Attack
 from lfr.core.errors import InputError, Skipped
+from lfr.core.graph import Flips
 from lfr.core.protocol import Protocol
 from lfr.defenses.memory import fitting
 from lfr.experiment.cell import Cell
@@ -28,9 +29,19 @@ class Attacks:
     worst_name: str = ""
     members: tuple[MemberResult, ...] = ()
 
+    @property
+    def moves(self) -> int | None:
+        """Those that its local searches tried, if it has any."""
+        counts = [member.moves for member in self.members] or [self.worst.attacked.moves]
+        return sum(filter(None, counts)) or None
+
 
 def poisoning(
-    cell: Cell, store: Store, device: torch.device, victim: DefendedVictim | None = None
+    cell: Cell,
+    store: Store,
+    device: torch.device,
+    victim: DefendedVictim | None = None,
+    start: Flips | None = None,
 ) -> Attacked:
     if not isinstance(cell.attack, Attack):
         raise InputError("The suite is many attacks. Name one, or use measure=accuracy.")
@@ -40,6 +51,7 @@ def poisoning(
         seed=cell.options.split_seed,
         keep=partial(store.arrays, "attacks", cell.attack_identity),
         checkpoint=store.checkpoint(key_of(cell.attack_identity), cell.options.checkpoint_seconds),
+        start=start,
     )
 
 
@@ -50,7 +62,7 @@ def stored_flips(cell: Cell) -> Attacked | None:
 
 def member_cell(cell: Cell, member: Member) -> Cell:
     """A member's flips are stored as those of this cell would be."""
-    own = replace(cell, attack=member.attack)
+    own = replace(cell, attack=member.attack, refined=cell.attack if member.refines else None)
     if not member.source:
         return own
     return replace(own, backbone=member.backbone, defense=member.source, protocol=Protocol())
@@ -59,12 +71,12 @@ def member_cell(cell: Cell, member: Member) -> Cell:
 def _worst_member(cell: Cell, suite: BaseSuite, victim: DefendedVictim, store: Store) -> Attacks:
     checkpoint, device = victim.task.checkpoint, victim.device
 
-    def flips_of(member: Member) -> Attacked:
+    def flips_of(member: Member, start: Flips | None) -> Attacked:
         # One training's progress must not be taken for that of the next member.
         victim.keep_progress_in(checkpoint.child(member.name))
         own = member_cell(cell, member)
         if not member.source:
-            return poisoning(own, store, device, victim)
+            return poisoning(own, store, device, victim, start)
         fitting(member.source, cell.graph, device)
         return poisoning(own, store, device)
 

@@ -123,6 +123,7 @@ def evaluate(asked: Cell, store: Store, device: torch.device, workers: int = 1) 
         adversarial_removed=_ratio(_total(counts, "removed"), _total(counts, "inserted")),
         targets=tuple(map(_target, worst.outcomes)),
         members=attacks.members,
+        moves=attacks.moves,
         worst_attack=attacks.worst_name,
         response=response,
         timings={

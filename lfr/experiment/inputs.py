@@ -92,7 +92,8 @@ def inputs_of(result: Result) -> Iterator[Input]:
                 yield Input(f"flips {data}", file, result.attack_key)
             if result.identity:
                 yield Input(f"file {data}", file, result.identity[group])
-        elif code and result.identity:  # a plug-in may hash files of its own
+        # A plug-in may hash files of its own, and a suite hashes the plug-ins that join it.
+        elif (code or result.settings.get(f"{group}.also")) and result.identity:
             settings = _unusual(result.settings_of(group))
             yield Input(f"{choice} {code}", settings, result.identity[group])
 

@@ -51,6 +51,11 @@ class Need(ABC):
     def cpu_only(self) -> bool:
         return False
 
+    @property
+    def stands_alone(self) -> bool:
+        """Whether `compute` can make it, without the cell that asks for it."""
+        return True
+
     def is_stored(self) -> bool:
         return _holds(self.cell, "attacks", self.key)
 
@@ -85,6 +90,10 @@ class AttackNeed(Need):
     @property
     def cpu_only(self) -> bool:
         return self._attack.cpu_only
+
+    @property
+    def stands_alone(self) -> bool:
+        return self.attacked.refined is None
 
     def compute(self, store: Store, device: torch.device) -> None:
         cell = self.attacked
@@ -133,6 +142,10 @@ class TrialsNeed(Need):
     poison: AttackNeed | None
 
     part = "trials"
+
+    @property
+    def stands_alone(self) -> bool:
+        return False
 
     @cached_property
     def key(self) -> str:

@@ -227,7 +227,7 @@ class Plan:
         is_long = self._seconds(need) >= WORTH_A_JOB
         # A plug-in may have inherited its estimate, so that is not trusted to be short.
         is_guessed = need.part == "attack" and not is_built_in(path_of(type(need.cell.attack)))
-        return need.part != "trials" and (is_long or is_guessed) and (users > 1 or frees_a_gpu)
+        return need.stands_alone and (is_long or is_guessed) and (users > 1 or frees_a_gpu)
 
     def steps(self, *, apart: bool) -> list[Step]:
         """List each after those that it needs. With `apart`, shared work is in steps of its own."""

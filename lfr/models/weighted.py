@@ -95,7 +95,7 @@ class WeightedGraph:
         """N(M + sI)."""
         pattern = self.matrix.pattern
         values = self.matrix.values + self_loops * (pattern.rows == pattern.columns)
-        scale = pattern.row_sums(values).rsqrt()
+        scale = inverse_sqrt(pattern.row_sums(values))
         values = values * scale[pattern.rows] * scale[pattern.columns]
         return self.matrix.with_values(values, symmetric=True)
 
@@ -138,12 +138,12 @@ class AdjacencyPropagation(Propagation):
         """`ones` is [1, N, 1], on the device."""
         super().__init__()
         self._matrix, self._normalized = matrix, normalized
-        self._self_loops = self_loops if normalized else 0.0
-        self._scale = inverse_sqrt(matrix @ ones + self_loops) if normalized else ones
+        self.self_loops = self_loops if normalized else 0.0
+        self.scale = inverse_sqrt(matrix @ ones + self_loops) if normalized else ones
 
     def forward(self, h: Tensor, hop: int, layer_input: Tensor | Features) -> Tensor:
-        h = h * self._scale
-        return (self._matrix @ h).add_(h, alpha=self._self_loops) * self._scale
+        h = h * self.scale
+        return (self._matrix @ h).add_(h, alpha=self.self_loops) * self.scale
 
     def adjacency(self) -> Adjacency:
         return self._matrix.without_diagonal()

@@ -24,6 +24,11 @@ def layers_of(model: nn.Module) -> list[Any]:
     return [m for m in model.modules() if hasattr(m, "register_aggregate_forward_hook")]
 
 
+def copies_rows(layer: Any) -> bool:
+    """Whether it aggregates by a plain sum or mean of the senders' rows."""
+    return layer.message.__qualname__ in _COPYING and layer.aggr in ("add", "sum", "mean")
+
+
 def clear_caches(model: nn.Module) -> None:
     """Make layers with `cached=True` forget the graph that they saw."""
     for layer in (module.__dict__ for module in layers_of(model)):
@@ -96,11 +101,7 @@ class _Mask:
         self._presence = presence
         self._product: Tensor | None = None
         self._attends = any(kind.__name__ in _ATTENDING for kind in type(layer).__mro__)
-        self._copies = layer.message.__qualname__ in _COPYING and layer.aggr in (
-            "add",
-            "sum",
-            "mean",
-        )
+        self._copies = copies_rows(layer)
 
     def _totals(self, values: Tensor) -> Tensor:
         """For each edge, the sum over the edges into its receiver."""

@@ -68,6 +68,11 @@ class ProblemInstance(ABC):
         return int(np.isin(self.graph.edges, self.exposed).any(1).sum())
 
     @property
+    def item_nodes(self) -> np.ndarray:
+        """[items, K]: the nodes of `graph` that each test item stands on, if it is no graph."""
+        return self.split.test.reshape(len(self.split.test), -1)
+
+    @property
     def attacked_metric(self) -> Metric:
         """The one on `logits` and `labels` that an attack should lower."""
         return self.metric

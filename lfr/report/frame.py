@@ -22,6 +22,7 @@ FIELDS = ["key", "measure", "metric", "status", "seed", "split_seed", "data", "s
 FIELDS += ["split_given", "accuracy", "val_accuracy", "certified", "confidence", "certificate"]
 FIELDS += ["chosen", "flips", "edges", "edges_kept", "adversarial_removed", "worst_attack"]
 FIELDS += ["response", "timings", "seconds", "device", "shortfalls", "targets", "command"]
+FIELDS += ["moves"]
 #: The columns that come from a result's threat, with their values under no attack.
 THREAT = {"mode": "", "local_budget": None, "limits": "", "level_key": RATE, "level": 0.0}
 THREAT |= {"share_of": "", "budget": None, "budget_of": None}
@@ -32,7 +33,7 @@ LEADING = [*GROUPS, "seed", "split_seed", "status", "accuracy", "certified", "co
 LEADING += ["seconds", "reason"]
 DETAILS = ["val_accuracy", "flips", "edges", "edges_kept", "adversarial_removed", "device"]
 DETAILS += ["data", "key", "problem", "metric", "budget", "budget_of", "certificate", "threat"]
-DETAILS += ["mode"]
+DETAILS += ["mode", "moves"]
 MARKS = ["doubts", "approximations"]
 
 
@@ -87,7 +88,7 @@ def _flat(results: Results, settings: pd.DataFrame) -> pd.DataFrame:
     for variant in results.variants:
         name = joined(*variant.named(*GROUPS, "problem", "metric").values(), spelled(variant.label))
         names |= {row.key: name for row in variant.rows}
-    types = {"flips": "Int64", "budget": "Int64", "certificate": "string"}
+    types = {"flips": "Int64", "moves": "Int64", "budget": "Int64", "certificate": "string"}
     types |= dict.fromkeys(["accuracy", "val_accuracy", "certified", "confidence"], "float")
     table = pd.DataFrame(rows[[*LEADING, *DETAILS]].to_dict("list"), rows.index).astype(types)
     parts = [

@@ -12,6 +12,7 @@ from torch import Tensor
 from lfr.attacks import Attack, AttackContext, NoAttack
 from lfr.core.caveats import Caveat
 from lfr.core.errors import InputError, Skipped
+from lfr.core.graph import Flips
 from lfr.core.metrics import Metric, check_classes, score
 from lfr.problems import ProblemInstance
 from lfr.robustness.certificates import Bound, certified_bound
@@ -105,16 +106,20 @@ def find_flips(
     targets: Sequence[int] = (),
     keep: Keep = lambda compute: compute(),
     checkpoint: Checkpoint | None = None,
+    start: Flips | None = None,
 ) -> Attacked:
     """The attack's flips, within its threat model. Without `targets`, the victim chooses them."""
 
     def compute() -> Arrays:
-        context = _context(victim, attack, seed, checkpoint or Checkpoint())
+        context = replace(_context(victim, attack, seed, checkpoint or Checkpoint()), start=start)
         started = time.perf_counter()
         nodes = [*targets]
         if attack.target_count and not nodes:
             nodes = victim.choose_targets(attack.target_count, seed)
-        attacked = Attacked(attack.run(context, nodes), nodes, time.perf_counter() - started)
+        flips = attack.run(context, nodes)
+        attacked = Attacked(
+            flips, nodes, time.perf_counter() - started, context.counts.get("moves")
+        )
         return _checked(attack, victim, attacked).as_arrays()
 
     try:

@@ -41,9 +41,10 @@ class Audit:
             type. Injected nodes are numbered after the graph's own.
         new_edge: By rate, the attributes that the inserted edges have in common.
         table: One row per attack and rate: `attack`, `kind`, `rate`, `budget`, `flips`,
-            `metric`, its result as `accuracy`, the `new_edge` that did most harm, `seconds`, and
-            a `reason` if it did not run. `random` is the control. The seconds add up to the
-            audit's, so the first row's include the checks of the model.
+            `metric`, its result as `accuracy`, the `new_edge` that did most harm, `seconds`, the
+            `moves` that annealing tried, and a `reason` if it did not run. `random` is the
+            control. The seconds add up to the audit's, so the first row's include the checks of
+            the model.
         by_class: One row per label: its scored `nodes`, and the share of them that is right when
             `clean` and, in a column for each rate, under that rate's `flips`.
         fragile: The nodes that were right and went wrong, the most fragile first: `node`, `label`,
@@ -176,7 +177,7 @@ class Auditor:
             self._sources[backbone, defense] = defended
         return self._sources[backbone, defense]
 
-    def _flips(self, victim: Victim, member: Member) -> Attacked:
+    def _flips(self, victim: Victim, member: Member, start: Flips | None) -> Attacked:
         """Only an adaptive attack depends on the victim. The others' flips serve every choice."""
         if id(member) in self._blind_flips:
             return self._blind_flips[id(member)]
@@ -185,7 +186,7 @@ class Auditor:
             raise Skipped(reason)
         if member.source:
             victim = self._source(member.backbone, member.source, victim.device)
-        attacked = find_flips(victim, member.attack, seed=self._seed)
+        attacked = find_flips(victim, member.attack, seed=self._seed, start=start)
         if member.kind != "adaptive":
             self._blind_flips[id(member)] = attacked
         return attacked
@@ -194,9 +195,9 @@ class Auditor:
         """A member's time lasts until the next begins, so it has the training of its source."""
         starts = []
 
-        def flips_of(member: Member) -> Attacked:
+        def flips_of(member: Member, start: Flips | None) -> Attacked:
             starts.append(time.perf_counter())
-            return self._flips(victim, member)
+            return self._flips(victim, member, start)
 
         in_turn = [self._members[place] for place in self._order]
         findings = Findings(victim, in_turn, self._suite, flips_of, progress)
@@ -233,7 +234,9 @@ class Auditor:
             pd.DataFrame(findings.records, self._order).assign(new_edge=label)
             for label, findings in self._findings.items()
         )
-        rows = rows.astype({"accuracy": float}).sort_values("accuracy", kind="stable")
+        rows = rows.astype({"accuracy": float, "moves": "Int64"}).sort_values(
+            "accuracy", kind="stable"
+        )
         table = rows[~rows.index.duplicated()].sort_index().reset_index(drop=True)
         budgets = [member.attack.threat_model(self._problem).budget for member in self._members]
         return table.assign(seconds=self._seconds, budget=budgets, metric=self._problem.metric)

@@ -37,7 +37,6 @@ from lfr.models.relaxed_features import RelaxedFeatures
 from lfr.models.weighted import WeightedGraph
 from lfr.numerics.agreement import agree
 from lfr.problems import ProblemInstance
-from lfr.robustness.queries import Queries
 from lfr.robustness.targets import TargetTrainings, tuning_flips
 from lfr.robustness.validation import Tuning, attacked_score, validation_problem
 from lfr.robustness.victim import (
@@ -342,9 +341,13 @@ class DefendedVictim(Victim):
             raise cannot_adapt
         return logits
 
-    def _queries(self) -> Queries:
-        network = self.trained[1].channel.network
-        return Queries(self.problem.graph, network, self._relax, self.device)
+    def _queries(self) -> Callable[[Flips], Tensor]:
+        from lfr.robustness.queries import Queries  # noqa: PLC0415  Numba is slow to import.
+
+        graph, scored = self.problem.graph, self.problem.split.test
+        fit = self.trained[1]
+        backbone = fit.backbone or self._settled_task.backbone
+        return Queries(graph, scored, backbone, fit.channel.network, self._relax, self.device)
 
     def _is_real(self, relaxed: RelaxedModel, flips: Flips) -> bool:
         return super()._is_real(relaxed, flips) or self._is_real_without_ties(relaxed, flips)

@@ -1,14 +1,18 @@
 """The attacks that together give a worst case."""
 
+import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
+from pydantic import InstanceOf
+
 from lfr.attacks import (
     DICE,
     GRBCD,
     PGD,
+    Anneal,
     Collapse,
     CollapseAll,
     MetaPGD,
@@ -19,7 +23,8 @@ from lfr.attacks import (
 )
 from lfr.attacks.base import Adversary, GlobalAttack, Rate, RatedAttack
 from lfr.core.caveats import Caveat
-from lfr.core.errors import Skipped
+from lfr.core.errors import InputError, Skipped, first_line
+from lfr.core.graph import Flips, Graph
 from lfr.core.settings import Positive, Settings
 from lfr.defenses import SVD, Defense, GNNGuard, Jaccard, NoDefense
 from lfr.models import GCN, Backbone
@@ -39,6 +44,8 @@ SOURCES: dict[str, Defense] = {
     "jaccard": Jaccard(threshold=0.01),
     "gnnguard": GNNGuard(cut=0.05),
 }
+#: Annealing needs less than its usual effort where the budget is only a few flips.
+CALLS_FOR_A_FLIP = 125
 
 
 @dataclass(frozen=True)
@@ -51,6 +58,7 @@ class Member:
     source: Defense | None = None  # attack `backbone` under this, and transfer the flips
     backbone: Backbone = SOURCE_BACKBONE
     rate: float = 0.0  # the size of its budget
+    refines: bool = False  # it starts from the best flips of the members before it
 
 
 def transferred(
@@ -65,7 +73,7 @@ def transferred(
 class BaseSuite(Adversary, ABC):
     """All attacks of one threat, in one mode and at one budget. It scores the lowest of theirs.
 
-    Its `version` rises whenever its members change, as results of two versions do not compare.
+    Its `revision_against` rises whenever its members change, as such results do not compare.
     """
 
     mode: Mode = "evasion"
@@ -99,10 +107,31 @@ class BaseSuite(Adversary, ABC):
         ]
 
 
+def _joining(given: str | GlobalAttack) -> GlobalAttack:
+    """One entry of `Suite.also`, as an attack."""
+    attack: object = given
+    if isinstance(given, str):
+        try:
+            attack = pkgutil.resolve_name(given)()
+        except Exception as error:
+            raise InputError(
+                f"attack.also cannot make '{given}' ({first_line(error)}). Name a class as "
+                "module.Class, with a default for each setting, and with the module installed or "
+                "in the --config-dir folder."
+            ) from error
+    if not isinstance(attack, GlobalAttack) or "rate" not in type(attack).model_fields:
+        raise InputError(f"{given} cannot join the suite. Give a GlobalAttack that has a `rate`.")
+    if attack.changes_features:
+        raise InputError(f"{given} changes features, and this suite flips edges. Leave it out.")
+    return attack
+
+
 class Suite(BaseSuite):
-    """All attacks that flip edges."""
+    """All attacks that flip edges. Under evasion, annealing refines the best of the others."""
 
     rate: Rate = 0.1
+    #: Further attacks, or their classes as module.Class. They get the suite's budgets.
+    also: tuple[InstanceOf[GlobalAttack] | str, ...] = ()
 
     budget_label = "Flips, % of the edges"
 
@@ -112,55 +141,89 @@ class Suite(BaseSuite):
     def can_move(self, victim: Victim) -> bool:
         return victim.profile.reads_edges
 
-    def attacks(self, victim: Victim) -> list[Member]:
-        pgd = PGD(rate=self.rate, epochs=self.steps(100))
-        dice = DICE(rate=self.rate)
-        members = [Member("dice", "transferred", dice), Member("pgd", "adaptive", pgd)]
-        if self.evasion:
-            members.append(
-                Member("grbcd", "adaptive", GRBCD(rate=self.rate, epochs=self.steps(25)))
-            )
-            from_sources = transferred("pgd", pgd, SOURCE_BACKBONE)
-        else:
-            meta = MetaPGD(rate=self.rate, epochs=self.steps(50))
-            members.append(Member("meta_pgd", "adaptive", meta))
-            exact = MettackExact(rate=self.rate, steps=self.steps(100))
-            members.append(Member("mettack_exact", "transferred", exact))
-            from_sources = transferred("meta_pgd", meta, WIDE_SOURCE)
-            # Flips that harm later training are of another kind, which RUNG does not resist.
-            longer = meta.model_copy(update={"steps": 2 * meta.steps})
-            from_sources += transferred("meta_pgd_longer", longer, WIDE_SOURCE, ["gcn"])
-        return members + self._where_gradients_mislead(victim, pgd) + from_sources
+    def _joined(self) -> list[GlobalAttack]:
+        return [_joining(given).model_copy(update={"rate": self.rate}) for given in self.also]
+
+    def check(self, graph: Graph) -> None:
+        most = RandomFlips(rate=self.rate).budget(graph)
+        for attack in self._joined():
+            attack.check(graph)
+            budget = attack.budget(graph)
+            if budget is None or budget > most:
+                raise InputError(
+                    f"{type(attack).__name__} cannot join the suite, as its `budget` is {budget}. "
+                    "Let that return `rate` times the number of edges."
+                )
+
+    def identity(self) -> dict[str, Any]:
+        """It holds the joined attacks themselves, so that a change in their code counts."""
+        return super().identity() | ({"also": self._joined()} if self.also else {})
 
     def revision_against(self, defense: Settings) -> int:
-        return 2 if isinstance(defense, SVD) and not self.evasion else 1
+        return 2 if self.evasion or isinstance(defense, SVD) else 1
 
-    def _where_gradients_mislead(self, victim: Victim, pgd: PGD) -> list[Member]:
-        """More attacks, under poisoning too: what fools a model may well fool the retrained one."""
+    def attacks(self, victim: Victim) -> list[Member]:
+        joined = [member_of(attack) for attack in self._joined()]
+        if not self.evasion:
+            return self._poisoning(victim) + joined
+        profile = victim.profile
+        pgd = PGD(mode="evasion", rate=self.rate, epochs=self.steps(100))
+        attacks: dict[str, RatedAttack] = {"pgd": pgd}
+        attacks["grbcd"] = GRBCD(rate=self.rate, epochs=self.steps(25))
+        attacks |= self._where_gradients_mislead(victim, pgd)
+        if profile.certificate and profile.certificate.turning:
+            attacks["optimal"] = Optimal(rate=self.rate)
+        members = [Member(name, "adaptive", attack) for name, attack in attacks.items()] + joined
+        if profile.randomised:  # each call of the model would be a whole vote
+            return members + transferred("pgd", pgd, SOURCE_BACKBONE, ["gcn"])
+        budget = int(self.rate * victim.problem.exposed_edges)
+        calls = min(Anneal().calls, CALLS_FOR_A_FLIP * (3 + budget))
+        anneal = Anneal(rate=self.rate, calls=self.steps(calls), start="none")
+        return [*members, Member("anneal", "adaptive", anneal, refines=True)]
+
+    def _poisoning(self, victim: Victim) -> list[Member]:
+        """With attacks on the trained model: what fools that may well fool the retrained one."""
+        pgd = PGD(rate=self.rate, epochs=self.steps(100))
+        meta = MetaPGD(rate=self.rate, epochs=self.steps(50))
+        attacks = self._where_gradients_mislead(victim, pgd)
+        if isinstance(victim.profile.defense, SVD):
+            attacks["collapse_all"] = CollapseAll(rate=self.rate, rounds=self.steps(20))
+        elif not victim.profile.randomised:  # each query would be a whole vote
+            attacks["probe"] = Probe(rate=self.rate, queries=self.steps(25))
+        exact = MettackExact(rate=self.rate, steps=self.steps(100))
+        # Flips that harm later training are of another kind, which RUNG does not resist.
+        longer = meta.model_copy(update={"steps": 2 * meta.steps})
+        return [
+            Member("dice", "transferred", DICE(rate=self.rate)),
+            Member("pgd", "adaptive", pgd),
+            Member("meta_pgd", "adaptive", meta),
+            Member("mettack_exact", "transferred", exact),
+            *(Member(name, "adaptive", attack) for name, attack in attacks.items()),
+            *transferred("meta_pgd", meta, WIDE_SOURCE),
+            *transferred("meta_pgd_longer", longer, WIDE_SOURCE, ["gcn"]),
+        ]
+
+    def _where_gradients_mislead(self, victim: Victim, pgd: PGD) -> dict[str, RatedAttack]:
         attacks: dict[str, RatedAttack] = {}
         if victim.profile.reweighs:
             attacks["pgd_held"] = pgd.model_copy(update={"through_reweighting": False})
-        if isinstance(victim.profile.defense, SVD):  # each query would be a decomposition
+        if isinstance(victim.profile.defense, SVD):
             attacks["collapse"] = Collapse(rate=self.rate, rounds=self.steps(40))
-            if not self.evasion:
-                attacks["collapse_all"] = CollapseAll(rate=self.rate, rounds=self.steps(20))
-        elif not victim.profile.randomised:  # each query would be a whole vote
-            attacks["probe"] = Probe(rate=self.rate, queries=self.steps(25))
-        certificate = victim.profile.certificate
-        if self.evasion and certificate and certificate.turning:
-            attacks["optimal"] = Optimal(rate=self.rate)
-        return [Member(name, "adaptive", attack) for name, attack in attacks.items()]
+        return attacks
 
 
 class Findings:
-    """What some members did to one victim. A member that could not run gives its reason."""
+    """What some members did to one victim. A member that could not run gives its reason.
+
+    `flips_of` runs a member. Its second argument is where one that `refines` is to start.
+    """
 
     def __init__(
         self,
         victim: Victim,
         members: Iterable[Member],
         suite: BaseSuite,
-        flips_of: Callable[[Member], Attacked],
+        flips_of: Callable[[Member, Flips | None], Attacked],
         progress: bool | None = None,
     ) -> None:
         self._can_move = suite.can_move(victim)
@@ -171,18 +234,26 @@ class Findings:
             attack = member.attack
             record = {"attack": member.name, "kind": member.kind, "rate": member.rate}
             try:
-                result = score_flips(victim, attack, flips_of(member), suite.mode)
+                attacked = flips_of(member, self._best(member.rate) if member.refines else None)
+                result = score_flips(victim, attack, attacked, suite.mode)
             except Skipped as reason:
                 record |= {"flips": 0, "accuracy": None, "seconds": 0.0, "reason": str(reason)}
+                record["moves"] = None
             else:
-                record |= {"flips": len(result.attacked.flips[0]), "accuracy": result.accuracy}
-                record |= {"seconds": result.attacked.seconds + result.seconds, "reason": ""}
+                record |= {"flips": len(attacked.flips[0]), "accuracy": result.accuracy}
+                record |= {"seconds": attacked.seconds + result.seconds, "reason": ""}
+                record["moves"] = attacked.moves
                 by_gradient = attack.needs_gradient
                 score = MemberScore(
                     member.name, member.kind, member.rate, result.accuracy, by_gradient
                 )
                 self.assessments[score] = result
             self.records.append(record)
+
+    def _best(self, rate: float) -> Flips | None:
+        """The flips that have done most harm within this rate, unless they are the control's."""
+        lowest = worst((score for score in self.assessments if score.kind != "control"), rate)
+        return self.assessments[lowest].attacked.by_target[0] if lowest else None
 
     def warnings(self, rate: float) -> list[Caveat]:
         """The warnings about the worst case at this rate."""

@@ -75,19 +75,21 @@ class Victim(ABC):
     def refit(self, perturbation: Perturbation) -> Prediction:
         """The real model, trained afresh on the perturbed graph."""
 
-    def logits(self, flips: Perturbation | None = None, *, quick: bool = False) -> Tensor:
-        """[N, C]: the trained model's logits, on the clean graph or on the perturbed one.
+    def logits(self, flips: Perturbation | None = None) -> Tensor:
+        """[N, C]: the trained model's logits, on the clean graph or on the perturbed one."""
+        return self._clean_logits if flips is None else self.predict(flips).logits
 
-        `quick` is for a search that flips edges thousands of times. It may round in another way.
+    def query(self, flips: Flips) -> Tensor:
+        """[n, C]: the test items' logits, for a search that flips edges thousands of times.
+
+        It is faster than `logits`, and may round in another way.
         """
-        if flips is None:
-            return self._clean_logits
-        if quick and isinstance(flips, Flips) and self._checked_queries:
+        if self._checked_queries:
             return self._checked_queries(flips)
-        return self.predict(flips).logits
+        return self.problem.logits(self.logits(flips))
 
     def _queries(self) -> Callable[[Flips], Tensor] | None:
-        """A faster way to the logits under flipped edges, if it has one."""
+        """A faster way to the test items' logits under flipped edges, if it has one."""
         return None
 
     @cached_property
@@ -98,7 +100,7 @@ class Victim(ABC):
         flips = Flips.scrambling(self.problem.graph)
         with suppress(Skipped):
             queries = self._queries()
-            if queries and agree(queries(flips), self.predict(flips).logits):
+            if queries and agree(queries(flips), self.problem.logits(self.logits(flips))):
                 return queries
         return None
 

@@ -38,6 +38,7 @@ class MemberResult:
     accuracy: float | None
     seconds: float
     reason: str
+    moves: int | None = None
 
 
 class Result(BaseModel):
@@ -90,6 +91,7 @@ class Result(BaseModel):
     certificate: str = ""  # the threat that it covers, or why there is no bound
     chosen: dict[str, Any] = {}  # what each `auto` became
     flips: int | None = None
+    moves: int | None = None  # those that annealing tried
     edges: float | None = None  # of the attacked graph; with targets, the mean over their graphs
     edges_kept: float | None = None  # None if the defense cannot say
     adversarial_removed: float | None = None  # a share of the inserted edges

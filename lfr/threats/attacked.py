@@ -42,6 +42,7 @@ class Attacked:
     flips: list[Perturbation]  # `Flips` for each target; or one perturbation in all
     targets: list[int]  # empty for a global attack
     seconds: float  # what it took when it was computed
+    moves: int | None = None  # those that it tried, if it is a local search
 
     @property
     def by_target(self) -> list[Flips]:
@@ -51,6 +52,8 @@ class Attacked:
         first = self.flips[0]
         arrays = first.as_arrays() if isinstance(first, KINDS) else _flips_as_arrays(self.flips)
         targets = np.array(self.targets, np.int64)
+        if self.moves is not None:
+            arrays = arrays | {"moves": np.array(self.moves)}
         return arrays | {"targets": targets, "seconds": np.array(self.seconds)}
 
     @classmethod
@@ -59,4 +62,5 @@ class Attacked:
         made: list[Perturbation] = (
             [kind.from_arrays(arrays)] if kind else _flips_from_arrays(arrays)
         )
-        return cls(made, arrays["targets"].tolist(), float(arrays["seconds"]))
+        moves = int(arrays["moves"]) if "moves" in arrays else None
+        return cls(made, arrays["targets"].tolist(), float(arrays["seconds"]), moves)

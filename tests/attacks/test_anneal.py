@@ -48,7 +48,7 @@ def test_a_quick_call_gives_the_real_logits(graph, backbone, defense):
     victim = victim_of(graph, every("defense", threshold=0.05, cut=0.1)[defense], backbone)
     for count in (1, 8):
         flips = Flips(Flips.scrambling(graph).pairs[::5][:count])
-        quick, real = victim.logits(flips, quick=True), victim.predict(flips).logits
+        quick, real = victim.query(flips), victim.problem.logits(victim.logits(flips))
         torch.testing.assert_close(quick, real, atol=1e-4, rtol=1e-3)
 
 
@@ -60,10 +60,10 @@ def test_on_tiny_graphs_it_equals_brute_force_in_19_cases_of_20():
         victim = victim_of(graph, split=Split(np.arange(3), np.arange(3), np.arange(2, 7)))
         pairs = [*itertools.combinations(range(7), 2)]
         choices = [(), *itertools.combinations(pairs, 1), *itertools.combinations(pairs, 2)]
-        scores = (victim.logits(Flips.of(choice), quick=True) for choice in choices)
-        worst = min(map(victim.problem.score, scores))
-        attack = Anneal(rate=2.5 / graph.num_edges, calls=1000, start="none")
-        equal += assess(victim, attack).accuracy == worst
+        scores = (victim.query(Flips.of(choice)).argmax(1).numpy() for choice in choices)
+        worst = min((predicted == victim.problem.labels()).mean() for predicted in scores)
+        attack = Anneal(rate=2.5 / graph.num_edges, calls=400, start="none")
+        equal += assess(victim, attack).accuracy == pytest.approx(worst)
     assert equal >= 19
 
 

@@ -96,7 +96,7 @@ def test_the_whole_suite_with_its_table_nodes_and_plot(data, tmp_path, capsys):
     audit = api.evaluate(model, data, rates=[0.05, 0.1], effort=0.15)
     assert "attacks" in capsys.readouterr().err
     assert audit.worst[0.1] == audit.table.accuracy.min() < audit.worst[0.05] < audit.clean
-    assert {*audit.table.kind} == {"control", "transferred", "adaptive"}
+    assert {*audit.table.kind} == {"control", "adaptive"}
     wrong = model(data.x, by_hand(data, audit.flips[0.05]).edge_index).argmax(1) != data.y
     right = data.test_mask & (model(data.x, data.edge_index).argmax(1) == data.y)
     early = audit.fragile.node[audit.fragile.lost_at == 0.05]
