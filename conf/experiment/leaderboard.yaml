@@ -14,7 +14,7 @@ grids:
     dataset.largest_component: true
     split_seed: 0,1,2
     attack: none
-    backbone: mlp,appnp,sage,grand,rung,gat,soft_median,gprgnn,robust_gcn
+    backbone: mlp,appnp,sage,grand,rung,gat,soft_median,gprgnn,robust_gcn,gin,evennet,noisy_gcn
     defense: none
   - <<: *defenses
     attack: suite
