@@ -16,6 +16,7 @@ from lfr.defenses.gpr_gae.autoencoder import Autoencoder
 from lfr.models import GCN
 from lfr.numerics import edge_mlp, fused
 from lfr.robustness import assess
+from lfr.robustness.victim import on_whole_edges
 from lfr.runtime.progress import Checkpoint
 from lfr.runtime.resources import CPU
 from lfr.store.files import StoredCheckpoint
@@ -68,14 +69,15 @@ def victim():
     return victim_of(inductive(random_graph(0, nodes=60, isolated=2)), SMALL, QUICK)
 
 
-def test_it_predicts_by_its_formula_on_any_graph_and_quickly_too(victim):
+def test_it_and_its_relaxation_predict_by_its_formula_on_any_graph(victim):
     graph = victim.problem.graph
     x = torch.as_tensor(graph.features.toarray()).double()
     for flips in (Flips.of(), Flips.scrambling(graph)):
         a = torch.as_tensor(flips.apply(graph).adjacency.toarray()).double()
         expected = dense_logits(victim, x, a).float()
         assert torch.allclose(victim.logits(flips), expected, atol=1e-4)
-        assert torch.allclose(victim._queries()(flips), expected, atol=1e-4)
+        relaxed = on_whole_edges(victim.relaxed(), flips.apply(graph), CPU)
+        assert torch.allclose(relaxed, expected, atol=1e-4)
 
 
 def test_its_relaxation_has_the_formulas_gradient_in_edges_and_features(victim):
