@@ -174,7 +174,7 @@ def test_every_attack_keeps_its_budget_against_every_defense(tmp_path):
     command += ["defense.d=10", "defense.rank=10", "defense.cut=0.1", "defense.threshold=0.05"]
     command += ["defense.min_score=0.25", "defense.neighbour_weight=0.25", "defense.strictness=1"]
     command += ["attack.effort=0.02", "attack.queries=3", "attack.stages=2", "attack.rounds=3"]
-    command += ["attack.calls=6", "attack.start=none"]
+    command += ["attack.calls=6", "attack.start=none", "backbone.epochs=4"]
     command += ["defense.sharpness=5", "defense.votes=10", "defense.samples=10"]
     command += ["defense.dimensions=10", "defense.with_features=false", "defense.per_class=20"]
     rows = run(tmp_path / "out", f"--config-dir={PLUG_INS}", *TINY, *command).results
