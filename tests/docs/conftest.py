@@ -8,10 +8,11 @@ import torch
 
 from lfr import api
 from lfr.attacks.published import RATES
-from lfr.command import checking, first_run, planning
+from lfr.command import checking, first_run, planning, sweep
 from lfr.data import Catalogued, Demo, Files, benchmark
 from lfr.experiment.cell import Cell
 from lfr.report import figures
+from scripts.estimate_gpu import LAPTOP
 from tests.data.made_up_benchmark import write_site
 from tests.docs.reader import Reader
 from tests.helpers import ROOT
@@ -79,6 +80,7 @@ def reader(tmp_path, monkeypatch, made_up_mirror):
     monkeypatch.setattr(api, "evaluate", functools.partial(api.evaluate, effort=LIMITS["effort"]))
     # These are slow whatever the graph, and have their own tests.
     monkeypatch.setattr(checking, "findings", lambda device, plug_ins: [])
+    monkeypatch.setattr(sweep, "machine_of", lambda config, options, count: LAPTOP)
     monkeypatch.setattr(figures, "files", lambda chart: {"png": b"picture", "pdf": b"picture"})
     monkeypatch.setattr(first_run, "GRIDS", [["attack=mettack"]])
 
