@@ -107,7 +107,11 @@ class DeployedVictim(ModelVictim):
             return None
         victim, rank = self._model.as_victim(self._prepared(Flips.of()), self.problem.split.test)
         places = rank.numpy()
-        return lambda flips: victim.query(Flips.unchecked(np.sort(places[flips.pairs])))
+
+        def query(flips: Flips) -> torch.Tensor:
+            return victim.logits(Flips.unchecked(np.sort(places[flips.pairs])), test_only=True)
+
+        return query
 
     def near(self, perturbation: Perturbation, nodes: np.ndarray) -> FeatureModel:
         victim, rank = self._model.as_victim(self._prepared(perturbation))

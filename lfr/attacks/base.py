@@ -37,11 +37,8 @@ Rate = Annotated[float, Field(ge=0, le=1)]
 class KnownModel(Protocol):
     """The trained model that an attacker knows. Each of these is computed only if it is used."""
 
-    def logits(self, flips: Perturbation) -> torch.Tensor:
-        """[N, C]: the real ones, on the graph with these flips."""
-
-    def query(self, flips: Flips) -> torch.Tensor:
-        """[n, C]: those of the test items alone, which is faster. It may round in another way."""
+    def logits(self, flips: Perturbation, *, test_only: bool = False) -> torch.Tensor:
+        """[N, C]: the real ones, on the graph with these flips. Or, faster, the test items'."""
 
     def relaxed(self) -> RelaxedModel: ...
 
@@ -197,8 +194,8 @@ class Adversary(Settings):
             identity.pop("mode", None)
         return identity
 
-    def revision_against(self, defense: Settings) -> int:
-        """As `version`, for a change that concerns one defense, and leaves the others' rows."""
+    def revision_against(self, defense: Settings | None) -> int:
+        """As `version`, for a change that concerns one defense or mode, and leaves other rows."""
         return 1
 
     def also_reads(self, graph: Graph) -> dict[str, str]:

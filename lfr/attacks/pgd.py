@@ -95,7 +95,7 @@ class PGD(WhiteBoxAttack):
     def identity(self) -> dict[str, Any]:
         return super().identity() | ({"ascents": 2} if self.evasion else {})
 
-    def revision_against(self, defense: Settings) -> int:
+    def revision_against(self, defense: Settings | None) -> int:
         return 2 if self.evasion else 1
 
     def estimate_time(self, size: Size, victim: VictimWork) -> Work:

@@ -60,8 +60,8 @@ def _has_stale_method(result: Result) -> bool:
     has_margins = result.metric in WITH_MARGINS and getattr(problem, "kind", "node") != "link"
     if has_margins and (result.spec or {}).get("margins_revision", 1) < MARGINS_VERSION:
         return True
-    attack, defense = methods.get("attack"), methods.get("defense")
-    if not isinstance(attack, Adversary) or defense is None:
+    attack, defense = methods.get("attack"), methods.get("defense")  # None for a plug-in
+    if not isinstance(attack, Adversary):
         return False
     return bool(attack.revision_against(defense) > (result.spec or {}).get("attack_revision", 1))
 

@@ -147,8 +147,9 @@ class Queries:
         return WeightedGraph(entries, matrix, remembered=partial(self._by_entry, entries, places))
 
     def _on_needed_rows(self, operator: Propagation) -> Propagation:
+        """The usual operator made faster, for a network that does not ask for its graph."""
         is_plain = type(operator) is AdjacencyPropagation and self._device.type == "cpu"
-        if not is_plain or isinstance(self._network, AggregatingNetwork):
+        if not is_plain or isinstance(self._network, AggregatingNetwork | PyGNetwork):
             return operator
         assert isinstance(operator, AdjacencyPropagation)
         graph = operator.graph()

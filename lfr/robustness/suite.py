@@ -159,7 +159,7 @@ class Suite(BaseSuite):
         """It holds the joined attacks themselves, so that a change in their code counts."""
         return super().identity() | ({"also": self._joined()} if self.also else {})
 
-    def revision_against(self, defense: Settings) -> int:
+    def revision_against(self, defense: Settings | None) -> int:
         return 2 if self.evasion or isinstance(defense, SVD) else 1
 
     def attacks(self, victim: Victim) -> list[Member]:

@@ -75,18 +75,16 @@ class Victim(ABC):
     def refit(self, perturbation: Perturbation) -> Prediction:
         """The real model, trained afresh on the perturbed graph."""
 
-    def logits(self, flips: Perturbation | None = None) -> Tensor:
-        """[N, C]: the trained model's logits, on the clean graph or on the perturbed one."""
-        return self._clean_logits if flips is None else self.predict(flips).logits
+    def logits(self, flips: Perturbation | None = None, *, test_only: bool = False) -> Tensor:
+        """[N, C]: the trained model's logits, on the clean graph or on the perturbed one.
 
-    def query(self, flips: Flips) -> Tensor:
-        """[n, C]: the test items' logits, for a search that flips edges thousands of times.
-
-        It is faster than `logits`, and may round in another way.
+        `test_only` gives those of the test items, [n, C], for a search that flips edges thousands
+        of times. That is faster, and may round in another way.
         """
-        if self._checked_queries:
+        if test_only and isinstance(flips, Flips) and self._checked_queries:
             return self._checked_queries(flips)
-        return self.problem.logits(self.logits(flips))
+        outputs = self._clean_logits if flips is None else self.predict(flips).logits
+        return self.problem.logits(outputs) if test_only else outputs
 
     def _queries(self) -> Callable[[Flips], Tensor] | None:
         """A faster way to the test items' logits under flipped edges, if it has one."""
@@ -98,7 +96,7 @@ class Victim(ABC):
         if self.profile.randomised:  # one sample cannot be compared with a vote
             return None
         flips = Flips.scrambling(self.problem.graph)
-        with suppress(Skipped):
+        with suppress(Exception):  # a plug-in may fail in any way here, and still be asked slowly
             queries = self._queries()
             if queries and agree(queries(flips), self.problem.logits(self.logits(flips))):
                 return queries

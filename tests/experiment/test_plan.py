@@ -206,7 +206,7 @@ def test_shared_steps_store_just_what_their_cells_read(tmp_path, monkeypatch):
 
 
 def test_suites_share_their_transferred_members(planned):
-    steps = planned("attack=suite", "defense=jaccard,svd")
+    steps = planned("attack=feature_suite", "attack.effort=50", "defense=jaccard,svd")
     attacks = [step for step in steps if step.part == "attack"]
     assert len(attacks) == len(SOURCES)
     assert all(set(step.needs) == set(attacks) for step in steps if step.part == "cell")

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from lfr.attacks import PGD, Anneal
 from lfr.experiment.cell import Cell
 from lfr.store import Store
 from lfr.store.migrations import format1
@@ -20,8 +21,13 @@ pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.
 #: These releases tuned a targeted cell on its first target, as the paper's experiments still do.
 TINY = [*helpers.TINY, "tuning.targets=first"]
 FORMAT1 = ("5ac5e1d", "d73b887")
-#: By release, the defenses whose results have been corrected since.
-CORRECTED = {"5ac5e1d": ["gnnguard"]}
+#: By release, the attacks and defenses whose results have been corrected since. Those of these
+#: attacks were wrong under evasion only.
+CORRECTED = {
+    "5ac5e1d": ["random gnnguard"],
+    "d73b887": ["pgd jaccard", "pgd none", "suite no_hubs", "suite none"],
+    "46bd73c": ["pgd lfr_certified", "pgd none", "suite none"],
+}
 #: The columns that say which cell of a table a line of its CSV is.
 PLACE = ["problem", "task", "dataset", "backbone", "attack", "defense", "protocol", "model"]
 PLACE += ["budget", "mode", "rate", "column", "settings"]
@@ -34,7 +40,7 @@ def pins(release):
 
 @pytest.fixture
 def corrected(release):
-    return CORRECTED.get(release.name, [])
+    return CORRECTED[release.name]
 
 
 @pytest.fixture
@@ -51,6 +57,15 @@ def by_released_key(results, release):
     return {cell.key: result for cell, result in cells.items()}
 
 
+def name_of(result):
+    return f"{result.names['attack']} {result.names['defense']}"
+
+
+def is_corrected(result, corrected):
+    is_poisoning = result.names["attack"] in ("pgd", "suite") and result.threat.mode != "evasion"
+    return name_of(result) in corrected and not is_poisoning
+
+
 def results(out):
     return sorted((result.seconds, result.accuracy) for result in Store(out).results())
 
@@ -63,7 +78,7 @@ def test_config_keys(pins):
 
 
 @pytest.mark.slow
-def test_the_store_is_reused_whole_and_keeps_its_columns(pins, corrected, out):
+def test_the_store_is_reused_whole_and_keeps_its_columns(release, pins, corrected, out):
     files, before = {path: path.read_bytes() for path in out.glob("store/*/*.npz")}, results(out)
     again = [
         line
@@ -71,12 +86,12 @@ def test_the_store_is_reused_whole_and_keeps_its_columns(pins, corrected, out):
         for line in run(out, *TINY, *command.split()).text.splitlines()
         if line.startswith("Finished")
     ]
-    assert [line.split()[4] for line in again] == corrected
+    assert sorted(" ".join(line.split()[3:5]) for line in again) == corrected
     assert all(path.read_bytes() == content for path, content in files.items())
     assert {*before} <= {*results(out)}
     assert len(results(out)) == len(before) + len(corrected)
-    left = [result.names["defense"] for result in Store(out).results("rows") if not result.spec]
-    assert left == corrected
+    left = sorted(name_of(result) for result in Store(out).results("rows") if not result.spec)
+    assert left == (corrected if release.name in FORMAT1 else [])
     run(out, *TINY, *pins["finished"][-1].split(), "rerun=cells")  # for the exports
     run(out, "task=report")
     today = survey.columns(out)
@@ -98,15 +113,17 @@ def figures(path, place):
 @pytest.mark.slow
 def test_the_tables_keep_their_figures_and_list_the_corrected_rows(release, corrected, out):
     assert run(out, "task=report").status == 0
-    listed = [name for path in out.glob("outdated.csv") for name in pd.read_csv(path).defense]
-    assert listed == corrected
+    listed = pd.read_csv(out / "outdated.csv")
+    assert sorted(listed.attack + " " + listed.defense) == corrected
+    # A table of worst cases names no attack.
+    gone = {"gnnguard"} if release.name == "5ac5e1d" else {"pgd", "suite", "evasion"}
     compared = 0
     for path in release.glob("tables/*.csv"):
         columns = pd.read_csv(path).columns
         if "mean" in columns and (out / "tables" / path.name).exists():  # else it has only controls
             place = [name for name in PLACE if name in columns]
             old, new = figures(path, place), figures(out / "tables" / path.name, place)
-            kept = {one for one in old if not {word.lower() for word in one[0]} & {*corrected}}
+            kept = {one for one in old if not {word.lower() for word in one[0]} & gone}
             assert not kept - new, path.name
             compared += len(kept)
     assert compared > 20
@@ -118,8 +135,12 @@ def test_todays_code_makes_the_same_attacks_and_rows(release, pins, corrected, o
 
     def compare(store, kind, key, arrays):
         write(store, kind, key, arrays)
-        if kind == "attacks":
-            with np.load(Store(out).find(kind, key, ".npz")) as old:
+        path = Store(out).find(kind, key, ".npz") if kind == "attacks" else None
+        if kind == "attacks" and not path:  # only the mended attacks may be new
+            attack = key.spec["attack"]
+            compared.append(isinstance(attack, PGD | Anneal) and attack.evasion)
+        elif path:
+            with np.load(path) as old:
                 names = {*old} - {"seconds", "format", "_spec", "trials"}
                 if "victim" in key.spec and "pairs" in names:  # rounding may settle a tie otherwise
                     names.remove("pairs")
@@ -132,7 +153,7 @@ def test_todays_code_makes_the_same_attacks_and_rows(release, pins, corrected, o
     assert compared == [True] * len([*fresh.glob("store/attacks/*")])
     today = by_released_key(Store(fresh).results("rows"), release)
     for old in Store(out).results("rows"):
-        if old.names["defense"] not in corrected:  # to within one node
+        if not is_corrected(old, corrected):  # to within one node
             assert today[old.key].accuracy == pytest.approx(old.accuracy, abs=0.011)
             assert (today[old.key].status, today[old.key].metric) == (old.status, old.metric)
             assert today[old.key].approximations == old.approximations
@@ -143,8 +164,12 @@ def test_todays_code_makes_the_same_attacks_and_rows(release, pins, corrected, o
 
 @pytest.mark.slow
 def test_unfinished_work_is_resumed(release, pins, out):
-    for command in pins["unfinished"]:
+    # The evasion suite's work was for its old members, so it starts again.
+    commands = [command for command in pins["unfinished"] if "attack=suite" not in command]
+    for command in commands:
         assert "Resuming" in run(out, *TINY, *command.split()).text
     today = by_released_key((one for one in Store(out).results("rows") if one.seed == 7), release)
-    assert {k: r.accuracy for k, r in today.items()} == pytest.approx(pins["resumed"], abs=0.011)
-    assert not [*out.glob("store/progress/*")]
+    assert len(today) == len(commands)
+    for key, result in today.items():
+        assert result.accuracy == pytest.approx(pins["resumed"][key], abs=0.011)
+    assert len([*out.glob("store/progress/*")]) == len(pins["unfinished"]) - len(commands)

@@ -69,7 +69,7 @@ class Chain:
 
     def _call(self, flips: np.ndarray) -> tuple[torch.Tensor, np.ndarray]:
         """The items' logits [n, C], and their margins [n, K]."""
-        logits = self._context.victim.query(Flips.unchecked(flips))
+        logits = self._context.victim.logits(Flips.unchecked(flips), test_only=True)
         return logits, metric_margins(logits, self._labels, self._metric).numpy()
 
     def move_to(self, flips: np.ndarray) -> None:
