@@ -123,9 +123,12 @@ def _board(name: str, keys: list[str], columns: dict[str, tuple[object, ...]]) -
 
 
 def _filled_tables(board: Board, titles: Iterable[str]) -> str:
-    """A table of the columns that at least half of the models have, and another of the rest."""
+    """The models that were attacked: the columns that half of them have, and then the others."""
+    board = {model: results for model, results in board.items() if {*results} - {"Clean"}}
     counts = {title: sum(title in results for results in board.values()) for title in titles}
     common = [title for title, count in counts.items() if count >= len(board) / 2]
+    if common == ["Clean"]:
+        common = [title for title, count in counts.items() if count]
     rare = [title for title, count in counts.items() if count and title not in common]
     tables = []
     for columns in filter(None, (common, rare)):

@@ -20,7 +20,9 @@ def test_the_tables_are_the_references():
 
 def test_a_leaderboard_shows_no_empty_column_or_line(tmp_path, monkeypatch):
     rows = pd.read_csv(write_docs.REFERENCE / "tables/leaderboard.csv")
-    rows.loc[(rows["mode"] == "poisoning") | (rows.defense == "svd"), "status"] = "not run"
+    rows = rows.assign(status="ok", mean=0.5, splits=3)
+    has_no_attack = (rows.defense == "svd") & (rows["mode"] != "clean")
+    rows.loc[(rows["mode"] == "poisoning") | has_no_attack, "status"] = "not run"
     (tmp_path / "tables").mkdir()
     rows.to_csv(tmp_path / "tables/leaderboard.csv", index=False)
     monkeypatch.setattr(write_docs, "REFERENCE", tmp_path)
