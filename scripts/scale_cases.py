@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from lfr.attacks import PGD, PRBCD, Attack, FeaturePGD, PGDInjection
+from lfr.attacks import PGD, PRBCD, Anneal, Attack, FeaturePGD, PGDInjection
 from lfr.defenses import LFR, Defense, LFRScreen, NoDefense
 from lfr.models import GCN
 from lfr.problems.inductive import InductiveInstance, InductiveProblem
@@ -44,6 +44,17 @@ def attack_at(attack: Callable[[int], Attack], nodes: int, bench: Bench) -> Case
     yield seconds
 
 
+def anneal_at(nodes: int, bench: Bench) -> Case:
+    """The seconds for a million moves against a GCN of 32 units on new nodes, from no flips."""
+    for context, calls in ((generated(2000), 8), (generated(nodes), 200)):
+        problem = InductiveInstance(context.graph, InductiveProblem().drawn(context.graph, 0))
+        task = problem.task(GCN(hidden=32, epochs=20), device=bench.device)
+        victim = DefendedVictim(problem, NoDefense(), task)
+        victim.logits()
+        attacked = find_flips(victim, Anneal(calls=calls, start="none"))
+    yield 1e6 * attacked.seconds / (attacked.moves or 1)
+
+
 _ATTACKS: dict[str, Callable[[int], Attack]] = {
     "local_pgd": lambda nodes: PGD(local_budget=0.5, epochs=30, block_size=nodes),
     "feature_pgd": lambda nodes: FeaturePGD(epochs=30),
@@ -53,6 +64,7 @@ _GROWING: dict[str, Callable[[int, Bench], Case]] = {
     "polynomial": partial(defense_at, LFR(d=5, basis="polynomial")),
     "screen": partial(defense_at, LFRScreen(min_score=0.1, neighbour_weight=0.25)),
     "prbcd": prbcd_at,
+    "anneal": anneal_at,
     **{name: partial(attack_at, attack) for name, attack in _ATTACKS.items()},
 }
 AT_SCALE: dict[str, Callable[[Bench], Case]] = {

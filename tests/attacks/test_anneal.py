@@ -154,7 +154,7 @@ def test_a_quick_call_of_a_callers_model_gives_the_real_logits(graph, kind):
     data = as_data(graph)
     if kind == "defended":
         module = gnn.GCN(graph.num_features, 8, 2, 3)
-        model = api.defend(data, Jaccard(threshold=0.05), module)
+        model = api.defend(data, Jaccard(threshold=0.05), module).model
     else:
         model = kind(graph.num_features, 8, 2, 3)
         data.edge_index = data.edge_index[:, ::3]  # most edges are one-way
