@@ -45,7 +45,7 @@ SOURCES: dict[str, Defense] = {
     "gnnguard": GNNGuard(cut=0.05),
 }
 #: Annealing needs less than its usual effort where the budget is only a few flips.
-CALLS_FOR_A_FLIP = 125
+CALLS_FOR_A_FLIP = 200
 
 
 @dataclass(frozen=True)
@@ -177,7 +177,7 @@ class Suite(BaseSuite):
         if profile.randomised:  # each call of the model would be a whole vote
             return members + transferred("pgd", pgd, SOURCE_BACKBONE, ["gcn"])
         budget = int(self.rate * victim.problem.exposed_edges)
-        calls = min(Anneal().calls, CALLS_FOR_A_FLIP * (3 + budget))
+        calls = min(Anneal().calls, CALLS_FOR_A_FLIP * (1 + budget))
         anneal = Anneal(rate=self.rate, calls=self.steps(calls), start="none")
         return [*members, Member("anneal", "adaptive", anneal, refines=True)]
 

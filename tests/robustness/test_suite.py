@@ -29,7 +29,7 @@ def test_annealing_refines_the_best_member_and_the_row_counts_its_moves(tmp_path
 
 
 def test_a_suites_annealing_is_not_taken_for_one_that_starts_from_no_flips(tmp_path):
-    calls = Suite(effort=0.04).steps(125 * (3 + 6))
+    calls = Suite(effort=0.04).steps(200 * (1 + 6))
     out = run(tmp_path / "out", *SUITE).out
     before = len([*out.glob("store/attacks/*")])
     run(out, *TINY, "attack=anneal", "attack.start=none", f"attack.calls={calls}")

@@ -12,7 +12,7 @@ from lfr.numerics.toggle import toggled
 #: An item that is still right counts for at most this share of a wrong one.
 NEARLY = 0.5
 #: An item is close to turning while its margin is within this share of the typical one.
-CLOSE = 0.6
+CLOSE = 1.2
 #: A round's draws are so many, and half as many more as there are items. Most are thinned out.
 DRAWS = 300
 #: Where few pairs may be joined, up to so many times as many are drawn.

@@ -1,7 +1,7 @@
 """The moves of one round: proposed, thinned so that they do not interfere, and then accepted.
 
 A move is at one node. It may take back flips there, and it may flip that node's pairs with some
-partners. The shares below were chosen on splits 10 and 11 of Cora and Citeseer.
+partners. The shares below were chosen on splits 10 to 12 of Cora and Citeseer.
 """
 
 from typing import NamedTuple

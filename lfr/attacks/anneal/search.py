@@ -33,7 +33,7 @@ class Anneal(WhiteBoxAttack):
     """
 
     mode: Mode = "evasion"
-    calls: Count = 8000  # of the model
+    calls: Count = 12_000  # of the model
     start: Literal["pgd", "none"] = "pgd"  # a model with no relaxation starts from no flips
     temperature: Positive = 0.15  # at the start, as a share of what a flip is worth
 
