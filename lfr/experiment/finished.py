@@ -36,6 +36,7 @@ from lfr.store import Result, Store, require_store
 from lfr.store.files import read_arrays
 from lfr.store.sources import source_hash
 from lfr.threats import Attacked
+from lfr.training.task import PRETRAINED
 
 log = logging.getLogger(__name__)
 
@@ -120,6 +121,15 @@ class FinishedCell:
         return from_state(self._state, MODEL)
 
     @property
+    def pretrained(self) -> Any:
+        """The state that its defense's `pretrain` returned. It is saved with the `model`."""
+        self._require("model")
+        operator = self._state[saved.RECIPE]["operator"]
+        if PRETRAINED not in operator:
+            raise InputError("This cell has no `pretrained`: its defense defines no `purify`.")
+        return operator[PRETRAINED]
+
+    @property
     def logits(self) -> Tensor:
         """[N, C], on the attacked graph. With `targets`, each on its own graph; the rest is NaN."""
         self._require("logits")
@@ -127,13 +137,13 @@ class FinishedCell:
 
     @property
     def embeddings(self) -> Tensor:
-        """[N, H]: the last hidden layer, in the pass that gives the `logits`."""
+        """[N, H]: the backbone's last hidden layer, in the pass that gives the `logits`."""
         self._require("embeddings")
         return torch.from_numpy(self._arrays["embeddings"])
 
     @property
     def history(self) -> pd.DataFrame:
-        """A row for each epoch of the model's training."""
+        """A row for each epoch of the backbone's training."""
         self._require("history")
         assert self._history is not None
         return self._history

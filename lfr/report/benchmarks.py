@@ -142,6 +142,8 @@ def _note(entries: Sequence[Entry], order: Sequence[str]) -> str:
     words = ["Models train on the poisoned graph. Any tuning is on its validation nodes."]
     if max(runs, default=0) > 1:
         words.append(f"Mean ± standard deviation of {counts} runs on one split.")
+    elif runs:
+        words.append("Each result is from one run.")
     if any(entry.extra["paper"] for entry in entries):
         words.append(f"In parentheses, the published result ({SOURCE}).")
     columns: dict[str, dict[str, None]] = defaultdict(dict)
@@ -185,7 +187,7 @@ def benchmark_table(results: Results, benchmark: Benchmark) -> Table:
         "its backbone",
     )
 
-    chart = budget_chart(results, ranked)
+    chart = budget_chart(results, ranked, fewest_budgets=1)
     points = [
         replace(point, panel=f"{_graph(point)}\n{benchmark.capitalize()}", axis="")
         for point in chart.points

@@ -54,17 +54,17 @@ def _on_shared_splits(attacked: Sequence[Variant], clean: Variant | None) -> lis
 
 
 def _curves(ranked: Sequence[Standing]) -> dict[tuple[Model, str, Budget], list[Variant]]:
-    """By model, attack and threat, the variants of each attack that ran at several budgets."""
+    """By model, attack and threat, the variants of each attack at its budgets."""
     levels: dict[tuple[Model, str, Budget], list[Variant]] = defaultdict(list)
     for standing in ranked:
         budget = standing.variant.budget
         if standing.variant.finished and budget.mode and budget.level is not None:
             attack = standing.item.label("attack", [budget.level_key])
             levels[Model.of(standing.item), attack, budget.threat].append(standing.variant)
-    return {key: curve for key, curve in levels.items() if len(curve) > 1}
+    return levels
 
 
-def budget_chart(results: Results, ranked: Sequence[Standing]) -> Chart:
+def budget_chart(results: Results, ranked: Sequence[Standing], fewest_budgets: int = 2) -> Chart:
     """A curve for each contestant, with the clean result at 0. Rivals share a panel."""
     of_attacks = results.layout.compare == "attack"
     scale = 100 if results.layout.percent else 1
@@ -72,7 +72,7 @@ def budget_chart(results: Results, ranked: Sequence[Standing]) -> Chart:
     clean = {
         Model.of(one.item): one.variant for one in sorted(unattacked, key=lambda s: s.variant.draws)
     }
-    curves = _curves(ranked)
+    curves = {key: curve for key, curve in _curves(ranked).items() if len(curve) >= fewest_budgets}
     # The leaderboards draw the worst cases, so among defenses they give way to any other attack.
     singles = {key: curve for key, curve in curves.items() if of_attacks or not curve[0].is_suite}
     curves = singles or curves

@@ -43,9 +43,16 @@ def _sentence(results: Results, baseline: Standing, others: Sequence[Standing]) 
         return standing.score.cell(percent=results.layout.percent).value
 
     by_outcome = defaultdict(list)
+    untested = []
     for standing in others:
-        by_outcome[_outcome(standing)].append(f"{standing.item.label(group)} ({number(standing)})")
+        label = standing.item.label(group)
+        if standing.gain and standing.gain.estimate and standing.gain.estimate.error is not None:
+            by_outcome[_outcome(standing)].append(f"{label} ({number(standing)})")
+        else:
+            untested.append(f"{number(standing)} with {label}")
     clauses = [f"{PHRASES[o]} with {and_listed(by_outcome[o])}" for o in PHRASES if by_outcome[o]]
+    if untested:
+        clauses.append(f"{and_listed(untested)}, from too few runs for a test")
     item = others[0].item
     model = item.label("backbone")
     threat = item.label("attack") if item.variant.mode else "no attack"

@@ -263,3 +263,18 @@ def test_tensorboard_is_asked_for_before_anything_runs(tmp_path, monkeypatch):
     outcome = run(tmp_path, *TINY, "tensorboard=true")
     assert outcome.status == 2 and "pip install tensorboard" in outcome.text
     assert not (tmp_path / "store").exists()
+
+
+class CountsEdges(Defense):
+    def pretrain(self, task):
+        return {"edges": task.graphs[0].num_edges}
+
+    def purify(self, state, graph):
+        return graph.edges
+
+
+def test_a_purifiers_state_is_that_of_the_graph_it_trained_on(tmp_path):
+    _, cell = opened(tmp_path / "out", f"defense._target_={__name__}.CountsEdges", "attack=random")
+    assert cell.pretrained == {"edges": cell.attacked.num_edges // 2}
+    with pytest.raises(InputError, match="purify"):
+        _ = opened(tmp_path / "plain")[1].pretrained

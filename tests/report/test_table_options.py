@@ -9,7 +9,7 @@ from scipy import stats
 
 from lfr.core.layout import Layout
 from lfr.report import figures
-from lfr.report.findings import finding
+from lfr.report.findings import PHRASES, finding
 from tests.helpers import TINY, run
 from tests.report.made_up import as_latex, as_markdown, curves, results, rows, table
 from tests.report.pdflatex import complaints, needs_pdflatex
@@ -145,3 +145,10 @@ def test_a_sweep_writes_what_was_asked_for_and_a_report_all_that_has_rows(tmp_pa
     before = (out / "tables/gains.md").read_text()
     run(out, *command, "seed=1")
     assert (out / "tables/gains.md").read_text() != before
+
+
+def test_the_finding_claims_nothing_of_a_difference_that_it_could_not_test():
+    once = on_splits(0.5, 0)[:1] + on_splits(0.8, 1, defense="svd")[:1]
+    sentence = finding(results(once))
+    assert "SVD" in sentence
+    assert not any(phrase in sentence for phrase in PHRASES.values())
