@@ -58,7 +58,7 @@ def headline() -> str:
         columns[_title("attack", attack)] = undefended + " / " + defended
     cells = pd.DataFrame(columns).reindex([_title("dataset", d) for d in layouts()["datasets"]])
     text = _markdown(["Dataset", *columns], cells.fillna("not run").itertuples())
-    return text + (f"\n{FEWER} Fewer than five runs.\n" if FEWER in text else "")
+    return text + (f"\n{FEWER} Fewer runs than the paper has.\n" if FEWER in text else "")
 
 
 def _interval(mean: float, low: float, high: float, signs: str = "") -> str:
