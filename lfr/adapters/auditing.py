@@ -117,7 +117,13 @@ def members_at(
 ) -> list[Member]:
     """The control and the `attacks`, or else the suite's own, at each rate."""
     problem = victim.problem
-    suits_any_graph = isinstance(suite, Suite) and all(_suits(one, scored) for one in attacks or ())
+    joined = suite.joined() if isinstance(suite, Suite) else []
+    if joined and attacks is not None:
+        raise InputError(
+            "attacks= replaces the suite, and `also` adds to it. Give only one of them."
+        )
+    asked_for = attacks or joined
+    suits_any_graph = isinstance(suite, Suite) and all(_suits(one, scored) for one in asked_for)
     if not (scored.are_plain_nodes or suits_any_graph):
         raise InputError(
             "On a HeteroData and on links, only edges are flipped, and only by PGD, GRBCD and "

@@ -151,6 +151,10 @@ class Cell:
             return (
                 f"dataset.split divides nodes, and problem={self.problem.kind} draws its own split"
             )
+        if self.dataset.degree_above and self.instance.is_inductive:
+            return (
+                "under dataset.degree_above, problem=inductive would train on the other test nodes"
+            )
         backbone, defense = self.backbone.at_first_trial(), self.defense.at_first_trial()
         return self.problem.refusal(self.data, backbone, self.attack, defense)
 
@@ -249,7 +253,7 @@ class Cell:
 
     def _training(self, defense: Defense) -> Spec:
         """What a model trained under `defense` depends on, besides the data."""
-        spec = {
+        spec: Spec = {
             "backbone": self.backbone,
             "defense": defense,
             "protocol": Protocol(**self._switches(defense)),
@@ -262,6 +266,9 @@ class Cell:
                 "trials": self.tuning.trials,
                 "attack": self.tuning.attack,
             }
+            revision = self.tuning.attack.revision_against(defense) if self.tuning.attack else 1
+            if revision > 1:
+                spec["search"]["attack_revision"] = revision
         return spec
 
     def search_identity(self, defense: Defense, graph: str) -> Spec:

@@ -65,7 +65,9 @@ def is_exported(cell: Cell, result: Result) -> bool:
         return True
     if not folder.exists():
         return not cell.options.exports_inside
-    if cell.options.exports_inside and result.exports and ARRAYS not in result.exports:
+    # An export that lists no files may be an earlier release's, which is whole without these.
+    is_todays = result.exports or (folder / ARRAYS).exists()
+    if cell.options.exports_inside and is_todays and ARRAYS not in result.exports:
         return False
     are_whole = all(is_whole(folder / name, result) for name in result.exports)
     return are_whole and _have_todays_names(folder, cell, result)

@@ -167,8 +167,8 @@ def _cell_of(result: Result, out: Path, scratch: Path) -> Cell:
     """The result's cell, which reads its flips under `out` and writes under `scratch`."""
     if not result.config:
         raise InputError(f"This row does not say how it was run. {_REPEAT}")
-    for group in CHOICES.keys() & result.config.keys():
-        target = result.config[group]["_target_"]
+    targets = [result.config[group]["_target_"] for group in CHOICES.keys() & result.config.keys()]
+    for target in (*targets, *result.config["attack"].get("also", ())):
         # As with a saved model, no file gets anything imported.
         if not is_built_in(target) and re.split("[.:][^.:]*$", target)[0] not in sys.modules:
             raise InputError(f"This cell uses {target}. Import that class, then open the cell.")

@@ -42,7 +42,7 @@ class KeptProducts(TorchFunctionMode):
         weights = (weight for weight in model.parameters() if not nn.parameter.is_lazy(weight))
         self._constants = {_memory(tensor): tensor for tensor in (*features, *weights)}
         self._constants.pop(None, None)
-        self._products: dict[tuple[Any, ...], Tensor] = {}
+        self._products: dict[tuple[Any, ...], tuple[list[int], Tensor]] = {}
         #: A layer's aggregation A X that is still to be computed: its empty result, A and X.
         self._owed: tuple[Tensor, SparseMatrix, Tensor] | None = None
 
@@ -50,10 +50,14 @@ class KeptProducts(TorchFunctionMode):
         return isinstance(value, Tensor) and _memory(value) in self._constants
 
     def _product(self, function: Any, *factors: Tensor) -> Tensor:
-        key = (function, *((t.data_ptr(), t.shape, t.stride(), t._version) for t in factors))
-        if key not in self._products:
-            self._products[key] = function(*factors)
-        return self._products[key]
+        key = (
+            function,
+            *((factor.data_ptr(), factor.shape, factor.stride()) for factor in factors),
+        )
+        versions = [factor._version for factor in factors]  # they rise with each change in place
+        if key not in self._products or self._products[key][0] != versions:
+            self._products[key] = versions, function(*factors)
+        return self._products[key][1]
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if self._owed and _is_among(self._owed[0], [*args, *(kwargs or {}).values()]):
@@ -76,7 +80,7 @@ class KeptProducts(TorchFunctionMode):
 
         def before(layer: Any, inputs: tuple[Any, Any, dict[str, Any]]) -> Any:
             edges, size, named = inputs
-            x = named.get("x")
+            x: Any = named.get("x")
             if isinstance(x, tuple) and x[0] is x[1]:
                 x = x[0]
             is_a_list = isinstance(edges, Tensor) and edges.layout == torch.strided

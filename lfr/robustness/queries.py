@@ -68,8 +68,9 @@ class _NeededRows(Propagation):
     ) -> None:
         super().__init__()
         scale = whole.scale.flatten().numpy()
-        times = partial(product, _arrays(graph.matrix), scale, float(whole.self_loops))
-        vars(self).update(_whole=whole, _times=times, _levels=levels)  # a Module's own way is slow
+        self._times = partial(product, _arrays(graph.matrix), scale, float(whole.self_loops))
+        self._whole = whole
+        self._levels = levels
 
     def forward(self, h: Tensor, hop: int, layer_input: Tensor | Features) -> Tensor:
         last = len(self._levels) - 1

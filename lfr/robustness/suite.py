@@ -112,7 +112,8 @@ def _joining(given: str | GlobalAttack) -> GlobalAttack:
     attack: object = given
     if isinstance(given, str):
         try:
-            attack = pkgutil.resolve_name(given)()
+            kind = pkgutil.resolve_name(given)
+            attack = kind() if issubclass(kind, GlobalAttack) else kind
         except Exception as error:
             raise InputError(
                 f"attack.also cannot make '{given}' ({first_line(error)}). Name a class as "
@@ -141,12 +142,14 @@ class Suite(BaseSuite):
     def can_move(self, victim: Victim) -> bool:
         return victim.profile.reads_edges
 
-    def _joined(self) -> list[GlobalAttack]:
-        return [_joining(given).model_copy(update={"rate": self.rate}) for given in self.also]
+    def joined(self) -> list[GlobalAttack]:
+        """The attacks of `also`, at the suite's rate."""
+        attacks = [_joining(given).model_copy(update={"rate": self.rate}) for given in self.also]
+        return [one.evading_by_default() if self.evasion else one for one in attacks]
 
     def check(self, graph: Graph) -> None:
         most = RandomFlips(rate=self.rate).budget(graph)
-        for attack in self._joined():
+        for attack in self.joined():
             attack.check(graph)
             budget = attack.budget(graph)
             if budget is None or budget > most:
@@ -157,15 +160,21 @@ class Suite(BaseSuite):
 
     def identity(self) -> dict[str, Any]:
         """It holds the joined attacks themselves, so that a change in their code counts."""
-        return super().identity() | ({"also": self._joined()} if self.also else {})
+        return super().identity() | ({"also": self.joined()} if self.also else {})
 
     def revision_against(self, defense: Settings | None) -> int:
         return 2 if self.evasion or isinstance(defense, SVD) else 1
 
     def attacks(self, victim: Victim) -> list[Member]:
-        joined = [member_of(attack) for attack in self._joined()]
-        if not self.evasion:
-            return self._poisoning(victim) + joined
+        members = self._evasion(victim) if self.evasion else self._poisoning(victim)
+        for attack in self.joined():
+            member = member_of(attack)
+            while member.name in ("random", *(other.name for other in members)):
+                member = replace(member, name=f"also_{member.name}")
+            members.append(member)
+        return sorted(members, key=lambda member: member.refines)
+
+    def _evasion(self, victim: Victim) -> list[Member]:
         profile = victim.profile
         pgd = PGD(mode="evasion", rate=self.rate, epochs=self.steps(100))
         attacks: dict[str, RatedAttack] = {"pgd": pgd}
@@ -173,7 +182,7 @@ class Suite(BaseSuite):
         attacks |= self._where_gradients_mislead(victim, pgd)
         if profile.certificate and profile.certificate.turning:
             attacks["optimal"] = Optimal(rate=self.rate)
-        members = [Member(name, "adaptive", attack) for name, attack in attacks.items()] + joined
+        members = [Member(name, "adaptive", attack) for name, attack in attacks.items()]
         if profile.randomised:  # each call of the model would be a whole vote
             return members + transferred("pgd", pgd, SOURCE_BACKBONE, ["gcn"])
         budget = int(self.rate * victim.problem.exposed_edges)

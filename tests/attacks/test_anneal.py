@@ -12,6 +12,7 @@ from lfr.attacks import PGD, Anneal, Optimal
 from lfr.core.graph import Flips, Split
 from lfr.defenses import Jaccard, LFRCertified, NoDefense
 from lfr.models import GCN
+from lfr.modules.keeping import KeptProducts
 from lfr.modules.runner import Contract
 from lfr.numerics.toggle import toggled
 from lfr.problems.node import NodeInstance
@@ -178,3 +179,13 @@ def test_it_comes_close_to_a_certified_models_exact_worst_case(new_cora, rate):
     annealed = assess(victim, Anneal(rate=rate, calls=3000), start=by_pgd.attacked.flips[0])
     assert exact <= by_pgd.accuracy <= exact + 0.05
     assert exact <= annealed.accuracy <= exact + 0.01
+
+
+def test_a_kept_product_follows_a_change_in_place_and_is_held_once():
+    model, x = torch.nn.Linear(3, 2).requires_grad_(False), torch.rand(4, 3)
+    products = KeptProducts(model, [x])
+    for _ in range(3):
+        expected = model(x.mul_(2))
+        with products:
+            torch.testing.assert_close(model(x), expected)
+    assert len(products._products) == 1

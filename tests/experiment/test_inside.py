@@ -278,3 +278,11 @@ def test_a_purifiers_state_is_that_of_the_graph_it_trained_on(tmp_path):
     assert cell.pretrained == {"edges": cell.attacked.num_edges // 2}
     with pytest.raises(InputError, match="purify"):
         _ = opened(tmp_path / "plain")[1].pretrained
+
+
+def test_a_cell_that_ran_again_without_its_export_is_exported_again(tmp_path):
+    row, _ = opened(tmp_path / "out")
+    run(tmp_path / "out", *TINY, "rerun=cells")
+    run(tmp_path / "out", *TINY, "export=true")
+    (result,) = stored.read(tmp_path / "out").current
+    assert (result.key, "history.csv" in result.exports) == (row.key, True)

@@ -162,3 +162,9 @@ def test_more_training_nodes_than_any_class_has_are_refused(tmp_path):
     outcome = run(tmp_path / "out", "problem=inductive", "problem.train_per_class=500")
     assert outcome.status == 2
     assert "No class has 500 training" in outcome.text
+
+
+def test_scoring_only_high_degrees_is_refused_as_the_rest_would_be_trained_on(tmp_path):
+    command = ["problem=inductive", "problem.train_per_class=5", "problem.val_per_class=5"]
+    outcome = run(tmp_path / "out", *TINY, *command, "dataset.degree_above=3")
+    assert outcome.results.status.tolist() == ["skipped"]

@@ -5,11 +5,12 @@ import shutil
 import pandas as pd
 import pytest
 
-from lfr.attacks import FeaturePGD, NoAttack
+from lfr.attacks import PGD, FeaturePGD, NoAttack
 from lfr.core.errors import InputError
+from lfr.defenses import NoDefense
 from lfr.robustness.suite import Suite
 from lfr.store import Store
-from tests.helpers import PLUG_INS, TINY, finish, run, start
+from tests.helpers import PLUG_INS, TINY, finish, run, start, task_of, victim_on
 
 SUITE = [*TINY, "attack=suite", "attack.effort=0.04"]
 
@@ -53,7 +54,21 @@ def test_a_plug_in_joins_the_suite_and_its_row_lapses_with_its_code(tmp_path):
     assert len(pd.read_csv(out / "results.csv")) == 2
 
 
-@pytest.mark.parametrize("attack", ["no_such.Module", NoAttack(), FeaturePGD()])
+@pytest.mark.parametrize("attack", ["no_such.Module", "sys.exit", NoAttack(), FeaturePGD()])
 def test_an_attack_of_another_threat_or_budget_cannot_join(graph, attack):
     with pytest.raises(InputError):
         Suite(also=[attack]).check(graph)
+
+
+def test_a_joined_attack_has_a_name_of_its_own_and_comes_before_annealing(graph):
+    victim = victim_on(graph, NoDefense(), task_of(graph))
+    members = Suite(also=[PGD(epochs=300), PGD(epochs=400)]).members(victim)
+    assert len({member.name for member in members}) == len(members) == 6
+    assert [member.refines for member in members] == [False] * 5 + [True]
+    assert all(member.attack.evasion for member in members if "pgd" in member.name)
+
+
+def test_trials_are_keyed_by_the_revision_of_the_suite_that_judged_them(tmp_path):
+    tuned = ["backbone.lr=auto", "tuning.trials=1", "tuning.attacked=true"]
+    (row,) = Store(run(tmp_path / "out", *SUITE, *tuned).out).results("rows")
+    assert row.spec["search"]["attack_revision"] == row.spec["attack_revision"]
