@@ -51,15 +51,21 @@ def test_too_few_hops_stop_the_audit(large):
         api.evaluate(model, data, [0.001], targets=TARGETS, hops=2, **QUICK)
 
 
-def test_a_time_limit_skips_the_transferred_attacks_and_says_so(monkeypatch):
+def test_a_time_limit_skips_attacks_once_it_runs_out_and_says_so(monkeypatch):
     model, calls = copy.deepcopy(trained()), []
     model.register_forward_hook(lambda *_: calls.append(None))
     monkeypatch.setattr("time.perf_counter", lambda: float(len(calls)))  # a call takes a second
     options = {"rates": [0.05, 0.1], "effort": 0.05, "progress": False}
     audit = api.evaluate(model, toy_data(), time_limit=1e6, **options)
     assert 0.9 * len(calls) < audit.table.seconds.sum() <= len(calls)
-    assert audit.table.accuracy.isna().tolist() == (audit.table.kind == "transferred").tolist()
-    assert any("transferred attacks were skipped" in note for note in audit.notes)
+    assert audit.table.accuracy.notna().all()
     hurried = api.evaluate(model, toy_data(), time_limit=1e-6, **options)
     assert hurried.table.dropna(subset="accuracy").attack.tolist() == ["random", "pgd"] * 2
     assert any("ran out" in note for note in hurried.notes)
+
+
+def test_any_time_limit_skips_the_transferred_attacks_and_says_so():
+    options = {"threat": "features", "effort": 0.05, "time_limit": 1e6, "progress": False}
+    audit = api.evaluate(trained(), toy_data(), [0.1], **options)
+    assert audit.table.accuracy.isna().tolist() == (audit.table.kind == "transferred").tolist()
+    assert any("transferred" in note and "time limit" in note for note in audit.notes)

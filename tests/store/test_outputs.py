@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from lfr.store import Store
 from lfr.store.outputs import Outputs
 from tests.helpers import TINY, run
 
@@ -53,7 +54,8 @@ def test_the_files_of_an_earlier_release_are_kept_up_to_date(tmp_path):
     (out / "results.csv").write_text("dataset,backbone,attack,defense\n")
     with_own_files(out, ["older.csv", "figures/comparison.svg", "tables/mine.csv"])
     before = (out / "tables/comparison.csv").read_text()
-    assert len(run(out, *TINY, "backbone=sgc").results) > 20
+    listed = len(run(out, *TINY, "backbone=sgc").results) + len(pd.read_csv(out / "outdated.csv"))
+    assert listed == len(Store(out).results("rows")) > 20
     assert (out / "tables/comparison.csv").read_text() != before
     assert are_untouched(out, ["older.csv", "figures/comparison.svg", "tables/mine.csv"])
     assert not [*out.rglob("*.lfr.*")]
