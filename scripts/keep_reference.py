@@ -23,7 +23,8 @@ def keep(source: Path, reference: Path) -> None:
             ours.write_result(result.but(config=config))
     shutil.copytree(Store(source).root / "attacks", ours.root / "attacks", dirs_exist_ok=True)
     # A checkout forgets the files' ages, so the reference must hold one version of each result.
-    for result in read(reference).stale_input:
+    stored = read(reference)
+    for result in (*stored.stale_input, *stored.stale_method):
         (ours.root / result.kind / f"{result.key}.json").unlink()
     write_report(reference)
     shutil.rmtree(ours.root / "locks")

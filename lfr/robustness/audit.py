@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -193,15 +194,9 @@ class Auditor:
 
     def _run(self, victim: Victim, progress: bool | None) -> Findings:
         """A member's time lasts until the next begins, so it has the training of its source."""
-        starts = []
-
-        def flips_of(member: Member, start: Flips | None) -> Attacked:
-            starts.append(time.perf_counter())
-            return self._flips(victim, member, start)
-
         in_turn = [self._members[place] for place in self._order]
-        findings = Findings(victim, in_turn, self._suite, flips_of, progress)
-        self._seconds[self._order] += np.diff([*starts, time.perf_counter()])
+        findings = Findings(victim, in_turn, self._suite, partial(self._flips, victim), progress)
+        self._seconds[self._order] += np.diff([*findings.starts, time.perf_counter()])
         return findings
 
     def _bounds(self) -> dict[float, Bound]:

@@ -1,6 +1,7 @@
 """The attacks that together give a worst case."""
 
 import pkgutil
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -239,11 +240,14 @@ class Findings:
         self._effort = suite.effort
         self.records: list[dict[str, Any]] = []
         self.assessments: dict[MemberScore, Assessment] = {}
+        self.starts: list[float] = []  # when each member began
         for member in bar(members, "attacks", show=progress):
+            self.starts.append(time.perf_counter())
             attack = member.attack
             record = {"attack": member.name, "kind": member.kind, "rate": member.rate}
             try:
-                attacked = flips_of(member, self._best(member.rate) if member.refines else None)
+                start = self._to_refine(member.rate) if member.refines else None
+                attacked = flips_of(member, start)
                 result = score_flips(victim, attack, attacked, suite.mode)
             except Skipped as reason:
                 record |= {"flips": 0, "accuracy": None, "seconds": 0.0, "reason": str(reason)}
@@ -259,10 +263,15 @@ class Findings:
                 self.assessments[score] = result
             self.records.append(record)
 
-    def _best(self, rate: float) -> Flips | None:
+    def _to_refine(self, rate: float) -> Flips | None:
         """The flips that have done most harm within this rate, unless they are the control's."""
         lowest = worst((score for score in self.assessments if score.kind != "control"), rate)
-        return self.assessments[lowest].attacked.by_target[0] if lowest else None
+        if lowest is None:
+            return None
+        result = self.assessments[lowest]
+        if lowest.rate == rate and result.proven is not None and result.accuracy <= result.proven:
+            raise Skipped("the certificate shows that no attack can do more harm")
+        return result.attacked.by_target[0]
 
     def warnings(self, rate: float) -> list[Caveat]:
         """The warnings about the worst case at this rate."""

@@ -118,11 +118,12 @@ def test_two_commands_may_start_the_upgrade_at_once(tmp_path):
     assert json.loads((out / "store/inputs.json").read_text())["format"] == FORMAT
 
 
-def test_old_and_new_rows_of_a_plug_in_are_averaged_together(tmp_path):
+def test_old_and_new_rows_of_a_plug_in_have_the_same_settings(tmp_path):
     out = released(tmp_path / "out")
     command = [f"--config-dir={ROOT}/tests/release/inputs", *TINY, "defense=no_hubs"]
     run(out, *command, "seed=1")
-    old, new = (one for one in read(out).current if one.names["defense"] == "no_hubs")
+    rows = [*read(out).current, *read(out).stale_method]  # the old one is of an earlier suite
+    old, new = (one for one in rows if one.names["defense"] == "no_hubs")
     assert {old.spec is None, new.spec is None} == {True, False}
     assert old.settings_of("defense") == new.settings_of("defense")
 
