@@ -107,6 +107,10 @@ class AttackContext:
             allowed &= (self.local_budgets[u] > 0) & (self.local_budgets[v] > 0)
         return allowed & self.evaded(u, v) if self.evaded else allowed
 
+    def may_flip(self, pairs: np.ndarray) -> np.ndarray:
+        """[P] bool for `pairs` [P, 2]: whether each is an edge to delete, or may be added."""
+        return self.graph.has_edges(pairs) | self.may_insert(*pairs.T)
+
     @property
     def insertable(self) -> PairTest | None:
         """`may_insert`; or None, which saves the test, if any pair of nodes will do."""

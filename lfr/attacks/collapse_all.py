@@ -83,7 +83,7 @@ class _Search:
     def _options(self, pairs: np.ndarray) -> _Options:
         """Those of `pairs` that may be flipped, and whose effects can be foreseen."""
         pairs = np.unique(np.sort(pairs[pairs[:, 0] != pairs[:, 1]]), axis=0)
-        allowed = self._context.graph.has_edges(pairs) | self._context.may_insert(*pairs.T)
+        allowed = self._context.may_flip(pairs)
         pairs = pairs[allowed & (self._room()[pairs] > 0).all(1)]
         effects = np.column_stack(
             [self._state.effects(star.rank, star.twins[0], pairs) for star in self.stars]

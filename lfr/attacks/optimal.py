@@ -48,7 +48,7 @@ class Optimal(WhiteBoxAttack):
             if problem.joinable:
                 others = np.arange(len(room))
                 pairs = np.column_stack([np.full_like(others, node), others])
-                allowed = room * (context.may_insert(*pairs.T) | context.graph.has_edges(pairs))
+                allowed = room * context.may_flip(pairs)
                 allowed[node] = room[node]
             if (flips := turning(node, allowed)) is not None and len(flips) <= left:
                 made.append(flips)

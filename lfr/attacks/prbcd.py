@@ -23,7 +23,7 @@ def _within_rules(context: AttackContext, victim: RelaxedModel) -> RelaxedModel:
 
     def logits(edge_index: Tensor, edge_weight: Tensor) -> Tensor:
         pairs = edge_index.T.cpu().numpy()
-        allowed = context.graph.has_edges(pairs) | context.may_insert(*pairs.T)
+        allowed = context.may_flip(pairs)
         return victim(edge_index, edge_weight * torch.as_tensor(allowed).to(edge_weight))
 
     return logits if context.insertable else victim
@@ -78,5 +78,5 @@ class PRBCD(WhiteBoxAttack):
                 torch.empty(graph.num_nodes, 0), edges, labels, budget, test
             )
         pairs = perturbed[:, perturbed[0] < perturbed[1]].T.cpu().numpy()
-        pairs = pairs[graph.has_edges(pairs) | context.may_insert(*pairs.T)]
+        pairs = pairs[context.may_flip(pairs)]
         return Flips.between(graph.adjacency, adjacency_of(pairs, graph.num_nodes))

@@ -40,7 +40,7 @@ def _drawn(
     chosen: dict[Pair, None] = {}
     for pairs in _draws(context, nodes, 4 * (budget + refusals) + 2 * len(nodes), rng):
         pairs = pairs[(pairs[:, 0] != pairs[:, 1]) & (room[pairs] > 0).all(1)]
-        for u, v in pairs[graph.has_edges(pairs) | context.may_insert(*pairs.T)].tolist():
+        for u, v in pairs[context.may_flip(pairs)].tolist():
             if len(chosen) == budget:
                 return list(chosen)
             ends, change = [u - first, v - first], -1 if v in graph.neighbours(u) else 1

@@ -114,7 +114,7 @@ class Chain:
             return 1.0
         draws, slots = np.nonzero(proposals.partners != moves.NONE)
         pairs = np.column_stack([proposals.nodes[draws], proposals.partners[draws, slots]])
-        forbidden = ~(context.graph.has_edges(pairs) | context.may_insert(*pairs.T))
+        forbidden = ~context.may_flip(pairs)
         proposals.partners[draws[forbidden], slots[forbidden]] = moves.NONE
         proposals.places[draws[forbidden]] = moves.NONE  # or most moves would only take back
         return 1 - float(forbidden.mean())
