@@ -15,7 +15,7 @@ from lfr.core.settings import Auto, Count, NonNegative
 from lfr.core.work import HOST, NS, ModelWork, Size
 from lfr.defenses.base import Defense, Relaxation, relaxed
 from lfr.defenses.traits import Inputs, Traits
-from lfr.defenses.weighting import normalized_without_loops, weighted_graph
+from lfr.defenses.weighting import weighted_graph
 from lfr.models import Backbone
 from lfr.models.layers import Features
 from lfr.models.propagation import Propagation
@@ -149,7 +149,7 @@ class GARNET(Defense):
             x = real.matrix if features is real else sp.csr_array(features.dense.numpy(force=True))
             embedding = Embedding(graph.as_matrix(), x, int(self.dimensions))
             rebuilt = weighted_graph(self._rebuilt(embedding), task.device)
-            matrix = normalized_without_loops(graph)
+            matrix = graph.normalized(self_loops=0)
             weights = _truncation_at(rebuilt, matrix, embedding.vectors.to(task.device))
             if self.with_features:
                 weights = weights + rebuilt.products(matrix @ (matrix @ features.dense) / 2)

@@ -12,12 +12,11 @@ from torch import Tensor, nn
 from lfr.core.errors import InputError
 from lfr.core.graph import row_indices
 from lfr.models.layers import Features
-from lfr.models.propagation import Adjacency, Propagation, WeightedEdges, inverse_sqrt
+from lfr.models.propagation import Adjacency, Propagation, WeightedEdges
 from lfr.models.relaxed_features import straight_through
 from lfr.models.reweighting import reweighting
 from lfr.models.weighted import AdjacencyPropagation, WeightedGraph
 from lfr.numerics import similarity
-from lfr.numerics.sparse import SparseMatrix
 from lfr.runtime.randomness import seeded_torch
 from lfr.runtime.resources import CPU
 from lfr.training import Task
@@ -28,14 +27,6 @@ def weighted_graph(matrix: sp.csr_array, device: torch.device) -> WeightedGraph:
     entries = matrix.tocoo()
     edges = torch.as_tensor(np.stack(entries.coords), dtype=torch.int64, device=device)
     return WeightedGraph.of(edges, torch.as_tensor(entries.data, device=device), matrix.shape[0])
-
-
-def normalized_without_loops(graph: WeightedGraph) -> SparseMatrix:
-    """N(A). A node without edges has an empty row."""
-    pattern = graph.matrix.pattern
-    scale = inverse_sqrt(pattern.row_sums(graph.matrix.values))
-    values = graph.matrix.values * scale[pattern.rows] * scale[pattern.columns]
-    return graph.matrix.with_values(values, symmetric=True)
 
 
 class Edges:

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import elu_
 
-from lfr.defenses.weighting import normalized_without_loops
 from lfr.models.layers import Drop, Features, Initializer, Linear, no_dropout
 from lfr.models.weighted import WeightedGraph
 from lfr.numerics.dense import matmul
@@ -57,7 +56,7 @@ class Autoencoder:
 
     def logits(self, h: Tensor, graph: WeightedGraph, rows: Tensor, columns: Tensor) -> Tensor:
         """[P]: those of s_ij for these pairs, with the nodes encoded on `graph`."""
-        operator = normalized_without_loops(graph)
+        operator = graph.normalized(self_loops=0)
         powers = [h]
         for _ in self.filters:
             powers.append(operator @ powers[-1])
