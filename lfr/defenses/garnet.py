@@ -109,6 +109,7 @@ class GARNET(Defense):
     with_features: bool | Auto = "auto"  # append N(A)²X / 2 to the embedding
 
     grid: ClassVar[dict[str, Any]] = {"with_features": (False, True), "dimensions": (50, 15, 150)}
+    version = 2
     problems = ("node", "link")  # one truncation would span a whole collection
 
     @property

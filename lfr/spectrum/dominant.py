@@ -1,17 +1,70 @@
 """The eigenpairs of A of largest magnitude, which are its truncated SVD."""
 
+from functools import partial
+
 import numpy as np
 import scipy.sparse as sp
 import torch
-from scipy.sparse.linalg import eigsh
+from scipy.sparse.linalg import LinearOperator, eigsh
 
 from lfr.core.work import NS, SERIAL, Work
 from lfr.runtime.randomness import generator
 
 Factors = tuple[np.ndarray, np.ndarray]  # w [k] and U [N, k], in float64
-#: The largest ‖Au − λu‖ / |λ| that an update may leave: float32 rounding.
+#: The largest ‖Au − λu‖ / |λ| that a solver may leave: float32 rounding.
 TOLERANCE = 1e-7
 STEPS_PER_CHECK, MOST_STEPS = 12, 96
+HIGHEST_POWER = 11
+
+
+def _lanczos(
+    matrix: sp.csr_array,
+    count: int,
+    power: int,
+    known: np.ndarray,
+    rng: np.random.Generator,
+    tolerance: float = 1e-8,
+) -> Factors:
+    """The dominant pairs that are orthogonal to the eigenvectors `known` [N, ·].
+
+    An odd power of A has the same vectors, with values further apart. So it takes fewer steps.
+    """
+
+    def outside(h: np.ndarray) -> np.ndarray:
+        return h - known @ (known.T @ h) if known.size else h
+
+    def times(vector: np.ndarray) -> np.ndarray:
+        vector = outside(vector)
+        for _ in range(power):
+            vector = matrix @ vector
+        return outside(vector)
+
+    operator = LinearOperator(matrix.shape, times, dtype=matrix.dtype)
+    start, width = rng.standard_normal(len(known)), count + max(count // 2, 20)
+    vectors = outside(eigsh(operator, count, v0=start, ncv=width, tol=tolerance)[1])
+    return (vectors * (matrix @ vectors)).sum(0), vectors
+
+
+def _with_all_copies(matrix: sp.csr_array, rank: int, power: int) -> Factors:
+    """Lanczos may find only one copy of a repeated eigenvalue, so it starts again to look."""
+    solve = partial(_lanczos, matrix, power=power, rng=generator(0, "svd"))
+    values, vectors = solve(rank, known=np.zeros((matrix.shape[0], 0)))
+    for _ in range(rank):
+        least = np.abs(values).min() + TOLERANCE * np.abs(values).max()
+        squares_left = np.square(matrix.data).sum() - np.square(values).sum()  # Σλ² = ‖A‖²
+        if squares_left <= least**2 or abs(solve(1, known=vectors, tolerance=0.01)[0][0]) <= least:
+            break
+        more_values, more_vectors = solve(rank, known=vectors)
+        values, vectors = np.append(values, more_values), np.hstack([vectors, more_vectors])
+        largest = np.argsort(-np.abs(values), kind="stable")[:rank]
+        values, vectors = values[largest], vectors[:, largest]
+    return values, vectors
+
+
+def _are_eigenpairs(matrix: sp.csr_array, factors: Factors) -> bool:
+    values, vectors = factors
+    residuals = np.linalg.norm(matrix @ vectors - vectors * values, axis=0)
+    return bool((residuals <= TOLERANCE * np.abs(values)).all())
 
 
 def truncate(adjacency: sp.csr_array, rank: int) -> Factors:
@@ -20,14 +73,18 @@ def truncate(adjacency: sp.csr_array, rank: int) -> Factors:
     if not matrix.nnz:
         return np.zeros(min(rank, size)), np.eye(size, min(rank, size))
     if 5 * rank < size:
-        return eigsh(matrix, rank, v0=generator(0, "svd").standard_normal(size), tol=1e-8)
+        # An odd power, at which a step's products cost about as much as its orthogonalisation.
+        power = min(HIGHEST_POWER, size * rank // (2 * matrix.nnz)) | 1
+        found = _with_all_copies(matrix, rank, power)
+        # Where the eigenvalues differ widely, their powers round the small ones away.
+        return found if _are_eigenpairs(matrix, found) else _with_all_copies(matrix, rank, 1)
     values, vectors = np.linalg.eigh(matrix.toarray())
     largest = np.argsort(-np.abs(values), kind="stable")[:rank]
     return values[largest], vectors[:, largest]
 
 
 def truncation_work(nodes: int, rank: int) -> Work:
-    return (nodes * rank * (100 + 6 * rank) if 5 * rank < nodes else 0.3 * nodes**3) * NS * SERIAL
+    return (nodes * rank * (150 + 2 * rank) if 5 * rank < nodes else 0.3 * nodes**3) * NS * SERIAL
 
 
 def updated(old: Factors, before: sp.csr_array, after: sp.csr_array, rank: int) -> Factors | None:
@@ -65,6 +122,5 @@ def updated(old: Factors, before: sp.csr_array, after: sp.csr_array, rank: int) 
 def _converged(matrix: sp.csr_array, space: torch.Tensor, rank: int) -> Factors | None:
     values, small = torch.linalg.eigh(space @ torch.as_tensor(matrix @ space.numpy().T))
     largest = values.abs().argsort(descending=True, stable=True)[:rank]
-    w, u = values[largest].numpy(), (space.T @ small[:, largest]).numpy()
-    residuals = np.linalg.norm(matrix @ u - u * w, axis=0)
-    return (w, u) if (residuals <= TOLERANCE * np.abs(w)).all() else None
+    found = values[largest].numpy(), (space.T @ small[:, largest]).numpy()
+    return found if _are_eigenpairs(matrix, found) else None
