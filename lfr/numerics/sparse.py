@@ -152,7 +152,7 @@ def multiply(csr: Tensor, dense: Tensor) -> Tensor:
     if dense.is_cpu and dense.dtype == torch.float32 and width >= WIDE:
         # A weighted sum of rows is what this does, in half the time of the sparse product.
         rows = torch.embedding_bag(
-            dense.detach().reshape(-1, width),
+            dense.detach().contiguous().view(-1, width),  # with strides it takes five times as long
             csr.col_indices(),
             csr.crow_indices(),
             per_sample_weights=csr.values(),
