@@ -11,6 +11,7 @@ class Inputs:
     ignores_features: bool = False  # its operator depends on the edges alone
     reads_edges: bool | None = None  # None: if its backbone does
     needs_new_nodes: bool = False  # it has a meaning only under problem=inductive
+    hears_new_nodes: bool = True  # false if a node heeds only neighbours from the training graph
 
 
 @dataclass(frozen=True)

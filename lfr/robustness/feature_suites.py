@@ -55,6 +55,6 @@ class InjectionSuite(InjectionBudget, BaseSuite):
 
     def can_move(self, victim: Victim) -> bool:
         defense = victim.profile.defense
-        if isinstance(defense, Defense) and defense.traits.inputs.needs_new_nodes:
-            return False  # it listens to old nodes alone
+        if isinstance(defense, Defense) and not defense.traits.inputs.hears_new_nodes:
+            return False
         return victim.profile.reads_edges or victim.profile.rewires_by_features

@@ -14,7 +14,7 @@ from lfr.attacks import PGD, FeaturePGD, PGDInjection, RandomFeatures, RandomInj
 from lfr.core.errors import InputError, Skipped
 from lfr.core.graph import Flips
 from lfr.data import Demo
-from lfr.defenses import FeaturesOnly, GNNGuard, Jaccard, LFRScreen, NoDefense
+from lfr.defenses import FeaturesOnly, GNNGuard, Jaccard, LFRCertified, LFRScreen, NoDefense
 from lfr.defenses.tuning import candidates
 from lfr.models import GCN
 from lfr.problems.node import NodeInstance
@@ -78,6 +78,16 @@ def test_both_attacks_follow_the_real_model_and_harm_it(defense, backbone):
             assert result.accuracy <= clean
         else:
             assert result.accuracy < clean - 0.03
+
+
+@pytest.mark.parametrize("new_votes", [False, True])
+@pytest.mark.parametrize("weight", [0, 1])
+def test_the_injection_suite_knows_whether_new_nodes_can_move_the_votes(weight, new_votes):
+    problem = inductive(random_graph(0, nodes=120))
+    victim = victim_of(problem, LFRCertified(weight=weight, new_votes=new_votes))
+    (injected,) = assess(victim, RandomInjection(nodes=20, edges=8)).attacked.flips
+    moved = not torch.allclose(victim.logits(injected)[:120], victim.logits())
+    assert InjectionSuite().can_move(victim) == moved
 
 
 def test_a_defense_that_hides_its_filter_in_fit_is_not_attacked_blindly(graph):

@@ -72,7 +72,11 @@ class TaughtFeatures(Defense):
 
     traits = Traits(
         inputs=Inputs(
-            needs_features=True, ignores_features=True, needs_new_nodes=True, reads_edges=False
+            needs_features=True,
+            ignores_features=True,
+            needs_new_nodes=True,
+            reads_edges=False,
+            hears_new_nodes=False,
         )
     )
 
@@ -127,7 +131,10 @@ class LFRCertified(TaughtFeatures):
 
     @property
     def traits(self) -> Traits:  # type: ignore[override]
-        return Traits(replace(TaughtFeatures.traits.inputs, reads_edges=bool(self.weight)))
+        inputs = TaughtFeatures.traits.inputs
+        return Traits(
+            replace(inputs, reads_edges=bool(self.weight), hears_new_nodes=self.new_votes)
+        )
 
     def _tally(self, task: Task, fit: Fit) -> Tally:
         return Tally(task.only_graph, fit, float(self.weight), new_votes=self.new_votes)
