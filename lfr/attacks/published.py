@@ -102,9 +102,10 @@ class Published(GlobalAttack):
             raise Skipped(file.absence)
         try:
             poisoned = read_attack(path, graph, "graph", features_file="none")
-        except InputError as error:  # its advice is for attack=precomputed
-            cause = str(error).removeprefix("attack.path ").partition(". ")[0]
-            raise InputError(f"{cause}. Replace or delete that file.") from None
+        except InputError:  # its advice is for attack=precomputed
+            raise InputError(
+                f"{path} is damaged, or belongs to another graph. Replace or delete that file."
+            ) from None
         if poisoned.nodes != graph.num_nodes or not self._has_its_level(poisoned.flips, graph):
             raise InputError(
                 f"{path} has {poisoned.nodes} nodes and {len(poisoned.flips)} flips, so it is not "
