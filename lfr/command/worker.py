@@ -24,7 +24,7 @@ from lfr.experiment.cell import Cell
 from lfr.experiment.plan import Step
 from lfr.experiment.runner import Runner
 from lfr.runtime.files import write_text
-from lfr.runtime.progress import bar
+from lfr.runtime.progress import bar_by_time
 from lfr.runtime.resources import require_usable, select_device
 from lfr.store import Result
 
@@ -110,7 +110,7 @@ class Worker:
     def write_pack(self, number: int, steps: Sequence[Step]) -> None:
         entries = []
         for step in steps:
-            order = {"key": step.key, "part": step.part, "work": step.work}
+            order = {"key": step.key, "part": step.part, "work": step.work, "seconds": step.seconds}
             entries.append(config_for_a_job(step.cell) | {"step": order})
             if step.cpu_only:
                 entries[-1]["device"] = "cpu"  # its job may have been given no GPU
@@ -146,7 +146,9 @@ class Worker:
             work = [order["work"] for order in orders]
             results = runner.run(dict(zip(cells, work, strict=True)))
             unfinished = []
-            for result in bar(results, "cells", total=len(cells)) if len(cells) > 1 else results:
+            seconds = [order["seconds"] for order in orders]
+            for _ in bar_by_time(seconds, "cells") if len(cells) > 1 else cells:
+                result = next(results)
                 self.marker(result.key).unlink(missing_ok=True)
                 if result.status != "ok" or result.candidates:
                     unfinished.append(result)

@@ -3,7 +3,7 @@
 import logging
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any, TypeVar
 
 from tqdm import tqdm
@@ -15,12 +15,17 @@ T = TypeVar("T")
 FIRST_LINE, LONGEST_SILENCE = 10.0, 120.0
 
 
-def _logged(items: Iterable[T], label: str, done: int, total: int | None) -> Iterator[T]:
+def _logged(
+    items: Iterable[T], label: str, done: int, total: int | None, costs: Sequence[int] = ()
+) -> Iterator[T]:
     started, due = time.monotonic(), FIRST_LINE
     for count, item in enumerate(items):
         if count and (spent := time.monotonic() - started) >= due:
             due = spent + min(spent, LONGEST_SILENCE)
-            left = tqdm.format_interval(spent / count * (total - done - count)) if total else "?"
+            behind, ahead = count, (total or 0) - done - count
+            if costs:
+                behind, ahead = sum(costs[:count]), sum(costs[count:])
+            left = tqdm.format_interval(spent * ahead / behind) if total else "?"
             log.info("%s: %d of %s, %s left", label, done + count, total or "?", left)
         yield item
 
@@ -38,6 +43,22 @@ def bar(
         return _logged(items, label, done, total or (len(items) if isinstance(items, Sized) else 0))
     hidden = show is False
     return tqdm(items, label, total, initial=done, disable=hidden, leave=False, delay=int(not show))
+
+
+def bar_by_time(seconds: Sequence[float], label: str) -> Iterator[int]:
+    """`bar` over the places of steps of unequal length, each with an estimate of its `seconds`."""
+    costs = [1 + int(10 * one) for one in seconds]  # whole numbers add up to their total exactly
+    if not sys.stderr.isatty():
+        yield from _logged(range(len(costs)), label, 0, len(costs), costs)
+        return
+    layout = "{l_bar}{bar}| [{elapsed}<{remaining}{postfix}]"
+    with tqdm(
+        None, label, sum(costs), leave=False, delay=1, smoothing=0, bar_format=layout
+    ) as shown:
+        for place, cost in enumerate(costs):
+            yield place
+            shown.set_postfix_str(f"{place + 1} of {len(costs)}", refresh=False)
+            shown.update(cost)
 
 
 class Checkpoint:

@@ -1,5 +1,6 @@
 from itertools import count
 
+import pytest
 import torch
 
 from lfr.runtime import progress
@@ -26,3 +27,18 @@ def test_a_long_stage_logs_its_progress_without_a_terminal(monkeypatch):
     assert [*progress.bar(range(2), "short")] == [0, 1]
     assert [*progress.bar(range(5, 12), "long", done=5, total=12)] == [*range(5, 12)]
     assert lines == ["long: 8 of 12, 00:16 left", "long: 11 of 12, 00:04 left"]
+
+
+@pytest.mark.parametrize("terminal", [False, True])
+def test_short_steps_first_do_not_make_the_rest_look_short(terminal, monkeypatch, capsys):
+    now, lines = [0.0], []
+    monkeypatch.setattr(progress.time, "monotonic", lambda: now[0])
+    monkeypatch.setattr("tqdm.std.time", lambda: now[0])
+    monkeypatch.setattr(progress.sys.stderr, "isatty", lambda: terminal)
+    monkeypatch.setattr(progress.log, "info", lambda text, *values: lines.append(text % values))
+    estimates = [99.9, 99.9, 599.9]
+    for place in progress.bar_by_time(estimates, "cells"):
+        now[0] += 2 * (estimates[place] + 0.1)  # this machine takes twice the estimates
+    shown = capsys.readouterr().err if terminal else "".join(lines)
+    assert "23:20" in shown
+    assert "20:00" in shown
