@@ -91,6 +91,7 @@ def test_an_epoch_reads_nothing_back_from_the_device(graph, backbone, defense):
             defense.fit(task_of([graph, graph], backbone(hidden=8, epochs=epochs)))
         return counter.count
 
+    reads(1)  # a first training may fill a cache that later ones share
     assert reads(2) == reads(5)
 
 
