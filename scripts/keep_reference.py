@@ -9,6 +9,9 @@ from lfr.report import write_report
 from lfr.store import Store
 from lfr.store.migrations.upgrade import upgrade
 
+#: In bytes, as the reference is in git. Flips are far smaller, and a pretraining can be repeated.
+LARGEST_FILE = 2**20
+
 
 def keep(source: Path, reference: Path) -> None:
     upgrade(reference)
@@ -21,7 +24,10 @@ def keep(source: Path, reference: Path) -> None:
         if result.key in current and is_new and holds_anywhere:
             config = {key: value for key, value in result.config.items() if key != "paths"}
             ours.write_result(result.but(config=config))
-    shutil.copytree(Store(source).root / "attacks", ours.root / "attacks", dirs_exist_ok=True)
+    (ours.root / "attacks").mkdir(parents=True, exist_ok=True)
+    for path in (Store(source).root / "attacks").glob("*.npz"):
+        if path.stat().st_size <= LARGEST_FILE:
+            shutil.copy(path, ours.root / "attacks")
     # A checkout forgets the files' ages, so the reference must hold one version of each result.
     stored = read(reference)
     for result in (*stored.stale_input, *stored.stale_method):

@@ -245,6 +245,14 @@ def test_a_run_starts_from_a_reference(tmp_path):
     assert not any("Computing" in p.read_text() for p in (outcome.out / "logs/cells").iterdir())
 
 
+def test_the_reference_keeps_flips_and_no_large_pretraining(tmp_path):
+    store = Store(run(tmp_path / "out", *TINY, "attack=dice").out)
+    flips = [path.name for path in (store.root / "attacks").iterdir()]
+    store.arrays("attacks", {"pretraining": 1}, lambda: {"weights": np.zeros(2**20)})
+    keep(tmp_path / "out", tmp_path / "reference")
+    assert [path.name for path in tmp_path.glob("reference/store/attacks/*")] == flips != []
+
+
 def test_the_reference_keeps_no_skip_that_another_machine_would_run(tmp_path, monkeypatch):
     run(tmp_path / "out", *TINY, "attack=dice", "attack.mode=evasion", "defense=none,prognn")
     monkeypatch.setattr(resources, "memory_of", lambda device: 30 * 120**2)
