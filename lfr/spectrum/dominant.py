@@ -17,6 +17,11 @@ STEPS_PER_CHECK, MOST_STEPS = 12, 96
 HIGHEST_POWER = 11
 
 
+def _largest(values: np.ndarray, vectors: np.ndarray, rank: int) -> Factors:
+    order = np.argsort(-np.abs(values), kind="stable")[:rank]
+    return values[order], vectors[:, order]
+
+
 def _lanczos(
     matrix: sp.csr_array,
     count: int,
@@ -55,9 +60,9 @@ def _with_all_copies(matrix: sp.csr_array, rank: int, power: int) -> Factors:
         if squares_left <= least**2 or abs(solve(1, known=vectors, tolerance=0.01)[0][0]) <= least:
             break
         more_values, more_vectors = solve(rank, known=vectors)
-        values, vectors = np.append(values, more_values), np.hstack([vectors, more_vectors])
-        largest = np.argsort(-np.abs(values), kind="stable")[:rank]
-        values, vectors = values[largest], vectors[:, largest]
+        values, vectors = _largest(
+            np.append(values, more_values), np.hstack([vectors, more_vectors]), rank
+        )
     return values, vectors
 
 
@@ -78,9 +83,7 @@ def truncate(adjacency: sp.csr_array, rank: int) -> Factors:
         found = _with_all_copies(matrix, rank, power)
         # Where the eigenvalues differ widely, their powers round the small ones away.
         return found if _are_eigenpairs(matrix, found) else _with_all_copies(matrix, rank, 1)
-    values, vectors = np.linalg.eigh(matrix.toarray())
-    largest = np.argsort(-np.abs(values), kind="stable")[:rank]
-    return values[largest], vectors[:, largest]
+    return _largest(*np.linalg.eigh(matrix.toarray()), rank)
 
 
 def truncation_work(nodes: int, rank: int) -> Work:
