@@ -16,6 +16,8 @@ from lfr.numerics import fused
 from lfr.numerics.rows import linear
 
 warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+# Torch 2.11 says this even where `check_invariants` is given.
+warnings.filterwarnings("ignore", "Sparse invariant checks are implicitly disabled")
 
 #: Above this share of non-zeros a dense product is the faster one.
 DENSE_ABOVE = 0.25
