@@ -14,6 +14,7 @@ from lfr.attacks.meta.gradient import MetaGradient
 from lfr.attacks.meta.poisoner import Poisoner, initial_weights
 from lfr.defenses import LFR, NoDefense, ProGNN
 from lfr.models import GCN, GraphUNet
+from lfr.numerics.shrinkage import ERROR, by_eigh, by_products
 from lfr.runtime.resources import CPU
 from lfr.spectrum import solve
 from lfr.spectrum.basis import laplacian
@@ -155,6 +156,15 @@ def test_large_spectra(monkeypatch, count):
     monkeypatch.setattr(solve, "ALWAYS_DENSE", 100)
     graph = random_graph(0, nodes=300, degree=1, isolated=2)
     assert_lowest(solve.lowest_eigenpairs(graph.adjacency, count, CUDA), graph.adjacency, count)
+
+
+@pytest.mark.parametrize("nodes", [192, 301])
+def test_shrinkage_by_products_agrees_with_the_cpus_decomposition(nodes):
+    exact = torch.as_tensor(random_graph(0, nodes=nodes).adjacency.toarray())
+    ours = exact.to(CUDA, copy=True)
+    by_products(ours, 0.015)
+    by_eigh(exact, 0.015)
+    assert torch.linalg.matrix_norm(ours.cpu() - exact, 2) < 2 * ERROR * 0.015
 
 
 def test_dense_features_dropout_and_deep_pooling():

@@ -17,6 +17,8 @@ BYTES_PER_ENTRY = 37
 LARGE, FEW_THREADS = 500, 4
 #: The largest matrix whose work space LAPACK can count in 32 bits, and about that of cuSOLVER.
 MOST_ROWS = {"cpu": 32_766, "cuda": 25_000}
+#: Up to this size, torch solves float32 on a GPU by Jacobi's method, whose errors exceed 1e-4.
+JACOBI_ROWS = 512
 
 
 def require_decomposable(rows: int, device: torch.device, what: str, advice: str = "") -> None:
@@ -28,8 +30,9 @@ def require_decomposable(rows: int, device: torch.device, what: str, advice: str
 def eigh(matrix: Tensor) -> tuple[Tensor, Tensor]:
     """Ascending values, and vectors. Where float32 fails to converge, float64 takes over."""
     require_decomposable(len(matrix), matrix.device, "This graph")
+    by_jacobi = not matrix.is_cpu and len(matrix) <= JACOBI_ROWS
     try:
-        values, vectors = torch.linalg.eigh(matrix)
+        values, vectors = torch.linalg.eigh(matrix.double() if by_jacobi else matrix)
     except torch.linalg.LinAlgError:
         what = f"A float64 decomposition of {len(matrix)} rows"
         require_memory(BYTES_PER_ENTRY * matrix.numel(), matrix.device, what)

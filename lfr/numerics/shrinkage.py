@@ -31,6 +31,8 @@ GAIN = 2.53
 POWER_STEPS = 8
 #: The rows of one band of a product, by kind of device. A GPU pays for each launch.
 BAND_ROWS = {"cpu": 192, "cuda": 2048}
+#: A GPU's fastest products need rows whose length is a multiple of this.
+ALIGNMENT = 64
 
 
 def _bands(size: int, rows: int) -> list[slice]:
@@ -108,7 +110,9 @@ def by_products(matrix: Tensor, amount: float, dtype: torch.dtype | None = None)
         raise Diverged("the matrix to shrink is not finite")
     stages = cubic_stages(norm, amount)
     dtype = dtype or (matrix.dtype if matrix.is_cpu else torch.float16)
-    x = (matrix / (REACH * amount * GAIN**stages)).to(dtype)
+    size = len(matrix)
+    x = matrix.new_zeros([size + -size % ALIGNMENT] * 2, dtype=dtype)  # g keeps the padding zero
+    x[:size, :size] = matrix / (REACH * amount * GAIN**stages)
     for _ in range(stages):
         square = symmetric_product(x, x, 1, x, 0)
         x = symmetric_product(x, square, -4 / 27 * GAIN**3, x, GAIN)
@@ -123,4 +127,4 @@ def by_products(matrix: Tensor, amount: float, dtype: torch.dtype | None = None)
             f"the shrinkage by products left its bound: a row has the length {longest:.3g}, and "
             "not at most 1. Use defense.shrinkage=eigh, and try this device with task=check"
         )
-    matrix.sub_(x, alpha=amount)
+    matrix.sub_(x[:size, :size], alpha=amount)
