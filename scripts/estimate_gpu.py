@@ -1,6 +1,6 @@
 """The hours of Tables 1 to 11 on one CPU core and on one H100, as `task=status` would give them.
 
-The H100's speed comes from the card's published rates, and no GPU runs here.
+The H100's speed comes from the card's published rates, so this needs no GPU.
 `python -m scripts.estimate_gpu` reads the seven datasets, and trains nothing.
 """
 
