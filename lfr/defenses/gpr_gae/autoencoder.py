@@ -1,11 +1,10 @@
 """GPR-GAE's network, which scores pairs of nodes by several learned filters of the graph."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import elu_
 
 from lfr.models.layers import Drop, Features, Initializer, Linear, no_dropout
 from lfr.models.weighted import WeightedGraph
@@ -16,6 +15,21 @@ from lfr.numerics.edge_mlp import edge_mlp
 WIDENING = 4
 #: Purifying ends early once a step changes the total weight by no more than this share.
 TOLERANCE = 1e-4
+
+
+class _ELU(torch.autograd.Function):
+    """In place. Torch's own calls `expm1`, which takes ten times as long as `exp` on a CPU."""
+
+    @staticmethod
+    def forward(ctx: Any, h: Tensor) -> Tensor:
+        h.clamp_(min=h.clamp(max=0).exp_().sub_(1))
+        ctx.mark_dirty(h)
+        ctx.save_for_backward(h)
+        return h
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> Tensor:
+        return grads[0] * ctx.saved_tensors[0].clamp(max=0).add_(1)
 
 
 @dataclass(frozen=True)
@@ -61,7 +75,8 @@ class Autoencoder:
         for _ in self.filters:
             powers.append(operator @ powers[-1])
         filters = torch.cat([torch.eye(1, len(powers), device=h.device), self.filters.tril(1)])
-        z = elu_(filters.expand(len(h), -1, -1).bmm(torch.stack(powers, 1))).view(1, len(h), -1)
+        filtered = filters.expand(len(h), -1, -1).bmm(torch.stack(powers, 1))
+        z = _ELU.apply(filtered).view(1, len(h), -1)
         # W₁ is linear, so its halves apply to the nodes, which are fewer than the pairs.
         halves = matmul(z, self.decoder).add_(self.decoder_bias.repeat(1, 1, 2) / 2)
         return edge_mlp(halves[0], self.output, rows, columns) + self.output_bias
