@@ -13,6 +13,7 @@ from lfr.core.errors import Skipped
 from lfr.core.graph import Flips
 from lfr.core.settings import Count, Positive
 from lfr.core.work import SERIAL, US, Size, VictimWork, Work
+from lfr.runtime.allocator import reusing_memory
 from lfr.runtime.progress import bar
 from lfr.runtime.randomness import generator
 from lfr.threats import Mode
@@ -60,6 +61,7 @@ class Anneal(WhiteBoxAttack):
             return Flips.of()
         return self._pgd().perturb(replace(context, checkpoint=context.checkpoint.child("pgd")))
 
+    @reusing_memory()
     def perturb(self, context: AttackContext) -> Flips:
         from lfr.attacks.anneal.chain import Chain  # noqa: PLC0415  Numba is slow to import.
 
