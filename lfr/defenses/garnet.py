@@ -21,6 +21,7 @@ from lfr.models.layers import Features
 from lfr.models.propagation import Propagation
 from lfr.models.relaxed_features import straight_through
 from lfr.models.weighted import WeightedGraph
+from lfr.numerics.dense import matmul
 from lfr.numerics.nearest import nearest
 from lfr.numerics.neighbours import APPROXIMATE_FROM
 from lfr.numerics.sparse import Pattern, SparseMatrix, sampled
@@ -62,13 +63,14 @@ class Embedding:
         """Each pair once, if one is among the other's nearest. A zero row is near to nothing."""
         rows = torch.cat([self._spectral, self._features], 1) if with_features else self._spectral
         nodes = rows.any(1).nonzero()[:, 0]
+        spectral = self._spectral[None, nodes]
 
         def products(part: Tensor) -> Tensor:
             """X is sparse, and the smoothed features are not."""
-            found = self._spectral @ self._spectral[nodes[part]].T
+            found = matmul(spectral[:, part], spectral.mT)[0]
             if with_features:
-                found += self._smoothed((self._x @ self._features[nodes[part]].T[None])[0])
-            return found[nodes].T
+                found += self._smoothed((self._x @ self._features[nodes[part]].T[None])[0])[nodes].T
+            return found
 
         if len(nodes) < 2:
             return sp.csr_array(self._matrix.shape)

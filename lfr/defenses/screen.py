@@ -6,6 +6,7 @@ filter again, and finally keep the edges that pass. Nearest neighbours make up f
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -47,7 +48,13 @@ SOFTNESS = 0.05
 class Screening:
     views: Tensor  # [N, ·]: an edge's score is the product of its ends' rows, plus the bonus
     scores: Tensor  # for each entry of the graph that was screened
-    extra: WeightedGraph  # the nearest neighbours to add
+    neighbours: WeightedGraph  # the nearest by the features alone
+    filtered: Tensor  # [N, ·]: the last embedding
+
+    @cached_property
+    def extra(self) -> WeightedGraph:
+        """The nearest neighbours to add. Their search takes as long as all the rest."""
+        return self.neighbours.scaled(FEATURE_SHARE) + nearest_neighbours(self.filtered, NEIGHBOURS)
 
 
 def _views(h: Tensor, task: Task) -> Tensor:
@@ -69,8 +76,7 @@ def screen(graph: WeightedGraph, task: Task) -> Screening:
         scores = graph.products(views) + bonus
         if remaining:
             h = low_pass(graph.scaled(scores.clamp(0, 1)) + guide, embedding)
-    extra = neighbours.scaled(FEATURE_SHARE) + nearest_neighbours(h, NEIGHBOURS)
-    return Screening(views, scores, extra)
+    return Screening(views, scores, neighbours, h)
 
 
 class LFRScreen(Defense):
@@ -150,7 +156,9 @@ class LFRScreen(Defense):
                 soft = ((screening.scores - max(self._cut(), -9)) / SOFTNESS).sigmoid()
                 # The value is the real screen's, and the gradient that of a soft one.
                 passes = (screening.scores > self._cut()) + (soft - soft.detach())
-                graph = graph.scaled(passes) + screening.extra.scaled(float(self.neighbour_weight))
+                graph = graph.scaled(passes)
+                if self.neighbour_weight:
+                    graph += screening.extra.scaled(float(self.neighbour_weight))
             return relaxed(task, graph.adjacency())
 
         return relax

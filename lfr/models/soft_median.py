@@ -19,6 +19,7 @@ from lfr.models.propagation import Propagation
 from lfr.models.reweighting import reweighting
 from lfr.models.weighted import WeightedGraph
 from lfr.numerics import fused
+from lfr.numerics.selection import largest_columns
 from lfr.numerics.sparse import SparseMatrix, multiply, sampled
 from lfr.runtime.resources import require_memory
 
@@ -49,7 +50,7 @@ class _TopOfInverse(torch.autograd.Function):
     def forward(ctx: Any, values: Tensor, a_hat: SparseMatrix, damping: float, count: int) -> Any:
         pattern = a_hat.pattern
         inverse = _inverse(a_hat, damping)
-        columns = inverse.topk(count, 1, sorted=False)[1].sort(1)[0]
+        columns = largest_columns(inverse, count)
         ctx.known = pattern, damping, inverse, columns
         ctx.mark_non_differentiable(columns)
         return inverse.gather(1, columns), columns

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from lfr.numerics.neighbours import APPROXIMATE_FROM, SIMILARITIES_AT_ONCE
+from lfr.numerics.selection import largest_columns
 from lfr.runtime.progress import bar
 
 #: A row has so many links in the index, and a search holds so many more rows than it returns.
@@ -19,12 +20,11 @@ def is_exact(size: int) -> bool:
 
 
 def exactly(rows: Tensor, count: int, products: Callable[[Tensor], Tensor]) -> Tensor:
-    lengths, found = rows.square().sum(1), []
+    halves, found = rows.square().sum(1) / 2, []
     parts = torch.arange(len(rows)).split(max(1, SIMILARITIES_AT_ONCE // len(rows)))
     for part in bar(parts, "neighbours"):
-        distances = lengths.sub(products(part), alpha=2)  # but for a constant in each row
-        distances.scatter_(1, part[:, None], torch.inf)
-        found.append(distances.topk(count, 1, largest=False, sorted=False).indices)
+        nearness = products(part).sub_(halves)  # −distance² / 2, but for a constant in each row
+        found.append(largest_columns(nearness.scatter_(1, part[:, None], -torch.inf), count))
     return torch.cat(found)
 
 

@@ -8,12 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lfr.numerics.dense import matmul
 from lfr.runtime.progress import bar
 from lfr.runtime.randomness import generator
 
 #: From so many rows on, an index takes the place of comparing every pair.
 APPROXIMATE_FROM = 20_000
-SIMILARITIES_AT_ONCE = 2**22
+SIMILARITIES_AT_ONCE = 2**20
 ROWS_AT_ONCE = 10_000
 #: The index has a list for each so many rows, and a row is compared with those of `PROBED` lists.
 LIST_LENGTH, PROBED = 400, 32
@@ -26,10 +27,10 @@ CODED_FROM = 32
 def exactly(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
     size = len(rows)
     parts = torch.arange(size, device=rows.device).split(max(1, SIMILARITIES_AT_ONCE // size))
-    found = [
-        (rows[part] @ rows.T).scatter_(1, part[:, None], -1.0).topk(min(count, size), 1)
-        for part in bar(parts, "neighbours")
-    ]
+    found = []
+    for part in bar(parts, "neighbours"):
+        similarities = matmul(rows[None, part], rows.T[None])[0]
+        found.append(similarities.scatter_(1, part[:, None], -1.0).topk(min(count, size), 1))
     return torch.cat([top.values for top in found]), torch.cat([top.indices for top in found])
 
 
