@@ -100,3 +100,10 @@ grids:
     attack: mettack
     defense: *defenses
     defense.d: 5
+
+  # The other seeds of Table 2 on the small graphs.
+  - seed: range(5)
+    dataset: *small
+    backbone: *backbones
+    attack: nettack_multi
+    defense: *defenses
