@@ -26,6 +26,7 @@ class Attacks:
     """What a cell's attack did; or a suite's worst member, with what each of the others did."""
 
     worst: Assessment
+    scored: tuple[Assessment, ...]  # of every attack that ran
     worst_name: str = ""
     members: tuple[MemberResult, ...] = ()
 
@@ -90,11 +91,12 @@ def _worst_member(cell: Cell, suite: BaseSuite, victim: DefendedVictim, store: S
         remarks=(),
     )
     members = tuple(MemberResult(**record) for record in findings.records)
-    return Attacks(assessment, lowest.name, members)
+    return Attacks(assessment, tuple(findings.assessments.values()), lowest.name, members)
 
 
 def assessed(cell: Cell, victim: DefendedVictim, store: Store) -> Attacks:
     if isinstance(cell.attack, BaseSuite):
         return _worst_member(cell, cell.attack, victim, store)
     assert isinstance(cell.attack, Attack)
-    return Attacks(score_flips(victim, cell.attack, poisoning(cell, store, victim.device, victim)))
+    assessment = score_flips(victim, cell.attack, poisoning(cell, store, victim.device, victim))
+    return Attacks(assessment, (assessment,))

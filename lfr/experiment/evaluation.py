@@ -127,9 +127,9 @@ def evaluate(asked: Cell, store: Store, device: torch.device, workers: int = 1) 
         worst_attack=attacks.worst_name,
         response=response,
         timings={
-            "attack": worst.attacked.seconds,
+            "attack": sum(one.attacked.seconds for one in attacks.scored),
             "spectrum": spectrum_seconds,
-            "training": max(0.0, worst.seconds - spectrum_seconds),
+            "training": max(0.0, sum(one.seconds for one in attacks.scored) - spectrum_seconds),
         },
         exports=export(asked, worst, victim),
     )

@@ -53,6 +53,18 @@ def test_a_row_records_how_it_came_about(tmp_path):
     assert len(pd.read_csv(outcome.out / "targets.csv")) == 4
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["evasion", "poisoning"])
+def test_a_suites_stages_count_all_its_attacks(tmp_path, mode):
+    suite = ["attack=suite", "attack.effort=0.01", f"attack.mode={mode}", "defense=none"]
+    outcome = run(tmp_path / "out", *TINY, *suite)
+    (row,) = stored(outcome)
+    attacks = [np.load(path)["seconds"] for path in (outcome.out / "store/attacks").glob("*.npz")]
+    assert len(attacks) > 1
+    assert row.timings["attack"] == pytest.approx(sum(attacks))
+    assert sum(row.timings.values()) == pytest.approx(sum(one.seconds for one in row.members))
+
+
 def test_every_defense_meets_the_same_targets_and_d_is_chosen_once(tmp_path, monkeypatch):
     fits, fit = [], LFR.fit
     monkeypatch.setattr(LFR, "fit", lambda self, task: fits.append(self.d) or fit(self, task))
