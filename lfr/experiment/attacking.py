@@ -1,7 +1,7 @@
 """A cell's attack. Its flips are computed once for all the cells that share them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 
 import torch
 
@@ -11,10 +11,12 @@ from lfr.core.graph import Flips
 from lfr.core.protocol import Protocol
 from lfr.defenses.memory import fitting
 from lfr.experiment.cell import Cell
+from lfr.experiment.fingerprint import Fingerprint, OfOneModel
 from lfr.experiment.victims import victim_of
 from lfr.robustness import Assessment, DefendedVictim
 from lfr.robustness.assessment import find_flips, score_flips
 from lfr.robustness.suite import BaseSuite, Findings, Member, worst
+from lfr.runtime.cache import Arrays
 from lfr.store import Store, key_of
 from lfr.store.files import read_arrays
 from lfr.store.result import MemberResult
@@ -44,14 +46,31 @@ def poisoning(
     victim: DefendedVictim | None = None,
     start: Flips | None = None,
 ) -> Attacked:
+    """The attack's flips. `victim` is the model that will be scored under them, if any will."""
     if not isinstance(cell.attack, Attack):
         raise InputError("The suite is many attacks. Name one, or use measure=accuracy.")
+    attacked = victim or victim_of(cell, store, device)
+    fingerprint = Fingerprint(attacked)
+    is_adaptive = cell.attack.victim == "defended"
+    # Poisoning scores a new model in any case.
+    evades = is_adaptive and (cell.suite or cell.attack).evasion
+
+    def keep(compute: Callable[[], Arrays]) -> Arrays:
+        def stamped() -> Arrays:
+            arrays = compute()
+            stamp = fingerprint.stamp if is_adaptive else {}
+            return arrays | {name: logits.numpy() for name, logits in stamp.items()}
+
+        fits = fingerprint.fits if evades and victim else None
+        return store.arrays("attacks", cell.attack_identity, stamped, fits)
+
+    checkpoint = store.checkpoint(key_of(cell.attack_identity), cell.options.checkpoint_seconds)
     return find_flips(
-        victim or victim_of(cell, store, device),
+        attacked,
         cell.attack,
         seed=cell.options.split_seed,
-        keep=partial(store.arrays, "attacks", cell.attack_identity),
-        checkpoint=store.checkpoint(key_of(cell.attack_identity), cell.options.checkpoint_seconds),
+        keep=keep,
+        checkpoint=OfOneModel(checkpoint, fingerprint) if evades else checkpoint,
         start=start,
     )
 
@@ -63,7 +82,7 @@ def stored_flips(cell: Cell) -> Attacked | None:
 
 def member_cell(cell: Cell, member: Member) -> Cell:
     """A member's flips are stored as those of this cell would be."""
-    own = replace(cell, attack=member.attack, refined=cell.attack if member.refines else None)
+    own = replace(cell, attack=member.attack, suite=cell.attack, refines=member.refines)
     if not member.source:
         return own
     return replace(own, backbone=member.backbone, defense=member.source, protocol=Protocol())

@@ -100,7 +100,8 @@ class Cell:
     protocol: Protocol
     problem: Problem
     tuning: Tuning  # the members of a suite keep the suite's
-    refined: Adversary | None = None  # the suite whose best flips this member starts from
+    suite: Adversary | None = None  # of which its attack is a member, and whose mode counts
+    refines: bool = False  # its attack starts from that suite's best flips
 
     @classmethod
     def of(cls, config: Mapping[str, Any]) -> "Cell":
@@ -288,8 +289,8 @@ class Cell:
             spec |= {"backbone": self.backbone.at_first_trial(), "pool": self.protocol.target_pool}
         if self.evaded:
             spec["evaded"] = self.evaded
-        if self.refined:
-            spec["refined"] = [self.refined, self.refined.revision_against(self.defense)]
+        if self.suite and self.refines:
+            spec["refined"] = [self.suite, self.suite.revision_against(self.defense)]
         if self.victim:
             spec["victim"] = self._training(self.victim)
         return spec

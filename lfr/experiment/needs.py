@@ -93,7 +93,7 @@ class AttackNeed(Need):
 
     @property
     def stands_alone(self) -> bool:
-        return self.attacked.refined is None
+        return not self.attacked.refines
 
     def compute(self, store: Store, device: torch.device) -> None:
         cell = self.attacked

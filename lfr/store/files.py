@@ -198,12 +198,21 @@ class Store:
     def write_notes(self, name: str, notes: dict[str, Any]) -> None:
         write_text(self.root / f"{name}.json", json.dumps({"format": FORMAT, **notes}))
 
-    def arrays(self, kind: str, spec: Spec, compute: Callable[[], Arrays]) -> Arrays:
-        """The stored arrays; of all the jobs that want missing ones, one computes them."""
+    def arrays(
+        self,
+        kind: str,
+        spec: Spec,
+        compute: Callable[[], Arrays],
+        fits: Callable[[Arrays], bool] | None = None,
+    ) -> Arrays:
+        """The stored arrays; of all the jobs that want missing ones, one computes them.
+
+        Those that `fits` rejects count as missing.
+        """
         key = key_of(spec)
         with self.lock(kind, key):
             arrays = self.read(kind, key, ".npz", read_arrays)
-            if arrays is not None:
+            if arrays is not None and (fits is None or fits(arrays)):
                 return arrays
             log.debug("Computing %s/%s", kind, key)
             arrays = compute()
