@@ -49,8 +49,8 @@ def poisoning(
     """The attack's flips. `victim` is the model that will be scored under them, if any will."""
     if not isinstance(cell.attack, Attack):
         raise InputError("The suite is many attacks. Name one, or use measure=accuracy.")
-    attacked = victim or victim_of(cell, store, device)
-    fingerprint = Fingerprint(attacked)
+    model = victim or victim_of(cell, store, device)
+    fingerprint = Fingerprint(model)
     is_adaptive = cell.attack.victim == "defended"
     # Poisoning scores a new model in any case.
     evades = is_adaptive and (cell.suite or cell.attack).evasion
@@ -66,7 +66,7 @@ def poisoning(
 
     checkpoint = store.checkpoint(key_of(cell.attack_identity), cell.options.checkpoint_seconds)
     return find_flips(
-        attacked,
+        model,
         cell.attack,
         seed=cell.options.split_seed,
         keep=keep,

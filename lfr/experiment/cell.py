@@ -100,7 +100,7 @@ class Cell:
     protocol: Protocol
     problem: Problem
     tuning: Tuning  # the members of a suite keep the suite's
-    suite: Adversary | None = None  # of which its attack is a member, and whose mode counts
+    suite: Adversary | None = None  # the suite that its attack is a member of, if any
     refines: bool = False  # its attack starts from that suite's best flips
 
     @classmethod
